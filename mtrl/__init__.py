@@ -1,0 +1,1 @@
+"""Multitask representation learning for reinforcement learning."""

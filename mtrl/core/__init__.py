@@ -1,0 +1,1 @@
+"""The protocols and values that travel between the other packages."""

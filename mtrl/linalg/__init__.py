@@ -1,0 +1,1 @@
+"""Pure tensor functions. Whatever decides a rank, κ or a head runs in float64."""

@@ -1,0 +1,1 @@
+"""Plain modules from observations to features."""

@@ -1,0 +1,9 @@
+import os
+
+# Tests run in two processes, on tensors too small to gain from threads.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")

@@ -1,0 +1,5 @@
+# Your own simulator; its last target.tasks tasks are the targets. See docs/simulators.md.
+# Pass other arguments of its constructor with a plus, such as +env.workers=2.
+_target_: ???  # its class, such as my_sim.Family for my_sim.py in the working directory
+horizon: ???   # H
+discount: 1.0  # γ

@@ -1,0 +1,44 @@
+"""`mtrl report DIR…`: aggregate runs and sweeps."""
+
+import argparse
+from pathlib import Path
+
+
+def main(argv: list[str]) -> None:
+    """Run the subcommand on the arguments that follow its name."""
+    parser = argparse.ArgumentParser(
+        prog="mtrl report",
+        description="Group runs by the settings that differ, and report each group over its seeds: "
+        "tables in the terminal and as CSV, and learning curves as PNG and PDF.",
+    )
+    parser.add_argument(
+        "folders", nargs="+", type=Path, metavar="DIR", help="a run, or any folder above runs"
+    )
+    parser.add_argument(
+        "--out", type=Path, help="where the files go (default: report/ inside the first DIR)"
+    )
+    parser.add_argument(
+        "--metric",
+        help="a numeric key of the rows of results.json "
+        "(default: normalized_gap or, where that is unknown, value or estimated_value)",
+    )
+    parser.add_argument(
+        "--gap",
+        type=float,
+        default=0.05,
+        help="report the queries needed to reach this gap (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--x",
+        choices=["queries", "budget"],
+        default="queries",
+        help="the figure's horizontal axis (default: %(default)s)",
+    )
+    parser.add_argument("--title", help="the figure's title")
+    args = parser.parse_intermixed_args(argv)
+
+    # Imported late, so that help and usage errors are instant.
+    from mtrl.report import write_report
+
+    out = args.out or args.folders[0] / "report"
+    write_report(args.folders, out, metric=args.metric, gap=args.gap, x=args.x, title=args.title)

@@ -1,0 +1,191 @@
+"""Find run folders and read them. Whatever cannot be used is returned as a problem."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from mtrl.core.errors import InputError
+from mtrl.report.settings import Experiment, experiment_of
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Row:
+    """One method's result on one target task at one budget. `metrics` has its finite numbers."""
+
+    method: str
+    task: int
+    budget: int
+    queries: float
+    metrics: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. `pretrained` identifies the features it took from another run, if any."""
+
+    folder: Path
+    seed: int
+    pretrained: str | None
+    config: Mapping[str, Any]
+    experiment: Experiment
+    rows: tuple[Row, ...]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A folder whose results are left out, wholly or in part.
+
+    Attributes:
+        status: `failed`, `interrupted`, `unfinished`, `damaged`, `newer format`, `empty` or
+            `repeated`.
+    """
+
+    folder: Path
+    status: str
+    detail: str
+
+
+class _UnusableError(Exception):
+    """Raised with a `Problem`'s status and detail."""
+
+
+def read_runs(folders: Iterable[str | Path] | str | Path) -> tuple[list[Run], list[Problem]]:
+    """The finished runs in and below `folders`, and the problems with the others.
+
+    A result that an earlier run already gave, for the same settings and seed, is left out.
+    """
+    roots = [Path(folders)] if isinstance(folders, str | Path) else list(map(Path, folders))
+    for root in roots:
+        if not root.is_dir():
+            raise InputError(f"{root} is not a folder; give run folders, or folders of runs.")
+    runs, problems = [], []
+    visited: dict[Path, bool] = {}
+    for root in roots:
+        for found in _find(root, visited):
+            if isinstance(found, Problem):
+                problems.append(found)
+                continue
+            try:
+                runs.append(_read(found))
+            except _UnusableError as error:
+                problems.append(Problem(found, *error.args))
+        if not visited[root.resolve()]:
+            problems.append(Problem(root, "empty", "It holds no run."))
+    runs, repeats = _without_repeats(runs)
+    return runs, problems + repeats
+
+
+def _find(folder: Path, visited: dict[Path, bool]) -> Iterator[Path | Problem]:
+    """The run folders at and below `folder`. `visited` says of each folder whether it has any."""
+    real = folder.resolve()
+    if real in visited:
+        return
+    visited[real] = False
+    try:
+        names = {child.name: child.is_dir() for child in sorted(folder.iterdir())}
+    except OSError as error:
+        visited[real] = True
+        yield Problem(folder, "damaged", f"It cannot be listed: {error.strerror}.")
+        return
+    if "run.json" in names or "results.json" in names:
+        visited[real] = True
+        yield folder
+    for child in (folder / name for name, is_folder in names.items() if is_folder):
+        yield from _find(child, visited)
+        visited[real] |= visited[child.resolve()]
+    if ".hydra" in names and not visited[real]:
+        visited[real] = True
+        yield Problem(folder, "unfinished", "It stopped before it wrote run.json.")
+
+
+def _read(folder: Path) -> Run:
+    record = _load(folder / "run.json")
+    status = record.get("status")
+    if status == "running":
+        raise _UnusableError("unfinished", "It is still running, or was killed.")
+    if status in ("failed", "interrupted"):
+        lines = str(record.get("error") or "").strip().splitlines()
+        raise _UnusableError(status, " ".join(lines) or "It recorded no error.")
+    if status != "finished":
+        raise _UnusableError("damaged", f"run.json has the unknown status {status!r}.")
+    results = _load(folder / "results.json")
+    try:
+        pretrained = record.get("pretrained")
+        run = Run(
+            folder,
+            _field(results, "seed", int),
+            _field(pretrained, "id", str) if pretrained else None,
+            _field(record, "config", dict),
+            experiment_of(record),
+            tuple(map(_row, _field(results, "rows", list))),
+        )
+    except (AttributeError, KeyError, OverflowError, TypeError) as error:
+        raise _UnusableError("damaged", f"Its files are malformed: {error!r}.") from error
+    if not run.rows:
+        raise _UnusableError("empty", "results.json has no rows.")
+    if len({(row.method, row.task, row.budget) for row in run.rows}) < len(run.rows):
+        raise _UnusableError("damaged", "results.json has one method, task and budget twice.")
+    return run
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+    except OSError as error:
+        raise _UnusableError("damaged", f"{path.name} cannot be read: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise _UnusableError("damaged", f"{path.name} is not JSON: {error}.") from error
+    version = record.get("format") if isinstance(record, dict) else None
+    if isinstance(version, int) and version > _FORMAT:
+        detail = f"{path.name} has format {version}, and this mtrl reads {_FORMAT}. Upgrade it."
+        raise _UnusableError("newer format", detail)
+    if version != _FORMAT:
+        raise _UnusableError("damaged", f"{path.name} has format {version!r}, not {_FORMAT}.")
+    return dict(record)
+
+
+def _field(record: Mapping[str, Any], key: str, kind: type) -> Any:
+    value = record.get(key)
+    if not isinstance(value, kind):
+        raise _UnusableError("damaged", f"{key} is {value!r:.40}; it must be a {kind.__name__}.")
+    return value
+
+
+def _row(record: Mapping[str, Any]) -> Row:
+    numbers = {
+        key: float(value)
+        for key, value in record.items()
+        if type(value) in (int, float) and math.isfinite(value) and key not in ("task", "budget")
+    }
+    if numbers.get("queries", -1) < 0:
+        raise _UnusableError("damaged", f"A row's queries is {record.get('queries')!r:.40}.")
+    method, task = _field(record, "method", str), _field(record, "task", int)
+    return Row(method, task, _field(record, "budget", int), numbers["queries"], numbers)
+
+
+def _without_repeats(runs: Iterable[Run]) -> tuple[list[Run], list[Problem]]:
+    """A rerun may add budgets or baselines, so repeats are found row by row."""
+    kept, problems = [], []
+    owners: dict[object, Path] = {}
+    for run in runs:
+        rows, earlier = [], None
+        for row in run.rows:
+            key = (run.experiment, run.seed, run.pretrained, row.method, row.task, row.budget)
+            if (owner := owners.setdefault(key, run.folder)) == run.folder:
+                rows.append(row)
+            else:
+                earlier = owner
+        if earlier is not None:
+            detail = (
+                f"{len(run.rows) - len(rows)} of its {len(run.rows)} rows repeat seed {run.seed} "
+                f"of {earlier}, and are left out."
+            )
+            problems.append(Problem(run.folder, "repeated", detail))
+        if rows:
+            kept.append(replace(run, rows=tuple(rows)))
+    return kept, problems

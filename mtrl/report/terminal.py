@@ -1,0 +1,133 @@
+"""The report's tables, for a terminal."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from mtrl.report.runs import Problem
+from mtrl.report.statistics import Estimate
+from mtrl.report.summary import Cost, Difference, Point
+
+
+def print_results(
+    console: Console,
+    points: Sequence[Point],
+    differences: Sequence[Difference],
+    costs: Sequence[Cost],
+) -> None:
+    """Print each group's three tables, with notes on what they lack.
+
+    Differences between two baselines are left to the CSV file.
+    """
+    for group in dict.fromkeys(point.group for point in points):
+        own = [point for point in points if point.group == group]
+        show = _format_for(own)
+        print_line(console, group, "bold underline")
+        _print_points(console, own)
+        _print_table(
+            console,
+            "Paired differences",
+            ["methods", "budget", "seeds", "mean [95%]"],
+            (
+                [f"{d.method} - {d.versus}", f"{d.budget:,}", str(d.seeds), _interval(d.mean, show)]
+                for d in differences
+                if (d.group, d.method) == (group, own[0].method)
+            ),
+        )
+        _print_table(
+            console,
+            f"Queries to reach a {costs[0].metric} of {costs[0].gap:g}",
+            ["method", "queries [95%]", "most tried"],
+            (
+                [cost.method, _interval(cost.queries, _queries), _queries(cost.most_queries)]
+                for cost in costs
+                if cost.group == group and cost.queries is not None
+            ),
+        )
+
+
+def print_problems(console: Console, problems: Sequence[Problem]) -> None:
+    """List the folders that are left out. Lines, unlike table cells, keep a path in one piece."""
+    if problems:
+        print_line(console, f"Left out ({len(problems)})", "bold yellow")
+    for problem in problems:
+        print_line(console, f"  {problem.status}: {problem.folder}: {problem.detail}")
+
+
+def print_line(console: Console, text: str, style: str = "") -> None:
+    """Print `text` as it is written."""
+    console.print(_literal(text), style=style, soft_wrap=True)
+
+
+def _print_points(console: Console, points: Sequence[Point]) -> None:
+    metric, show = points[0].metric, _format_for(points)
+    _print_table(
+        console,
+        metric,
+        ["method", "budget", "queries", "seeds", "mean [95%]", "IQM [95%]"],
+        (
+            [
+                point.method,
+                f"{point.budget:,}",
+                _queries(point.queries),
+                str(point.seeds),
+                _interval(point.mean, show),
+                _interval(point.iqm, show),
+            ]
+            for point in points
+        ),
+    )
+    notes = []
+    if any(point.seeds == 1 for point in points):
+        notes.append("There is no interval from one seed.")
+    if any(point.clusters == 1 < point.seeds for point in points):
+        notes.append("There is no interval where all seeds share one pretrained run.")
+    if any(1 < point.clusters < 5 and point.seeds > 1 for point in points):
+        notes.append("Intervals from fewer than 5 independent repeats are too narrow.")
+    if missing := sum(point.missing for point in points):
+        notes.append(f"{missing} rows have no {metric} and are left out.")
+    for note in notes:
+        print_line(console, note, "yellow")
+    if notes:
+        console.print()
+
+
+def _print_table(
+    console: Console, title: str, headers: Sequence[str], rows: Iterable[Sequence[str]]
+) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, header in enumerate(headers):
+        table.add_column(_literal(header), justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(_literal, row))
+    if table.row_count:
+        print_line(console, title, "italic")
+        console.print(table, "")
+
+
+def _literal(text: str) -> Text:
+    """Text that is neither markup nor, through control characters, a command to the terminal."""
+    return Text("".join(char if char.isprintable() else ascii(char)[1:-1] for char in text))
+
+
+def _format_for(points: Sequence[Point]) -> Callable[[float], str]:
+    """One number of decimals for a group's tables, so that its columns line up."""
+    largest = max((abs(point.mean.value) for point in points if point.mean), default=0) or 1
+    decimals = 3 - math.floor(math.log10(2 * largest))
+    return (f"{{:z,.{max(decimals, 0)}f}}" if -6 < decimals < 8 else "{:.3g}").format
+
+
+def _queries(value: float) -> str:
+    return f"{value:,.0f}" if math.isfinite(value) else "not reached"
+
+
+def _interval(estimate: Estimate | None, show: Callable[[float], str]) -> str:
+    if estimate is None:
+        return "unknown"
+    if estimate.low is None or estimate.high is None or estimate.low == math.inf:
+        return show(estimate.value)
+    return f"{show(estimate.value)} [{show(estimate.low)}, {show(estimate.high)}]"

@@ -1,0 +1,5 @@
+# Your own tasks as tables in an .npz file (docs/file-formats.md). The last target.tasks are targets.
+_target_: mtrl.envs.Tabular
+path: ???      # the file, with the arrays transitions and rewards
+horizon: ???   # H
+discount: 1.0  # γ

@@ -1,0 +1,141 @@
+"""One named part of an observation, and how it is spelt in the header of a CSV file."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mtrl.core.errors import InputError, check_int
+from mtrl.files.limits import MAX_CATEGORIES
+from mtrl.files.names import column_key, natural_order
+
+OBS = "obs"
+_PLAIN = re.compile(r"obs([0-9]{1,9})")
+_PART = re.compile(
+    r"obs(?P<path>\..+?)?(?P<index>(\[[0-9]{1,9}\])*)"
+    r"(\{(?P<low>-?[0-9]{1,18})\.\.(?P<high>-?[0-9]{1,18})\})?",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Field:
+    """Numbers of some shape, or one category that becomes a one-hot vector.
+
+    Attributes:
+        name: A user's column, or the path into an observation: `obs`, `obs.arm.angle`, `obs.0`.
+        shape: The shape of the numbers; `()` for a single number and for a category.
+        categories: The vocabulary, or nothing for numbers.
+        next_name: The user's name for the field's next value, unless that is `next_<name>`.
+    """
+
+    name: str
+    shape: tuple[int, ...] = ()
+    categories: tuple[str, ...] = ()
+    next_name: str | None = None
+
+    @property
+    def width(self) -> int:
+        """How many numbers the field adds to an observation."""
+        return len(self.categories) or math.prod(self.shape)
+
+    @property
+    def columns(self) -> list[str]:
+        """The field's columns in a CSV file.
+
+        The names say enough to rebuild a space's fields from a header alone.
+
+        Example:
+            >>> Field("obs.xy", (2,)).columns, Field("obs.key", (), ("0", "1", "2")).columns
+            (['obs.xy[0]', 'obs.xy[1]'], ['obs.key{0..2}'])
+        """
+        if self.name == OBS and self.shape:
+            return [f"obs_{index}" for index in range(self.width)]
+        if self.categories and is_path(self.name) and re.fullmatch("-?[0-9]+", self.categories[0]):
+            low = int(self.categories[0])
+            if self.categories == tuple(map(str, range(low, low + self.width))):
+                return [f"{self.name}{{{low}..{self.categories[-1]}}}"]
+        return [self.name + "".join(f"[{i}]" for i in index) for index in np.ndindex(self.shape)]
+
+    @property
+    def next_columns(self) -> list[str]:
+        """The column that holds the next value of each of `columns`."""
+        if self.next_name is None:
+            return [f"next_{column}" for column in self.columns]
+        return Field(self.next_name, self.shape).columns
+
+
+def encoded_shape(fields: Sequence[Field]) -> tuple[int, ...]:
+    """The shape of an observation: a lone array keeps its own, and several fields are joined."""
+    if len(fields) == 1 and fields[0].shape:
+        return fields[0].shape
+    return (sum(field.width for field in fields),)
+
+
+def is_path(name: str) -> bool:
+    """Whether `name` leads into an observation, rather than being a user's own column."""
+    return name == OBS or name.startswith("obs.")
+
+
+def is_default_column(name: str) -> bool:
+    """Whether `name` is an observation column even if the user does not say so."""
+    return bool(_PLAIN.fullmatch(column_key(name)) or _PART.fullmatch(name))
+
+
+def fields_from_header(names: Iterable[str]) -> tuple[Field, ...]:
+    """The fields that the default observation columns among `names` stand for."""
+    names = list(filter(is_default_column, names))
+    parts = [part for name in names if (part := _PART.fullmatch(name))]
+    if len(parts) < len(names):
+        plain = [match for name in names if (match := _PLAIN.fullmatch(column_key(name)))]
+        return (Field(OBS, (max(int(match[1]) for match in plain) + 1,)),)
+    indices, fields = defaultdict(list), {}
+    for part in parts:
+        name = OBS + (part["path"] or "")
+        if part["low"]:
+            fields[name] = _discrete(name, int(part["low"]), int(part["high"]) + 1)
+        else:
+            indices[name].append([int(index) for index in re.findall("[0-9]+", part["index"])])
+    for name, seen in indices.items():
+        fields[name] = Field(name, tuple(max(axis) + 1 for axis in zip(*seen, strict=False)))
+    return tuple(fields[name] for name in natural_order(fields))
+
+
+def fields_from_space(space: Any) -> tuple[Field, ...]:
+    """The fields of a Gymnasium space, in the order that `fields_from_header` gives them."""
+    leaves = list(_leaves(space, OBS))
+    fields = {field.name: field for field in leaves}
+    if not leaves or len(fields) < len(leaves):
+        raise InputError(f"The observation space is {space}; it needs parts with distinct paths.")
+    return tuple(fields[name] for name in natural_order(fields))
+
+
+def _leaves(space: Any, name: str) -> Iterator[Field]:
+    from gymnasium import spaces  # Whoever has a space has imported it; readers need not.
+
+    if isinstance(space, spaces.Dict):
+        for key, part in space.items():
+            yield from _leaves(part, f"{name}.{key}")
+    elif isinstance(space, spaces.Tuple) or (
+        isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1
+    ):
+        for index in range(len(space)):
+            yield from _leaves(space[index], f"{name}.{index}")
+    elif isinstance(space, spaces.Discrete):
+        yield _discrete(name, int(space.start), int(space.start + space.n))
+    elif isinstance(space, spaces.Box | spaces.MultiBinary):
+        yield Field(name, tuple(map(int, space.shape)))
+    else:
+        raise InputError(
+            f"The space of {name} is {space}; it must be a Box, Discrete, MultiBinary or "
+            "one-dimensional MultiDiscrete, or a Dict or Tuple of those."
+        )
+
+
+def _discrete(name: str, start: int, stop: int) -> Field:
+    check_int(f"The number of values of {name}", stop - start, maximum=MAX_CATEGORIES)
+    return Field(name, categories=tuple(map(str, range(start, stop))))

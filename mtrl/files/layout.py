@@ -1,0 +1,118 @@
+"""How a user's records become the vectors that a run works on."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from mtrl.core.errors import InputError, check_int
+from mtrl.files.encoding import encode
+from mtrl.files.fields import OBS, Field, encoded_shape, fields_from_space
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The parts of an observation, the actions, and what the user calls them.
+
+    Attributes:
+        fields: The parts of an observation, which are flattened and joined in this order.
+        num_actions: A.
+        action_names: The name of each action, or nothing if actions are numbers.
+        roles: Pairs such as `("reward", "profit")`, where the user's name is not the default.
+
+    Example:
+        >>> layout = Layout((Field("speed"), Field("road", categories=("dry", "wet"))), 2)
+        >>> layout.encode({"road": "wet", "speed": 3}).tolist()
+        [[3.0, 0.0, 1.0]]
+    """
+
+    fields: tuple[Field, ...]
+    num_actions: int
+    action_names: tuple[str, ...] = ()
+    roles: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def plain(cls, observation_shape: Sequence[int], num_actions: int) -> "Layout":
+        """The layout of a simulator: arrays of numbers, and numbered actions."""
+        return cls((Field(OBS, tuple(map(int, observation_shape))),), int(num_actions))
+
+    @classmethod
+    def from_space(cls, observation_space: Any, action_space: Any) -> "Layout":
+        """The layout of a Gymnasium env. Action 0 stands for `action_space.start`."""
+        from gymnasium import spaces  # Whoever has a space has imported it; readers need not.
+
+        if not isinstance(action_space, spaces.Discrete):
+            raise InputError(f"The action space is {action_space}; it must be Discrete.")
+        return cls(fields_from_space(observation_space), int(action_space.n))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Layout":
+        """Undo `to_json`."""
+        try:
+            saved = json.loads(text)
+            fields = tuple(
+                Field(
+                    str(field["name"]),
+                    tuple(check_int("a size", size) for size in field["shape"]),
+                    tuple(map(str, field["categories"])),
+                    field["next_name"] and str(field["next_name"]),
+                )
+                for field in saved["fields"]
+            )
+            check_int("the number of fields", len(fields))
+            return cls(
+                fields,
+                check_int("num_actions", saved["num_actions"]),
+                tuple(map(str, saved["action_names"])),
+                tuple((str(role), str(name)) for role, name in saved["roles"]),
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"The saved layout is damaged: {error!r}.") from error
+
+    def to_json(self) -> str:
+        """The layout as JSON text."""
+        return json.dumps(asdict(self))
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        """The shape of one encoded observation."""
+        return encoded_shape(self.fields)
+
+    @property
+    def columns(self) -> list[str]:
+        """The observation columns of a CSV file."""
+        return [column for field in self.fields for column in field.columns]
+
+    @property
+    def next_columns(self) -> list[str]:
+        """The next-observation column of each of `columns`."""
+        return [column for field in self.fields for column in field.next_columns]
+
+    def column(self, role: str) -> str:
+        """The user's name for `task`, `action`, `reward` and so on."""
+        return dict(self.roles).get(role, role)
+
+    def encode(self, observations: Any) -> np.ndarray:
+        """Observations as `[B, *observation_shape]`, float32. A single one gives B = 1.
+
+        Accepted are a mapping (or data frame) from column name or Dict key to one value or to a
+        batch; a tuple for a Tuple space; a list of such records; an array with one entry for each
+        of `columns` in that order, such as Discrete observations `[B]`; and an encoded array.
+        """
+        return encode(self.fields, observations)
+
+    def decode(self, observations: np.ndarray) -> list[np.ndarray]:
+        """The cells `[B]` of each of `columns`, from encoded observations."""
+        flat = observations.reshape(len(observations), math.prod(self.observation_shape))
+        parts = np.split(flat, np.cumsum([field.width for field in self.fields])[:-1], axis=1)
+        cells: list[np.ndarray] = []
+        for field, part in zip(self.fields, parts, strict=True):
+            cells += [np.array(field.categories)[part.argmax(1)]] if field.categories else [*part.T]
+        return cells
+
+    def name_actions(self, actions: np.ndarray) -> np.ndarray:
+        """`actions [B]` as the user knows them: names if they have names."""
+        return np.array(self.action_names)[actions] if self.action_names else actions

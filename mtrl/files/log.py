@@ -1,0 +1,116 @@
+"""Logged transitions in memory, and writing them to a file."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mtrl.core.errors import check_choice
+from mtrl.files.atomic import replacing
+from mtrl.files.csv_writer import write_csv
+from mtrl.files.episodes import steps
+from mtrl.files.layout import Layout
+from mtrl.files.limits import MAX_COLUMNS, check_count
+from mtrl.files.npz_table import LAYOUT_ARRAY
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """The L last rows of episodes that have no successor: no transitions, but part of a return."""
+
+    tasks: np.ndarray
+    episodes: np.ndarray
+    rewards: np.ndarray
+
+
+@dataclass(frozen=True)
+class Log:
+    """M transitions, in the order of their file. Every one of them can be trained on.
+
+    Attributes:
+        tasks: `[M]`, int64, indices into `task_names`.
+        task_names: Sorted, with numbers in numerical order.
+        observations: `[M, *layout.observation_shape]`, float32.
+        actions: `[M]`, int64.
+        rewards: `[M]`, float64.
+        next_observations: Like `observations`. A terminal row that has none repeats its own.
+        terminated: `[M]`, Boolean. True where no value follows.
+        truncated: `[M]`, Boolean. True where the record stops although the episode could go on.
+        layout: What the observations and actions mean.
+        episodes: `[M]`, int64, unique across tasks. An episode's rows are in the order of time.
+        levels: `[M]`, int64, from 1.
+        left_out: The rows of the file that are not among the M, if there are any.
+        notes: What the user should be told about how the file was read.
+    """
+
+    tasks: np.ndarray
+    task_names: tuple[str, ...]
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    next_observations: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    layout: Layout
+    episodes: np.ndarray | None = None
+    levels: np.ndarray | None = None
+    left_out: LeftOut | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def episode_returns(
+        self, discount: float = 1.0, horizon: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The task `[E]` and the logged return `[E]` of each episode, in order of their numbers.
+
+        A return counts an episode's first `horizon` rewards, those of `left_out` rows included.
+        Both arrays are empty if episodes are unknown.
+        """
+        if self.episodes is None:
+            return np.empty(0, np.int64), np.empty(0)
+        tasks, episodes, rewards = self.tasks, self.episodes, self.rewards
+        if self.left_out is not None:
+            tasks = np.concatenate([tasks, self.left_out.tasks])
+            episodes = np.concatenate([episodes, self.left_out.episodes])
+            rewards = np.concatenate([rewards, self.left_out.rewards])
+        step = steps(episodes)
+        weights = float(discount) ** step * (horizon is None or step < horizon)
+        _, first, index = np.unique(episodes, return_index=True, return_inverse=True)
+        return tasks[first], np.bincount(index, weights * rewards)
+
+
+def write_log(path: str | Path, log: Log) -> None:
+    """Write the transitions of `log` to a .csv or an .npz file, atomically.
+
+    A CSV file has the layout's column names. An .npz file has the default ones, and the layout.
+    """
+    path, layout = Path(path), log.layout
+    suffix = check_choice(f"The extension of {path}", path.suffix.lower(), (".csv", ".npz"))
+    names = log.task_names
+    is_numbered = names == tuple(map(str, range(len(names))))
+    before = {
+        "task": log.tasks if is_numbered else np.array(names)[log.tasks],
+        "episode": log.episodes,
+        "level": log.levels,
+    }
+    between = {"action": layout.name_actions(log.actions), "reward": log.rewards}
+    after = {"terminated": log.terminated, "truncated": log.truncated}
+    known: dict[str, Any] = {role: array for role, array in before.items() if array is not None}
+    if suffix == ".npz":
+        arrays: dict[str, Any] = (
+            known | between | after | {LAYOUT_ARRAY: np.array(layout.to_json())}
+        )
+        with replacing(path) as file:
+            np.savez(file, obs=log.observations, next_obs=log.next_observations, **arrays)
+        return
+    width = 2 * len(layout.columns) + len(known | between | after)
+    check_count(path, "columns as CSV, so write .npz", width, MAX_COLUMNS)
+    columns = {layout.column(role): array for role, array in known.items()}
+    columns |= zip(layout.columns, layout.decode(log.observations), strict=True)
+    columns |= {layout.column(role): array for role, array in between.items()}
+    columns |= zip(layout.next_columns, layout.decode(log.next_observations), strict=True)
+    columns |= {layout.column(role): array.astype(np.int8) for role, array in after.items()}
+    write_csv(path, columns)

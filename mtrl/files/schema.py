@@ -1,0 +1,233 @@
+"""Match the columns of a file to their roles, before any row is read."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+
+from mtrl.core.errors import InputError
+from mtrl.files.columns import ROLES, Columns
+from mtrl.files.csv_table import CsvTable
+from mtrl.files.fields import OBS, Field, fields_from_header, is_default_column
+from mtrl.files.layout import Layout
+from mtrl.files.limits import MAX_COLUMNS, check_count, check_file
+from mtrl.files.names import column_key, listing, quoted, suggestion
+from mtrl.files.npz_table import NpzTable
+from mtrl.files.table import Table
+
+
+class Schema:
+    """A file, and where in it each part of a transition is.
+
+    Attributes:
+        table: The file.
+        layout: The layout that the file must follow, if one was given or is saved in it.
+        layout_is_saved: Whether `layout` is the file's own.
+        fields: The parts of an observation as the file has them. Without a `layout`, a
+            categorical one has no vocabulary yet.
+        sources: For each field, the table's columns that hold it.
+        categorical: For each field, whether it is a category.
+    """
+
+    def __init__(self, path: str | Path, columns: Columns, layout: Layout | None) -> None:
+        self.columns = columns
+        self._names = {*columns.names, *(field.name for field in (layout.fields if layout else ()))}
+        self.table = table = self._open(check_file(path), layout)
+        saved = (
+            table.layout if isinstance(table, NpzTable) and (layout or not columns.names) else None
+        )
+        self.layout = layout or saved
+        self.layout_is_saved = layout is None and saved is not None
+        self._roles = {**dict(self.layout.roles if self.layout else ()), **columns.roles}
+        self._names.update(self._roles.values())
+        self._used: set[str] = set()
+        if saved:
+            # The file has the default names, and its observations are already encoded.
+            _check_agreement(table.path, saved, layout or saved)
+            self._roles, self._names = {}, set()
+            self.fields: Sequence[Field] = [Field(OBS, saved.observation_shape)]
+        else:
+            self.fields = self._known_fields(layout) if layout else self._new_fields()
+        self.sources = [self._source(field) for field in self.fields]
+        self.categorical = [
+            bool(field.categories) or (not layout and columns.is_categorical(field.name))
+            for field in self.fields
+        ]
+        if layout and not columns.obs:
+            self._refuse_extra_observations(layout)
+
+    def role(self, role: str, required: bool = False) -> str | None:
+        """The table's column for one of `ROLES`, if it has one."""
+        name = self._roles.get(role, role)
+        # An observation called "level" is not the level.
+        is_taken = role not in self._roles and column_key(role) in map(column_key, self._names)
+        column = None if is_taken else self._find(name)
+        # A name that comes with the layout says what the source had, which a target may lack.
+        inherited = self.layout is not None and self.layout.column(role) == name
+        if column is None and (required or (role in self.columns.roles and not inherited)):
+            raise self.missing(name, f"Name the {role}'s {self.table.noun} in env.columns.{role}.")
+        return column
+
+    def next_sources(self) -> list[list[str]] | None:
+        """For each field, the columns that hold its next value. None if the file has none."""
+        wanted = [
+            self._spelling(field, field.next_name or f"next_{field.name}", following=True)
+            for field in self.fields
+        ]
+        found = [self._find(name) for name in chain(*wanted)]
+        own = set(chain(*self.sources))
+        if set(found) <= {None, *own} and (self.layout or not self.columns.next_obs):
+            return None
+        advice = "Give every observation a next one, or none; env.columns.next_obs names them."
+        return [[self._require(name, advice) for name in names] for names in wanted]
+
+    def unused(self) -> list[str]:
+        """The table's columns that nothing has asked for so far."""
+        return [name for name in self.table.names if name not in self._used]
+
+    def missing(self, name: str, advice: str) -> InputError:
+        """The error for a column that the file lacks."""
+        table = self.table
+        return InputError(
+            f"{table.path} has no {table.noun} {quoted(name)}; it has {listing(table.names)}. "
+            f"{advice}{suggestion(name, self.unused()[:1000])}"
+        )
+
+    def _open(self, path: Path, layout: Layout | None) -> Table:
+        if path.suffix.lower() == ".npz":
+            return NpzTable(path)
+        names = [*ROLES, *self._names]
+        if layout:
+            check_count(path, "observation columns", sum(map(_size, layout.fields)), MAX_COLUMNS)
+            names += [*layout.columns, *dict(layout.roles).values()]
+        keys = set(map(column_key, names))
+        return CsvTable(path, lambda name: column_key(name) in keys or is_default_column(name))
+
+    def _new_fields(self) -> list[Field]:
+        """The fields that `env.columns` lists, or else those with default names."""
+        columns, table = self.columns, self.table
+        if columns.obs:
+            fields = [self._field(name, "obs") for name in columns.obs]
+        elif (whole := table.find(OBS)) and isinstance(table, NpzTable):
+            fields = [Field(OBS, table.shape(whole) or (1,))]
+        else:
+            fields = list(fields_from_header(table.names))
+            check_count(table.path, "observation columns", sum(map(_size, fields)), MAX_COLUMNS)
+        if columns.categorical or len(columns.next_obs) > len(fields):
+            fields = self._with_categories(fields)
+        if not fields:
+            first = OBS if isinstance(table, NpzTable) else "obs_0"
+            raise self.missing(first, f"List the observation {table.noun}s in env.columns.obs.")
+        return self._with_next_names(fields)
+
+    def _with_categories(self, fields: Sequence[Field]) -> list[Field]:
+        """`fields` with a field for each column, and with categories that `obs` leaves out."""
+        columns = self.columns
+        if not columns.obs:
+            fields = [
+                replace(field, name=name, shape=self.table.shape(name))
+                for field in fields
+                for name in self._source(field)
+            ]
+        names = [field.name for field in fields]
+        placed = [*names, *(f"next_{name}" for name in names), *columns.next_obs]
+        placed += [columns.roles.get(role, role) for role in ("task", "episode", "action")]
+        keys = set(map(column_key, placed))
+        rest = [name for name in columns.categorical if column_key(name) not in keys]
+        rest = [name for name in rest if name.removeprefix("next_") not in set(rest) - {name}]
+        fields = [*fields, *(self._field(name, "categorical") for name in rest)]
+        return [Field(f.name) if columns.is_categorical(f.name) else f for f in fields]
+
+    def _with_next_names(self, fields: Sequence[Field]) -> list[Field]:
+        names = self.columns.next_obs
+        if names and len(names) != len(fields):
+            raise InputError(
+                f"env.columns.next_obs is {listing(names)}; it must name one column for each of "
+                f"{listing([field.name for field in fields])}, in that order."
+            )
+        renamed = [replace(f, next_name=name) for f, name in zip(fields, names, strict=False)]
+        return renamed or list(fields)
+
+    def _known_fields(self, layout: Layout) -> list[Field]:
+        """The layout's fields, under the names in `env.columns` if those are other ones."""
+        columns = self.columns
+        known = {column_key(field.name) for field in layout.fields}
+        if set(map(column_key, columns.obs)) <= known:
+            following = dict(zip(map(column_key, columns.obs), columns.next_obs, strict=False))
+            return [
+                replace(field, next_name=following.get(column_key(field.name), field.next_name))
+                for field in layout.fields
+            ]
+        fields = [self._field(name, "obs") for name in columns.obs]
+        vocabularies = [f.categories for f in layout.fields for _ in range(_size(f))]
+        if sum(map(_size, fields)) != len(vocabularies):
+            raise InputError(
+                f"env.columns.obs is {listing(columns.obs)}; the run's observations have "
+                f"{len(vocabularies)} columns: {listing(layout.columns)}."
+            )
+        rest = iter(vocabularies)
+        return self._with_next_names(
+            [replace(f, categories=max(islice(rest, _size(f)), default=())) for f in fields]
+        )
+
+    def _refuse_extra_observations(self, layout: Layout) -> None:
+        if not all(map(is_default_column, chain(*self.sources))):
+            return
+        if extra := [name for name in self.unused() if is_default_column(name)]:
+            raise InputError(
+                f"{self.table.path} has the observation {self.table.noun}s {listing(extra)}, which "
+                f"the run's observations lack. Those are {listing(layout.columns)}."
+            )
+
+    def _field(self, name: str, key: str) -> Field:
+        return Field(name, self.table.shape(self._require(name, f"env.columns.{key} lists it.")))
+
+    def _source(self, field: Field) -> list[str]:
+        advice = "Every part of the observation is needed; env.columns.obs names them."
+        return [self._require(name, advice) for name in self._spelling(field, field.name)]
+
+    def _spelling(self, field: Field, name: str, following: bool = False) -> list[str]:
+        """The names that hold `field`: `name` if the file has it whole, else one for each value."""
+        whole = self.table.find(name, self._names)
+        if whole is not None and isinstance(self.table, NpzTable):
+            shape = self.table.shape(whole)
+            is_flat = min(len(shape), len(field.shape)) < 2 and math.prod(shape) == _size(field)
+            if shape != field.shape and not is_flat:
+                raise InputError(
+                    f"{self.table.path}: each row of the array {whole!r} has shape {list(shape)}; "
+                    f"it must have shape {list(field.shape)}."
+                )
+            return [name]
+        if whole is not None and _size(field) == 1:
+            return [name]
+        return field.next_columns if following else field.columns
+
+    def _find(self, name: str) -> str | None:
+        column = self.table.find(name, self._names)
+        if column is not None:
+            self._used.add(column)
+        return column
+
+    def _require(self, name: str, advice: str) -> str:
+        column = self._find(name)
+        if column is None:
+            raise self.missing(name, advice)
+        return column
+
+
+def _size(field: Field) -> int:
+    """How many columns of a CSV file the field takes."""
+    return math.prod(field.shape)
+
+
+def _check_agreement(path: Path, saved: Layout, layout: Layout) -> None:
+    def parts(layout: Layout) -> list[tuple[str, tuple[int, ...], tuple[str, ...]]]:
+        return [(field.name, field.shape, field.categories) for field in layout.fields]
+
+    if parts(saved) != parts(layout):
+        raise InputError(
+            f"{path} has the observations {listing(saved.columns)} of shape "
+            f"{list(saved.observation_shape)}; the run needs {listing(layout.columns)} of shape "
+            f"{list(layout.observation_shape)}, with the same categories."
+        )

@@ -1,0 +1,106 @@
+"""The states at which a user could run a trial, and the form on which they record the outcomes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mtrl.files import values
+from mtrl.files.columns import Columns
+from mtrl.files.csv_writer import write_csv
+from mtrl.files.layout import Layout
+from mtrl.files.names import column_key
+from mtrl.files.schema import Schema
+from mtrl.files.table import Block
+
+_TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """C states, in the order of their file.
+
+    Attributes:
+        observations: `[C, *layout.observation_shape]`, float32.
+        levels: `[C]`, int64 from 1, if the file has them.
+        tasks: `[C]`, int64 indices into `task_names`, if the file has them.
+        task_names: Sorted; empty without a task column.
+        cells: The columns `[C]` that a file of trials repeats: the observation with all its
+            digits, and the user's other columns as text.
+        notes: What the user should be told about how the file was read.
+    """
+
+    observations: np.ndarray
+    levels: np.ndarray | None
+    tasks: np.ndarray | None
+    task_names: tuple[str, ...]
+    cells: Mapping[str, np.ndarray]
+    notes: list[str]
+
+    def __len__(self) -> int:
+        return len(self.observations)
+
+
+def read_states(path: str | Path, layout: Layout) -> Candidates:
+    """Read the observations in `path`, and its levels and tasks. A log of transitions will do."""
+    schema = Schema(path, Columns({}), layout)
+    table = schema.table
+    roles = {role: column for role in ("task", "level") if (column := schema.role(role))}
+    # A trial has an outcome of its own, and belongs to no episode.
+    for role in ("episode", "action", "reward", "terminated", "truncated"):
+        schema.role(role)
+    outcomes = {column_key(name) for name in [*layout.next_columns, "next_obs"]}
+    numeric, categorical = values.split_sources(schema, schema.sources)
+    extras = [
+        name
+        for name in schema.unused()
+        if column_key(name) not in outcomes and table.is_alongside(name, schema.sources[0][0])
+    ]
+    cells = table.read(
+        {"obs": Block(numeric, np.float64)}, [*categorical, *roles.values(), *extras]
+    )
+    exact = values.observations(cells, "obs", schema.fields, schema.sources, None)
+    tasks, task_names = values.tasks(cells, roles.get("task"))
+    levels = values.levels(cells, roles.get("level"))
+
+    kept = {name: cells.texts[name].spread(cells.texts[name].values, object) for name in extras}
+    for name, column in kept.items():
+        # Unlike a transition, a state has nothing that a row of totals would fail to have.
+        if column[-1].casefold().rstrip(":") in _TOTALS and column[-1] not in column[:-1]:
+            raise cells.error(len(cells) - 1, name, "the row looks like a total. Delete it.")
+    if "task" in roles:
+        kept[layout.column("task")] = np.array(task_names, object)[tasks]
+    if levels is not None:
+        kept[layout.column("level")] = levels
+    kept |= zip(layout.columns, layout.decode(exact), strict=True)
+    return Candidates(
+        observations=exact.astype(np.float32).reshape(-1, *layout.observation_shape),
+        levels=levels,
+        tasks=tasks if "task" in roles else None,
+        task_names=task_names if "task" in roles else (),
+        cells=kept,
+        notes=table.notes,
+    )
+
+
+def write_trials(
+    path: str | Path,
+    candidates: Candidates,
+    rows: Sequence[int] | np.ndarray,
+    actions: Sequence[int] | np.ndarray,
+    layout: Layout,
+) -> None:
+    """Write the candidates `rows [K]` with their `actions [K]`, in that order, as a CSV file.
+
+    The reward, next observation and termination flag are left empty. Once they are filled in,
+    `read_log(path, layout=layout)` reads the file.
+    """
+    chosen = np.asarray(rows, np.int64)
+    columns: dict[str, Any] = {name: cells[chosen] for name, cells in candidates.cells.items()}
+    columns[layout.column("action")] = layout.name_actions(np.asarray(actions, np.int64))
+    for name in [layout.column("reward"), *layout.next_columns, layout.column("terminated")]:
+        # What never changes may be its own next observation.
+        columns.setdefault(name, [None] * len(chosen))
+    write_csv(path, columns)

@@ -13,11 +13,11 @@ import numpy as np
 
 from mtrl.core.errors import InputError
 from mtrl.files.csv_writer import unguard
-from mtrl.files.limits import MAX_ROWS, check_count
+from mtrl.files.limits import MAX_ROW_BYTES, MAX_ROWS, check_count
 from mtrl.files.names import clean_text
 
-_HEAD_BYTES = 4 * 2**20
 _HEAD_ROWS = 100
+_HEAD_CELLS = 300  # of a row, which is plenty to tell a header from a title or data
 # In order of preference, so that the commas of a one-column file stay in its numbers.
 _DELIMITERS = ";\t|,"
 _MARKS = {
@@ -61,7 +61,7 @@ class Dialect:
 def sniff(path: Path, is_expected: Callable[[str], bool]) -> Dialect:
     """Inspect `path`. Its header is the first of its top rows with the most expected names."""
     with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
+        head = file.read(MAX_ROW_BYTES)
     encoding, start = _declared_encoding(path, head)
     max_rows, is_utf8 = _scan(path)
     encoding = encoding or ("utf-8" if is_utf8 else LEGACY_ENCODING)
@@ -75,7 +75,7 @@ def sniff(path: Path, is_expected: Callable[[str], bool]) -> Dialect:
     records = {mark: list(_records(text, mark)) for mark in _DELIMITERS}
 
     def score(choice: tuple[str, int]) -> tuple[int, int]:
-        cells = [cell for cell in records[choice[0]][choice[1]][0] if cell]
+        cells = [cell for cell in records[choice[0]][choice[1]][0][:_HEAD_CELLS] if cell]
         expected = sum(map(is_expected, cells))
         # With no expected name, the row with the most words makes the best error message.
         return expected, sum(cell[0].isalpha() for cell in cells)
@@ -122,7 +122,7 @@ def _declared_encoding(path: Path, head: bytes) -> tuple[str | None, int]:
 def _scan(path: Path) -> tuple[int, bool]:
     """A bound on the number of rows, and whether the file is UTF-8."""
     decoder = codecs.getincrementaldecoder("utf-8")()
-    lines, is_utf8 = 0, True
+    lines, unbroken, is_utf8 = 0, 0, True
     with path.open("rb") as file:
         while chunk := file.read(2**18):
             data = np.frombuffer(chunk, np.uint8)
@@ -131,6 +131,11 @@ def _scan(path: Path) -> tuple[int, bool]:
             if b"\r" in chunk:
                 lone = (data[:-1] == ord("\r")) & ~feeds[1:]
                 lines += int(np.count_nonzero(lone)) + chunk.endswith(b"\r")
+            unbroken = 0 if b"\n" in chunk or b"\r" in chunk else unbroken + len(chunk)
+            if unbroken > MAX_ROW_BYTES:
+                raise InputError(
+                    f"{path} has a row longer than {MAX_ROW_BYTES >> 20} MiB, the limit."
+                )
             check_count(path, "rows or more", lines, MAX_ROWS)
             if is_utf8 and (not chunk.isascii() or decoder.getstate()[0]):
                 try:

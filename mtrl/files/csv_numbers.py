@@ -21,6 +21,7 @@ _GROUPED = re.compile(
     r"[+-]?[1-9][0-9]{0,2}(?P<group>[.,\s'’])[0-9]{3}((?P=group)[0-9]{3})*"
     r"((?!(?P=group))[.,][0-9]+)?"
 )
+_COMMA_TO_POINT = bytes.maketrans(b",", b".")
 # One mark and three digits: 1,234 is a little over one, or over a thousand.
 _DOUBTFUL = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 
@@ -49,9 +50,13 @@ class NumberColumn:
         return self._cast(pa.array(plain, pa.string()), rows)
 
     def _cast(self, cells: pa.Array, rows: np.ndarray) -> np.ndarray:
-        raw = cells.buffers()[2].to_pybytes()
+        validity, offsets, data = cells.buffers()
+        raw = data.to_pybytes()
         marks = [mark for mark in ".," if mark.encode() in raw]
-        pointed = pc.replace_substring(cells, ",", ".") if "," in marks else cells
+        pointed = cells
+        if "," in marks:  # Several times faster than replacing cell by cell.
+            buffers = [validity, offsets, pa.py_buffer(raw.translate(_COMMA_TO_POINT))]
+            pointed = pa.Array.from_buffers(cells.type, len(cells), buffers, offset=cells.offset)
         numbers: np.ndarray = pc.cast(pointed, pa.float64()).to_numpy()
         for mark in marks:
             if mark not in self.certain:

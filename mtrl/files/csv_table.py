@@ -15,11 +15,10 @@ from mtrl.core.errors import InputError, check_memory
 from mtrl.files.csv_dialect import LEGACY_ENCODING, encoding_error, sniff
 from mtrl.files.csv_numbers import NumberColumn, check_marks
 from mtrl.files.csv_writer import unguard
-from mtrl.files.limits import MAX_COLUMNS, check_count, check_file
+from mtrl.files.limits import MAX_COLUMNS, MAX_ROW_BYTES, check_count, check_file
 from mtrl.files.names import clean_text, quoted
 from mtrl.files.table import Block, Cells, Table, Text
 
-_BLOCK_BYTES = 4 * 2**20
 _BOOKKEEPING_BYTES = 100  # for each row, beside its numbers
 
 
@@ -106,7 +105,7 @@ class CsvTable(Table):
                 raise self._ragged(broken[0]) from None
             raise InputError(
                 f"{self.path} cannot be parsed below row {self._dialect.header_row + parsed}. Look "
-                f"for a quote that is never closed, or a row longer than {_BLOCK_BYTES >> 20} MiB."
+                f"for a quote that is never closed, or a row longer than {MAX_ROW_BYTES >> 20} MiB."
             ) from error
 
     def _batches(self, on_invalid: Callable[[Any], str]) -> Generator[pa.RecordBatch, None, None]:
@@ -121,7 +120,7 @@ class CsvTable(Table):
                 file.get_stream(dialect.offset, file.size() - dialect.offset),
                 pyarrow.csv.ReadOptions(
                     use_threads=False,
-                    block_size=_BLOCK_BYTES,
+                    block_size=MAX_ROW_BYTES,
                     column_names=names,
                     encoding=dialect.encoding,
                 ),

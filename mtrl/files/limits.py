@@ -6,6 +6,7 @@ from pathlib import Path
 from mtrl.core.errors import InputError
 
 MAX_BYTES = 64 * 2**30  # of a file, and of the unpacked arrays that are read from it
+MAX_ROW_BYTES = 4 * 2**20  # of a CSV file
 MAX_ROWS = 200_000_000
 MAX_COLUMNS = 100_000  # of a CSV file; also the most arrays in an .npz file
 MAX_LEVEL = 100_000

@@ -66,9 +66,9 @@ def read_states(path: str | Path, layout: Layout) -> Candidates:
     levels = values.levels(cells, roles.get("level"))
 
     kept = {name: cells.texts[name].spread(cells.texts[name].values, object) for name in extras}
-    for name, column in kept.items():
+    for name, texts in kept.items():
         # Unlike a transition, a state has nothing that a row of totals would fail to have.
-        if column[-1].casefold().rstrip(":") in _TOTALS and column[-1] not in column[:-1]:
+        if texts[-1].casefold().rstrip(":") in _TOTALS and texts[-1] not in texts[:-1]:
             raise cells.error(len(cells) - 1, name, "the row looks like a total. Delete it.")
     if "task" in roles:
         kept[layout.column("task")] = np.array(task_names, object)[tasks]

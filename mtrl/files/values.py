@@ -157,10 +157,13 @@ def _action_names(schema: Schema, cells: Cells, column: str) -> tuple[str, ...]:
     """The names in the action column, or nothing if it holds numbers."""
     text = cells.texts[column]
     numeric = np.array([is_number(value) for value in text.values])
-    # One word among numbers is a typing mistake, not a reason to treat the numbers as names.
-    if numeric[text.codes].mean() > 0.5 and not schema.columns.is_categorical(column):
+    if schema.columns.is_categorical(column):
+        cells.convert(column, lambda name: name or None, "the name of an action")
+    elif numeric[text.codes].mean() > 0.5:  # In a mixture, the rarer kind is the mistake.
         return ()
-    cells.convert(column, lambda name: name or None, "the name or number of an action")
+    else:
+        allowed = "a name like the other actions, unless env.columns.categorical lists the column"
+        cells.convert(column, lambda name: None if is_number(name) else name or None, allowed)
     names = cells.vocabulary(column)
     check_count(cells.table.path, "different actions", len(names), MAX_ACTIONS)
     return names

@@ -3,3 +3,6 @@
 _target_: ???  # its class, such as my_sim.Family for my_sim.py in the working directory
 horizon: ???   # H
 discount: 1.0  # γ
+
+recommended:   # this family's defaults for keys outside env
+  targets: 1   # target.tasks

@@ -8,3 +8,4 @@ tasks: []                     # each task's own arguments; the last target.tasks
 
 recommended:                  # this family's defaults for keys outside env
   samples: 5000               # source.samples
+  targets: 1   # target.tasks

@@ -3,3 +3,6 @@ _target_: mtrl.envs.Tabular
 path: ???      # the file, with the arrays transitions and rewards
 horizon: ???   # H
 discount: 1.0  # γ
+
+recommended:   # this family's defaults for keys outside env
+  targets: 1   # target.tasks

@@ -11,6 +11,10 @@ class InputError(ValueError):
     """A setting, file or plug-in is wrong. The command line prints it without a traceback."""
 
 
+class DivergenceError(InputError):
+    """Training or backward induction left the finite numbers."""
+
+
 def check_int(name: str, value: object, minimum: int = 1, maximum: int | None = None) -> int:
     """Return `value` if it is a whole number within the bounds."""
     if isinstance(value, Integral) and not isinstance(value, bool):

@@ -1,1 +1,35 @@
-"""Task families."""
+"""Task families, and the pieces for adding one."""
+
+from mtrl.envs.car_on_hill import CarOnHill
+from mtrl.envs.cartpole import CartPole
+from mtrl.envs.checks import check_env
+from mtrl.envs.cliff_walking import CliffWalking
+from mtrl.envs.combination_lock import CombinationLock
+from mtrl.envs.digit_maze import DigitMaze
+from mtrl.envs.frozen_lake import FrozenLake
+from mtrl.envs.gymnasium_adapter import as_gymnasium
+from mtrl.envs.gymnasium_tables import GymnasiumTables
+from mtrl.envs.linear_mdp import LinearMDP
+from mtrl.envs.mountain_car import MountainCar
+from mtrl.envs.noisy_grid import NoisyGrid
+from mtrl.envs.stepwise import StepwiseSimulator
+from mtrl.envs.tabular import Tabular
+from mtrl.envs.taxi import Taxi
+
+__all__ = [
+    "CarOnHill",
+    "CartPole",
+    "CliffWalking",
+    "CombinationLock",
+    "DigitMaze",
+    "FrozenLake",
+    "GymnasiumTables",
+    "LinearMDP",
+    "MountainCar",
+    "NoisyGrid",
+    "StepwiseSimulator",
+    "Tabular",
+    "Taxi",
+    "as_gymnasium",
+    "check_env",
+]

@@ -109,7 +109,7 @@ class FiniteSimulator(Simulator):
             outcomes = multinomial(counts[row], tables.probabilities[pair], generator)
             entered, weight = (
                 tables.next_states[pair],
-                self.spec.discount * ~tables.terminated[pair],
+                self.spec.discount * (~tables.terminated[pair]).double(),
             )
             mean = tables.rewards[pair] + weight * means[row, entered]
             variance = weight**2 * variances[row, entered] + self.reward_noise**2 / 3

@@ -1,0 +1,73 @@
+# The defaults of a bare `mtrl`. docs/configuration.md explains every group.
+# A value under env.recommended is that family's default for one of the keys below.
+defaults:
+  - _self_
+  - env: noisy_grid
+  - fitter: alternating
+  - representation: linear
+  - sampler: variance                 # chooses the target's queries
+  - sampler@source.sampler: uniform   # chooses the sources' queries: source.sampler=NAME
+  - transfer: bayes
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0             # decides the tasks, the queries and the training
+device: auto        # auto, cpu, cuda, cuda:1, ...
+baselines: ${oc.select:env.recommended.baselines,[scratch,zero_shot]}  # and oracle; may be empty
+label: null         # this run's name in reports
+dry_run: false      # print the number of queries and stop
+pretrained: null    # a run folder to take the features from
+resume: null        # an interrupted run folder to finish
+trust: false        # let pretrained and resume import the code that the folder names
+study: null         # a preset's set of runs
+
+source:
+  tasks: ${oc.select:env.recommended.tasks,null}      # T; null is all but the targets, 0 runs baselines alone
+  samples: ${oc.select:env.recommended.samples,2000}  # N, the pairs of each task
+  repeats: 1        # queries of each pair, or paper for (H − h + 1)²
+  reuse: true       # one set of transitions serves every level
+  aggregate: true   # without reuse, let the simulator total a pair's queries
+  memory: 0.75      # GiB of observations to keep; further transitions are kept as features only
+
+target:
+  tasks: ${oc.select:env.recommended.targets,10}      # held-out tasks, each solved on its own
+  journal: true     # record the answers, so that resume pays for none of them again
+
+trainer:
+  shared: ${source.reuse}                             # one representation for all levels
+  sweeps: ${oc.select:env.recommended.sweeps,3}       # if shared: rounds of relabelling and fitting
+  next_targets: ${oc.select:env.recommended.next_targets,16}  # if shared: extra labels from the next observation
+  ridge: auto       # if shared: the source heads' ridge, or auto to shrink them toward their mean
+  clip: true        # keep each source V within the range of its labels
+  caution: ${oc.select:env.recommended.caution,0.0}   # standard errors subtracted from the sources' Q
+
+evaluation:
+  episodes: 100     # rollouts of each policy, where there are no tables
+  source_tasks: 8   # how many source tasks are evaluated during the fit
+
+hydra:
+  output_subdir: null
+  job:
+    chdir: false
+  run:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  help:
+    app_name: mtrl
+    template: |
+      mtrl learns shared features from cheap tasks, then solves a new task in few queries.
+
+        mtrl [KEY=VALUE ...]               train, transfer and evaluate
+        mtrl --multirun seed=0,1,2 ...     a sweep
+        mtrl report DIR ...                aggregate runs into tables and figures
+        mtrl suggest RUN ...               choose the trials to run next
+        mtrl collect ...                   write logged transitions
+
+      == Options: GROUP=OPTION ==
+
+      $APP_CONFIG_GROUPS
+      == Settings: KEY=VALUE; add --cfg job --resolve to any command to see its values ==
+
+      $CONFIG

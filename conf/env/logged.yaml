@@ -1,0 +1,22 @@
+# Transitions from CSV or .npz files, with no simulator. See docs/logged-data.md.
+source: null            # the old tasks' file; leave it out with pretrained=
+target: null            # the new tasks' file; without it, the run ends with the zero-shot policy
+horizon: null           # H; required, except that pretrained= brings its own
+discount: null          # γ; null is 1, or that of pretrained=
+columns:                # your own column names, where they differ from the defaults
+  task: null
+  action: null
+  reward: null
+  terminated: null
+  truncated: null
+  episode: null
+  level: null
+  obs: null             # a list of the observation's columns
+  next_obs: null        # a list of the next observation's columns, in the same order
+  categorical: null     # a list of those in obs that hold categories
+num_actions: null       # a count or a list of names, if the data lacks some actions
+episode_end: null       # terminal or cutoff, if the file has no flags that say
+level_dependent: false  # each row holds only at the level in its level column
+
+recommended:            # this family's defaults for keys outside env
+  caution: 1.0          # trainer.caution and transfer.caution

@@ -1,0 +1,2 @@
+# Fresh states from the simulator, with uniform actions.
+_target_: mtrl.samplers.Uniform

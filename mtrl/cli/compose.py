@@ -1,0 +1,105 @@
+"""From Hydra's overrides to a `Job`."""
+
+import difflib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from mtrl.core.errors import InputError
+from mtrl.experiment.config import Job
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# Inside the package when installed from a wheel, and beside it in a checkout.
+CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+_SOURCE_SAMPLER = "sampler@source.sampler"
+
+
+def spelled_for_hydra(overrides: Sequence[str]) -> list[str]:
+    """Let `source.sampler=NAME` choose an option, as `sampler=NAME` does."""
+    return [re.sub(r"^source\.sampler=", f"{_SOURCE_SAMPLER}=", each) for each in overrides]
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~").replace(_SOURCE_SAMPLER, "source.sampler")
+
+
+def job_of(config: DictConfig, choices: Mapping[str, str | None], overrides: Sequence[str]) -> Job:
+    """The job of a composed config."""
+    for key in sorted(_missing(config)):
+        raise InputError(f"{key} is not set, and has no default. Give it as {key}=VALUE.")
+    plain = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
+    plain.pop("hydra", None)
+    if not isinstance(plain.get("env"), dict):
+        raise InputError("env cannot be removed.")
+    plain["env"].pop("recommended", None)
+    chosen = {
+        key_of(group): name
+        for group, name in choices.items()
+        if name and not group.startswith("hydra")
+    }
+    return Job(plain, chosen, [key_of(each) for each in overrides])
+
+
+def compose(overrides: Sequence[str]) -> Job:
+    """The job that these overrides would give on the command line."""
+    with explaining(overrides):
+        config = _compose(overrides)
+        return job_of(config, config.hydra.runtime.choices, overrides)
+
+
+@contextmanager
+def explaining(overrides: Sequence[str]) -> Iterator[None]:
+    """Turn Hydra's complaints about a config into an `InputError`."""
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        text = str(error).partition("Config search path")[0].strip() or str(error.__cause__)
+        if unknown := re.match(r"Could not override '([^']+)'", text):
+            text = _unknown_key(unknown[1], overrides)
+        raise InputError(re.sub(r"\n\t", " ", re.sub(r"\n\n+", "\n", text))) from error
+
+
+def _compose(overrides: Sequence[str]) -> DictConfig:
+    started = GlobalHydra.instance().is_initialized()
+    with (
+        nullcontext()
+        if started
+        else hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3")
+    ):
+        return hydra.compose("config", spelled_for_hydra(overrides), return_hydra_config=True)
+
+
+def _unknown_key(key: str, overrides: Sequence[str]) -> str:
+    groups = [
+        each for each in overrides if (CONFIG_FOLDER / key_of(each)).is_dir() and "," not in each
+    ]
+    section, path = _compose(groups), key.split(".")
+    while len(path) > 1 and path[0] in section and isinstance(section[path[0]], DictConfig):
+        section = section[path.pop(0)]
+    prefix = key.removesuffix(".".join(path))
+    allowed = [str(name) for name in section if name not in ("hydra", "recommended", "_target_")]
+    close = difflib.get_close_matches(path[0], allowed, 1)
+    guess = f" Did you mean {prefix}{close[0]}?" if close else ""
+    return (
+        f"{key} is not a setting here.{guess}\nThe keys{f' under {prefix[:-1]}' if prefix else ''} are: "
+        f"{', '.join(allowed)}.\nFor an argument of your own class, write +{key}=VALUE."
+    )
+
+
+def _missing(config: DictConfig) -> Iterator[str]:
+    def walk(node: Any, prefix: str) -> Iterator[str]:
+        for key, value in node.items():
+            if value == "???":
+                yield f"{prefix}{key}"
+            elif isinstance(value, dict) and key != "hydra":
+                yield from walk(value, f"{prefix}{key}.")
+
+    return walk(OmegaConf.to_container(config), "")

@@ -1,0 +1,38 @@
+"""The `mtrl` command: chooses the subcommand, and turns a user's mistake into a few lines."""
+
+import importlib
+import os
+import signal
+import sys
+from pathlib import Path
+
+from mtrl.core.errors import InputError
+
+_SUBCOMMANDS = ("report", "suggest", "collect")
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    name = arguments.pop(0) if arguments and arguments[0] in _SUBCOMMANDS else "app"
+    full_errors = os.environ.get("HYDRA_FULL_ERROR") == "1"
+    prepare_process()
+    try:
+        importlib.import_module(f"mtrl.cli.{name}").main(arguments)
+    except InputError as error:
+        if full_errors:
+            raise
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def prepare_process() -> None:
+    """Set up a process that runs jobs: this one, or a launcher's worker."""
+    # A console script does not see the working directory, where users' own modules are.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    # Huge pages spare torch most of its page faults on large temporary tensors.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # A launcher that handles SIGTERM itself, to requeue the job, keeps its handler.
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))

@@ -1,0 +1,120 @@
+"""The data that travels from simulators and files to fitters, as flat rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from mtrl.core.features import FeatureMap
+from mtrl.core.values import QFunction
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """M state-action pairs, each of which belongs to one of `num_tasks` tasks.
+
+    Attributes:
+        tasks: `[M]`.
+        observations: `[M, ...]`.
+        actions: `[M]`.
+        weights: `[M]`, float64: how often each pair was drawn.
+    """
+
+    tasks: Tensor
+    observations: Tensor
+    actions: Tensor
+    weights: Tensor
+    num_tasks: int
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def __getitem__(self, index: Tensor) -> "Pairs":
+        rows = (self.tasks, self.observations, self.actions, self.weights)
+        tasks, observations, actions, weights = (column[index] for column in rows)
+        return Pairs(tasks, observations, actions, weights, self.num_tasks)
+
+
+@dataclass(frozen=True, eq=False)
+class Transitions:
+    """M answered queries, or logged steps, of `num_tasks` tasks.
+
+    Attributes:
+        tasks: `[M]`.
+        observations: `[M, ...]`, float32.
+        actions: `[M]`.
+        rewards: `[M]`, float64.
+        next_observations: `[M, ...]`, float32.
+        terminated: `[M]`, Boolean. False where only a time limit ended the episode.
+    """
+
+    tasks: Tensor
+    observations: Tensor
+    actions: Tensor
+    rewards: Tensor
+    next_observations: Tensor
+    terminated: Tensor
+    num_tasks: int
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def __getitem__(self, index: Tensor | slice) -> "Transitions":
+        return replace(self, **{name: getattr(self, name)[index] for name in _COLUMNS})
+
+    @classmethod
+    def join(cls, parts: Sequence["Transitions"]) -> "Transitions":
+        """All the rows of `parts`, which number their tasks alike."""
+        if len(parts) == 1:
+            return parts[0]
+        columns = {name: torch.cat([getattr(part, name) for part in parts]) for name in _COLUMNS}
+        return cls(**columns, num_tasks=max(part.num_tasks for part in parts))
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        weights = torch.ones_like(self.rewards)
+        return Pairs(self.tasks, self.observations, self.actions, weights, self.num_tasks)
+
+    def of_task(self, task: int) -> "Transitions":
+        """One task's rows, as the only task."""
+        rows = self[self.tasks == task]
+        return replace(rows, tasks=torch.zeros_like(rows.tasks), num_tasks=1)
+
+    def encoded(self, features: FeatureMap) -> "Transitions":
+        """The same rows with features in place of observations."""
+        return replace(
+            self,
+            observations=features(self.observations).values,
+            next_observations=features(self.next_observations).values,
+        )
+
+
+_COLUMNS = [field.name for field in fields(Transitions) if field.name != "num_tasks"]
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """K regression targets for each of M pairs. One level's labels have K = 1.
+
+    Attributes:
+        pairs: Each of their tasks gets heads of its own.
+        values: `[M, K]`, float64.
+        levels: Broadcasts to `[M, K]`: each label's level, or 0 for an auxiliary target.
+        next_value: The Q-function whose V the labels back up. None at level H.
+        transitions: The row behind each label, unless labels average several queries.
+        stages: Where dynamics depend on the level, one fit may span several levels' rows. Then
+            `pairs.tasks` counts through the tasks once for each of these stages.
+    """
+
+    pairs: Pairs
+    values: Tensor
+    levels: Tensor
+    next_value: QFunction | None = None
+    transitions: Transitions | None = None
+    stages: int = 1
+
+    def __post_init__(self) -> None:
+        if self.values.ndim != 2 or len(self.values) != len(self.pairs):
+            raise ValueError(f"Labels are {list(self.values.shape)}, not [{len(self.pairs)}, K].")

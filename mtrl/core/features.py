@@ -1,0 +1,149 @@
+"""Frozen feature maps, and the features that they produce."""
+
+import math
+from dataclasses import dataclass
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+from mtrl.core.errors import InputError
+
+_CHUNK_NUMBERS = 1 << 19
+
+
+@dataclass(frozen=True)
+class Features:
+    """φ(s, a) for a batch of states and all actions, in whichever form the module returned.
+
+    An encoder's output `[B, k]` stands for C = A blocks of width k, of which the action's block
+    is filled. Joint features `[B, A, d]` are C = 1 block of width k = d. Heads are `[C, k]`, so
+    the block structure is used and never built.
+    """
+
+    values: Tensor
+    num_actions: int
+
+    @property
+    def num_blocks(self) -> int:
+        return self.num_actions if self.values.ndim == 2 else 1
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[-1]
+
+    @property
+    def dim(self) -> int:
+        return self.num_blocks * self.width
+
+    def __getitem__(self, index: Tensor | slice) -> "Features":
+        return Features(self.values[index], self.num_actions)
+
+    def blocks(self, actions: Tensor) -> Tensor:
+        """The block `[B]` that each of `actions [B]` fills."""
+        return actions if self.values.ndim == 2 else torch.zeros_like(actions)
+
+    def chosen(self, actions: Tensor) -> Tensor:
+        """The content `[B, k]` of that block."""
+        if self.values.ndim == 2:
+            return self.values
+        return self.values[torch.arange(len(actions), device=actions.device), actions]
+
+    def of_states(self) -> Tensor:
+        """Features `[B, k]` of the states alone."""
+        return self.values if self.values.ndim == 2 else self.values.mean(1)
+
+    def by_action(self) -> Tensor:
+        """The content of each action's block, `[B, A, k]`."""
+        if self.values.ndim == 3:
+            return self.values
+        return self.values[:, None].expand(-1, self.num_actions, -1)
+
+    def dense(self, actions: Tensor) -> Tensor:
+        """φ(s, a) written out in float64, `[B, d]`."""
+        rows = self.values.new_zeros(len(actions), self.num_blocks, self.width, dtype=torch.float64)
+        index = torch.arange(len(actions), device=actions.device)
+        rows[index, self.blocks(actions)] = self.chosen(actions).double()
+        return rows.flatten(1)
+
+    def table(self) -> Tensor:
+        """φ(s, a) written out for every action, `[B, A, d]`."""
+        if self.values.ndim == 3:
+            return self.values.double()
+        identity = torch.eye(self.num_actions, dtype=torch.float64, device=self.values.device)
+        return (identity[None, :, :, None] * self.values[:, None, None]).flatten(2)
+
+    def q_values(self, heads: Tensor) -> Tensor:
+        """⟨φ(s, a), w⟩ as `[T, B, A]`, for `heads [T, C, k]`."""
+        values = self.values.to(heads.dtype)
+        if values.ndim == 2:
+            return torch.einsum("bk,tak->tba", values, heads)
+        return torch.einsum("bak,tk->tba", values, heads[:, 0])
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Standardises each number of an observation. Both tensors have its shape."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    @classmethod
+    def of(cls, observations: Tensor) -> "Scaling":
+        sample = observations[:: -(-observations.numel() // (1 << 24))].double()
+        deviation, mean = torch.std_mean(sample, 0, correction=0)
+        # A constant column has no spread, so its own size sets its unit.
+        unit = torch.where(mean != 0, mean.abs(), 1.0)
+        return cls(mean, torch.where(sample.amax(0) > sample.amin(0), deviation, unit))
+
+    def __call__(self, observations: Tensor) -> Tensor:
+        return (observations - self.mean.float()).div_(self.deviation.float())
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureMap:
+    """Observations to features: `scaling`, then `module`, then a product with `mix [k′, k]`.
+
+    The module is never trained in place: a fitter trains a copy and returns a new map.
+    """
+
+    module: nn.Module
+    num_actions: int
+    scaling: Scaling | None = None
+    mix: Tensor | None = None
+
+    def inputs(self, observations: Tensor) -> Tensor:
+        """What the module receives for `observations [B, ...]`."""
+        return observations if self.scaling is None else self.scaling(observations)
+
+    @torch.no_grad()
+    def __call__(self, observations: Tensor) -> Features:
+        self.module.eval()
+        rows = max(_CHUNK_NUMBERS // math.prod(observations.shape[1:]), 256)
+        parts = []
+        for chunk in observations.split(min(rows, 16_384)):
+            output = self.module(self.inputs(chunk))
+            check_output(self.module, output, len(chunk), self.num_actions)
+            parts.append(output.float() if self.mix is None else output.float() @ self.mix)
+        return Features(torch.cat(parts), self.num_actions)
+
+
+def check_output(module: nn.Module, output: object, batch: int, num_actions: int) -> None:
+    """Refuse a module's output unless it is `[B, k]` or `[B, A, d]`."""
+    if isinstance(output, Tensor):
+        if output.shape[:-1] in ((batch,), (batch, num_actions)) and output.shape[-1]:
+            return
+        found = f"shape {list(output.shape)}"
+    else:
+        found = f"a {type(output).__name__}"
+    raise InputError(
+        f"The representation {type(module).__name__} returned {found} for {batch} observations; "
+        f"it must return a tensor [{batch}, k] or [{batch}, {num_actions}, d]."
+    )
+
+
+def device_of(module: nn.Module) -> torch.device:
+    """Where a module's tensors are, or the CPU if it has none."""
+    return next(
+        (t.device for t in chain(module.parameters(), module.buffers())), torch.device("cpu")
+    )

@@ -1,0 +1,63 @@
+"""The greedy policy of one task."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mtrl.core.errors import InputError, check_int
+from mtrl.core.simulator import Spec
+from mtrl.core.values import QFunction
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """π_h(s) = argmax_a Q_h(s, a).
+
+    Attributes:
+        spec: The family that the policy acts in.
+        levels: One task's Q-function at each level from 1 to H.
+        encode: Turns records, such as Dict observations, into an array `[B, ...]`.
+    """
+
+    spec: Spec
+    levels: Sequence[QFunction]
+    encode: Callable[[Any], Any] | None = None
+
+    def q_values(self, observations: Any, level: int | None = None) -> Tensor:
+        """Q as `[B, A]`, for raw observations `[B, ...]` in a NumPy array or a tensor.
+
+        No level means level 1, for open-ended control. The result is on the observations' device.
+        """
+        if level is None and self.spec.level_dependent:
+            raise InputError(
+                f"These dynamics depend on the level, so give one from 1 to {self.spec.horizon}."
+            )
+        q = self.levels[0 if level is None else check_int("level", level, 1, self.spec.horizon) - 1]
+        batch = self._batch(observations)
+        return q.q_values(q.features(batch.to(q.heads.device)))[0].to(batch.device)
+
+    def act(self, observations: Any, level: int | None = None) -> Tensor:
+        """The greedy actions `[B]`. The arguments are those of `q_values`."""
+        return self.q_values(observations, level).argmax(1)
+
+    def _batch(self, observations: Any) -> Tensor:
+        if not isinstance(observations, Tensor):
+            records = observations if self.encode is None else self.encode(observations)
+            try:
+                observations = torch.from_numpy(np.array(records, dtype=np.float32))
+            except (TypeError, ValueError) as error:
+                raise InputError(f"The observations are not an array of numbers: {error}") from None
+        batch: Tensor = observations.float()
+        shape = self.spec.observation_shape
+        if batch.ndim == 0 or batch.shape[1:] != shape:
+            raise InputError(
+                f"The observations have shape {list(batch.shape)}; the policy takes a batch "
+                f"[{', '.join(['B', *map(str, shape)])}]. For a single one, pass observation[None]."
+            )
+        if not batch.isfinite().all():
+            raise InputError("The observations contain NaN or infinity.")
+        return batch

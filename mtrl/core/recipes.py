@@ -1,0 +1,117 @@
+"""Objects from plain data: a `_target_` and its arguments. Importing this loads no torch."""
+
+import hashlib
+import importlib
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mtrl.core.errors import InputError
+
+_OWN = re.compile(r"mtrl\.(envs|fitters|methods|representations|samplers)\.(\w+)")
+
+
+def build(key: str, recipe: Mapping[str, Any], **offered: Any) -> Any:
+    """Call the recipe's `_target_` with its other entries, and those of `offered` that it names.
+
+    Entries that have a `_target_` of their own are built first. `key` is the config key, for errors.
+    """
+    target = locate(key, recipe.get("_target_"))
+    parameters = parameters_of(target)
+    arguments = {name: value for name, value in offered.items() if name in parameters}
+    for name, value in recipe.items():
+        nested = isinstance(value, Mapping) and "_target_" in value
+        arguments[name] = build(f"{key}.{name}", value, **offered) if nested else value
+    del arguments["_target_"]
+    for name in arguments:
+        if name not in parameters and "**" not in parameters:
+            raise InputError(
+                f"{key}.{name} is not a setting of {recipe['_target_']}, which takes "
+                f"{', '.join(parameters) or 'none'}."
+            )
+    for name, required in parameters.items():
+        if required and name not in arguments:
+            raise InputError(f"{recipe['_target_']} needs {name}: give it as +{key}.{name}=VALUE.")
+    return target(**arguments)
+
+
+def locate(key: str, path: object) -> Callable[..., Any]:
+    """The class or function at a dotted path. An error inside the user's module is left as it is."""
+    if not isinstance(path, str) or not re.fullmatch(r"\w+(\.\w+)+", path):
+        raise InputError(f"{key}._target_ is {path!r}; it must look like my_file.MyClass.")
+    module_name, _, name = path.rpartition(".")
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise
+        raise InputError(
+            f"{key}._target_ is {path!r}, but no module {error.name} is installed or in {Path.cwd()}."
+        ) from None
+    target: Callable[..., Any] | None = getattr(module, name, None)
+    if not callable(target):
+        known = [n for n, value in vars(module).items() if inspect.isclass(value)]
+        raise InputError(
+            f"{key}._target_ is {path!r}, but {module_name} has only {', '.join(known) or 'no class'}."
+        )
+    return target
+
+
+def parameters_of(target: Callable[..., Any]) -> dict[str, bool]:
+    """Whether each keyword argument is required. `**` is among them if any keyword is accepted.
+
+    A class that passes `**kwargs` on to its base class takes that class's arguments too.
+    """
+    functions = [target]
+    if inspect.isclass(target):
+        functions = [vars(base)["__init__"] for base in target.__mro__ if "__init__" in vars(base)]
+    found: dict[str, bool] = {}
+    for depth, function in enumerate(functions):
+        if function.__qualname__ in ("object.__init__", "Module.__init__"):
+            return found | {"**": False} if depth else found
+        parameters = list(inspect.signature(function).parameters.values())[
+            inspect.isclass(target) :
+        ]
+        for each in parameters:
+            if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+                found.setdefault(each.name, each.default is each.empty and not depth)
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+            return found
+    return found | {"**": False}
+
+
+def foreign_code(config: object) -> Iterator[str]:
+    """Whatever building `config` would import or call that is not one of this package's classes."""
+    if isinstance(config, list):
+        for value in config:
+            yield from foreign_code(value)
+    elif isinstance(config, Mapping):
+        if "_target_" in config and not _is_own(str(config["_target_"])):
+            yield str(config["_target_"])
+        # Gymnasium imports the module in an id of the form module:Name.
+        if ":" in str(config.get("id", "")):
+            yield str(config["id"])
+        yield from foreign_code(list(config.values()))
+
+
+def code_digests(config: object) -> dict[str, str]:
+    """A fingerprint of the source file of each foreign target that is already imported."""
+    digests = {}
+    for path in foreign_code(config):
+        file = getattr(sys.modules.get(path.rpartition(".")[0]), "__file__", None)
+        if file and not path.startswith("torch."):
+            digests[path] = file_digest(file)
+    return digests
+
+
+def file_digest(path: str | Path) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _is_own(path: str) -> bool:
+    match = _OWN.fullmatch(path)
+    return match is not None and match[2] in importlib.import_module(f"mtrl.{match[1]}").__all__

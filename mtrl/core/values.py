@@ -1,0 +1,83 @@
+"""Linear Q-functions over a feature map, for one level and any number of tasks."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from mtrl.core.features import FeatureMap, Features
+from mtrl.linalg.groups import Groups
+
+
+@dataclass(frozen=True, eq=False)
+class QFunction:
+    """Q_h(s, a) = ⟨φ(s, a), w⟩ for T tasks.
+
+    Attributes:
+        features: φ.
+        heads: w, `[T, C, k]`, float64.
+        bounds: `[T, 2]`. If given, V = max Q is clipped to this range.
+        caution: `[C, k, k]`. If given, ‖φᵀ·caution‖ is subtracted from Q.
+    """
+
+    features: FeatureMap
+    heads: Tensor
+    bounds: Tensor | None = None
+    caution: Tensor | None = None
+
+    def select(self, tasks: slice) -> "QFunction":
+        """The Q-function of some of the tasks."""
+        bounds = None if self.bounds is None else self.bounds[tasks]
+        return replace(self, heads=self.heads[tasks], bounds=bounds)
+
+    def q_values(self, features: Features) -> Tensor:
+        """Q for every task, `[T, B, A]`."""
+        q_values = features.q_values(self.heads)
+        if self.caution is None:
+            return q_values
+        return q_values - _penalty(features, self.caution)
+
+    def state_values(self, features: Features) -> Tensor:
+        """V for every task, `[T, B]`."""
+        values = self.q_values(features).amax(2)
+        return (
+            values if self.bounds is None else values.clamp(self.bounds[:, :1], self.bounds[:, 1:])
+        )
+
+    def __call__(self, observations: Tensor) -> Tensor:
+        """V for every task, `[T, B]`."""
+        return torch.cat([self.state_values(self.features(c)) for c in observations.split(4096)], 1)
+
+
+class TaskStates:
+    """States that each belong to one task, encoded once so that many levels can value them.
+
+    Args:
+        features: Of M states.
+        tasks: `[M]`, each below `num_tasks`.
+    """
+
+    def __init__(self, features: Features, tasks: Tensor, num_tasks: int) -> None:
+        self._features, self._tasks = features, tasks
+        self._groups = Groups(tasks, num_tasks)
+        self._tiles = self._groups.pack(features.values).double()
+
+    def q_values(self, q: QFunction) -> Tensor:
+        """Q of each state's own task, `[M, A]`."""
+        heads = q.heads[self._groups.owners].mT
+        if self._tiles.ndim == 3:
+            tiles = self._tiles @ heads
+        else:
+            tiles = (self._tiles.flatten(1, 2) @ heads).view(self._tiles.shape[:3])
+        q_values = self._groups.unpack(tiles)
+        return q_values if q.caution is None else q_values - _penalty(self._features, q.caution)
+
+    def values(self, q: QFunction) -> Tensor:
+        """V of each state's own task, `[M]`."""
+        values = self.q_values(q).amax(1)
+        return values if q.bounds is None else values.clamp(*q.bounds[self._tasks].T)
+
+
+def _penalty(features: Features, caution: Tensor) -> Tensor:
+    blocks = caution.float().expand(features.num_actions, -1, -1)
+    return (features.by_action().transpose(0, 1) @ blocks).square().sum(2).sqrt().T

@@ -1,0 +1,100 @@
+"""Labels from transitions that are kept, whether they were queried or logged."""
+
+from collections.abc import Callable, Mapping
+
+import torch
+
+from mtrl.core.batches import Labels, Pairs, Transitions
+from mtrl.core.errors import InputError
+from mtrl.core.features import FeatureMap
+from mtrl.core.protocols import Plan
+from mtrl.core.simulator import Spec, Step
+from mtrl.core.values import QFunction, TaskStates
+from mtrl.data.tasks import Draw, Key, Record, Tasks
+
+
+class Reused:
+    """One set of transitions for every level, or one for each where the dynamics depend on it.
+
+    Args:
+        spec: The family.
+        transitions: The set, or a set for each level from 1 to H.
+        plans: The plan behind each level's pairs.
+        remainder: Queries further transitions of a level that would not fit in memory as
+            observations, and returns them as the given features.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        transitions: Transitions | Mapping[int, Transitions],
+        plans: Mapping[int, Plan] | None = None,
+        remainder: Callable[[int, FeatureMap], Transitions] | None = None,
+    ) -> None:
+        self._stages = (
+            {1: transitions} if isinstance(transitions, Transitions) else dict(transitions)
+        )
+        if sorted(self._stages) != list(spec.stages):
+            raise InputError(
+                f"There are transitions for levels {sorted(self._stages)}; these dynamics need "
+                f"one set for each level from 1 to {spec.stages[-1]}."
+            )
+        self.spec, self.num_tasks = spec, self._stages[1].num_tasks
+        self.plans, self._remainder = dict(plans or {}), remainder
+        self._encoded: tuple[FeatureMap, Transitions, TaskStates] | None = None
+
+    def transitions(self, level: int) -> Transitions:
+        return self._stages[self.spec.stage(level)]
+
+    def pairs(self, level: int) -> Pairs:
+        return self.transitions(level).pairs
+
+    def labels(self, level: int, next_value: QFunction | None) -> Labels:
+        rows = self.transitions(level)
+        values = rows.rewards
+        if next_value is not None:
+            ahead = self._next_states(next_value.features, rows).values(next_value)
+            values = values + self.spec.discount * ahead * ~rows.terminated
+        return Labels(rows.pairs, values[:, None], torch.tensor(level), next_value, rows)
+
+    def of_task(self, task: int) -> "Reused":
+        """One task's transitions."""
+        stages = {stage: rows.of_task(task) for stage, rows in self._stages.items()}
+        return Reused(self.spec, stages, self.plans)
+
+    def encoded(self, features: FeatureMap, whole: bool) -> "Reused":
+        """The transitions with features in place of observations. `whole` adds the remainder."""
+        stages = {stage: rows.encoded(features) for stage, rows in self._stages.items()}
+        if whole and self._remainder is not None:
+            for stage, rows in stages.items():
+                stages[stage] = Transitions.join([rows, self._remainder(stage, features)])
+        return Reused(self.spec, stages, self.plans)
+
+    def _next_states(self, features: FeatureMap, rows: Transitions) -> TaskStates:
+        # Frozen features meet the same next observations at every level.
+        if self._encoded is None or self._encoded[:2] != (features, rows):
+            states = TaskStates(features(rows.next_observations), rows.tasks, rows.num_tasks)
+            self._encoded = (features, rows, states)
+        return self._encoded[2]
+
+
+def record_transitions(tasks: Tasks, task: int, draw: Draw, level: int, key: Key) -> Transitions:
+    """Query each of a task's pairs as often as its count, and keep every answer."""
+
+    def keep(step: Step) -> Record:
+        entered = step.next_states.observations.float()
+        return {
+            "rewards": step.rewards,
+            "next_observations": entered,
+            "terminated": step.terminated,
+        }
+
+    chunks, records = zip(*tasks.ask(task, draw, level, key, keep), strict=True)
+    pairs = torch.cat(chunks)
+    return Transitions(
+        tasks=torch.full_like(pairs, task),
+        observations=draw.states.observations[pairs].float(),
+        actions=draw.actions[pairs],
+        **{name: torch.cat([record[name] for record in records]) for name in records[0]},
+        num_tasks=len(tasks),
+    )

@@ -1,0 +1,167 @@
+"""A policy's value from logged transitions alone, by cross-fitted linear Q-evaluation."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+from scipy import stats
+from torch import Tensor
+
+from mtrl.core.batches import Transitions
+from mtrl.core.features import Features
+from mtrl.core.policy import Policy
+from mtrl.core.seeding import stream
+from mtrl.core.simulator import Spec
+from mtrl.data.reused import Reused
+from mtrl.linalg.ridge import RidgeSystem
+
+# Evidence is thin with fewer independent units than this, or if more than this share of the
+# policy's episodes would leave the pairs that the held-out data covers.
+_MIN_UNITS = 20
+_MAX_UNSUPPORTED = 0.05
+# More rows than this would narrow the interval less than the features' bias matters.
+_MAX_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """One task's logged transitions.
+
+    Attributes:
+        units: `[M]`, from 0. Rows of one unit depend on each other: an episode, or a single row.
+        first: `[M]`, Boolean: the rows whose states stand for the start distribution.
+        stages: `[M]`, the level whose dynamics each row follows, or all 1.
+    """
+
+    rows: Transitions
+    units: Tensor
+    first: Tensor
+    stages: Tensor
+
+    def __getitem__(self, index: Tensor) -> "Episodes":
+        return Episodes(self.rows[index], self.units[index], self.first[index], self.stages[index])
+
+    def data(self, spec: Spec) -> Reused:
+        if not spec.level_dependent:
+            return Reused(spec, self.rows)
+        return Reused(spec, {h: self.rows[self.stages == h] for h in self.stages.unique().tolist()})
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """An off-policy estimate with its 95% interval. If the evidence is `thin`, that says why.
+
+    Attributes:
+        bellman_error: The root mean square of Q − (r + γV) on held-out rows, over all levels.
+    """
+
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    bellman_error: float | None = None
+    thin: str | None = None
+
+
+def estimate_value(
+    spec: Spec, log: Episodes, solve: Callable[[Reused], Policy], seed: int = 0
+) -> Estimate:
+    """Estimate what `solve` achieves: it gets half of the units, and the other half judges it.
+
+    The halves then swap. Judging a policy on the rows that chose it would flatter it.
+    """
+    count = int(log.units.max()) + 1
+    if count < _MIN_UNITS:
+        return Estimate(
+            thin=f"there are only {count} episodes or independent rows, and {_MIN_UNITS} are needed"
+        )
+    rank = torch.randperm(count, generator=stream(seed, "folds")).to(log.units.device)[log.units]
+    used = rank < max(count * _MAX_ROWS / len(rank), _MIN_UNITS)
+    halves = [log[used & (rank % 2 == side)] for side in (0, 1)]
+    if any(len(half.stages.unique()) < len(spec.stages) or not half.first.any() for half in halves):
+        return Estimate(thin="half of the episodes do not reach every level")
+    folds = [_judge(spec, solve(train.data(spec)), test) for train, test in (halves, halves[::-1])]
+    value, variance, squared_error, unsupported = torch.stack(folds).mean(0).tolist()
+    if not unsupported <= _MAX_UNSUPPORTED:
+        why = f"{min(unsupported, 1):.0%} of the policy's episodes would leave the pairs that held-out rows cover"
+        return Estimate(bellman_error=squared_error**0.5, thin=why)
+    margin = stats.t.ppf(0.975, count - 2) * (variance / 2) ** 0.5
+    return Estimate(value, value - margin, value + margin, squared_error**0.5)
+
+
+def _judge(spec: Spec, policy: Policy, log: Episodes) -> Tensor:
+    """The policy's value, that estimate's variance, its squared Bellman error and unsupported share.
+
+    Linear Q-evaluation is a weighted sum of the rewards. A forward pass finds the weights, and a
+    backward pass the residuals, whose weighted sums within units give the variance.
+    """
+    stages = {h: _Stage(policy, h, log[log.stages == h]) for h in spec.stages}
+    levels = range(1, spec.horizon + 1)
+    starts = log.rows.observations[log.first]
+    start_actions = policy.act(starts, 1)
+
+    weights, unsupported, mass = {}, 0.0, 1.0
+    reached = stages[1].features(starts).dense(start_actions).mean(0)
+    for level in levels:
+        stage = stages[spec.stage(level)]
+        weights[level] = stage.system.solve(reached[:, None], stage.ridge)[:, 0]
+        shares = stage.design @ weights[level]
+        unsupported += abs(mass - float(shares.sum()))
+        if level < spec.horizon:
+            onward, following = (
+                spec.discount * shares * ~stage.log.rows.terminated,
+                stages[spec.stage(level + 1)],
+            )
+            reached, mass = onward @ stage.entered(following, level + 1)[0], float(onward.sum())
+
+    influence = torch.zeros(int(log.units.max()) + 1, dtype=torch.float64, device=starts.device)
+    heads, squared_error = reached, 0.0
+    for level in reversed(levels):
+        stage = stages[spec.stage(level)]
+        labels = own = stage.log.rows.rewards
+        if level < spec.horizon:
+            entered, values = stage.entered(stages[spec.stage(level + 1)], level + 1)
+            alive = spec.discount * (~stage.log.rows.terminated).double()
+            labels, own = labels + alive * (entered @ heads), own + alive * values
+        heads = stage.system.solve(stage.design.T @ labels[:, None], stage.ridge)[:, 0]
+        residuals = (labels - stage.design @ heads) * stage.inflation
+        influence.index_add_(0, stage.log.units, (stage.design @ weights[level]) * residuals)
+        squared_error += float((stage.own_q(level) - own).square().mean()) / spec.horizon
+    values = stages[1].features(starts).dense(start_actions) @ heads
+    influence.index_add_(0, log.units[log.first], (values - values.mean()) / len(values))
+    return values.new_tensor([values.mean(), influence.square().sum(), squared_error, unsupported])
+
+
+class _Stage:
+    """The held-out rows of one set of dynamics, in the features of the policy's level there."""
+
+    def __init__(self, policy: Policy, level: int, log: Episodes) -> None:
+        self.log, self._policy, self.features = log, policy, policy.levels[level - 1].features
+        self._encoded: Mapping[bool, dict[object, Features]] = {False: {}, True: {}}
+        self.design = self._encode(level, False).dense(log.rows.actions)
+        self.system = RidgeSystem(self.design.T @ self.design)
+        # Small enough to bias no covered pair, and large enough to ignore directions of noise.
+        self.ridge = 1e-3 * float(self.design.square().sum(1).mean())
+        leverage = (self.design * self.system.solve(self.design.T, self.ridge).T).sum(1)
+        # A fit absorbs part of each row's own noise; this restores it, as a jackknife would.
+        self.inflation = 1 / (1 - leverage).clamp(min=0.1)
+
+    def entered(self, following: "_Stage", level: int) -> tuple[Tensor, Tensor]:
+        """`following`'s φ(s′, π(s′)), `[M, d]`, and the policy's own V(s′), `[M]`."""
+        q, states = self._policy.levels[level - 1], self._encode(level, True)
+        same = q.features is following.features
+        judged = states if same else following.features(self.log.rows.next_observations)
+        return judged.dense(q.q_values(states)[0].argmax(1)), q.state_values(states)[0]
+
+    def own_q(self, level: int) -> Tensor:
+        """The policy's Q `[M]` of the logged pairs."""
+        q_values = self._policy.levels[level - 1].q_values(self._encode(level, False))[0]
+        return q_values.gather(1, self.log.rows.actions[:, None])[:, 0]
+
+    def _encode(self, level: int, after: bool) -> Features:
+        features, known = self._policy.levels[level - 1].features, self._encoded[after]
+        if features not in known:
+            known.clear()
+            known[features] = features(
+                self.log.rows.next_observations if after else self.log.rows.observations
+            )
+        return known[features]

@@ -1,0 +1,44 @@
+"""How good a policy really is."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Score:
+    """One policy on one task. What is unknown is None.
+
+    Attributes:
+        value: The expected return from the start distribution.
+        value_stderr: Its standard error, from observation noise or from rollouts.
+        optimal_value: The value that gaps are measured against.
+        reference: How that is known, such as "exact".
+        random_value: The value of the uniformly random policy.
+        max_gap: The largest gap over start states.
+        level_gaps: The gap from the start distribution at each level, ending at level H.
+        extras: Further figures that this kind of evaluation gives.
+    """
+
+    value: float | None = None
+    value_stderr: float | None = None
+    optimal_value: float | None = None
+    reference: str | None = None
+    random_value: float | None = None
+    max_gap: float | None = None
+    level_gaps: Sequence[float] = ()
+    extras: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def gap(self) -> float | None:
+        if self.value is None or self.optimal_value is None:
+            return None
+        return self.optimal_value - self.value
+
+    @property
+    def normalized_gap(self) -> float | None:
+        """The gap as a share of the random policy's, unless that policy is optimal."""
+        if self.gap is None or self.optimal_value is None or self.random_value is None:
+            return None
+        room = self.optimal_value - self.random_value
+        return self.gap / room if room > 1e-12 * abs(self.optimal_value) else None

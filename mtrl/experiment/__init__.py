@@ -1,0 +1,1 @@
+"""Turns a config, as plain data, into objects and runs them."""

@@ -1,0 +1,61 @@
+"""Which of a run's results go to TensorBoard, under which tags."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mtrl.experiment.results import Group, groups_of
+from mtrl.runs.board import Board
+
+_BY_LEVEL = {
+    "kappa/distribution": "kappa",
+    "kappa/sample": "kappa_sample",
+    "kappa/leverage": "leverage",
+    "kappa/rank": "rank",
+    "kappa/design_efficiency": "design_efficiency",
+    "gap/by_level": "level_gap",
+}
+_BY_QUERIES = {
+    "gap/by_queries": "gap",
+    "gap/normalized_by_queries": "normalized_gap",
+    "gap/value_by_queries": "value",
+    "gap/estimated_value_by_queries": "estimated_value",
+    "loss/bellman_by_queries": "bellman_error",
+}
+
+
+def log_results(board: Board, results: Mapping[str, Any], config: Mapping[str, Any]) -> None:
+    """Log means over the target tasks. Curves over levels are those of the largest budget."""
+    by_method: dict[str, dict[int, list[dict[str, Any]]]] = {}
+    for group in groups_of(results["rows"]):
+        by_method.setdefault(group.method, {}).setdefault(group.rows[0]["queries"], []).extend(
+            group.rows
+        )
+    final: dict[str, float | None] = {}
+    for method, budgets in by_method.items():
+        for queries in sorted(budgets):
+            group = Group(method, budgets[queries])
+            for tag, key in _BY_QUERIES.items():
+                board.scalar(f"{tag}/{method}", group.mean(key), queries)
+        for tag, key in _BY_LEVEL.items():
+            board.by_level(f"{tag}/{method}", group.by_level(key))
+        final |= {
+            f"gap/final_{key}/{method}": group.mean(key)
+            for key in ("normalized_gap", "value", "estimated_value")
+        }
+        final[f"kappa/final/{method}"] = group.worst_kappa
+    _log_representation(board, results["source"].get("levels", []))
+    for name, value in (results["theory"] or {}).get("terms_up_to_constants", {}).items():
+        board.scalar(f"representation/bound_up_to_constants/{name}", value, 0)
+    board.finish(config, final)
+
+
+def _log_representation(board: Board, levels: Sequence[Mapping[str, Any]]) -> None:
+    for key in ("dim", "diversity", "balance", "divergence", "subspace_distance"):
+        board.by_level(f"representation/{key}", [level[key] for level in levels])
+    for number, level in enumerate(levels, 1):
+        logarithms = [math.log10(value) for value in level["singular_values"] if value > 0]
+        board.histogram("representation/log10_singular_values", logarithms, number)
+        board.histogram("representation/principal_angles", level["principal_angles"], number)
+    if levels:
+        board.by_level("representation/singular_values_at_level_1", levels[0]["singular_values"])

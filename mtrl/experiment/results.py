@@ -1,0 +1,142 @@
+"""The rows of results.json, their means over tasks, and what they say in plain words."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from mtrl.core.simulator import Spec
+from mtrl.evaluation import bound_terms, broken_conditions
+from mtrl.evaluation.coverage import CoverageMeter
+from mtrl.experiment.world import Outcome
+
+Row = dict[str, Any]
+
+
+def row_of(method: str, task: int, outcome: Outcome, sampler: str, meter: CoverageMeter) -> Row:
+    """One row of results.json. Its lists run from level 1 to H."""
+    score, solution, horizon = outcome.score, outcome.solution, outcome.solution.policy.spec.horizon
+    levels, unknown = meter.measure(solution), [None] * horizon
+    return {
+        "method": method,
+        "task": task,
+        "budget": outcome.budget,
+        "queries": outcome.queries,
+        "sampler": sampler if levels else None,
+        "value": score.value,
+        "value_stderr": score.value_stderr,
+        "optimal_value": score.optimal_value,
+        "reference": score.reference,
+        "gap": score.gap,
+        "max_gap": score.max_gap,
+        "normalized_gap": score.normalized_gap,
+        "level_gap": list(score.level_gaps) or unknown,
+        **score.extras,
+        "kappa": [planned.kappa for planned, _ in levels] or unknown,
+        "kappa_sample": [drawn.kappa for _, drawn in levels] or unknown,
+        "leverage": [planned.leverage for planned, _ in levels] or unknown,
+        "rank": [planned.rank for planned, _ in levels] or unknown,
+        "rank_sample": [drawn.rank for _, drawn in levels] or unknown,
+        "dim": [q.heads[0].numel() for q in solution.policy.levels],
+        "pairs": [round(float(pairs.weights.sum())) for pairs in solution.pairs] or unknown,
+        "design_efficiency": [plan and plan.efficiency for plan in solution.plans] or unknown,
+        "warnings": list(solution.warnings),
+    }
+
+
+@dataclass(frozen=True)
+class Group:
+    """The rows of one method at one budget, or of one logged task."""
+
+    method: str
+    rows: Sequence[Row]
+
+    def mean(self, key: str) -> float | None:
+        """The mean over tasks, unless some task's figure is unknown."""
+        return _mean(row.get(key) for row in self.rows)
+
+    def by_level(self, key: str) -> list[float | None]:
+        return [_mean(level) for level in zip(*(row[key] for row in self.rows), strict=True)]
+
+    @property
+    def queried(self) -> bool:
+        return self.rows[0]["sampler"] is not None
+
+    @property
+    def worst_kappa(self) -> float | None:
+        """The largest κ over the levels, or None if it is infinite."""
+        levels = self.by_level("kappa")
+        return None if None in levels else max(filter(None, levels))
+
+
+def groups_of(rows: Iterable[Row]) -> list[Group]:
+    found: dict[tuple[object, ...], list[Row]] = defaultdict(list)
+    for row in rows:
+        found[row["method"], row["budget"], row.get("task_name")].append(row)
+    return [Group(own[0]["method"], own) for own in found.values()]
+
+
+def warnings_of(groups: Sequence[Group], prior: bool) -> list[str]:
+    """What went wrong or is missing. Coverage is judged at each method's largest budget."""
+    messages = []
+    for group in groups:
+        noticed = Counter(text for row in group.rows for text in row["warnings"])
+        first = group.rows[0]
+        where = (
+            f"task {first['task_name']}"
+            if "task_name" in first
+            else f"{first['queries']:,} queries"
+        )
+        for text, count in noticed.items():
+            share = f", {count} of {len(group.rows)} tasks" if len(group.rows) > 1 else ""
+            messages.append(f"{group.method}, {where}{share}: {text}")
+    for group in {group.method: group for group in groups if group.queried}.values():
+        row = group.rows[0]
+        level = min(range(len(row["dim"])), key=lambda h: row["rank"][h] - row["dim"][h])
+        n, dim, rank = row["pairs"][level], row["dim"][level], row["rank"][level]
+        rest = (
+            "The prior fills in the rest."
+            if prior and group.method == "learned"
+            else "The rest is guessed."
+        )
+        if n < dim:
+            infinite = ", so κ is infinite" if rank < dim else ""
+            messages.append(
+                f"{group.method}: n = {n} pairs cannot determine d = {dim} weights{infinite}. {rest}"
+            )
+        elif rank < dim:
+            messages.append(
+                f"{group.method}: κ is infinite, as the queries span only {rank} of d = {dim} directions. {rest}"
+            )
+    return messages
+
+
+def theory_of(
+    groups: Sequence[Group], source: Mapping[str, Any], spec: Spec
+) -> dict[str, Any] | None:
+    """Theorem 1's conditions and terms for the learned features at the largest budget."""
+    learned = [group for group in groups if group.method == "learned"]
+    if not learned:
+        return None
+    kappa, row = learned[-1].worst_kappa, learned[-1].rows[0]
+    sizes: dict[str, Any] = {
+        "n": min(row["pairs"]),
+        "tasks": source["tasks"],
+        "dim": max(level["dim"] for level in source["levels"]),
+        "input_dim": math.prod(spec.observation_shape) * spec.num_actions,
+    }
+    balance = min(level["balance"] for level in source["levels"])
+    terms = bound_terms(
+        kappa=kappa or math.inf, samples=max(source["samples"], 2), horizon=spec.horizon, **sizes
+    )
+    return {
+        "broken_conditions": broken_conditions(kappa=kappa, balance=balance, **sizes),
+        "terms_up_to_constants": terms,
+    }
+
+
+def _mean(values: Iterable[Any]) -> float | None:
+    known = list(values)
+    return None if None in known else fmean(known)

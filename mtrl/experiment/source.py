@@ -1,0 +1,112 @@
+"""The source stage of a run: fit, checkpoint and log, or take what a pretrained run learned."""
+
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from mtrl.evaluation import Score, diagnose
+from mtrl.experiment.setup import Setup
+from mtrl.files.atomic import replacing
+from mtrl.knowledge import Knowledge
+from mtrl.runs import archive
+from mtrl.runs.board import Board
+from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, Manifest, build_representation
+from mtrl.trainer import Progress
+
+PROGRESS = Path("checkpoint/progress.safetensors")
+
+
+def learn(
+    setup: Setup, folder: Path, board: Board, advance: Callable[[int], None]
+) -> tuple[Knowledge | None, dict[str, Any]]:
+    """The run's knowledge, if it has any, and the `source` entry of its results."""
+    world, recipe = setup.world, setup.training["representation"]
+    manifest = Manifest(world.spec, recipe, world.layout)
+    if setup.pretrained is not None:
+        origin = setup.pretrained.manifest
+        _share(setup.pretrained.folder / KNOWLEDGE, folder / KNOWLEDGE)
+        replace(manifest, source_ids=origin.source_ids, source=origin.source).write(folder)
+        summary = {**(origin.source or {}), "queries": 0, "evaluation_queries": 0}
+        return setup.pretrained.knowledge, summary | {
+            "pretrained_queries": (origin.source or {}).get("queries")
+        }
+    if not world.num_sources:
+        manifest.write(folder)
+        return None, {"tasks": 0, "queries": 0, "evaluation_queries": 0}
+
+    def restore(path: Path) -> Any:
+        return archive.load(
+            folder / path, lambda: build_representation(recipe, world.spec), setup.device
+        )
+
+    saved = (
+        restore(PROGRESS)
+        if (folder / PROGRESS).exists()
+        else {"progress": None, "points": [], "summary": {}}
+    )
+    for point in saved["points"]:
+        board.scalar(*point)
+    if (folder / MANIFEST).exists():
+        advance(setup.fits)
+        return restore(KNOWLEDGE), dict(Manifest.read(folder).source or {})
+    resumed = saved["progress"] is not None
+
+    def report(progress: Progress) -> None:
+        before, scores = world.evaluation_queries(), world.source_scores(progress.levels)
+        spent = saved["summary"].get("evaluation_queries", 0) + world.evaluation_queries() - before
+        figures = _mean_figures(scores)
+        points = {f"loss/source/{name}": value for name, value in progress.fit.losses.items()}
+        points |= {f"gap/source/{name}": value for name, value in figures.items()}
+        saved["points"] += [(tag, value, progress.step) for tag, value in points.items()]
+        saved.update(
+            progress=progress,
+            summary={**figures, "evaluated_tasks": len(scores), "evaluation_queries": spent},
+        )
+        archive.save(folder / PROGRESS, saved)
+        for tag, value in points.items():
+            board.scalar(tag, value, progress.step)
+        advance(progress.step)
+
+    data = world.source_data()
+    knowledge = setup.trainer.fit(data, resume=saved["progress"], on_progress=report)
+    levels = diagnose(list(knowledge.sources), world.typical(1), world.true_features())
+    summary = {
+        "tasks": world.num_sources,
+        # A resumed fit does not query its finished levels again, so its own count would be short.
+        "queries": world.source_cost() if resumed else world.source_queries(),
+        "samples": len(data.pairs(1)) // world.num_sources
+        if setup.job.logged
+        else setup.training["source"]["samples"],
+        **saved["summary"],
+        "levels": [asdict(level) for level in levels],
+    }
+    archive.save(folder / KNOWLEDGE, knowledge)
+    replace(manifest, source_ids=[each for each in world.source_ids if each], source=summary).write(
+        folder
+    )
+    return knowledge, summary
+
+
+def _mean_figures(scores: list[Score]) -> dict[str, float]:
+    tables = [
+        {"value": s.value, "gap": s.gap, "normalized_gap": s.normalized_gap, **s.extras}
+        for s in scores
+    ]
+    names = [
+        name for name in (tables[0] if tables else ()) if all(t[name] is not None for t in tables)
+    ]
+    return {name: fmean(table[name] for table in tables) for name in names}
+
+
+def _share(source: Path, copy: Path) -> None:
+    """Give the new run its own name for the file, so that it outlives the old run's folder."""
+    copy.parent.mkdir(exist_ok=True)
+    try:
+        os.link(source, copy)
+    except OSError:
+        with source.open("rb") as original, replacing(copy) as file:
+            shutil.copyfileobj(original, file)

@@ -1,0 +1,82 @@
+"""What a run shows in the terminal."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from mtrl.experiment.results import Group, groups_of
+
+
+def console(quiet: bool = False) -> Console:
+    """A console that prints users' text as it is."""
+    return Console(markup=False, highlight=False, emoji=False, quiet=quiet)
+
+
+def progress_bars(screen: Console) -> Progress:
+    columns = (
+        TextColumn("{task.description}"),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    return Progress(*columns, console=screen)
+
+
+def show_notes(screen: Console, kind: str, notes: Iterable[str]) -> None:
+    for note in notes:
+        screen.print(f"{kind}: {note}", style="yellow" if kind == "Warning" else "", soft_wrap=True)
+
+
+def show_results(screen: Console, results: Mapping[str, Any], folder: Path) -> None:
+    """A table of means over the target tasks, the warnings, and where to look next."""
+    groups = groups_of(results["rows"])
+    cells = [_cells(group) for group in groups]
+    table = Table(box=box.SIMPLE_HEAD)
+    shown = [name for name in cells[0] if any(row[name] is not None for row in cells)]
+    for name in shown:
+        table.add_column(
+            name, justify="left" if name in ("method", "task") else "right", overflow="fold"
+        )
+    for row in cells:
+        table.add_row(*(row[name] or "-" for name in shown))
+    screen.print(table)
+    source = results["source"]
+    if source["queries"]:
+        screen.print(
+            f"Source: {source['tasks']} tasks, {source['queries']:,} queries, d = {source['levels'][0]['dim']}."
+        )
+    show_notes(screen, "Warning", results["warnings"])
+    broken = (results["theory"] or {}).get("broken_conditions", {})
+    if broken:
+        screen.print("The paper's guarantee does not cover this run, which breaks:", style="dim")
+    for condition, advice in broken.items():
+        screen.print(f"  {condition}: {advice}", style="dim", soft_wrap=True)
+    screen.print(f"\nRun folder:  {folder}", soft_wrap=True)
+    screen.print(f"TensorBoard: tensorboard --logdir {shlex.quote(str(folder))}", soft_wrap=True)
+
+
+def _cells(group: Group) -> dict[str, str | None]:
+    def number(key: str, style: str = ".4g") -> str | None:
+        value = group.mean(key)
+        return None if value is None else format(value, style)
+
+    kappa, estimate = group.worst_kappa, number("estimated_value")
+    interval = f"[{number('estimated_value_low')}, {number('estimated_value_high')}]"
+    return {
+        "method": group.method,
+        "task": group.rows[0].get("task_name"),
+        "queries": number("queries", ",.0f"),
+        "value": number("value"),
+        "gap": number("gap", ".3g"),
+        "normalised gap": number("normalized_gap", ".3f"),
+        "estimated value": estimate and f"{estimate} {interval}",
+        "logged return": number("logged_return"),
+        "Bellman error": number("bellman_error", ".3g"),
+        "κ": None if not group.queried else "∞" if kappa is None else f"{kappa:.3g}",
+    }

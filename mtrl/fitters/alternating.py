@@ -1,0 +1,159 @@
+"""A joint fit of B and the heads for the linear class, which works when N < D."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from mtrl.core.batches import Labels, Pairs
+from mtrl.core.errors import check_flag, check_float, check_int
+from mtrl.core.features import FeatureMap, Features
+from mtrl.core.protocols import Fit
+from mtrl.core.seeding import stream
+from mtrl.fitters.conditioning import linear_module
+from mtrl.fitters.heads import HeadSolver, label_scales
+from mtrl.fitters.holdout import Split, useful_directions
+from mtrl.linalg.groups import Groups
+from mtrl.linalg.spectra import pseudo_inverse, second_moment, whitening
+from mtrl.representations.linear import Linear
+
+# With auto_dim, each fit may widen a block by half, up to this many columns.
+_MAX_WIDTH = 128
+
+
+class Alternating:
+    """Minimises Algorithm 1's joint loss by turns: heads in closed form, then B.
+
+    B takes conjugate-gradient steps in whitened inputs, because plain descent stalls on inputs
+    that are not isotropic. Each label column counts by its precision.
+
+    Args:
+        iterations: The most turns.
+        tolerance: Stop when a turn lowers the held-out loss by less than this share.
+        auto_dim: Choose d by held-out loss.
+    """
+
+    def __init__(
+        self, iterations: int = 30, tolerance: float = 0.002, auto_dim: bool = False
+    ) -> None:
+        self.iterations = check_int("fitter.iterations", iterations)
+        self.tolerance = check_float("fitter.tolerance", tolerance)
+        self.auto_dim = check_flag("auto_dim", auto_dim)
+
+    def check(self, features: FeatureMap, num_tasks: int) -> None:
+        linear_module(features, "alternating")
+
+    def __call__(self, labels: Labels, previous: Fit, seed: int) -> Fit:
+        pairs, module = labels.pairs, linear_module(previous.features, "alternating")
+        inputs = module.inputs(previous.features.inputs(pairs.observations))
+        problem = _Problem(inputs, pairs, previous.features.num_actions, module.blocks)
+        split, scales = Split.of(pairs, 0.1), label_scales(labels.values)
+        values, basis = labels.values / scales, module.basis.detach()
+        if self.auto_dim:
+            basis = _widened(basis, seed)
+
+        turn = problem.heads(basis, values, split)
+        for _ in range(self.iterations):
+            last, turn = turn, problem.heads(problem.improve(turn, values), values, split)
+            if (turn.held_out / last.held_out).log().mean() > -self.tolerance:
+                break
+        basis = turn.basis
+        if self.auto_dim:
+            features, weighted = problem.features(basis), values * turn.held_out.rsqrt()
+            basis = basis @ useful_directions(features, pairs, weighted, split).float()
+        everything = Split(pairs.weights, pairs.weights)
+        basis = problem.improve(problem.heads(basis, values, everything), values)
+
+        fitted = Linear.from_basis(basis, module.inputs.intercept)
+        solver = HeadSolver(problem.features(fitted.basis.detach()), pairs)
+        heads = solver.solve(values, None)
+        train = solver.errors(heads, values, pairs.weights).mean()
+        losses = {"train": float(train), "held_out": float(turn.held_out.mean())}
+        return Fit(replace(previous.features, module=fitted), heads * scales, losses)
+
+
+@dataclass(frozen=True)
+class _Turn:
+    """A basis whose features are white, its best heads, and each column's held-out loss `[K]`."""
+
+    basis: Tensor
+    solver: HeadSolver
+    heads: Tensor
+    held_out: Tensor
+
+
+class _Problem:
+    """The products with `inputs [M, n]` that both half-steps need, for either shape of basis."""
+
+    def __init__(self, inputs: Tensor, pairs: Pairs, num_actions: int, blocks: bool) -> None:
+        self._inputs, self._pairs, self._num_actions = inputs, pairs, num_actions
+        self._actions = None if blocks else Groups(pairs.actions, num_actions)
+        self._tiles = inputs if self._actions is None else self._actions.pack(inputs)
+        self._moment = second_moment(inputs[:: 1 + len(inputs) // (200 * inputs.shape[1] + 20_000)])
+        self._precision = pseudo_inverse(self._moment).float()
+
+    def features(self, basis: Tensor) -> Features:
+        rows = self._rows(basis)
+        # Only the taken action's features are read, so they may stand for every action.
+        values = rows if self._actions is None else rows[:, None].expand(-1, self._num_actions, -1)
+        return Features(values, self._num_actions)
+
+    def heads(self, basis: Tensor, values: Tensor, split: Split) -> _Turn:
+        moment = basis.double().mT @ self._moment @ basis.double()
+        basis = basis @ whitening(moment if moment.ndim == 2 else moment.mean(0), 1e-6).float()
+        solver = HeadSolver(self.features(basis), self._pairs, split.train)
+        heads = solver.solve(values, None)
+        # The floor keeps a column without noise from drowning out all the others.
+        return _Turn(basis, solver, heads, solver.errors(heads, values, split.held_out) + 1e-3)
+
+    def improve(self, turn: _Turn, values: Tensor, steps: int = 2) -> Tensor:
+        """A better basis for the turn's heads."""
+        groups, weights = turn.solver.groups, turn.solver.weights.float()[:, None]
+        precision = turn.held_out.rsqrt()
+        heads = (turn.heads * precision).flatten(0, 1).float()
+        misfit = ((values - turn.solver.predict(turn.heads)) * precision).float()
+        curvature = heads @ heads.mT
+        mean = curvature.double().mean(0)
+        mean.diagonal().add_(1e-4 * mean.trace() / len(mean))
+        right = pseudo_inverse(mean).float()
+
+        basis = turn.basis
+        residual = self._back(weights * groups.times(groups.pack(misfit), heads.mT))
+        direction, last = torch.zeros_like(basis), torch.ones((), device=basis.device)
+        for _ in range(steps):
+            preconditioned = self._precision @ residual @ right
+            size = (residual * preconditioned).sum()
+            direction = preconditioned + size / last * direction
+            image = self._back(
+                weights * groups.times(groups.pack(self._rows(direction)), curvature)
+            )
+            bend = (direction * image).sum()
+            if not (size > 0 and bend > 0):
+                break
+            basis, residual, last = (
+                basis + size / bend * direction,
+                residual - size / bend * image,
+                size,
+            )
+        return basis
+
+    def _rows(self, basis: Tensor) -> Tensor:
+        """Bᵀξ, `[M, k]`."""
+        return (
+            self._inputs @ basis
+            if self._actions is None
+            else self._actions.times(self._tiles, basis)
+        )
+
+    def _back(self, rows: Tensor) -> Tensor:
+        """The transpose of `_rows`: from `[M, k]` to the shape of the basis."""
+        if self._actions is None:
+            return self._inputs.T @ rows
+        return self._actions.outer(self._tiles, self._actions.pack(rows))
+
+
+def _widened(basis: Tensor, seed: int) -> Tensor:
+    width, size = basis.shape[-1], basis.shape[:-1].numel()
+    extra = max(min(width + max(width // 2, 8), size, _MAX_WIDTH) - width, 0)
+    noise = torch.randn(*basis.shape[:-1], extra, generator=stream(seed)).to(basis.device)
+    return Linear.from_basis(torch.cat([basis, noise], dim=-1)).basis.detach()

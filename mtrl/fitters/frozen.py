@@ -1,0 +1,42 @@
+"""Ridge heads on features that do not change: line 9 of Algorithm 2."""
+
+from mtrl.core.batches import Labels, Pairs
+from mtrl.core.errors import check_float
+from mtrl.core.features import FeatureMap
+from mtrl.core.protocols import Fit
+from mtrl.fitters.caution import caution_matrix
+from mtrl.fitters.heads import HeadSolver
+
+
+def check_ridge(name: str, ridge: float | str) -> float | None:
+    """A ridge as `HeadSolver` takes it."""
+    return None if ridge == "auto" else check_float(f"{name} (a number, or auto)", ridge)
+
+
+class Frozen:
+    """Leaves the features as they are, buffers included, and solves for the heads.
+
+    Args:
+        ridge: λ on the summed loss, or "auto" to shrink each task toward the fit of all tasks by
+            marginal likelihood.
+        caution: Subtract this many standard errors from Q, taken over all tasks' pairs together.
+    """
+
+    def __init__(self, ridge: float | str = "auto", caution: float = 0.0) -> None:
+        self.ridge, self.caution = check_ridge("ridge", ridge), check_float("caution", caution)
+        self._last: tuple[FeatureMap, Pairs, HeadSolver] | None = None
+
+    def __call__(self, labels: Labels, previous: Fit, seed: int) -> Fit:
+        features, pairs = previous.features, labels.pairs
+        # Reused pairs on shared features are factorised once for all levels.
+        if self._last is None or self._last[:2] != (features, pairs):
+            self._last = (features, pairs, HeadSolver(features(pairs.observations), pairs))
+        solver = self._last[2]
+        heads = solver.solve(labels.values, self.ridge)
+        loss = solver.errors(heads, labels.values, pairs.weights).mean()
+        caution = None
+        if self.caution:
+            caution = caution_matrix(
+                solver.gram.sum(0), len(pairs), loss, labels.values, self.caution
+            )
+        return Fit(features, heads, {"train": float(loss)}, caution=caution)

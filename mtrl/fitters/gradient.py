@@ -1,0 +1,229 @@
+"""Joint gradient training of any module with the T heads."""
+
+import copy
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mtrl.core.batches import Labels
+from mtrl.core.errors import (
+    DivergenceError,
+    InputError,
+    check_choice,
+    check_flag,
+    check_float,
+    check_int,
+)
+from mtrl.core.features import FeatureMap, Features
+from mtrl.core.protocols import Fit
+from mtrl.core.seeding import seeded_globally
+from mtrl.fitters.conditioning import conditioned
+from mtrl.fitters.heads import HeadSolver, label_scales
+from mtrl.fitters.holdout import Split, useful_directions
+from mtrl.fitters.losses import Batch, SquaredError
+from mtrl.fitters.optimizer import SCHEDULES, build_optimizer, export_state, import_state
+from mtrl.linalg.spectra import second_moment, whitening
+
+# A loss this many times that of predicting zero has diverged.
+_DIVERGED = 1e6
+
+
+class Gradient:
+    """Trains a copy of the previous module, so each level or sweep starts from the last.
+
+    Parameters that need no gradient stay as they are, and so do the buffers of their modules.
+
+    Args:
+        steps: The most optimiser steps in one fit.
+        epochs: The most passes over the data in one fit, which ends small fits sooner.
+        batch_size: Rows in one step.
+        optimizer: The `name` of a class in `torch.optim`, and its keyword arguments.
+        schedule: "cosine", "linear" or "constant", over the steps of one fit.
+        holdout: The share of rows that judge the fit and are not trained on.
+        checks: How often in one fit the held-out loss is taken. The best weights are kept.
+        patience: Stop after this many checks without a better one.
+        closed_form_heads: Solve for the heads at each check and hold them in between. Otherwise
+            the optimiser trains them too.
+        loss: See `SquaredError`. Its own parameters are trained as well.
+        auto_dim: Keep only the output directions that lower the held-out loss.
+    """
+
+    def __init__(
+        self,
+        steps: int = 1500,
+        epochs: int = 100,
+        batch_size: int = 256,
+        optimizer: Mapping[str, Any] | None = None,
+        schedule: str = "cosine",
+        holdout: float = 0.1,
+        checks: int = 5,
+        patience: int = 3,
+        closed_form_heads: bool = True,
+        loss: nn.Module | None = None,
+        auto_dim: bool = False,
+    ) -> None:
+        self.steps, self.epochs = (
+            check_int("fitter.steps", steps),
+            check_int("fitter.epochs", epochs),
+        )
+        self.batch_size = check_int("fitter.batch_size", batch_size, 2, 1_000_000)
+        self.optimizer = dict(optimizer or {"name": "AdamW", "lr": 0.003, "weight_decay": 0.01})
+        build_optimizer(self.optimizer, [nn.Parameter(torch.zeros(2, 2))])
+        self.schedule = SCHEDULES[check_choice("fitter.schedule", schedule, SCHEDULES)]
+        self.holdout = check_float("fitter.holdout", holdout, maximum=0.9)
+        self.checks = check_int("fitter.checks", checks)
+        self.patience = check_int("fitter.patience", patience)
+        self.closed_form_heads = check_flag("fitter.closed_form_heads", closed_form_heads)
+        self.loss = SquaredError() if loss is None else loss
+        if not isinstance(self.loss, nn.Module):
+            raise InputError(f"fitter.loss is {loss!r}; it must be a torch.nn.Module.")
+        self.auto_dim = check_flag("auto_dim", auto_dim)
+
+    def check(self, features: FeatureMap, num_tasks: int) -> None:
+        if not any(parameter.requires_grad for parameter in features.module.parameters()):
+            raise InputError(
+                f"fitter=gradient, but {type(features.module).__name__} has no parameter to train. "
+                "Use fitter=frozen."
+            )
+
+    def __call__(self, labels: Labels, previous: Fit, seed: int) -> Fit:
+        pairs, scales = labels.pairs, label_scales(labels.values)
+        labels = replace(labels, values=labels.values / scales)
+        split = Split.of(pairs, self.holdout)
+        features = replace(
+            previous.features, module=copy.deepcopy(previous.features.module), mix=None
+        )
+        with seeded_globally(seed):
+            best, losses, state = self._train(features, labels, split, previous.state)
+
+        outputs = best.outputs
+        mix = useful_directions(outputs, pairs, labels.values, split) if self.auto_dim else None
+        features = conditioned(features, outputs.chosen(pairs.actions), mix)
+        heads = HeadSolver(features(pairs.observations), pairs).solve(labels.values, None)
+        return Fit(features, heads * scales, losses, state)
+
+    def _train(
+        self, features: FeatureMap, labels: Labels, split: Split, state: dict[str, Tensor]
+    ) -> tuple["_Check", dict[str, float], dict[str, Tensor]]:
+        """Train `features.module` in place, and leave it at its best check."""
+        network, loss = features.module, copy.deepcopy(self.loss).to(labels.values.device)
+        if state:
+            loss.load_state_dict({k[5:]: v for k, v in state.items() if k.startswith("loss/")})
+        best = _Check.of(features, labels, split)
+        heads = nn.Parameter(best.heads.clone(), requires_grad=not self.closed_form_heads)
+        parameters = [p for p in (*network.parameters(), *loss.parameters()) if p.requires_grad]
+        optimizer = build_optimizer(self.optimizer, [*parameters, heads])
+        import_state(optimizer, state)
+
+        rows = split.train.nonzero()[:, 0]
+        size = min(self.batch_size, max(len(rows), 2))
+        steps = min(self.steps, self.epochs * -(-len(rows) // size))
+        batches, terms, stale = _Batches(features, labels, best.cells), {}, 0
+        for stretch in torch.arange(steps).tensor_split(min(self.checks, steps)):
+            _set_training(network)
+            picks = rows[torch.randint(len(rows), (len(stretch), size)).to(rows.device)]
+            totals: dict[str, Tensor] = {}
+            for step, index in zip(stretch.tolist(), picks, strict=True):
+                optimizer.param_groups[0]["lr"] = self.optimizer["lr"] * self.schedule(step / steps)
+                named = _checked(
+                    loss(network, heads.index_select(0, best.cells[index]), batches[index])
+                )
+                optimizer.zero_grad()
+                torch.stack(list(named.values())).sum().backward()
+                optimizer.step()
+                totals = {name: term.detach() + totals.get(name, 0) for name, term in named.items()}
+            terms = {name: float(total) / len(stretch) for name, total in totals.items()}
+            if not abs(sum(terms.values())) < _DIVERGED * (
+                1 + float(labels.values.square().mean())
+            ):
+                raise DivergenceError(f"the loss reached {sum(terms.values()):.3g}")
+            check = _Check.of(features, labels, split)
+            if self.closed_form_heads:
+                heads.copy_(check.heads)
+            best, stale = (check, 0) if check.held_out < best.held_out else (best, stale + 1)
+            if stale == self.patience:
+                break
+
+        network.load_state_dict(best.weights)
+        network.zero_grad()
+        kept = {f"loss/{name}": value for name, value in loss.state_dict().items()}
+        losses = {**terms, "train": best.train, "held_out": best.held_out}
+        return best, losses, export_state(optimizer, len(parameters)) | kept
+
+
+@dataclass(frozen=True)
+class _Check:
+    """The network's weights and outputs at one moment, with its best heads `[T·C, k, K]`."""
+
+    weights: dict[str, Tensor]
+    outputs: Features
+    heads: Tensor
+    cells: Tensor
+    train: float
+    held_out: float
+
+    @classmethod
+    def of(cls, features: FeatureMap, labels: Labels, split: Split) -> "_Check":
+        pairs, outputs = labels.pairs, features(labels.pairs.observations)
+        moment = second_moment(outputs.chosen(pairs.actions))
+        if not math.isfinite(moment.sum()):
+            raise DivergenceError("the features are no longer finite")
+        mix = whitening(moment, 1e-2)
+        solver = HeadSolver(
+            replace(outputs, values=outputs.values @ mix.float()), pairs, split.train
+        )
+        heads = solver.solve(labels.values, None)
+        squares = (solver.predict(heads) - labels.values).square().mean(1)
+        train, held_out = (float(w @ squares / w.sum()) for w in (split.train, split.held_out))
+        weights = copy.deepcopy(features.module.state_dict())
+        return cls(
+            weights, outputs, (mix @ heads).flatten(0, 1).float(), solver.cells, train, held_out
+        )
+
+
+class _Batches:
+    """Cuts a `Batch` out of the labels."""
+
+    def __init__(self, features: FeatureMap, labels: Labels, cells: Tensor) -> None:
+        pairs, rows = labels.pairs, labels.transitions
+        self._num_actions = features.num_actions
+        self._columns = {
+            "observations": features.inputs(pairs.observations),
+            "actions": pairs.actions,
+            "tasks": pairs.tasks % (pairs.num_tasks // labels.stages),
+            "levels": labels.levels.to(cells.device).expand_as(labels.values),
+            "labels": labels.values.float(),
+            "weights": (pairs.weights / pairs.weights.mean()).float(),
+        }
+        if rows is not None:
+            self._columns["rewards"] = rows.rewards.float()
+            self._columns["next_observations"] = features.inputs(rows.next_observations)
+            self._columns["terminated"] = rows.terminated
+
+    def __getitem__(self, index: Tensor) -> Batch:
+        columns = {name: column.index_select(0, index) for name, column in self._columns.items()}
+        return Batch(**columns, num_actions=self._num_actions)
+
+
+def _set_training(network: nn.Module) -> None:
+    network.train()
+    for module in network.modules():
+        parameters = list(module.parameters())
+        if parameters and not any(parameter.requires_grad for parameter in parameters):
+            module.eval()
+
+
+def _checked(terms: object) -> dict[str, Tensor]:
+    if (
+        isinstance(terms, dict)
+        and terms
+        and all(isinstance(t, Tensor) and not t.ndim for t in terms.values())
+    ):
+        return terms
+    raise InputError(
+        f"A loss must return a dict of named scalar tensors; it returned {terms!r:.200}."
+    )

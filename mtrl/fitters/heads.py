@@ -1,0 +1,89 @@
+"""Closed-form heads for every task on given features."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from mtrl.core.batches import Pairs
+from mtrl.core.features import Features
+from mtrl.linalg.groups import Groups
+from mtrl.linalg.ridge import RidgeSystem
+
+
+class HeadSolver:
+    """Regresses any labels on the features of fixed pairs, for each task and block on its own.
+
+    Args:
+        features: Of the pairs' M observations.
+        pairs: Their tasks, actions and weights.
+        weights: `[M]`, in place of the pairs' own. A weight of 0 holds a row out.
+    """
+
+    def __init__(self, features: Features, pairs: Pairs, weights: Tensor | None = None) -> None:
+        self._shape = (pairs.num_tasks, features.num_blocks)
+        self.cells = pairs.tasks * features.num_blocks + features.blocks(pairs.actions)
+        self.groups = Groups(self.cells, pairs.num_tasks * features.num_blocks)
+        self.weights = pairs.weights if weights is None else weights
+        self._tiles = self.groups.pack(features.chosen(pairs.actions)).double()
+        self._rows = int((self.weights > 0).sum())
+        weighted = self._tiles
+        if not (self.weights == 1).all():
+            weighted = self._tiles * self.groups.pack(self.weights[:, None])
+        self.gram = self.groups.outer(weighted, self._tiles).unflatten(0, self._shape)
+
+    def solve(self, labels: Tensor, ridge: float | None) -> Tensor:
+        """Heads `[T, C, k, K]` for `labels [M, K]`.
+
+        A number gives (ΦᵀΦ + λI)⁻¹Φᵀy. None shrinks each task toward the fit of all tasks
+        together, as far as the marginal likelihood says.
+        """
+        weighted = labels * self.weights[:, None]
+        moments = self.groups.outer(self._tiles, self.groups.pack(weighted)).unflatten(
+            0, self._shape
+        )
+        if ridge is not None:
+            return self._own.solve(moments, ridge)
+        energy, totals = (weighted * labels).sum(0), moments.sum(0)
+        common = self._pooled.solve(
+            totals, self._pooled.likeliest_ridge(totals, energy, self._rows)
+        )
+        if self._shape[0] == 1:
+            return common[None]
+        fitted = self.gram @ common
+        left = (energy - ((2 * totals - fitted.sum(0)) * common).sum((0, 1))).clamp(
+            min=1e-12 * energy
+        )
+        own_ridge = self._own.likeliest_ridge(moments - fitted, left, self._rows)
+        return common + self._own.solve(moments - fitted, own_ridge)
+
+    def predict(self, heads: Tensor) -> Tensor:
+        """The fitted labels `[M, K]` of `heads [T, C, k, K]`."""
+        return self.groups.times(self._tiles, heads.flatten(0, 1))
+
+    def errors(self, heads: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+        """Each column's mean squared error `[K]`, under `weights [M]`."""
+        return weights @ (self.predict(heads) - labels).square() / weights.sum().clamp(min=1e-300)
+
+    @cached_property
+    def _own(self) -> RidgeSystem:
+        return RidgeSystem(self.gram)
+
+    @cached_property
+    def _pooled(self) -> RidgeSystem:
+        return RidgeSystem(self.gram.sum(0))
+
+
+def label_range(tasks: Tensor, values: Tensor, num_tasks: int) -> Tensor:
+    """The least and the greatest of each task's `values [M]`, as `[T, 2]`."""
+    empty = values.new_zeros(num_tasks)
+    ends = [
+        empty.scatter_reduce(0, tasks, values, end, include_self=False) for end in ("amin", "amax")
+    ]
+    return torch.stack(ends, dim=1)
+
+
+def label_scales(values: Tensor) -> Tensor:
+    """A unit `[K]` for each column of `values [M, K]`: its spread, or its size if it has none."""
+    size = values.square().mean(0).sqrt()
+    return torch.where(size > 0, torch.maximum(values.std(0, correction=0), 0.05 * size), 1.0)

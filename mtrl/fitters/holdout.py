@@ -1,0 +1,65 @@
+"""Held-out rows, and the choice of d by their loss."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mtrl.core.batches import Pairs
+from mtrl.core.features import Features
+from mtrl.core.seeding import stream
+from mtrl.fitters.heads import HeadSolver
+from mtrl.linalg.spectra import eigen, second_moment
+
+_JUDGED_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Split:
+    """The pairs' weights `[M]`, divided between training and held-out rows."""
+
+    train: Tensor
+    held_out: Tensor
+
+    @classmethod
+    def of(cls, pairs: Pairs, share: float) -> "Split":
+        """Hold out a `share` of the rows: always the same ones, so that none is trained on later.
+
+        If that is no row at all, the training rows stand in.
+        """
+        order = torch.randperm(len(pairs), generator=stream("holdout")).to(pairs.weights.device)
+        held = order < int(share * len(pairs))
+        train = pairs.weights * ~held
+        return cls(train, pairs.weights * held if held.any() else train)
+
+
+def useful_directions(features: Features, pairs: Pairs, labels: Tensor, split: Split) -> Tensor:
+    """The mix `[k, r]` onto the fewest directions whose held-out loss is as good as any.
+
+    Directions are ranked by how much of `labels [M, K]` they predict. "As good" means within one
+    standard error of the paired difference.
+    """
+    rows = features.chosen(pairs.actions)
+    values, vectors = eigen(second_moment(rows))
+    if not values.any():
+        return vectors[:, :1]
+    whiten = vectors[:, values > 0] * values[values > 0].rsqrt()
+    solver = HeadSolver(
+        Features(features.values @ whiten.float(), features.num_actions), pairs, split.train
+    )
+    heads = solver.solve(labels, None).flatten(0, 1)
+    sizes = torch.bincount(solver.cells, split.train, len(heads))
+    ranked = eigen(torch.einsum("g,gik,gjk->ij", sizes, heads, heads))[1].flip(1)
+    mix, heads = whiten @ ranked, (ranked.T @ heads).float()
+
+    judged = split.held_out.nonzero()[:, 0]
+    judged = judged[:: -(-len(judged) // _JUDGED_ROWS)]
+    losses = []
+    for chunk in judged.split(1024):
+        parts = (rows[chunk] @ mix.float())[:, :, None] * heads[solver.cells[chunk]]
+        errors = (parts.cumsum(1) - labels[chunk, None].float()).square().sum(2)
+        losses.append(errors * split.held_out[chunk, None])
+    loss = torch.cat(losses)
+    excess = loss - loss[:, loss.mean(0).argmin(), None]
+    good = excess.mean(0) <= excess.std(0, correction=0) / len(loss) ** 0.5
+    return mix[:, : int(good.byte().argmax()) + 1]

@@ -1,0 +1,47 @@
+"""Matrix products with one matrix for each group of rows, whatever the groups' sizes."""
+
+import torch
+from torch import Tensor
+
+
+class Groups:
+    """Packs rows into equally long, zero-padded tiles, each of which belongs to one group.
+
+    A product is then one batched multiplication. The padding is never more than the data.
+
+    Args:
+        groups: `[M]`, the group of each row.
+        num_groups: G. Groups may be empty.
+    """
+
+    def __init__(self, groups: Tensor, num_groups: int) -> None:
+        sizes = torch.bincount(groups, minlength=num_groups)
+        rows, filled = max(len(groups), 1), max(int((sizes > 0).sum()), 1)
+        longest = max(int(sizes.max()), 1)
+        self.length = longest if longest * filled <= 2 * rows else -(-rows // filled)
+        self.num_groups = num_groups
+        tiles = -(-sizes // self.length)
+        self.owners = torch.repeat_interleave(tiles)
+        order = groups.argsort(stable=True)
+        shift = (tiles.cumsum(0) - tiles) * self.length - (sizes.cumsum(0) - sizes)
+        self._slots = torch.empty_like(order)
+        self._slots[order] = torch.arange(len(groups), device=groups.device) + shift[groups[order]]
+
+    def pack(self, rows: Tensor) -> Tensor:
+        """`[M, ...]` to tiles `[tiles, length, ...]`."""
+        tiles = rows.new_zeros(len(self.owners) * self.length, *rows.shape[1:])
+        return tiles.index_copy_(0, self._slots, rows).unflatten(0, (-1, self.length))
+
+    def unpack(self, tiles: Tensor) -> Tensor:
+        """Tiles `[tiles, length, ...]` back to `[M, ...]`."""
+        return tiles.flatten(0, 1).index_select(0, self._slots)
+
+    def outer(self, left: Tensor, right: Tensor) -> Tensor:
+        """Each group's XᵀY, `[G, k, K]`, from tiles of X (width k) and of Y (width K)."""
+        products = left.mT @ right
+        totals = products.new_zeros(self.num_groups, *products.shape[1:])
+        return totals.index_add_(0, self.owners, products)
+
+    def times(self, tiles: Tensor, matrices: Tensor) -> Tensor:
+        """Rows `[M, K]`: tiles of width k, each times its group's matrix in `[G, k, K]`."""
+        return self.unpack(tiles @ matrices[self.owners])

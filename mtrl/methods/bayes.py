@@ -1,0 +1,167 @@
+"""The few-query method: a design, one set of transitions, and a prior from the sources."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from mtrl.bayes.posterior import Informed, Uninformed
+from mtrl.core.batches import Labels, Transitions
+from mtrl.core.errors import InputError, check_flag, check_float, check_int, check_memory
+from mtrl.core.protocols import DataSource, Fit, Fitter, Plan, Request, Sampler
+from mtrl.core.simulator import Spec
+from mtrl.data.reused import Reused, record_transitions
+from mtrl.data.tasks import Tasks
+from mtrl.fitters.heads import label_scales
+from mtrl.knowledge import Knowledge
+from mtrl.methods.method import Problem, plain_design
+from mtrl.representations.linear import RawInput
+
+# Above these, a departure from the sources is reported. See `Informed` for their units.
+_NEW_OUTCOMES = 0.1
+_NEW_DYNAMICS = 2.5
+# The raw input takes over if it predicts better by this much, with this much evidence.
+_WORTHWHILE = 0.02
+_DECISIVE = 5.0
+
+
+class Bayes:
+    """The budget is all of a target's queries. Without a prior this is strong scratch.
+
+    Args:
+        rounds: Spend the budget in this many rounds. From the second, samplers see the answers.
+        caution: Subtract this many standard errors from Q where data is thin.
+        prior: Use the sources' prior. This and the next three switches are for ablations.
+        outcomes: Update the prior's reward and termination by the target's transitions.
+        dynamics: Correct the prior's backups by the target's transitions.
+        fallback: Drop features and prior if the raw input predicts the target better.
+    """
+
+    def __init__(
+        self,
+        rounds: int = 1,
+        caution: float = 0.0,
+        prior: bool = True,
+        outcomes: bool = True,
+        dynamics: bool = True,
+        fallback: bool = True,
+    ) -> None:
+        self.rounds = check_int("transfer.rounds", rounds)
+        self.caution = check_float("transfer.caution", caution)
+        self.prior, self.outcomes, self.dynamics, self.fallback = (
+            check_flag(f"transfer.{name}", value)
+            for name, value in dict(
+                prior=prior, outcomes=outcomes, dynamics=dynamics, fallback=fallback
+            ).items()
+        )
+
+    def cost(self, spec: Spec, budget: int) -> int:
+        needed = len(spec.stages) * self.rounds
+        if budget < needed:
+            raise InputError(
+                f"transfer.queries is {budget}; it must be at least {needed}: one for each round "
+                "at each level that has dynamics of its own."
+            )
+        size = torch.Size(spec.observation_shape).numel() * spec.num_actions
+        check_memory(f"transfer.queries={budget}", 32 * budget * size, "Lower it.")
+        return budget
+
+    def design(self, knowledge: Knowledge, level: int, observations: Tensor) -> Tensor:
+        """The features `[B, A, p]` in which the prior on a target is standard normal."""
+        if self.prior and knowledge.priors:
+            prior = knowledge.priors[knowledge.spec.stage(level)]
+            return prior.features(observations).table() @ prior.design
+        return plain_design(knowledge.features[level - 1], observations, share=1.0)
+
+    def query(
+        self, knowledge: Knowledge, tasks: Tasks, sampler: Sampler, budget: int
+    ) -> list[DataSource]:
+        spec = tasks.spec
+        answers: list[dict[int, Transitions]] = [{} for _ in range(len(tasks))]
+        plans: dict[int, Plan] = {}
+        for stage, share in zip(
+            spec.stages, _shares(self.cost(spec, budget), len(spec.stages)), strict=True
+        ):
+            for turn, count in enumerate(_shares(share, self.rounds)):
+                for task, known in enumerate(answers):
+                    # Before the first answer all targets look alike, so one plan serves them all.
+                    if turn or not task:
+                        generator = tasks.generator("plan", stage, turn, task)
+                        features = partial(self.design, knowledge, stage)
+                        plan = sampler(
+                            Request(tasks, stage, count, features, generator, known.get(stage))
+                        )
+                    key = (budget, turn)
+                    rows = record_transitions(
+                        tasks, task, tasks.draw(task, plan, count, stage, key), stage, key
+                    )
+                    known[stage] = Transitions.join(
+                        [*([known[stage]] if turn else []), rows.of_task(task)]
+                    )
+                if not turn:
+                    plans[stage] = plan
+        # After several rounds no one plan describes the pairs, and they stand for themselves.
+        described = {
+            h: plans[spec.stage(h)] for h in range(1, spec.horizon + 1) if self.rounds == 1
+        }
+        return [Reused(spec, known, described) for known in answers]
+
+    def problems(self, knowledge: Knowledge, data: DataSource) -> Iterator[Problem]:
+        if not isinstance(data, Reused):
+            raise InputError("transfer=bayes needs transitions that are kept: pass a `Reused`.")
+        for task in range(data.num_tasks):
+            own, warnings = data.of_task(task), set[str]()
+            fitters = {
+                stage: self._fitter(knowledge, stage, own, warnings) for stage in data.spec.stages
+            }
+            yield Problem(own, partial(_by_stage, data.spec, fitters), True, sorted(warnings))
+
+    def _fitter(self, knowledge: Knowledge, stage: int, data: Reused, warnings: set[str]) -> Fitter:
+        features, rows = knowledge.features[stage - 1], data.transitions(stage)
+        if not (self.prior and knowledge.priors):
+            return Uninformed(features, rows, self.caution)
+        informed = Informed(
+            knowledge.priors[stage],
+            rows,
+            data.spec.discount,
+            self.caution,
+            self.outcomes,
+            self.dynamics,
+        )
+        # The pool holds learned features only, so no earlier level could back up a raw-input value.
+        if self.fallback and not data.spec.level_dependent:
+            raw = replace(features, module=RawInput(knowledge.spec.standardize), mix=None)
+            scratch = Uninformed(raw, rows, self.caution)
+            floor = 1e-3 * label_scales(informed.columns).square()
+            ours, theirs = (
+                e.square().mean(0) + floor
+                for e in (informed.errors, scratch.errors(informed.columns))
+            )
+            # A log likelihood ratio, as if all columns together were one observation.
+            advantage = float((ours / theirs).log().mean())
+            if advantage > _WORTHWHILE and len(rows) / 2 * advantage > _DECISIVE:
+                warnings.add(
+                    "The learned features miss what the target needs, so it was solved from the raw input."
+                )
+                return scratch
+        if informed.new_outcomes > _NEW_OUTCOMES:
+            warnings.add(
+                "The target's rewards or endings are unlike any mix of the sources', so it relied on its own queries for them."
+            )
+        if informed.new_dynamics > _NEW_DYNAMICS:
+            warnings.add(
+                "The target's dynamics are unlike the sources', so it relied on its own queries for them."
+            )
+        return informed
+
+
+def _by_stage(
+    spec: Spec, fitters: dict[int, Fitter], labels: Labels, previous: Fit, seed: int
+) -> Fit:
+    return fitters[spec.stage(int(labels.levels))](labels, previous, seed)
+
+
+def _shares(total: int, parts: int) -> list[int]:
+    return [total // parts + (part < total % parts) for part in range(parts)]

@@ -1,0 +1,55 @@
+"""Algorithm 2: ridge heads on frozen features."""
+
+from collections.abc import Iterator
+
+from mtrl.core.errors import check_flag, check_float
+from mtrl.core.protocols import DataSource, Sampler
+from mtrl.core.simulator import Spec
+from mtrl.data.schedule import Schedule
+from mtrl.data.tasks import Tasks
+from mtrl.fitters.frozen import Frozen
+from mtrl.knowledge import Knowledge
+from mtrl.methods.method import Problem, plain_design
+
+
+class Ridge:
+    """The budget is n, the pairs at each level. The defaults are the paper's.
+
+    Args:
+        ridge: λ, on the summed loss.
+        repeats: See `Schedule`, as for `reuse` and `aggregate`.
+        clip: Keep each V within the range of its labels.
+        caution: Subtract this many standard errors from Q. It is meant for one logged task.
+    """
+
+    def __init__(
+        self,
+        ridge: float = 0.01,
+        repeats: int | str = "paper",
+        reuse: bool = False,
+        aggregate: bool = True,
+        clip: bool = False,
+        caution: float = 0.0,
+    ) -> None:
+        self.ridge, self.clip = (
+            check_float("transfer.ridge", ridge),
+            check_flag("transfer.clip", clip),
+        )
+        self.caution = check_float("transfer.caution", caution)
+        self.schedule = Schedule(repeats, reuse, aggregate)
+
+    def cost(self, spec: Spec, budget: int) -> int:
+        return self.schedule.cost(spec, budget)
+
+    def query(
+        self, knowledge: Knowledge, tasks: Tasks, sampler: Sampler, budget: int
+    ) -> list[DataSource]:
+        features = knowledge.features
+        return [
+            self.schedule.query(
+                tasks, budget, sampler, lambda h, x: plain_design(features[h - 1], x)
+            )
+        ]
+
+    def problems(self, knowledge: Knowledge, data: DataSource) -> Iterator[Problem]:
+        yield Problem(data, Frozen(self.ridge, self.caution), self.clip)

@@ -1,0 +1,1 @@
+"""The run folder: status, checkpoint, journal, results and TensorBoard."""

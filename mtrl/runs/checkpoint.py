@@ -1,0 +1,187 @@
+"""A run's checkpoint, and `load`, which opens it."""
+
+import copy
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from mtrl.core.errors import InputError, check_choice, check_int
+from mtrl.core.policy import Policy
+from mtrl.core.recipes import build, foreign_code, locate, parameters_of
+from mtrl.core.seeding import seeded_globally
+from mtrl.core.simulator import Spec
+from mtrl.core.values import QFunction
+from mtrl.files.layout import Layout
+from mtrl.knowledge import Knowledge
+from mtrl.runs import archive
+from mtrl.runs.folder import read_json, write_json
+
+MANIFEST = Path("checkpoint/manifest.json")
+KNOWLEDGE = Path("checkpoint/knowledge.safetensors")
+POLICIES = Path("checkpoint/policies.safetensors")
+
+# With dim=auto a module starts with this many features for each action, and a fitter trims them.
+_AUTO_WIDTH = 32
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What a checkpoint's tensors mean.
+
+    Attributes:
+        representation: The recipe of the module.
+        layout: How raw records become observations.
+        source_ids: The fingerprints of the tasks that the features were trained on.
+        source: The `source` entry of the results of the run that trained them.
+    """
+
+    spec: Spec
+    representation: Mapping[str, Any]
+    layout: Layout
+    source_ids: Sequence[str] = ()
+    source: Mapping[str, Any] | None = None
+
+    def write(self, folder: Path) -> None:
+        write_json(
+            folder / MANIFEST,
+            {**vars(self), "spec": asdict(self.spec), "layout": self.layout.to_json()},
+        )
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        saved = read_json(folder / MANIFEST)
+        try:
+            spec, layout = Spec(**saved["spec"]), Layout.from_json(saved["layout"])
+            return cls(
+                spec,
+                dict(saved["representation"]),
+                layout,
+                list(saved["source_ids"]),
+                saved["source"],
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{folder / MANIFEST} is damaged: {error!r}.") from None
+
+
+def build_representation(recipe: Mapping[str, Any], spec: Spec, seed: int = 0) -> nn.Module:
+    """The recipe's module, given those of the contract's arguments that its constructor names."""
+    settings = dict(recipe)
+    dim = settings.pop("dim", None)
+    if dim == "auto":
+        size = torch.Size(spec.observation_shape).numel()
+        # Only the linear class, which takes an intercept, is limited by the size of its input.
+        linear = "intercept" in parameters_of(locate("representation", settings["_target_"]))
+        dim = spec.num_actions * (
+            min(_AUTO_WIDTH, size + spec.standardize) if linear else _AUTO_WIDTH
+        )
+    offered = {
+        "observation_shape": spec.observation_shape,
+        "num_actions": spec.num_actions,
+        "dim": dim,
+    }
+    with seeded_globally(seed, "representation"):
+        module: nn.Module = build("representation", settings, **offered, intercept=spec.standardize)
+    return module
+
+
+def require_trust(config: object, folder: Path, trust: bool) -> None:
+    """Refuse to run code that a folder names, unless the user trusts the folder."""
+    names = sorted(set(foreign_code(config)))
+    if names and not trust:
+        raise InputError(
+            f"{folder} names code outside mtrl: {', '.join(names)}. If you trust the folder, add "
+            "trust=true (in Python: trust=True, or pass your module as module=)."
+        )
+
+
+class Run:
+    """An opened run folder. See `load`.
+
+    Attributes:
+        config: The run's resolved config.
+        layout: How raw records become observations, and the names of the actions.
+    """
+
+    def __init__(
+        self, folder: Path, module: nn.Module | None, trust: bool, device: torch.device | str
+    ) -> None:
+        self.folder, self._device, self._module = folder, device, module
+        self.record = read_json(folder / "run.json")
+        self.config: dict[str, Any] = self.record.get("config", {})
+        self.manifest = Manifest.read(folder)
+        self.layout = self.manifest.layout
+        require_trust(self.manifest.representation, folder, trust or module is not None)
+
+    @functools.cached_property
+    def results(self) -> dict[str, Any]:
+        """The content of results.json."""
+        return read_json(self.folder / "results.json")
+
+    @functools.cached_property
+    def knowledge(self) -> Knowledge:
+        """The learned features and prior, which `mtrl.transfer` takes."""
+        if self.manifest.source is None:
+            raise InputError(f"{self.folder} had no source tasks, so it holds no learned features.")
+        knowledge: Knowledge = archive.load(
+            self.folder / KNOWLEDGE, self.blank_module, self._device
+        )
+        return knowledge
+
+    def policy(self, task: int = 0, method: str = "learned") -> Policy:
+        """A target task's policy at the largest budget. The method "source" gives a source task's."""
+        learned = self.manifest.source is not None
+        check_choice(
+            "method", method, [*self._policies, *(["zero_shot", "source"] if learned else [])]
+        )
+        if method == "zero_shot":
+            policy = self.knowledge.zero_shot_policy()
+        elif method == "source":
+            policy = self.knowledge.source_policy(
+                check_int("task", task, 0, len(self.knowledge.sources[0].heads) - 1)
+            )
+        else:
+            tasks = self._policies[method]
+            policy = Policy(self.manifest.spec, tasks[check_int("task", task, 0, len(tasks) - 1)])
+        plain = self.layout == Layout.plain(policy.spec.observation_shape, policy.spec.num_actions)
+        return policy if plain else replace(policy, encode=self.layout.encode)
+
+    def blank_module(self) -> nn.Module:
+        """A new copy of the run's module, without the learned weights."""
+        if self._module is not None:
+            return copy.deepcopy(self._module)
+        return build_representation(self.manifest.representation, self.manifest.spec)
+
+    @functools.cached_property
+    def _policies(self) -> dict[str, list[list[QFunction]]]:
+        policies: dict[str, list[list[QFunction]]] = archive.load(
+            self.folder / POLICIES, self.blank_module, self._device
+        )
+        return policies
+
+
+def load(
+    folder: str | Path,
+    module: nn.Module | None = None,
+    trust: bool = False,
+    device: torch.device | str = "cpu",
+) -> Run:
+    """Open a run. Nothing outside `mtrl` that the folder names is imported or called unasked.
+
+    Args:
+        folder: The run folder.
+        module: If the run used your own module, an instance to copy and fill with its weights.
+        trust: Build that module from the class that the folder names instead.
+        device: Where the policies compute, wherever they were trained.
+    """
+    run = Run(Path(folder), module, trust, device)
+    # Fail here, and not at some later call, if a file is damaged.
+    if run.manifest.source is not None:
+        run.knowledge  # noqa: B018
+    if run.record.get("status") == "finished":
+        run._policies  # noqa: B018
+    return run

@@ -1,0 +1,90 @@
+"""A run folder's JSON files, and who may write to it. Importing this loads no torch."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from mtrl.core.errors import InputError
+from mtrl.files.atomic import replacing
+
+FORMAT = 1
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Write strict JSON atomically, with the format number. NaN and infinity become null."""
+    text = json.dumps(_strict({"format": FORMAT, **content}), ensure_ascii=False, indent=1)
+    with replacing(path) as file:
+        file.write(text.encode() + b"\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read what `write_json` wrote, in this or an earlier format."""
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be read: {error.strerror}. Is {path.parent} a run folder?"
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}.") from None
+    check_format(path, content.get("format") if isinstance(content, dict) else None)
+    return dict(content)
+
+
+def check_format(path: Path, version: object) -> None:
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(
+            f"{path} has format {version}, and this mtrl reads up to {FORMAT}. Upgrade mtrl."
+        )
+    if version != FORMAT:
+        raise InputError(f"{path} is damaged: its format is {version!r}.")
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """Be the only process that writes to `folder`. A killed process gives up its claim."""
+    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f"Another run is writing to {folder}. Choose another hydra.run.dir."
+        ) from None
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def recording_status(folder: Path, record: Mapping[str, Any]) -> Iterator[None]:
+    """Keep `run.json` true: running, and then finished, interrupted or failed."""
+    write_json(folder / "run.json", {**record, "status": "running", "error": None})
+    try:
+        yield
+    except BaseException as error:
+        status = "failed" if isinstance(error, Exception) else "interrupted"
+        # A full disk must not hide the first error.
+        with suppress(InputError):
+            write_json(
+                folder / "run.json",
+                {**record, "status": status, "error": f"{type(error).__name__}: {error}"},
+            )
+        raise
+    write_json(folder / "run.json", {**record, "status": "finished", "error": None})
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _strict(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,6 @@
+"""Which state-action pairs to query."""
+
+from mtrl.samplers.designs import Choice, Design, EOptimal, GOptimal, Variance
+from mtrl.samplers.distributions import Basis, Uniform
+
+__all__ = ["Basis", "Choice", "Design", "EOptimal", "GOptimal", "Uniform", "Variance"]

@@ -1,0 +1,93 @@
+"""Samplers that look at the features of candidate pairs, which cost no query, and choose."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mtrl.core.errors import InputError, check_int, check_memory
+from mtrl.core.protocols import Plan, Request
+from mtrl.linalg import design
+from mtrl.linalg.greedy import greedy_variance
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A design's decision over C candidates.
+
+    Attributes:
+        indices: `[budget]`. A candidate may repeat.
+        weights: `[C]`, the distribution that the indices round, if there is one.
+        efficiency: A lower bound on how good those weights are, where 1 is optimal.
+    """
+
+    indices: Tensor
+    weights: Tensor | None = None
+    efficiency: float | None = None
+
+
+class Design(ABC):
+    """Pairs every action with some states, and lets `choose` pick among those candidates.
+
+    Args:
+        candidates: How many fresh states to draw, unless the simulator has only finitely many.
+        basis: Take the states from the simulator's basis of this name instead.
+    """
+
+    def __init__(self, candidates: int = 1000, basis: str | None = None) -> None:
+        self.candidates, self.basis = check_int("sampler.candidates", candidates), basis
+        check_memory("The candidates", candidates * 4000, "Lower sampler.candidates.")
+
+    @abstractmethod
+    def choose(self, features: Tensor, taken: Tensor, request: Request) -> Choice:
+        """Pick `request.budget` rows of `features [C, p]`. `taken [m, p]` were queried before."""
+
+    def __call__(self, request: Request) -> Plan:
+        source, level, answers = request.source, request.level, request.answers
+        states = source.all_states(level) if self.basis is None else source.basis(self.basis, level)
+        if states is None:
+            states = source.states(self.candidates, level, request.generator)
+        table = request.features(states.observations)
+        features = table.flatten(0, 1)
+        taken = features[:0]
+        if answers is not None:
+            rows = torch.arange(len(answers), device=features.device)
+            taken = request.features(answers.observations)[rows, answers.actions]
+        choice = self.choose(features, taken, request)
+        indices = choice.indices
+        valid = indices.shape == (request.budget,) and not indices.is_floating_point()
+        if not valid or indices.min() < 0 or indices.max() >= len(features):
+            raise InputError(
+                f"{type(self).__name__}.choose must return {request.budget} whole numbers below "
+                f"{len(features)}; it returned {indices.dtype} of shape {list(indices.shape)}."
+            )
+        counts = torch.bincount(indices, minlength=len(features)).view(table.shape[:2])
+        weights = counts / request.budget if choice.weights is None else choice.weights
+        return Plan(states, weights.view_as(counts), counts, choice.efficiency)
+
+
+class EOptimal(Design):
+    """Minimises κ: it maximises the least eigenvalue of the features' second moment."""
+
+    def choose(self, features: Tensor, taken: Tensor, request: Request) -> Choice:
+        return _rounded(features, design.e_optimal(features), request.budget)
+
+
+class GOptimal(Design):
+    """Minimises the largest leverage φᵀΣ⁻¹φ, which is d at the optimum."""
+
+    def choose(self, features: Tensor, taken: Tensor, request: Request) -> Choice:
+        return _rounded(features, design.g_optimal(features), request.budget)
+
+
+class Variance(Design):
+    """Greedily picks the pair that most lowers the posterior variance of all candidates."""
+
+    def choose(self, features: Tensor, taken: Tensor, request: Request) -> Choice:
+        return Choice(greedy_variance(features, request.budget, taken))
+
+
+def _rounded(features: Tensor, optimum: design.Design, budget: int) -> Choice:
+    counts = design.round_design(features, optimum.weights, budget)
+    return Choice(torch.repeat_interleave(counts), optimum.weights, optimum.efficiency)

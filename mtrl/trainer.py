@@ -1,0 +1,249 @@
+"""Algorithms 1 and 2. Both run `induction.backward_induction`, which has their line numbers."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from mtrl.bayes.prior import Prior
+from mtrl.core.errors import DivergenceError, InputError, check_flag, check_float, check_int
+from mtrl.core.features import FeatureMap, Scaling
+from mtrl.core.policy import Policy
+from mtrl.core.protocols import DataSource, Fit, Fitter, Sampler
+from mtrl.core.seeding import derive_seed
+from mtrl.core.values import QFunction
+from mtrl.data import Reused, Schedule, Tasks
+from mtrl.fitters import Alternating, Frozen, Gradient
+from mtrl.fitters.frozen import check_ridge
+from mtrl.induction import backward_induction, diverged
+from mtrl.knowledge import Knowledge
+from mtrl.methods import Bayes
+from mtrl.methods.method import Method, Problem, Solution, plain_design
+from mtrl.representations import Linear, RawInput
+from mtrl.samplers import Uniform, Variance
+from mtrl.sweeps import Sweep
+
+
+@dataclass(frozen=True)
+class Progress:
+    """All that `Trainer.fit` needs to go on after `step` levels or sweeps.
+
+    Attributes:
+        fit: The last fit, with its losses and its optimiser's state.
+        levels: The source Q-functions that are known so far, which end at level H.
+    """
+
+    step: int
+    fit: Fit
+    levels: Sequence[QFunction]
+
+
+class Trainer:
+    """Learns a representation jointly with T task heads at each level, and transfers it.
+
+    Args:
+        representation: Maps observations `[B, ...]` to `[B, k]` or `[B, A, d]`. A copy is trained.
+        fitter: Solves line 11. By default `Alternating` for `Linear`, and else `Gradient`.
+        shared: One representation for all levels, trained in sweeps over reused transitions.
+            Otherwise each level gets its own, as in the paper.
+        sweeps: With `shared`, how often the labels are renewed and the features fitted to them.
+        next_targets: With `shared`, how many functions of the next observation are extra labels.
+        ridge: With `shared`, that of the heads between sweeps. See `Frozen`, also for `caution`.
+        clip: Keep each source V within the range of its labels.
+        seed: Decides the fitter's random choices.
+
+    Attributes:
+        knowledge: What `fit` learned.
+
+    Example:
+        >>> from mtrl.envs import NoisyGrid
+        >>> env = NoisyGrid(num_sources=40, num_targets=1, observation_dim=30)
+        >>> trainer = Trainer(Linear((30,), num_actions=4, dim=76))
+        >>> knowledge = trainer.fit(Tasks(env, range(40)), samples=300)
+        >>> (solution,) = trainer.transfer(Tasks(env, [40], purpose="target"), budget=40)
+        >>> solution.policy.act(torch.eye(30)[:3], level=1).shape
+        torch.Size([3])
+    """
+
+    def __init__(
+        self,
+        representation: nn.Module,
+        fitter: Fitter | None = None,
+        *,
+        shared: bool = True,
+        sweeps: int = 3,
+        next_targets: int = 16,
+        ridge: float | str = "auto",
+        clip: bool = True,
+        caution: float = 0.0,
+        seed: int = 0,
+    ) -> None:
+        self.representation, self.seed = representation, seed
+        self.fitter = fitter or (
+            Alternating() if isinstance(representation, Linear) else Gradient()
+        )
+        self.shared, self.clip = (
+            check_flag("trainer.shared", shared),
+            check_flag("trainer.clip", clip),
+        )
+        self.sweeps = check_int("trainer.sweeps", sweeps)
+        self.next_targets = check_int("trainer.next_targets", next_targets, 0, 10_000)
+        check_ridge("trainer.ridge", ridge)
+        self.ridge, self.caution = ridge, check_float("trainer.caution", caution)
+        self.knowledge: Knowledge | None = None
+
+    def fit(
+        self,
+        sources: Tasks | DataSource,
+        samples: int | None = None,
+        sampler: Sampler | None = None,
+        schedule: Schedule | None = None,
+        *,
+        prior: bool = True,
+        resume: Progress | None = None,
+        on_progress: Callable[[Progress], None] = lambda progress: None,
+    ) -> Knowledge:
+        """Algorithm 1, followed by the prior that `Bayes` needs.
+
+        Args:
+            sources: T tasks to query, or data that is already there.
+            samples: N, the pairs of each task. This and the next two go with tasks to query.
+            sampler: Draws the pairs. By default `Uniform`.
+            schedule: How they are queried. By default once, for all levels.
+            prior: Learn the prior too.
+            resume: Go on from this report to `on_progress`.
+            on_progress: Called after each level or sweep.
+        """
+        data = source_data(sources, samples, sampler, schedule)
+        progress = resume or Progress(0, Fit(self._untrained(data)), [])
+        if self.shared:
+            levels, data = self._fit_shared(data, progress, on_progress)
+        else:
+            levels = self._fit_each_level(data, progress, on_progress)
+        priors = {}
+        for stage in data.spec.stages if prior else ():
+            features, rows = levels[stage - 1].features, data.transitions(stage)
+            encoded = rows if self.shared else rows.encoded(features)
+            priors[stage] = Prior.learn(features, encoded, len(data.spec.stages))
+        self.knowledge = Knowledge(data.spec, [q.features for q in levels], levels, priors)
+        return self.knowledge
+
+    def transfer(
+        self,
+        targets: Tasks | DataSource,
+        budget: int | None = None,
+        method: Method | None = None,
+        sampler: Sampler | None = None,
+    ) -> list[Solution]:
+        """Algorithm 2 with the features that `fit` learned. See `transfer`."""
+        if self.knowledge is None:
+            raise InputError("Nothing has been learned yet: call fit before transfer.")
+        return transfer(self.knowledge, targets, budget, method, sampler)
+
+    def _fit_each_level(
+        self, data: DataSource, start: Progress, report: Callable[[Progress], None]
+    ) -> list[QFunction]:
+        levels = list(start.levels)
+        for level in backward_induction(
+            data, self.fitter, start.fit, clip=self.clip, seed=self.seed, later=start.levels
+        ):
+            levels = [level.q, *levels]
+            report(Progress(len(levels), level.fit, levels))
+        return levels
+
+    def _fit_shared(
+        self, data: DataSource, start: Progress, report: Callable[[Progress], None]
+    ) -> tuple[list[QFunction], Reused]:
+        """The Q-functions, and the data with features in place of observations."""
+        if not isinstance(data, Reused):
+            raise InputError("trainer.shared=true needs reused transitions: set source.reuse=true.")
+
+        def sweep(fit: Fit, step: int) -> Sweep:
+            heads = Frozen(self.ridge, self.caution)
+            return Sweep.run(data, fit.features, heads, self.clip, last=step == self.sweeps)
+
+        fit = start.fit
+        found = sweep(fit, start.step)
+        for step in range(start.step + 1, self.sweeps + 1):
+            labels = found.stacked(data, self.next_targets, first=step == 1)
+            try:
+                fit = self.fitter(labels, fit, derive_seed(self.seed, "sweep", step))
+            except DivergenceError as error:
+                raise diverged(f"levels 1 to {data.spec.horizon}, sweep {step}", error) from None
+            found = sweep(fit, step)
+            report(Progress(step, fit, found.levels))
+        return found.levels, found.encoded
+
+    def _untrained(self, data: DataSource) -> FeatureMap:
+        spec = data.spec
+        samples = [
+            data.pairs(level).observations for level in (spec.stages if spec.standardize else [1])
+        ]
+        scaling = Scaling.of(torch.cat(samples)) if spec.standardize else None
+        module = copy.deepcopy(self.representation).to(samples[0].device)
+        return FeatureMap(module, spec.num_actions, scaling)
+
+
+def transfer(
+    knowledge: Knowledge,
+    targets: Tasks | DataSource,
+    budget: int | None = None,
+    method: Method | None = None,
+    sampler: Sampler | None = None,
+) -> list[Solution]:
+    """Algorithm 2: solve each target on its own, on frozen features.
+
+    Args:
+        knowledge: From `Trainer.fit` or a loaded run.
+        targets: Tasks to query, or data that is already there.
+        budget: For each task to query, in the method's unit.
+        method: `Bayes` by default. `Ridge()` is the paper's.
+        sampler: Chooses the queries. By default `Variance`.
+    """
+    knowledge.check_fits(targets.spec)
+    method = method or Bayes()
+    if isinstance(targets, Tasks):
+        sources = method.query(
+            knowledge, targets, sampler or Variance(), check_int("budget", budget)
+        )
+    elif budget is None and sampler is None:
+        sources = [targets]
+    else:
+        raise InputError("A budget or a sampler was given, but the target's data is already there.")
+    problems = (problem for data in sources for problem in method.problems(knowledge, data))
+    return [solution for problem in problems for solution in _solve(knowledge, problem)]
+
+
+def _solve(knowledge: Knowledge, problem: Problem) -> Iterator[Solution]:
+    data, start = problem.data, Fit(knowledge.features[-1])
+    induction = backward_induction(
+        data, problem.fitter, start, clip=problem.clip, features=knowledge.features
+    )
+    levels = [(level.q, level.labels.pairs) for level in induction][::-1]
+    plans = [data.plans.get(level) for level in range(1, data.spec.horizon + 1)]
+    for task in range(data.num_tasks):
+        policy = Policy(data.spec, [q.select(slice(task, task + 1)) for q, _ in levels])  # line 12
+        own = {pairs: pairs[pairs.tasks == task] for pairs in {pairs for _, pairs in levels}}
+        yield Solution(policy, [own[pairs] for _, pairs in levels], plans, problem.warnings)
+
+
+def source_data(
+    sources: Tasks | DataSource,
+    samples: int | None,
+    sampler: Sampler | None,
+    schedule: Schedule | None,
+) -> DataSource:
+    """The data that `Trainer.fit` trains on, given its first four arguments."""
+    if not isinstance(sources, Tasks):
+        if (samples, sampler, schedule) != (None, None, None):
+            raise InputError(
+                "Samples, a sampler or a schedule were given, but the data is already there."
+            )
+        return sources
+    raw = FeatureMap(RawInput(), sources.spec.num_actions)
+    samples, sampler = check_int("source.samples", samples), sampler or Uniform()
+    return (schedule or Schedule()).query(
+        sources, samples, sampler, lambda _, x: plain_design(raw, x), source=True
+    )

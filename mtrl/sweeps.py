@@ -73,7 +73,9 @@ class Sweep:
                     scaled(rows.next_observations).flatten(1) if first else encoded.of_states()
                 )
                 mix = torch.randn(entered.shape[1], next_targets, generator=stream("next"))
-                values += [rows.terminated[:, None], entered @ mix.to(entered.device)]
+                targets = entered @ mix.to(entered.device)
+                # What a level's observations have in common would only teach the level's number.
+                values += [rows.terminated[:, None], targets - targets.mean(0)]
             columns.append(torch.cat(values, dim=1))
             numbers = torch.tensor(own + [0] * (columns[-1].shape[1] - len(own)))
             levels.append(numbers.expand(len(rows) if spec.level_dependent else 1, -1))

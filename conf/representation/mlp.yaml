@@ -1,6 +1,6 @@
 # A fully connected network.
 defaults:
-  - override /fitter: gradient
+  - override /fitter@_global_.fitter: gradient
 
 _target_: mtrl.representations.MLP
 dim: ${oc.select:env.recommended.network_dim,auto}  # d, or auto to choose it by held-out loss

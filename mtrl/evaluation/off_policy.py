@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
-from scipy import stats
+from scipy.special import stdtrit
 from torch import Tensor
 
 from mtrl.core.batches import Transitions
@@ -84,7 +84,7 @@ def estimate_value(
     if not unsupported <= _MAX_UNSUPPORTED:
         why = f"{min(unsupported, 1):.0%} of the policy's episodes would leave the pairs that held-out rows cover"
         return Estimate(bellman_error=squared_error**0.5, thin=why)
-    margin = stats.t.ppf(0.975, count - 2) * (variance / 2) ** 0.5
+    margin = stdtrit(count - 2, 0.975) * (variance / 2) ** 0.5
     return Estimate(value, value - margin, value + margin, squared_error**0.5)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,16 @@ _KEYS = (
 )
 
 
+def stages_of(levels: np.ndarray | None, rows: int, path: str | Path, spec: Spec) -> Tensor:
+    """The level `[rows]` whose dynamics each row of a file follows."""
+    if not spec.level_dependent:
+        return torch.ones(rows, dtype=torch.int64)
+    if levels is None or levels.max() > spec.horizon:
+        found = "no level column" if levels is None else f"levels up to {levels.max()}"
+        raise InputError(f"{path} has {found}; level-dependent dynamics need levels from 1 to {spec.horizon}.")
+    return torch.as_tensor(levels)
+
+
 def episodes_of(log: Log, path: str, spec: Spec, device: torch.device) -> Episodes:
     """A log's rows as tensors, with their episodes and levels."""
     columns = (
@@ -53,14 +64,7 @@ def episodes_of(log: Log, path: str, spec: Spec, device: torch.device) -> Episod
     rows = Transitions(
         tasks, observations, actions, rewards, entered, terminated, len(log.task_names)
     )
-    stages = np.ones(len(log), np.int64)
-    if spec.level_dependent:
-        if log.levels is None or log.levels.max() > spec.horizon:
-            found = "no level column" if log.levels is None else f"levels up to {log.levels.max()}"
-            raise InputError(
-                f"{path} has {found}; level-dependent dynamics need levels from 1 to {spec.horizon}."
-            )
-        stages = log.levels
+    stages = stages_of(log.levels, len(log), path, spec).numpy()
     units, first = np.arange(len(log)), stages == 1
     if log.episodes is not None:
         _, starts, units = np.unique(log.episodes, return_index=True, return_inverse=True)

@@ -57,8 +57,21 @@ def build_simulator(config: Mapping[str, Any], device: torch.device) -> Simulato
     return simulator
 
 
+def split_tasks(config: Mapping[str, Any], simulator: Simulator, learning: bool = True) -> tuple[range, range]:
+    """The sources, which are the first tasks, and the targets, which are the last."""
+    wanted, count = config["source"]["tasks"] if learning else 0, config["target"]["tasks"]
+    spare = simulator.num_tasks - count
+    sources = max(spare, 1) if wanted is None else wanted
+    if sources > spare:
+        raise InputError(
+            f"source.tasks is {sources} and target.tasks is {count}, but the env has only "
+            f"{simulator.num_tasks} tasks in all."
+        )
+    return range(sources), range(spare, simulator.num_tasks)
+
+
 class Simulated:
-    """See `World`. The last `target.tasks` tasks are the targets, and the first ones the sources."""
+    """See `World`."""
 
     def __init__(self, job: Job, device: torch.device, learning: bool) -> None:
         config = job.config
@@ -73,16 +86,9 @@ class Simulated:
         path = config["env"].get("path")
         self.inputs = {"env.path": file_digest(path)} if job.choices.get("env") == "tabular" else {}
 
-        source, count = config["source"], config["target"]["tasks"]
-        spare = simulator.num_tasks - count
-        wanted = max(spare, 1) if source["tasks"] is None else source["tasks"]
-        self.num_sources = wanted if learning else 0
-        if self.num_sources > spare:
-            raise InputError(
-                f"source.tasks is {self.num_sources} and target.tasks is {count}, but the env has "
-                f"only {simulator.num_tasks} tasks in all."
-            )
-        self._targets = range(spare, simulator.num_tasks)
+        source = config["source"]
+        sources, self._targets = split_tasks(config, simulator, learning)
+        self.num_sources = len(sources)
         self.source_ids: Sequence[str | None] = [
             simulator.task_id(t) for t in range(self.num_sources)
         ]

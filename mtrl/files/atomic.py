@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from mtrl.core.errors import InputError
+from mtrl.core.errors import InputError, check_choice
 
 
 @contextmanager
@@ -27,3 +27,10 @@ def replacing(path: str | Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def check_new(path: Path, suffixes: tuple[str, ...]) -> None:
+    """Refuse to write over a user's file, which may hold results that were filled in by hand."""
+    check_choice(f"The extension of {path}", path.suffix.lower(), suffixes)
+    if path.exists():
+        raise InputError(f"{path} already exists. Choose another name, or remove it first.")

@@ -82,9 +82,9 @@ class Bayes:
         answers: list[dict[int, Transitions]] = [{} for _ in range(len(tasks))]
         plans: dict[int, Plan] = {}
         for stage, share in zip(
-            spec.stages, _shares(self.cost(spec, budget), len(spec.stages)), strict=True
+            spec.stages, even_shares(self.cost(spec, budget), len(spec.stages)), strict=True
         ):
-            for turn, count in enumerate(_shares(share, self.rounds)):
+            for turn, count in enumerate(even_shares(share, self.rounds)):
                 for task, known in enumerate(answers):
                     # Before the first answer all targets look alike, so one plan serves them all.
                     if turn or not task:
@@ -163,5 +163,6 @@ def _by_stage(
     return fitters[spec.stage(int(labels.levels))](labels, previous, seed)
 
 
-def _shares(total: int, parts: int) -> list[int]:
+def even_shares(total: int, parts: int) -> list[int]:
+    """`total` in so many whole parts, which differ by at most 1."""
     return [total // parts + (part < total % parts) for part in range(parts)]

@@ -1,0 +1,22 @@
+# @package _global_
+# Algorithms 1 and 2 to the letter on a linear MDP, with the true d and ample source data.
+defaults:
+  - override /env: linear_mdp
+  - override /fitter: svd
+  - override /sampler: balanced
+  - override /sampler@source.sampler: balanced
+  - override /transfer: paper
+
+baselines: []
+representation:
+  dim: ${env.dim}
+source:
+  samples: 1000000
+  repeats: paper
+  reuse: false
+target:
+  tasks: 5
+trainer:
+  clip: false
+evaluation:
+  source_tasks: 0

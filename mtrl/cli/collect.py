@@ -1,0 +1,65 @@
+"""`mtrl collect`: write logged transitions."""
+
+import argparse
+import json
+from pathlib import Path
+
+from mtrl.core.errors import InputError, check_int
+from mtrl.files.atomic import check_new
+
+_USED = ("env", "seed", "source.tasks", "target.tasks")
+
+
+def main(argv: list[str]) -> None:
+    """Run the subcommand on the arguments that follow its name."""
+    parser = argparse.ArgumentParser(
+        prog="mtrl collect",
+        description="Write transitions under uniformly random actions, from a family of mtrl or from any "
+        "Gymnasium env with discrete actions.",
+    )
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=f"the family, by the keys {', '.join(_USED)}")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a new .csv or .npz file")
+    amount = parser.add_mutually_exclusive_group(required=True)
+    amount.add_argument("--samples", type=int, metavar="N", help="query N uniform pairs of each task")
+    amount.add_argument("--episodes", type=int, metavar="E", help="play E episodes of each task")
+    parser.add_argument("--targets", action="store_true", help="the family's target tasks, in place of its sources")
+    parser.add_argument("--gymnasium", metavar="ID", help="play this Gymnasium env instead of a family")
+    parser.add_argument("--task", action="append", metavar="JSON", help="one task's keyword arguments for that env; repeat it for each task")
+    parser.add_argument("--max-steps", type=int, metavar="M", help="cut episodes off (default: the env's own limit, or 1000)")
+    args = parser.parse_intermixed_args(argv)
+    check_new(args.out, (".csv", ".npz"))
+    for name in ("samples", "episodes", "max_steps"):
+        if getattr(args, name) is not None:
+            check_int(f"--{name.replace('_', '-')}", getattr(args, name), maximum=10**8)
+    if args.samples is not None and (args.gymnasium or args.max_steps):
+        raise InputError("--gymnasium and --max-steps go with --episodes, not with --samples.")
+    if (args.task and not args.gymnasium) or (args.targets and args.gymnasium):
+        raise InputError("--task goes with --gymnasium, and --targets with a family.")
+
+    # Imported late, so that help and usage errors are instant.
+    from mtrl.cli.compose import compose
+    from mtrl.experiment.config import check_job
+
+    job = compose(args.overrides)
+    used = ("seed",) if args.gymnasium else _USED
+    job.refuse([key for key in job.given if key not in used and key.split(".")[0] not in used], "on this collection")
+    check_job(job)
+    from mtrl.experiment import collect
+    from mtrl.files import write_log
+
+    if args.gymnasium:
+        tasks = [_arguments(text) for text in args.task or ["{}"]]
+        log = collect.from_gymnasium(args.gymnasium, tasks, args.episodes, args.max_steps, job.config["seed"])
+    else:
+        log = collect.from_family(job, args.targets, args.samples, args.episodes, args.max_steps)
+    write_log(args.out, log)
+    print(f"Wrote {len(log):,} transitions of {len(log.task_names)} tasks to {args.out}.")
+    if args.episodes:
+        print(f"The mean return of an episode is {log.episode_returns()[1].mean():.4g}.")
+
+
+def _arguments(text: str) -> dict[str, object]:
+    try:
+        return {**json.loads(text)}
+    except (TypeError, ValueError):
+        raise InputError(f"""--task is {text!r}; it must be a JSON object, such as '{{"is_slippery": false}}'.""") from None

@@ -12,3 +12,7 @@ recommended:              # this family's defaults for keys outside env
   tasks: 8                # source.tasks
   samples: 3000           # source.samples
   targets: 3              # target.tasks
+  sweeps: 16              # trainer.sweeps
+  next_targets: 0         # trainer.next_targets
+  network_dim: 128        # representation.dim of a network
+  lr: 0.01                # fitter.optimizer.lr

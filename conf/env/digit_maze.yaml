@@ -14,4 +14,5 @@ unseen_destinations: 0        # cells that only targets have as their destinatio
 
 recommended:                  # this family's defaults for keys outside env
   tasks: 80                   # source.tasks
-  samples: 10000              # source.samples
+  samples: 1250               # source.samples
+  queries: 150                # transfer.queries

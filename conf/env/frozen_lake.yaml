@@ -9,4 +9,5 @@ start: anywhere               # anywhere (any frozen cell) or gymnasium (the top
 
 recommended:                  # this family's defaults for keys outside env
   tasks: 200                  # source.tasks
-  samples: 2500               # source.samples
+  samples: 1000               # source.samples
+  queries: 200                # transfer.queries

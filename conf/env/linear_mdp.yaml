@@ -10,5 +10,5 @@ imbalance: 5                  # the unbalanced basis raises κ by up to this fac
 
 recommended:                  # this family's defaults for keys outside env
   tasks: 50                   # source.tasks
-  samples: 2000               # source.samples
   blocks: false               # representation.blocks
+  samples: 1000               # source.samples

@@ -6,5 +6,8 @@ stand_shift: 1                # each stand moves by at most this many rows and c
 success_rate: [0.8, 1.0]      # range of each task's chance that a move does not slip sideways
 
 recommended:                  # this family's defaults for keys outside env
-  tasks: 40                   # source.tasks
-  samples: 30000              # source.samples
+  tasks: 20                   # source.tasks
+  samples: 6000               # source.samples
+  targets: 3                  # target.tasks
+  queries: 1000               # transfer.queries
+  sweeps: 4                   # trainer.sweeps

@@ -142,7 +142,7 @@ class OutcomePrior:
             1.0,
         )
         unexplained = model.inverse([1.0, 0.0, 0.0]) @ targets
-        novelty = float(unexplained.square().sum() / (targets.square().sum() + 20 * len(targets)))
+        novelty = float(unexplained.square().sum() / (targets.square().sum() + 200 * len(targets)))
         return (model.gain(weights) @ targets).view(2, size) * self.noise[:, None], novelty
 
 

@@ -82,8 +82,8 @@ class Informed:
 
     Attributes:
         new_outcomes: See `OutcomePrior.update`.
-        new_dynamics: The variance of the target's departure from the sources' mean dynamics,
-            beyond that of the sources themselves, in units of one transition's noise.
+        new_dynamics: How far the target's next states are from the sources' mean, as a
+            variance, where 1 is as far as a source's own.
         columns: `[n, 2 + J]`, the target's outcomes and probes.
         errors: `[n, 2 + J]`, the leave-one-out errors in predicting them.
     """
@@ -107,7 +107,9 @@ class Informed:
         if outcomes:
             offset, self.new_outcomes = prior.outcomes.update(rows, num_actions)
             imagined = imagined + apply_weights(offset, pool, num_actions)
-        self._rewards, self._ending = imagined[:, 0], imagined[:, 1].clamp(0, 1)
+        # A reward beyond any that was seen is an extrapolation, which a plan would loop on.
+        self._rewards = imagined[:, 0].clamp(*torch.cat([pool.rewards, rows.rewards]).aminmax())
+        self._ending = imagined[:, 1].clamp(0, 1)
         self._pool, self._entered = prior.solver, prior.entered
         self._ridge = 1e-3 / prior.unit
 
@@ -120,6 +122,8 @@ class Informed:
             self._pool.errors(mean, expected, self._pool.weights)
             + 1e-4 * label_scales(expected) ** 2
         )
+        # The pool mixes tasks, so part of that is their variety and no noise.
+        noise = noise / (1 + prior.variety)
         residuals = (self.columns - target.design @ mean.flatten(0, 2)) / noise.sqrt()
 
         blocks = target.shape[0]
@@ -138,8 +142,10 @@ class Informed:
         self.errors = target.rows.leave_one_out(model.inverse(weights), residuals) * noise.sqrt()
         usual = float((target.design @ prior.dynamics * target.design).sum(1).mean())
         size = weights[0] * usual + (weights[1] + weights[2]) / prior.unit
-        self.new_dynamics = size / (1 + 3 * usual)
-        self._gain = model.gain([weight * size**2 / (size**2 + _HARMLESS**2) for weight in weights])
+        self.new_dynamics = float(residuals[:, 2:].square().mean()) / (1 + usual)
+        kept = [weight * size**2 / (size**2 + _HARMLESS**2) for weight in weights]
+        # What the sources themselves show is never held back.
+        self._gain = model.gain([max(kept[0], min(weights[0], 1.0)), *kept[1:]])
 
     def __call__(self, labels: Labels, previous: Fit, seed: int) -> Fit:
         target, imagined, caution = self._target, self._rewards, None

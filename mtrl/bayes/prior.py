@@ -98,6 +98,12 @@ class Prior:
         return probes(Features(self.pool.next_observations, self.features.num_actions).of_states())
 
     @cached_property
+    def variety(self) -> float:
+        """The variance of a typical pair's backup between the sources, in units of noise."""
+        blocks = self.dynamics.unflatten(0, self.solver.gram.shape[1:3]).unflatten(2, self.solver.gram.shape[1:3])
+        return float(torch.einsum("cicj,cij->", blocks, self.solver.gram[0])) / len(self.pool)
+
+    @cached_property
     def unit(self) -> float:
         """The variance for each weight at which a pair's value has variance 1."""
         return unit_variance(

@@ -35,8 +35,8 @@ def job_of(config: DictConfig, choices: Mapping[str, str | None], overrides: Seq
     """The job of a composed config."""
     for key in sorted(_missing(config)):
         raise InputError(f"{key} is not set, and has no default. Give it as {key}=VALUE.")
-    plain = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
-    plain.pop("hydra", None)
+    own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    plain = cast(dict[str, Any], OmegaConf.to_container(own, resolve=True))
     if not isinstance(plain.get("env"), dict):
         raise InputError("env cannot be removed.")
     plain["env"].pop("recommended", None)

@@ -26,10 +26,12 @@ from mtrl.fitters.heads import HeadSolver, label_scales
 from mtrl.fitters.holdout import Split, useful_directions
 from mtrl.fitters.losses import Batch, SquaredError
 from mtrl.fitters.optimizer import SCHEDULES, build_optimizer, export_state, import_state
-from mtrl.linalg.spectra import second_moment, whitening
+from mtrl.linalg.spectra import eigen, second_moment, whitening
 
 # A loss this many times that of predicting zero has diverged.
 _DIVERGED = 1e6
+# Training's heads leave out directions of the features below this share of the mean variance.
+_TAMING = 0.1
 
 
 class Gradient:
@@ -42,7 +44,7 @@ class Gradient:
         epochs: The most passes over the data in one fit, which ends small fits sooner.
         batch_size: Rows in one step.
         optimizer: The `name` of a class in `torch.optim`, and its keyword arguments.
-        schedule: "cosine", "linear" or "constant", over the steps of one fit.
+        schedule: "cosine", "linear" or "constant", over the steps of one fit, after a short warm-up.
         holdout: The share of rows that judge the fit and are not trained on.
         checks: How often in one fit the held-out loss is taken. The best weights are kept.
         patience: Stop after this many checks without a better one.
@@ -61,7 +63,7 @@ class Gradient:
         schedule: str = "cosine",
         holdout: float = 0.1,
         checks: int = 5,
-        patience: int = 3,
+        patience: int = 4,
         closed_form_heads: bool = True,
         loss: nn.Module | None = None,
         auto_dim: bool = False,
@@ -128,7 +130,8 @@ class Gradient:
             picks = rows[torch.randint(len(rows), (len(stretch), size)).to(rows.device)]
             totals: dict[str, Tensor] = {}
             for step, index in zip(stretch.tolist(), picks, strict=True):
-                optimizer.param_groups[0]["lr"] = self.optimizer["lr"] * self.schedule(step / steps)
+                share = min((step + 1) / (0.03 * steps), 1.0) * self.schedule(step / steps)
+                optimizer.param_groups[0]["lr"] = self.optimizer["lr"] * share
                 named = _checked(
                     loss(network, heads.index_select(0, best.cells[index]), batches[index])
                 )
@@ -179,10 +182,12 @@ class _Check:
         heads = solver.solve(labels.values, None)
         squares = (solver.predict(heads) - labels.values).square().mean(1)
         train, held_out = (float(w @ squares / w.sum()) for w in (split.train, split.held_out))
-        weights = copy.deepcopy(features.module.state_dict())
-        return cls(
-            weights, outputs, (mix @ heads).flatten(0, 1).float(), solver.cells, train, held_out
-        )
+        # The exact heads lean on weak directions with huge weights, through which one step of the
+        # network would wreck the fit. Training gets heads without those.
+        values, vectors = eigen(moment)
+        tame = vectors * (values / (values + _TAMING * values.mean() + 1e-300)) @ vectors.T
+        weights, heads = copy.deepcopy(features.module.state_dict()), (tame @ mix @ heads).flatten(0, 1)
+        return cls(weights, outputs, heads.float(), solver.cells, train, held_out)
 
 
 class _Batches:

@@ -21,7 +21,7 @@ from mtrl.representations.linear import RawInput
 
 # Above these, a departure from the sources is reported. See `Informed` for their units.
 _NEW_OUTCOMES = 0.1
-_NEW_DYNAMICS = 2.5
+_NEW_DYNAMICS = 3.0
 # The raw input takes over if it predicts better by this much, with this much evidence.
 _WORTHWHILE = 0.02
 _DECISIVE = 5.0
@@ -139,8 +139,9 @@ class Bayes:
                 e.square().mean(0) + floor
                 for e in (informed.errors, scratch.errors(informed.columns))
             )
-            # A log likelihood ratio, as if all columns together were one observation.
-            advantage = float((ours / theirs).log().mean())
+            # A log likelihood ratio in which reward, termination and all probes count a third each.
+            ratios = (ours / theirs).log()
+            advantage = float(ratios[0] + ratios[1] + ratios[2:].mean()) / 3
             if advantage > _WORTHWHILE and len(rows) / 2 * advantage > _DECISIVE:
                 warnings.add(
                     "The learned features miss what the target needs, so it was solved from the raw input."

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup run test lint
+.PHONY: setup run test lint bench
 
 setup: .venv/installed
 
@@ -20,3 +20,14 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m tests.benchmarks $(ARGS)
+
+# MushroomRL pins an old torch, so it comes without its dependencies, which are listed by hand.
+.venv-bench/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet --no-compile --constraint constraints.txt \
+		--editable ".[digits,launchers]" "stable-baselines3~=2.9" opencv-python-headless pygame-ce tqdm
+	.venv-bench/bin/pip install --quiet --no-compile --no-deps "mushroom-rl~=1.10.0"
+	touch $@

@@ -13,7 +13,11 @@ def on_each_action(num_blocks: int, shape: Tensor | None = None) -> Component:
     """Each action's block varies on its own, with covariance `shape [k, k]` or the identity."""
 
     def component(rows: Tensor) -> Tensor:
-        return rows if shape is None else (rows.unflatten(1, (num_blocks, -1)) @ shape).flatten(1)
+        return (
+            rows
+            if shape is None
+            else torch.matmul(rows.unflatten(1, (num_blocks, -1)), shape).flatten(1)
+        )
 
     return component
 
@@ -22,7 +26,7 @@ def on_all_actions(num_blocks: int, shape: Tensor | None = None) -> Component:
     """All blocks move together, which shares what is learned about a state among its actions."""
 
     def component(rows: Tensor) -> Tensor:
-        total = rows.unflatten(1, (num_blocks, -1)).sum(1)
+        total: Tensor = rows.unflatten(1, (num_blocks, -1)).sum(1)
         return (total if shape is None else total @ shape).repeat(1, num_blocks)
 
     return component

@@ -130,8 +130,8 @@ class OutcomePrior:
         pattern = torch.einsum("ikr,jkr->ij", blocks, blocks) / width
 
         def elsewhere(both: Tensor) -> Tensor:
-            """What varies together for some states, such as a goal's pay and its ending, for any."""
-            return (pattern @ both.unflatten(1, (-1, width))).flatten(1)
+            """What goes together in some states, such as a goal's pay and its ending, in any."""
+            return torch.matmul(pattern, both.unflatten(1, (-1, width))).flatten(1)
 
         both = torch.block_diag(compressed.matrix, compressed.matrix)
         model = Mixture(both, [lambda x: x @ root @ root.T, elsewhere, novel])

@@ -32,7 +32,7 @@ class _Target:
 
     def gram(self) -> Tensor:
         """ΦᵀΦ of each block, `[C, k, k]`."""
-        blocks = self.rows.matrix.unflatten(1, self.shape).transpose(0, 1)
+        blocks: Tensor = self.rows.matrix.unflatten(1, self.shape).transpose(0, 1)
         return blocks.mT @ blocks
 
 

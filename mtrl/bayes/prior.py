@@ -100,7 +100,9 @@ class Prior:
     @cached_property
     def variety(self) -> float:
         """The variance of a typical pair's backup between the sources, in units of noise."""
-        blocks = self.dynamics.unflatten(0, self.solver.gram.shape[1:3]).unflatten(2, self.solver.gram.shape[1:3])
+        blocks = self.dynamics.unflatten(0, self.solver.gram.shape[1:3]).unflatten(
+            2, self.solver.gram.shape[1:3]
+        )
         return float(torch.einsum("cicj,cij->", blocks, self.solver.gram[0])) / len(self.pool)
 
     @cached_property

@@ -14,18 +14,42 @@ def main(argv: list[str]) -> None:
     """Run the subcommand on the arguments that follow its name."""
     parser = argparse.ArgumentParser(
         prog="mtrl collect",
-        description="Write transitions under uniformly random actions, from a family of mtrl or from any "
+        description=("Write transitions under uniformly random actions, "
+        "from a family of mtrl or from any ")
         "Gymnasium env with discrete actions.",
     )
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=f"the family, by the keys {', '.join(_USED)}")
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a new .csv or .npz file")
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help=f"the family, by the keys {', '.join(_USED)}",
+    )
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="FILE", help="a new .csv or .npz file"
+    )
     amount = parser.add_mutually_exclusive_group(required=True)
-    amount.add_argument("--samples", type=int, metavar="N", help="query N uniform pairs of each task")
+    amount.add_argument(
+        "--samples", type=int, metavar="N", help="query N uniform pairs of each task"
+    )
     amount.add_argument("--episodes", type=int, metavar="E", help="play E episodes of each task")
-    parser.add_argument("--targets", action="store_true", help="the family's target tasks, in place of its sources")
-    parser.add_argument("--gymnasium", metavar="ID", help="play this Gymnasium env instead of a family")
-    parser.add_argument("--task", action="append", metavar="JSON", help="one task's keyword arguments for that env; repeat it for each task")
-    parser.add_argument("--max-steps", type=int, metavar="M", help="cut episodes off (default: the env's own limit, or 1000)")
+    parser.add_argument(
+        "--targets", action="store_true", help="the family's target tasks, in place of its sources"
+    )
+    parser.add_argument(
+        "--gymnasium", metavar="ID", help="play this Gymnasium env instead of a family"
+    )
+    parser.add_argument(
+        "--task",
+        action="append",
+        metavar="JSON",
+        help="one task's keyword arguments for that env; repeat it for each task",
+    )
+    parser.add_argument(
+        "--max-steps",
+        type=int,
+        metavar="M",
+        help="cut episodes off (default: the env's own limit, or 1000)",
+    )
     args = parser.parse_intermixed_args(argv)
     check_new(args.out, (".csv", ".npz"))
     for name in ("samples", "episodes", "max_steps"):
@@ -42,14 +66,19 @@ def main(argv: list[str]) -> None:
 
     job = compose(args.overrides)
     used = ("seed",) if args.gymnasium else _USED
-    job.refuse([key for key in job.given if key not in used and key.split(".")[0] not in used], "on this collection")
+    job.refuse(
+        [key for key in job.given if key not in used and key.split(".")[0] not in used],
+        "on this collection",
+    )
     check_job(job)
     from mtrl.experiment import collect
     from mtrl.files import write_log
 
     if args.gymnasium:
         tasks = [_arguments(text) for text in args.task or ["{}"]]
-        log = collect.from_gymnasium(args.gymnasium, tasks, args.episodes, args.max_steps, job.config["seed"])
+        log = collect.from_gymnasium(
+            args.gymnasium, tasks, args.episodes, args.max_steps, job.config["seed"]
+        )
     else:
         log = collect.from_family(job, args.targets, args.samples, args.episodes, args.max_steps)
     write_log(args.out, log)
@@ -62,4 +91,6 @@ def _arguments(text: str) -> dict[str, object]:
     try:
         return {**json.loads(text)}
     except (TypeError, ValueError):
-        raise InputError(f"""--task is {text!r}; it must be a JSON object, such as '{{"is_slippery": false}}'.""") from None
+        raise InputError(
+            f"""--task is {text!r}; it must be a JSON object, such as '{{"is_slippery": false}}'."""
+        ) from None

@@ -88,8 +88,9 @@ def _unknown_key(key: str, overrides: Sequence[str]) -> str:
     allowed = [str(name) for name in section if name not in ("hydra", "recommended", "_target_")]
     close = difflib.get_close_matches(path[0], allowed, 1)
     guess = f" Did you mean {prefix}{close[0]}?" if close else ""
+    where = f" under {prefix[:-1]}" if prefix else ""
     return (
-        f"{key} is not a setting here.{guess}\nThe keys{f' under {prefix[:-1]}' if prefix else ''} are: "
+        f"{key} is not a setting here.{guess}\nThe keys{where} are: "
         f"{', '.join(allowed)}.\nFor an argument of your own class, write +{key}=VALUE."
     )
 

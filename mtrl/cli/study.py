@@ -22,9 +22,15 @@ def run_study(job: Job, overrides: Sequence[str], folder: Path) -> None:
     """Make the runs of `job.config["study"]` below `folder`. Those that are finished are kept."""
     study, screen = job.config["study"], terminal.console()
     draw = FIGURES[check_choice("study.figure", study["figure"], FIGURES)]
-    seeds = range(job.config["seed"], job.config["seed"] + check_int("study.seeds", study["seeds"], 1, 10_000))
+    seeds = range(
+        job.config["seed"], job.config["seed"] + check_int("study.seeds", study["seeds"], 1, 10_000)
+    )
     job.refuse(["label", "pretrained"], "in a preset, which sets it for each of its runs")
-    common = [each for each in overrides if key_of(each).split(".")[0] not in ("experiment", "study", "seed")]
+    common = [
+        each
+        for each in overrides
+        if key_of(each).split(".")[0] not in ("experiment", "study", "seed")
+    ]
     jobs = {name: _variant(name, variant, common) for name, variant in study["variants"].items()}
     if job.config["dry_run"]:
         _show_costs(jobs, study["variants"], len(seeds))
@@ -33,15 +39,28 @@ def run_study(job: Job, overrides: Sequence[str], folder: Path) -> None:
     with claim(folder):
         record = {"overrides": [each for each in overrides if key_of(each) != "trust"]}
         marker = folder / "study.json"
-        if (folder / "run.json").exists() or (marker.exists() and read_json(marker) != {"format": 1, **record, "status": "running"}):
-            raise InputError(f"{folder} already holds other or finished results. Choose another hydra.run.dir.")
+        if (folder / "run.json").exists() or (
+            marker.exists() and read_json(marker) != {"format": 1, **record, "status": "running"}
+        ):
+            raise InputError(
+                f"{folder} already holds other or finished results. Choose another hydra.run.dir."
+            )
         write_json(marker, {**record, "status": "running"})
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = (
+            len(os.sched_getaffinity(0))
+            if hasattr(os, "sched_getaffinity")
+            else os.cpu_count() or 1
+        )
         workers = min(check_int("study.workers", study["workers"] or cores), len(seeds))
         context = multiprocessing.get_context("spawn")
-        with terminal.progress_bars(screen) as bars, ProcessPoolExecutor(workers, context, _start_worker) as pool:
+        with (
+            terminal.progress_bars(screen) as bars,
+            ProcessPoolExecutor(workers, context, _start_worker) as pool,
+        ):
             bar = bars.add_task(f"Seeds of {len(jobs)} runs each", total=len(seeds))
-            futures = [pool.submit(_run_seed, jobs, study["variants"], seed, folder) for seed in seeds]
+            futures = [
+                pool.submit(_run_seed, jobs, study["variants"], seed, folder) for seed in seeds
+            ]
             try:
                 for future in as_completed(futures):
                     future.result()
@@ -76,7 +95,9 @@ def _show_costs(jobs: Mapping[str, Job], variants: Mapping[str, Any], seeds: int
     totals = {"source": 0, "target": 0, "evaluation": 0}
     for name, job in jobs.items():
         for kind, count in costs(prepare(job)).items():
-            totals[kind] += 0 if kind == "source" and "features" in variants[name] else seeds * count
+            totals[kind] += (
+                0 if kind == "source" and "features" in variants[name] else seeds * count
+            )
     for kind, count in totals.items():
         print(f"{kind} queries: {count:,}")
 
@@ -87,7 +108,9 @@ def _start_worker() -> None:
     prepare_process()
 
 
-def _run_seed(jobs: Mapping[str, Job], variants: Mapping[str, Any], seed: int, folder: Path) -> None:
+def _run_seed(
+    jobs: Mapping[str, Job], variants: Mapping[str, Any], seed: int, folder: Path
+) -> None:
     import torch
 
     from mtrl.experiment.run import run

@@ -12,13 +12,24 @@ def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(
         prog="mtrl suggest",
         description="Write the most informative state-action pairs for a new task, in order, as a "
-        "CSV file with empty outcome columns. Fill it in, and pass it as env.target with pretrained=RUN.",
+        "CSV file with empty outcome columns. Fill it in, "
+        "and pass it as env.target with pretrained=RUN.",
     )
     parser.add_argument("run", type=Path, metavar="RUN", help="the run that learned the features")
-    parser.add_argument("--candidates", type=Path, required=True, metavar="FILE", help="the states at which you could run a trial")
+    parser.add_argument(
+        "--candidates",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="the states at which you could run a trial",
+    )
     parser.add_argument("--count", type=int, required=True, metavar="K", help="how many trials")
-    parser.add_argument("--have", type=Path, metavar="FILE", help="the new task's transitions so far")
-    parser.add_argument("--episode-end", choices=["terminal", "cutoff"], help="as env.episode_end, for --have")
+    parser.add_argument(
+        "--have", type=Path, metavar="FILE", help="the new task's transitions so far"
+    )
+    parser.add_argument(
+        "--episode-end", choices=["terminal", "cutoff"], help="as env.episode_end, for --have"
+    )
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a new CSV file")
     parser.add_argument("--trust", action="store_true", help="import the module that the run names")
     args = parser.parse_args(argv)
@@ -28,5 +39,7 @@ def main(argv: list[str]) -> None:
     # Imported late, so that help and usage errors are instant.
     from mtrl.experiment.suggest import suggest
 
-    for line in suggest(args.run, args.candidates, args.count, args.have, args.episode_end, args.out, args.trust):
+    for line in suggest(
+        args.run, args.candidates, args.count, args.have, args.episode_end, args.out, args.trust
+    ):
         print(line)

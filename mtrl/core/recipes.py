@@ -17,7 +17,7 @@ _OWN = re.compile(r"mtrl\.(envs|fitters|methods|representations|samplers)\.(\w+)
 def build(key: str, recipe: Mapping[str, Any], **offered: Any) -> Any:
     """Call the recipe's `_target_` with its other entries, and those of `offered` that it names.
 
-    Entries that have a `_target_` of their own are built first. `key` is the config key, for errors.
+    Entries that have a `_target_` of their own are built first. `key` names it in errors.
     """
     target = locate(key, recipe.get("_target_"))
     parameters = parameters_of(target)
@@ -39,7 +39,7 @@ def build(key: str, recipe: Mapping[str, Any], **offered: Any) -> Any:
 
 
 def locate(key: str, path: object) -> Callable[..., Any]:
-    """The class or function at a dotted path. An error inside the user's module is left as it is."""
+    """The class or function at a dotted path. An error in the user's module stays as it is."""
     if not isinstance(path, str) or not re.fullmatch(r"\w+(\.\w+)+", path):
         raise InputError(f"{key}._target_ is {path!r}; it must look like my_file.MyClass.")
     module_name, _, name = path.rpartition(".")
@@ -49,13 +49,15 @@ def locate(key: str, path: object) -> Callable[..., Any]:
         if not f"{module_name}.".startswith(f"{error.name}."):
             raise
         raise InputError(
-            f"{key}._target_ is {path!r}, but no module {error.name} is installed or in {Path.cwd()}."
+            f"{key}._target_ is {path!r}, "
+            f"but no module {error.name} is installed or in {Path.cwd()}."
         ) from None
     target: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(target):
         known = [n for n, value in vars(module).items() if inspect.isclass(value)]
         raise InputError(
-            f"{key}._target_ is {path!r}, but {module_name} has only {', '.join(known) or 'no class'}."
+            f"{key}._target_ is {path!r}, "
+            f"but {module_name} has only {', '.join(known) or 'no class'}."
         )
     return target
 

@@ -66,7 +66,7 @@ class ExactEvaluator:
         return self._optima[task]
 
     def observations(self, level: int) -> Tensor:
-        """Equally many observations `[S·R, ...]` of each hidden state in turn, which no query saw."""
+        """Equally many observations `[S·R, ...]` of each hidden state in turn, all unseen."""
         stage = self._spec.stage(level)
         if self._stock is None or self._stock[0] != stage:
             hidden = torch.arange(self._simulator.num_states, device=self._home)
@@ -78,7 +78,11 @@ class ExactEvaluator:
     def q_values(self, q: QFunction, level: int) -> Tensor:
         """One task's estimated Q on those observations, `[S, R, A]`."""
         features = q.features(self.observations(level).to(q.heads.device))
-        return q.q_values(features)[0].unflatten(0, (self._simulator.num_states, -1)).to(self._home)
+        return (
+            q.q_values(features)[0]
+            .reshape(self._simulator.num_states, -1, self._spec.num_actions)
+            .to(self._home)
+        )
 
     def score(self, tasks: Sequence[int], policies: Sequence[Sequence[QFunction]]) -> list[Score]:
         """The score of each task's Q-functions. If they start after level 1, so do the episodes."""

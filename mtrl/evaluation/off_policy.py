@@ -82,14 +82,17 @@ def estimate_value(
     folds = [_judge(spec, solve(train.data(spec)), test) for train, test in (halves, halves[::-1])]
     value, variance, squared_error, unsupported = torch.stack(folds).mean(0).tolist()
     if not unsupported <= _MAX_UNSUPPORTED:
-        why = f"{min(unsupported, 1):.0%} of the policy's episodes would leave the pairs that held-out rows cover"
+        why = (
+            f"{min(unsupported, 1):.0%} of the policy's episodes would "
+            "leave the pairs that held-out rows cover"
+        )
         return Estimate(bellman_error=squared_error**0.5, thin=why)
     margin = stdtrit(count - 2, 0.975) * (variance / 2) ** 0.5
     return Estimate(value, value - margin, value + margin, squared_error**0.5)
 
 
 def _judge(spec: Spec, policy: Policy, log: Episodes) -> Tensor:
-    """The policy's value, that estimate's variance, its squared Bellman error and unsupported share.
+    """The policy's value, its variance, the squared Bellman error and the unsupported share.
 
     Linear Q-evaluation is a weighted sum of the rewards. A forward pass finds the weights, and a
     backward pass the residuals, whose weighted sums within units give the variance.

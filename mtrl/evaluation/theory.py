@@ -45,12 +45,14 @@ def diagnose(
     for remaining, q in zip(range(len(levels), 0, -1), levels, strict=True):
         if q.features not in known:
             known[q.features] = _compare(q.features, observations, truth)
-        longest, *distances = known[q.features]
+        longest, missed, distance, angles = known[q.features]
         heads = q.heads.flatten(1) * longest
         values, dim = torch.linalg.svdvals(heads), heads.shape[1]
         least = float(values[-1]) ** 2 if len(values) == dim else 0.0
         balance = least * dim / max(float(values.square().sum()), 1e-300)
-        found.append(Diagnosis(dim, values.tolist(), least / remaining**2, balance, *distances))
+        found.append(
+            Diagnosis(dim, values.tolist(), least / remaining**2, balance, missed, distance, angles)
+        )
     return found
 
 
@@ -107,7 +109,8 @@ def broken_conditions(
         broken["2d ≤ min(D, T)"] = f"d = {dim}, D = {input_dim}, T = {tasks}; {remedy}"
     if balance < _DIVERSE:
         broken["task diversity"] = (
-            f"σ_d² is {balance:.0e} of the mean σ²; use more varied sources or lower representation.dim"
+            f"σ_d² is {balance:.0e} of the mean σ²; "
+            "use more varied sources or lower representation.dim"
         )
     if kappa is None:
         broken["n ≥ κd"] = "κ is infinite; raise the budget or use sampler=e_optimal"

@@ -21,7 +21,9 @@ from mtrl.trainer import source_data
 _MAX_STEPS = 1000
 
 
-def from_family(job: Job, targets: bool, samples: int | None, episodes: int | None, max_steps: int | None) -> Log:
+def from_family(
+    job: Job, targets: bool, samples: int | None, episodes: int | None, max_steps: int | None
+) -> Log:
     """The source tasks of the job's simulator, or its `targets`."""
     if job.logged:
         raise InputError("env is logged; collect needs a simulator.")
@@ -45,14 +47,20 @@ def from_family(job: Job, targets: bool, samples: int | None, episodes: int | No
         rows.terminated.numpy(),
         np.zeros(len(rows), bool),
         Layout.plain(spec.observation_shape, spec.num_actions),
-        levels=np.repeat(spec.stages, [len(stage) for stage in stages]) if spec.level_dependent else None,
+        levels=np.repeat(spec.stages, [len(stage) for stage in stages])
+        if spec.level_dependent
+        else None,
     )
 
 
-def from_gymnasium(env_id: str, tasks: Sequence[Mapping[str, Any]], episodes: int, max_steps: int | None, seed: int) -> Log:
+def from_gymnasium(
+    env_id: str, tasks: Sequence[Mapping[str, Any]], episodes: int, max_steps: int | None, seed: int
+) -> Log:
     """One task for each set of keyword arguments of a registered env."""
     try:
-        envs = [gymnasium.make(env_id, max_episode_steps=max_steps, **arguments) for arguments in tasks]
+        envs = [
+            gymnasium.make(env_id, max_episode_steps=max_steps, **arguments) for arguments in tasks
+        ]
     except (gymnasium.error.Error, ModuleNotFoundError, TypeError, KeyError) as error:
         raise InputError(f"Gymnasium cannot make {env_id} with {list(tasks)}: {error}") from error
     limit = (envs[0].spec and envs[0].spec.max_episode_steps) or _MAX_STEPS
@@ -60,15 +68,25 @@ def from_gymnasium(env_id: str, tasks: Sequence[Mapping[str, Any]], episodes: in
 
 
 def play(
-    envs: Iterable[gymnasium.Env[Any, Any]], names: tuple[str, ...], episodes: int, limit: int, seed: int, levels: bool
+    envs: Iterable[gymnasium.Env[Any, Any]],
+    names: tuple[str, ...],
+    episodes: int,
+    limit: int,
+    seed: int,
+    levels: bool,
 ) -> Log:
     """Play each env through `reset` and `step` alone, for at most `limit` steps an episode."""
     steps, layouts = [], []
     for task, env in enumerate(envs):
         layouts.append(layout := Layout.from_space(env.observation_space, env.action_space))
         if layout != layouts[0]:
-            raise InputError(f"Task {names[task]} has other spaces than task {names[0]}; tasks must share them.")
-        rng, first = np.random.default_rng(derive_seed(seed, task)), getattr(env.action_space, "start", 0)
+            raise InputError(
+                f"Task {names[task]} has other spaces than task {names[0]}; tasks must share them."
+            )
+        rng, first = (
+            np.random.default_rng(derive_seed(seed, task)),
+            getattr(env.action_space, "start", 0),
+        )
         with closing(env):
             for episode in range(task * episodes, (task + 1) * episodes):
                 # Encoding copies, which matters for an env that reuses its observation's buffer.
@@ -78,9 +96,35 @@ def play(
                     observation, reward, ended, cut, _ = env.step(int(first) + action)
                     entered = np.array(layout.encode([observation])[0])
                     cut = (cut or level == limit) and not ended
-                    steps.append((task, state, action, float(reward), entered, bool(ended), bool(cut), episode, level))
+                    steps.append(
+                        (
+                            task,
+                            state,
+                            action,
+                            float(reward),
+                            entered,
+                            bool(ended),
+                            bool(cut),
+                            episode,
+                            level,
+                        )
+                    )
                     state = entered
                     if ended or cut:
                         break
-    tasks, states, actions, rewards, entered, ended_at, cut_at, numbers, times = map(np.array, zip(*steps, strict=True))
-    return Log(tasks, names, states, actions, rewards, entered, ended_at, cut_at, layouts[0], numbers, times if levels else None)
+    tasks, states, actions, rewards, entered, ended_at, cut_at, numbers, times = map(
+        np.array, zip(*steps, strict=True)
+    )
+    return Log(
+        tasks,
+        names,
+        states,
+        actions,
+        rewards,
+        entered,
+        ended_at,
+        cut_at,
+        layouts[0],
+        numbers,
+        times if levels else None,
+    )

@@ -82,7 +82,8 @@ def check_job(job: Job) -> None:
         section = config[prefix[:-1]] if prefix else config
         if not isinstance(section, Mapping):
             raise InputError(
-                f"{prefix[:-1]} is {section!r}; set one of its keys, as in {prefix}{allowed[0]}=VALUE."
+                f"{prefix[:-1]} is {section!r}; set one of its keys, "
+                f"as in {prefix}{allowed[0]}=VALUE."
             )
         for key in section.keys() ^ set(allowed):
             problem = "is not a setting" if key in section else "cannot be removed"
@@ -108,7 +109,8 @@ def check_job(job: Job) -> None:
         check_int("representation.dim (a number, or auto)", config["representation"].get("dim"))
     if not isinstance(config["baselines"], list):
         raise InputError(
-            f"baselines is {config['baselines']!r}; it must be a list, such as [scratch,oracle] or []."
+            f"baselines is {config['baselines']!r}; it must be a list, "
+            "such as [scratch,oracle] or []."
         )
     for name in config["baselines"]:
         check_choice("A name in baselines", name, BASELINES)

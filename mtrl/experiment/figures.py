@@ -19,7 +19,10 @@ _SHOWN_LEVEL = 5
 
 def figure1(runs: Sequence[Run], stem: Path) -> None:
     figure, (left, right) = new_figure(1, 2)
-    points = [replace(p, group="scratch" if p.method == "scratch" else f"learned, {p.group}", method="") for p in summarize(runs)]
+    points = [
+        replace(p, group="scratch" if p.method == "scratch" else f"learned, {p.group}", method="")
+        for p in summarize(runs)
+    ]
     draw_curves(left, curves_of(points, "budget"), log_y=True)
     label_axes(left, "n, target pairs at each level", _GAP)
 
@@ -29,16 +32,27 @@ def figure1(runs: Sequence[Run], stem: Path) -> None:
     cells = "".join(largest[0].config["env"]["maze"]).count(".")
     coordinates = np.arange(1, norms.shape[1] + 1)
     right.bar(coordinates, norms.mean(0), 0.8, color=COLOURS[0], label=f"learned, N = {most:,}")
-    right.step(coordinates, coordinates <= cells, where="mid", color="black", linewidth=1, label="true B")
+    right.step(
+        coordinates, coordinates <= cells, where="mid", color="black", linewidth=1, label="true B"
+    )
     right.legend(frameon=False, fontsize=9)
     label_axes(right, "coordinate i of the observation", "‖B̂₅ᵀeᵢ‖, mean over actions and seeds")
     save_figure(figure, stem)
-    print(f"‖B̂₅ᵀeᵢ‖ is {norms[:, :cells].mean():.3f} on true coordinates and {norms[:, cells:].mean():.3f} on the others.")
+    print(
+        f"‖B̂₅ᵀeᵢ‖ is {norms[:, :cells].mean():.3f} on true coordinates and "
+        f"{norms[:, cells:].mean():.3f} on the others."
+    )
 
 
 def figure2(runs: Sequence[Run], stem: Path) -> None:
-    kappas = {run.config["label"]: read_json(run.folder / "results.json")["rows"][0]["kappa"][0] for run in runs}
-    points = [replace(p, group=f"{p.group}, κ = {kappas.get(p.group) or np.inf:.0f}") for p in summarize(runs)]
+    kappas = {
+        run.config["label"]: read_json(run.folder / "results.json")["rows"][0]["kappa"][0]
+        for run in runs
+    }
+    points = [
+        replace(p, group=f"{p.group}, κ = {kappas.get(p.group) or np.inf:.0f}")
+        for p in summarize(runs)
+    ]
     figure, (axes,) = new_figure()
     draw_curves(axes, curves_of(points, "budget"))
     label_axes(axes, "n, target pairs at each level", _GAP, "True B on two bases")
@@ -46,7 +60,10 @@ def figure2(runs: Sequence[Run], stem: Path) -> None:
 
 
 def few_queries(runs: Sequence[Run], stem: Path) -> None:
-    points = [replace(p, group=p.group if p.method == "learned" else p.method, method="") for p in summarize(runs)]
+    points = [
+        replace(p, group=p.group if p.method == "learned" else p.method, method="")
+        for p in summarize(runs)
+    ]
     points.sort(key=lambda point: point.group != "bayes")
     figure, (left, right) = new_figure(1, 2, panel=(5.4, 3.9))
     panels = (

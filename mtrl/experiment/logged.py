@@ -44,7 +44,9 @@ def stages_of(levels: np.ndarray | None, rows: int, path: str | Path, spec: Spec
         return torch.ones(rows, dtype=torch.int64)
     if levels is None or levels.max() > spec.horizon:
         found = "no level column" if levels is None else f"levels up to {levels.max()}"
-        raise InputError(f"{path} has {found}; level-dependent dynamics need levels from 1 to {spec.horizon}.")
+        raise InputError(
+            f"{path} has {found}; level-dependent dynamics need levels from 1 to {spec.horizon}."
+        )
     return torch.as_tensor(levels)
 
 

@@ -104,11 +104,13 @@ def warnings_of(groups: Sequence[Group], prior: bool) -> list[str]:
         if n < dim:
             infinite = ", so κ is infinite" if rank < dim else ""
             messages.append(
-                f"{group.method}: n = {n} pairs cannot determine d = {dim} weights{infinite}. {rest}"
+                f"{group.method}: n = {n} pairs cannot determine d "
+                f"= {dim} weights{infinite}. {rest}"
             )
         elif rank < dim:
             messages.append(
-                f"{group.method}: κ is infinite, as the queries span only {rank} of d = {dim} directions. {rest}"
+                f"{group.method}: κ is infinite, "
+                f"as the queries span only {rank} of d = {dim} directions. {rest}"
             )
     return messages
 

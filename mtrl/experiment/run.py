@@ -75,7 +75,8 @@ def _record(setup: Setup, folder: Path) -> dict[str, Any]:
     earlier = read_json(folder / "run.json")
     if earlier.get("status") == "finished":
         raise InputError(
-            f"{folder} holds a finished run, which is never overwritten. Choose another hydra.run.dir."
+            f"{folder} holds a finished run, which is never overwritten. "
+            "Choose another hydra.run.dir."
         )
     if "config" not in earlier:
         return record
@@ -85,7 +86,8 @@ def _record(setup: Setup, folder: Path) -> dict[str, Any]:
         "device": None,
     }:
         raise InputError(
-            f"{folder} holds another, unfinished run. Finish it with resume=, or choose another hydra.run.dir."
+            f"{folder} holds another, unfinished run. Finish it with resume=, "
+            "or choose another hydra.run.dir."
         )
     if (earlier["inputs"], earlier["pretrained"]) != (record["inputs"], record["pretrained"]):
         raise InputError(

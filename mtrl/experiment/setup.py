@@ -101,7 +101,8 @@ def prepare(job: Job) -> Setup:
     for task, fingerprint in enumerate(world.target_ids):
         if fingerprint in trained_on:
             raise InputError(
-                f"Target task {task} equals a task that the features are trained on, so it is not held out."
+                f"Target task {task} equals a task that the features are trained on, "
+                "so it is not held out."
             )
 
     methods = ["learned"] if pretrained is not None or world.num_sources else []
@@ -110,7 +111,8 @@ def prepare(job: Job) -> Setup:
         methods = ["zero_shot"]
     if "oracle" in methods and world.true_features() is None:
         raise InputError(
-            "baselines has oracle, but this env's true features are unknown. It offers scratch and zero_shot."
+            "baselines has oracle, but this env's true features are unknown. "
+            "It offers scratch and zero_shot."
         )
     method = build(
         "transfer",

@@ -57,7 +57,9 @@ def build_simulator(config: Mapping[str, Any], device: torch.device) -> Simulato
     return simulator
 
 
-def split_tasks(config: Mapping[str, Any], simulator: Simulator, learning: bool = True) -> tuple[range, range]:
+def split_tasks(
+    config: Mapping[str, Any], simulator: Simulator, learning: bool = True
+) -> tuple[range, range]:
     """The sources, which are the first tasks, and the targets, which are the last."""
     wanted, count = config["source"]["tasks"] if learning else 0, config["target"]["tasks"]
     spare = simulator.num_tasks - count

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
 import mtrl
 from mtrl.core.errors import InputError, check_memory
-from mtrl.core.simulator import Spec
 from mtrl.evaluation import Coverage, coverage
 from mtrl.experiment.logged import stages_of
 from mtrl.files import read_log, read_states, write_trials
@@ -19,26 +17,44 @@ from mtrl.methods.bayes import Bayes, even_shares
 
 
 def suggest(
-    folder: Path, candidates: Path, count: int, have: Path | None, episode_end: str | None, out: Path, trust: bool
+    folder: Path,
+    candidates: Path,
+    count: int,
+    have: Path | None,
+    episode_end: str | None,
+    out: Path,
+    trust: bool,
 ) -> Iterator[str]:
     """Write `count` trials to `out`, and yield the lines that say what they would add."""
     run = mtrl.load(folder, trust=trust)
     knowledge, spec = run.knowledge, run.knowledge.spec
     states = read_states(candidates, run.layout)
     yield from states.notes
-    observations, stages = torch.as_tensor(states.observations), stages_of(states.levels, len(states.observations), candidates, spec)
+    observations, stages = (
+        torch.as_tensor(states.observations),
+        stages_of(states.levels, len(states.observations), candidates, spec),
+    )
     known = (observations[:0], stages[:0], stages[:0])
     if have is not None:
         log = read_log(have, layout=run.layout, episode_end=episode_end)
         yield from log.notes
         if len(log.task_names) > 1:
-            raise InputError(f"{have} has {len(log.task_names)} tasks; --have takes the new task's transitions alone.")
-        known = (torch.as_tensor(log.observations), torch.as_tensor(log.actions), stages_of(log.levels, len(log), have, spec))
+            raise InputError(
+                f"{have} has {len(log.task_names)} tasks; "
+                "--have takes the new task's transitions alone."
+            )
+        known = (
+            torch.as_tensor(log.observations),
+            torch.as_tensor(log.actions),
+            stages_of(log.levels, len(log), have, spec),
+        )
 
     rows, actions, present = [], [], stages.unique().tolist()
     for stage, share in zip(present, even_shares(count, len(present)), strict=True):
         own, earlier = (stages == stage).nonzero()[:, 0], known[2] == stage
-        picks, summary = _design(knowledge, stage, observations[own], known[0][earlier], known[1][earlier], share)
+        picks, summary = _design(
+            knowledge, stage, observations[own], known[0][earlier], known[1][earlier], share
+        )
         rows.append(own[picks // spec.num_actions])
         actions.append(picks % spec.num_actions)
         yield f"Level {stage}: {summary}" if spec.level_dependent else summary
@@ -50,28 +66,50 @@ def suggest(
 
 
 def _design(
-    knowledge: Knowledge, stage: int, observations: Tensor, seen: Tensor, seen_actions: Tensor, count: int
+    knowledge: Knowledge,
+    stage: int,
+    observations: Tensor,
+    seen: Tensor,
+    seen_actions: Tensor,
+    count: int,
 ) -> tuple[Tensor, str]:
     """The picks `[count]` among all pairs of `observations`, and how much they improve coverage."""
     num_actions, features = knowledge.spec.num_actions, knowledge.features[stage - 1]
     size = len(knowledge.priors[stage].design)
-    check_memory("The candidates", 40 * size * num_actions * (len(observations) + len(seen)), "Give fewer of them.")
+    check_memory(
+        "The candidates",
+        40 * size * num_actions * (len(observations) + len(seen)),
+        "Give fewer of them.",
+    )
     table = Bayes().design(knowledge, stage, torch.cat([observations, seen]))
     pairs = table[: len(observations)].flatten(0, 1)
     taken = table[len(observations) :][torch.arange(len(seen)), seen_actions]
     picks = greedy_variance(pairs, count, taken)
 
     def state(new: Tensor) -> tuple[float, str]:
-        left = (pairs @ posterior_covariance(torch.cat([taken, pairs[new]])) * pairs).sum() / pairs.square().sum()
+        left = (
+            pairs @ posterior_covariance(torch.cat([taken, pairs[new]])) * pairs
+        ).sum() / pairs.square().sum()
         chosen = torch.cat([seen_actions, new % num_actions])
         if not len(chosen):
             return float(left), "no pairs"
         states = features(torch.cat([seen, observations[new // num_actions]]))
-        return float(left), _described(coverage(states, torch.nn.functional.one_hot(chosen, num_actions), features(observations)))
+        return float(left), _described(
+            coverage(
+                states, torch.nn.functional.one_hot(chosen, num_actions), features(observations)
+            )
+        )
 
     (before, old), (after, new) = state(picks[:0]), state(picks)
-    return picks, f"Coverage goes from {old} to {new}. The prior's variance that is left goes from {before:.1%} to {after:.1%}."
+    return (
+        picks,
+        f"Coverage goes from {old} to {new}. The prior's variance that is "
+        f"left goes from {before:.1%} to {after:.1%}.",
+    )
 
 
 def _described(found: Coverage) -> str:
-    return f"rank {found.rank} of {found.dim}, κ = {'∞' if found.kappa is None else format(found.kappa, '.3g')}"
+    return (
+        f"rank {found.rank} of {found.dim}, "
+        f"κ = {'∞' if found.kappa is None else format(found.kappa, '.3g')}"
+    )

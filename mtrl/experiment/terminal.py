@@ -49,7 +49,8 @@ def show_results(screen: Console, results: Mapping[str, Any], folder: Path) -> N
     source = results["source"]
     if source["queries"]:
         screen.print(
-            f"Source: {source['tasks']} tasks, {source['queries']:,} queries, d = {source['levels'][0]['dim']}."
+            f"Source: {source['tasks']} tasks, {source['queries']:,} queries, "
+            f"d = {source['levels'][0]['dim']}."
         )
     show_notes(screen, "Warning", results["warnings"])
     broken = (results["theory"] or {}).get("broken_conditions", {})

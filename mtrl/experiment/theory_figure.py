@@ -44,16 +44,30 @@ def theory(runs: Sequence[Run], stem: Path) -> None:
     for axis, axes in zip(_AXES, grid, strict=True):
         curves = []
         for measure, (x, values) in _measurements(axis, runs).items():
-            resamples = np.random.default_rng(0).integers(len(values), size=(_RESAMPLES, len(values)))
+            resamples = np.random.default_rng(0).integers(
+                len(values), size=(_RESAMPLES, len(values))
+            )
             means = np.vstack([values.mean(0), values[resamples].mean(1)]).clip(min=1e-12)
             fitted = np.polyfit(np.log(x), np.log(means).T, 1)[0]
             low, high = np.quantile(means[1:], [0.025, 0.975], axis=0)
-            curves.append(Curve(f"{measure}: {fitted[0]:+.2f}", x.tolist(), means[0].tolist(), low, high))
-            entries = (axis.symbol, measure, fitted[0], *np.quantile(fitted[1:], [0.025, 0.975]), axis.bound)
-            for name, entry in zip(("against", "measure", "slope", "low", "high", "theorem"), entries, strict=True):
+            curves.append(
+                Curve(f"{measure}: {fitted[0]:+.2f}", x.tolist(), means[0].tolist(), low, high)
+            )
+            entries = (
+                axis.symbol,
+                measure,
+                fitted[0],
+                *np.quantile(fitted[1:], [0.025, 0.975]),
+                axis.bound,
+            )
+            for name, entry in zip(
+                ("against", "measure", "slope", "low", "high", "theorem"), entries, strict=True
+            ):
                 slopes[name].append(entry)
         draw_curves(axes, curves, log_y=True)
-        label_axes(axes, axis.symbol, "", f"Against {axis.symbol}; Theorem 1's slope is {axis.bound:+g}")
+        label_axes(
+            axes, axis.symbol, "", f"Against {axis.symbol}; Theorem 1's slope is {axis.bound:+g}"
+        )
     save_figure(figure, stem)
     write_csv(stem.with_name("slopes.csv"), slopes)
     table = Table(*slopes, box=None)
@@ -64,7 +78,9 @@ def theory(runs: Sequence[Run], stem: Path) -> None:
 
 def _measurements(axis: _Axis, runs: Sequence[Run]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """For each measure, the settings `[X]` and its means over tasks `[seeds, X]`."""
-    found: dict[str, dict[float, dict[int, list[float]]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    found: dict[str, dict[float, dict[int, list[float]]]] = defaultdict(
+        lambda: defaultdict(lambda: defaultdict(list))
+    )
     kappas: dict[float, list[float]] = defaultdict(list)
     for run in runs:
         if not run.folder.parent.name.startswith(axis.prefix):
@@ -75,7 +91,11 @@ def _measurements(axis: _Axis, runs: Sequence[Run]) -> dict[str, tuple[np.ndarra
             measures = {"Q error of scratch": row["max_q_error"]}
             x = axis.read(run.config, row)
             if row["method"] == "learned":
-                measures = {"Q error": row["max_q_error"], "value gap": row["gap"], "‖P⊥B*‖": distance}
+                measures = {
+                    "Q error": row["max_q_error"],
+                    "value gap": row["gap"],
+                    "‖P⊥B*‖": distance,
+                }
                 kappas[x].append(max(kappa or np.inf for kappa in row["kappa"]))
             for name, value in measures.items():
                 found[name][x][run.seed].append(value)

@@ -44,7 +44,7 @@ class Gradient:
         epochs: The most passes over the data in one fit, which ends small fits sooner.
         batch_size: Rows in one step.
         optimizer: The `name` of a class in `torch.optim`, and its keyword arguments.
-        schedule: "cosine", "linear" or "constant", over the steps of one fit, after a short warm-up.
+        schedule: "cosine", "linear" or "constant", over one fit, after a short warm-up.
         holdout: The share of rows that judge the fit and are not trained on.
         checks: How often in one fit the held-out loss is taken. The best weights are kept.
         patience: Stop after this many checks without a better one.
@@ -186,7 +186,10 @@ class _Check:
         # network would wreck the fit. Training gets heads without those.
         values, vectors = eigen(moment)
         tame = vectors * (values / (values + _TAMING * values.mean() + 1e-300)) @ vectors.T
-        weights, heads = copy.deepcopy(features.module.state_dict()), (tame @ mix @ heads).flatten(0, 1)
+        weights, heads = (
+            copy.deepcopy(features.module.state_dict()),
+            (tame @ mix @ heads).flatten(0, 1),
+        )
         return cls(weights, outputs, heads.float(), solver.cells, train, held_out)
 
 

@@ -120,4 +120,4 @@ def climb(
 
 
 def _weighted(weights: Sequence[float], stack: Tensor) -> Tensor:
-    return torch.tensordot(stack.new_tensor(weights), stack, 1)
+    return torch.einsum("j,jrp->rp", stack.new_tensor(weights), stack)

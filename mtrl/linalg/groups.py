@@ -30,7 +30,9 @@ class Groups:
     def pack(self, rows: Tensor) -> Tensor:
         """`[M, ...]` to tiles `[tiles, length, ...]`."""
         tiles = rows.new_zeros(len(self.owners) * self.length, *rows.shape[1:])
-        return tiles.index_copy_(0, self._slots, rows).unflatten(0, (-1, self.length))
+        return tiles.index_copy_(0, self._slots, rows).view(
+            len(self.owners), self.length, *rows.shape[1:]
+        )
 
     def unpack(self, tiles: Tensor) -> Tensor:
         """Tiles `[tiles, length, ...]` back to `[M, ...]`."""

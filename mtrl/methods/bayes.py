@@ -50,12 +50,10 @@ class Bayes:
     ) -> None:
         self.rounds = check_int("transfer.rounds", rounds)
         self.caution = check_float("transfer.caution", caution)
-        self.prior, self.outcomes, self.dynamics, self.fallback = (
-            check_flag(f"transfer.{name}", value)
-            for name, value in dict(
-                prior=prior, outcomes=outcomes, dynamics=dynamics, fallback=fallback
-            ).items()
-        )
+        self.prior = check_flag("transfer.prior", prior)
+        self.outcomes = check_flag("transfer.outcomes", outcomes)
+        self.dynamics = check_flag("transfer.dynamics", dynamics)
+        self.fallback = check_flag("transfer.fallback", fallback)
 
     def cost(self, spec: Spec, budget: int) -> int:
         needed = len(spec.stages) * self.rounds
@@ -144,16 +142,19 @@ class Bayes:
             advantage = float(ratios[0] + ratios[1] + ratios[2:].mean()) / 3
             if advantage > _WORTHWHILE and len(rows) / 2 * advantage > _DECISIVE:
                 warnings.add(
-                    "The learned features miss what the target needs, so it was solved from the raw input."
+                    "The learned features miss what the target needs, "
+                    "so it was solved from the raw input."
                 )
                 return scratch
         if informed.new_outcomes > _NEW_OUTCOMES:
             warnings.add(
-                "The target's rewards or endings are unlike any mix of the sources', so it relied on its own queries for them."
+                "The target's rewards or endings are unlike any mix of the sources', "
+                "so it relied on its own queries for them."
             )
         if informed.new_dynamics > _NEW_DYNAMICS:
             warnings.add(
-                "The target's dynamics are unlike the sources', so it relied on its own queries for them."
+                "The target's dynamics are unlike the sources', "
+                "so it relied on its own queries for them."
             )
         return informed
 

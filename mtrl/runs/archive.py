@@ -7,7 +7,7 @@ and fields are part of the format, so a change to one needs a default or a migra
 import json
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -121,7 +121,7 @@ def _describe(item: Any) -> tuple[str, Mapping[str, Any]]:
         return "RawInput", {"intercept": item.intercept}
     if isinstance(item, nn.Module):
         return "representation", item.state_dict()
-    if _CLASSES.get(type(item).__name__) is not type(item):
+    if not is_dataclass(item) or _CLASSES.get(type(item).__name__) is not type(item):
         raise InputError(
             f"A {type(item).__name__} cannot be stored in a checkpoint; use tensors and numbers."
         )

@@ -133,7 +133,7 @@ class Run:
         return knowledge
 
     def policy(self, task: int = 0, method: str = "learned") -> Policy:
-        """A target task's policy at the largest budget. The method "source" gives a source task's."""
+        """A target's policy at the largest budget. The method "source" gives a source task's."""
         learned = self.manifest.source is not None
         check_choice(
             "method", method, [*self._policies, *(["zero_shot", "source"] if learned else [])]

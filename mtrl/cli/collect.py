@@ -14,9 +14,8 @@ def main(argv: list[str]) -> None:
     """Run the subcommand on the arguments that follow its name."""
     parser = argparse.ArgumentParser(
         prog="mtrl collect",
-        description=("Write transitions under uniformly random actions, "
-        "from a family of mtrl or from any ")
-        "Gymnasium env with discrete actions.",
+        description="Write transitions under uniformly random actions, from a family of mtrl or "
+        "from any Gymnasium env with discrete actions.",
     )
     parser.add_argument(
         "overrides",

@@ -75,7 +75,7 @@ def episodes_of(log: Log, path: str, spec: Spec, device: torch.device) -> Episod
 
 
 class Logged:
-    """See `World`. There is no truth here, so values are off-policy estimates and gaps are unknown."""
+    """See `World`. Without truth, values are off-policy estimates and gaps are unknown."""
 
     def __init__(self, job: Job, device: torch.device, pretrained: Manifest | None) -> None:
         env, self._seed = job.config["env"], job.config["seed"]

@@ -39,7 +39,7 @@ class _Criterion:
     sharpness: float
 
     def gains(self, points: Tensor) -> Tensor:
-        return torch.linalg.vector_norm(points @ self.probe, dim=1).square()
+        return (points @ self.probe).square().sum(1)
 
 
 def solve(points: Tensor, basis: Tensor, scales: Tensor | None) -> tuple[Tensor, float]:
@@ -123,8 +123,8 @@ def _revise_working_set(
 
     def negligible(indices: Tensor) -> Tensor:
         # Against leverage, because a tiny weight may be all that holds up a direction.
-        leverages = ((points[indices] @ inverse) * points[indices]).sum(1)
-        return 1e-2 * len(moment) / len(active) / leverages
+        leverages: Tensor = ((points[indices] @ inverse) * points[indices]).sum(1)
+        return leverages.reciprocal() * (1e-2 * len(moment) / len(active))
 
     idle = torch.ones_like(weights, dtype=torch.bool)
     idle[active] = weights[active] < negligible(active)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from mtrl.linalg.spectra import eigen, second_moment
+from mtrl.linalg.spectra import eigen, pseudo_inverse, second_moment
 
 
 def posterior_covariance(taken: Tensor) -> Tensor:
@@ -13,22 +13,32 @@ def posterior_covariance(taken: Tensor) -> Tensor:
     return torch.cholesky_inverse(torch.linalg.cholesky(precision))
 
 
+def candidate_weights(features: Tensor) -> Tensor:
+    """The leverages `[C]` of `features [C, p]`. Copies of a candidate share one between them."""
+    if features.shape[1] > len(features):
+        values, vectors = eigen(features @ features.T)
+        return vectors[:, values > 0].square().sum(1)
+    return (features @ pseudo_inverse(features.T @ features) * features).sum(1).clamp(min=0)
+
+
 def greedy_variance(features: Tensor, budget: int, taken: Tensor | None = None) -> Tensor:
     """The indices `[budget]` of the candidates to query, in order. They may repeat.
 
     The weights have a standard normal prior and each answer has unit noise, so the scale of
     `features [C, p]` is the signal-to-noise ratio. Each pick most lowers the posterior variance
-    averaged over all candidates. Picking the largest variance instead would chase outliers, such
-    as ambiguous images, that say little about the rest. `taken [m, p]` are earlier queries.
+    averaged over all candidates with `candidate_weights`. Picking the largest variance instead
+    would chase outliers, such as ambiguous images, that say little about the rest. `taken [m, p]`
+    are earlier queries.
     """
     features = features.double()
+    shares = candidate_weights(features).sqrt()[:, None]
     if taken is not None and len(taken):
         features = features @ torch.linalg.cholesky(posterior_covariance(taken))
     if features.shape[1] > len(features):
         values, vectors = eigen(features @ features.T)
         features = vectors * values.sqrt()
     # In the eigenbasis of the candidates, the mean variance is a weighted trace.
-    importance, vectors = eigen(second_moment(features))
+    importance, vectors = eigen(second_moment(features * shares))
     features, importance = features @ vectors[:, importance > 0], importance[importance > 0]
     covariance = torch.eye(len(importance), dtype=features.dtype, device=features.device)
     variances, benefits = features.square().sum(1), features.square() @ importance

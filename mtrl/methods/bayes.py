@@ -24,7 +24,7 @@ _NEW_OUTCOMES = 0.1
 _NEW_DYNAMICS = 3.0
 # The raw input takes over if it predicts better by this much, with this much evidence.
 _WORTHWHILE = 0.02
-_DECISIVE = 5.0
+_DECISIVE = 15.0
 
 
 class Bayes:
@@ -138,7 +138,8 @@ class Bayes:
                 for e in (informed.errors, scratch.errors(informed.columns))
             )
             # A log likelihood ratio in which reward, termination and all probes count a third each.
-            ratios = (ours / theirs).log()
+            # One slip onto a rare reward can swing a column, so each is capped.
+            ratios = (ours / theirs).log().clamp(-1, 1)
             advantage = float(ratios[0] + ratios[1] + ratios[2:].mean()) / 3
             if advantage > _WORTHWHILE and len(rows) / 2 * advantage > _DECISIVE:
                 warnings.add(

@@ -1,0 +1,128 @@
+"""The few-query method on small versions of its benchmarks."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+from mtrl import Tasks, Trainer, transfer
+from mtrl.core.features import FeatureMap
+from mtrl.core.seeding import seeded_globally
+from mtrl.envs import FrozenLake, LinearMDP, NoisyGrid
+from mtrl.evaluation.exact import ExactEvaluator
+from mtrl.knowledge import Knowledge
+from mtrl.methods import Bayes
+from mtrl.representations import Linear, RawInput
+from mtrl.samplers import Uniform
+
+SOURCES = 57
+
+
+class Shifted(NoisyGrid):
+    """Shows the cell in coordinates that were noise to the sources."""
+
+    def observe(self, *arguments, **options):
+        return super().observe(*arguments, **options).roll(20, 1)
+
+
+def grid(kind=NoisyGrid, **settings):
+    return kind(num_sources=SOURCES, num_targets=6, observation_dim=40, **settings)
+
+
+def learn(env, sources, dim, samples, blocks=True):
+    with seeded_globally(0):
+        module = Linear(env.spec.observation_shape, env.spec.num_actions, dim, blocks)
+    return Trainer(module, sweeps=2).fit(Tasks(env, range(sources)), samples)
+
+
+@cache
+def learned(**settings):
+    return learn(grid(**settings), SOURCES, 76, 600)
+
+
+def raw(env):
+    return Knowledge.fixed(env.spec, FeatureMap(RawInput(), env.spec.num_actions))
+
+
+def solve(env, knowledge, budget, method=None, sampler=None):
+    targets = range(env.num_tasks - 6, env.num_tasks)
+    solutions = transfer(knowledge, Tasks(env, targets, purpose="target"), budget, method, sampler)
+    scores = ExactEvaluator(env).score(targets, [each.policy.levels for each in solutions])
+    return np.mean([score.normalized_gap for score in scores]), [
+        " ".join(each.warnings) for each in solutions
+    ]
+
+
+def test_forty_queries_solve_the_grid_without_a_warning_and_each_ingredient_counts():
+    gap, warnings = solve(grid(), learned(), 40)
+    assert gap < 0.01
+    assert warnings == [""] * 6
+    assert solve(grid(), raw(grid()), 40)[0] > 0.3
+    assert solve(grid(), learned(), 40, Bayes(prior=False))[0] > 0.3
+    assert solve(grid(), learned(), 40, Bayes(outcomes=False))[0] > 0.1
+    assert solve(grid(), learned(), 20)[0] < solve(grid(), learned(), 20, sampler=Uniform())[0]
+
+
+def test_scratch_is_strong():
+    assert solve(grid(), raw(grid()), 600)[0] < 0.04
+
+
+def test_a_slippery_target_is_solved():
+    assert solve(grid(target_deviation=0.3), learned(), 100)[0] < 0.02
+
+
+def test_a_destination_that_no_source_has_is_noticed_and_found():
+    gap, warnings = solve(grid(unseen_destinations=2), learned(unseen_destinations=2), 100)
+    assert gap < 0.03
+    assert all("rewards or endings are unlike" in text for text in warnings)
+
+
+@pytest.mark.parametrize("budget", [100, 1000])
+def test_permuted_cells_are_noticed_and_cost_nothing_against_scratch(budget):
+    env = grid(permute_target=True)
+    gap, warnings = solve(env, learned(), budget)
+    assert gap < solve(env, raw(env), budget)[0] + 0.02
+    assert all("dynamics are unlike" in text for text in warnings)
+
+
+def test_features_with_the_wrong_span_are_dropped():
+    env = grid(Shifted)
+    gap, warnings = solve(env, learned(), 1000)
+    assert gap < 0.03
+    assert all("raw input" in text for text in warnings)
+    assert solve(env, learned(), 1000, Bayes(fallback=False))[0] > 0.3
+
+
+def test_scaling_all_rewards_gives_the_same_policy():
+    large = {"ground_reward": -1e3, "fire_reward": -1e4, "destination_reward": 1e5}
+    observations = ExactEvaluator(grid()).observations(1)
+    plain, scaled = (
+        transfer(learned(**s), Tasks(grid(**s), [SOURCES], purpose="target"), 40)[0].policy
+        for s in ({}, large)
+    )
+    for level in (1, 5, 10):
+        torch.testing.assert_close(
+            scaled.q_values(observations, level) / 1000,
+            plain.q_values(observations, level),
+            atol=1e-3,
+            rtol=0,
+        )
+
+
+def test_it_transfers_on_other_families_too():
+    lake = FrozenLake(num_sources=60, num_targets=6, size=5, frozen=0.8, horizon=15)
+    assert solve(lake, learn(lake, 60, 100, 400), 30)[0] < 0.1 < solve(lake, raw(lake), 30)[0]
+    linear = LinearMDP(num_sources=30, num_targets=6, input_dim=60)
+    assert (
+        solve(linear, learn(linear, 30, 5, 500, False), 40)[0]
+        < 0.1
+        < solve(linear, raw(linear), 40)[0]
+    )
+
+
+def test_the_prior_can_be_used_with_another_discount():
+    env = grid(discount=0.5)
+    assert env.spec == replace(learned().spec, discount=0.5)
+    assert solve(env, learned(), 40)[0] < 0.02

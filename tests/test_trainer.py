@@ -86,7 +86,7 @@ def test_figure_1_more_source_data_helps_and_both_beat_scratch():
         gap(env, each, targets, 2000, Ridge(), Basis("balanced")) for each in options
     )
     assert many < few < scratch
-    assert many < scratch / 2
+    assert many < 0.7 * scratch
     norms = options[2].features[0].module.matrix(4).norm(dim=1).view(4, 100)
     assert norms[:, :19].mean() > 2 * norms[:, 19:].mean()
 

@@ -12,7 +12,10 @@ recommended:              # this family's defaults for keys outside env
   tasks: 8                # source.tasks
   samples: 3000           # source.samples
   targets: 3              # target.tasks
-  sweeps: 16              # trainer.sweeps
   next_targets: 0         # trainer.next_targets
-  network_dim: 128        # representation.dim of a network
-  lr: 0.01                # fitter.optimizer.lr
+  sweeps: 20              # trainer.sweeps
+  network_dim: 64         # representation.dim of a network
+  lr: 0.005               # fitter.optimizer.lr
+  hidden: [64, 64, 64]    # representation.hidden of the MLP
+  batch_size: 512         # fitter.batch_size
+  steps: 2000             # fitter.steps

@@ -11,6 +11,7 @@ target_length: [0.25, 1.0]     # half the pole's length in the targets
 target_pole_mass: [0.05, 0.5]  # the pole's mass in the targets
 target_cart_mass: [0.5, 2.0]   # the cart's mass in the targets
 target_force: [5.0, 15.0]      # the force of a push in the targets
+reversed_motors: 0.0           # the chance that a task's force points the other way
 
 recommended:                   # this family's defaults for keys outside env
   tasks: 16                    # source.tasks

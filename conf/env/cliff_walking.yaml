@@ -8,4 +8,5 @@ start: anywhere               # anywhere (any safe cell) or gymnasium (the botto
 
 recommended:                  # this family's defaults for keys outside env
   tasks: 100                  # source.tasks
-  samples: 2500               # source.samples
+  sweeps: 2                   # trainer.sweeps
+  samples: 1500               # source.samples

@@ -12,3 +12,4 @@ recommended:                  # this family's defaults for keys outside env
   tasks: 50                   # source.tasks
   blocks: false               # representation.blocks
   samples: 1000               # source.samples
+  sweeps: 2                   # trainer.sweeps

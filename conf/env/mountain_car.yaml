@@ -7,6 +7,7 @@ source_force: [0.0008, 0.0015]  # the engine's force in the sources; Gymnasium's
 source_gravity: [0.002, 0.003]  # gravity in the sources; Gymnasium's is 0.0025
 target_force: [0.0008, 0.0015]  # the engine's force in the targets
 target_gravity: [0.002, 0.003]  # gravity in the targets
+reversed_motors: 0.0            # the chance that a task's force points the other way
 
 recommended:                    # this family's defaults for keys outside env
   tasks: 16                     # source.tasks

@@ -2,7 +2,7 @@
 _target_: mtrl.fitters.Gradient
 steps: ${oc.select:env.recommended.steps,1500}  # the most optimiser steps in one fit
 epochs: 100              # the most passes over the data in one fit
-batch_size: 256          # rows in one step
+batch_size: ${oc.select:env.recommended.batch_size,256}  # rows in one step
 optimizer:
   name: AdamW            # a class in torch.optim; add its other arguments with a plus
   lr: ${oc.select:env.recommended.lr,0.003}  # the learning rate at the start of each fit

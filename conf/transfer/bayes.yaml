@@ -6,4 +6,4 @@ caution: ${oc.select:env.recommended.caution,0.0}  # standard errors subtracted 
 prior: true     # use the sources' prior; this and the next three are switches for ablations
 outcomes: true  # update the prior's reward and termination by the target's transitions
 dynamics: true  # correct the prior's backups by the target's transitions
-fallback: true  # drop features and prior if the raw input predicts the target better
+fallback: true  # drop a prior that misleads, and the features too if the raw input does better

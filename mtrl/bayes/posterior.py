@@ -84,6 +84,7 @@ class Informed:
         new_outcomes: See `OutcomePrior.update`.
         new_dynamics: How far the target's next states are from the sources' mean, as a
             variance, where 1 is as far as a source's own.
+        misleading: Whether the sources' mean predicts those next states worse than a constant.
         columns: `[n, 2 + J]`, the target's outcomes and probes.
         errors: `[n, 2 + J]`, the leave-one-out errors in predicting them.
     """
@@ -143,6 +144,8 @@ class Informed:
         usual = float((target.design @ prior.dynamics * target.design).sum(1).mean())
         size = weights[0] * usual + (weights[1] + weights[2]) / prior.unit
         self.new_dynamics = float(residuals[:, 2:].square().mean()) / (1 + usual)
+        spread = (self.columns[:, 2:].var(0, correction=0) / noise[2:]).mean()
+        self.misleading = bool(residuals[:, 2:].square().mean() > spread)
         kept = [weight * size**2 / (size**2 + _HARMLESS**2) for weight in weights]
         # What the sources themselves show is never held back.
         self._gain = model.gain([max(kept[0], min(weights[0], 1.0)), *kept[1:]])

@@ -22,7 +22,7 @@ _POOL_NUMBERS = 5_000_000
 _MAX_TASKS = 256
 # For the design: the signal-to-noise ratio of one query about outcomes, and about unlike dynamics.
 _OUTCOME_SIGNAL = 100.0
-_NOVEL_SIGNAL = 1.0
+_NOVEL_SIGNAL = 3.0
 _OWN_STATE = 0.3
 
 

@@ -21,7 +21,7 @@ from mtrl.runs.folder import claim, read_json, write_json
 def run_study(job: Job, overrides: Sequence[str], folder: Path) -> None:
     """Make the runs of `job.config["study"]` below `folder`. Those that are finished are kept."""
     study, screen = job.config["study"], terminal.console()
-    draw = FIGURES[check_choice("study.figure", study["figure"], FIGURES)]
+    figure = study["figure"] and check_choice("study.figure", study["figure"], FIGURES)
     seeds = range(
         job.config["seed"], job.config["seed"] + check_int("study.seeds", study["seeds"], 1, 10_000)
     )
@@ -70,9 +70,12 @@ def run_study(job: Job, overrides: Sequence[str], folder: Path) -> None:
                     worker.terminate()
                 raise
         write_report([folder], folder / "report", gap=study["gap"])
-        draw(read_runs([folder])[0], folder / study["figure"])
+        if figure:
+            FIGURES[figure](read_runs([folder])[0], folder / figure)
         write_json(marker, {**record, "status": "finished"})
-    screen.print(f"\nFigure:      {folder / study['figure']}.png (and .pdf)", soft_wrap=True)
+    screen.print(
+        f"\nFigure:      {folder / (figure or 'report/curves')}.png (and .pdf)", soft_wrap=True
+    )
     screen.print(f"TensorBoard: tensorboard --logdir {folder}", soft_wrap=True)
 
 

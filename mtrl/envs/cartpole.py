@@ -36,6 +36,8 @@ class CartPole(PhysicsFamily):
         source_force: Their range of the force of a push. Gymnasium's is 10.
         target_length: The same for the targets, as are `target_pole_mass`, `target_cart_mass` and
             `target_force`.
+        reversed_motors: The chance that a task's force points the other way, so that no one
+            policy solves all tasks.
 
     Example:
         >>> CartPole(num_sources=4, num_targets=1).reference(4)
@@ -62,6 +64,7 @@ class CartPole(PhysicsFamily):
         target_pole_mass: Sequence[float] = (0.05, 0.5),
         target_cart_mass: Sequence[float] = (0.5, 2.0),
         target_force: Sequence[float] = (5.0, 15.0),
+        reversed_motors: float = 0.0,
     ) -> None:
         self.spec = Spec((4,), 2, horizon, discount)
         self.episode_length = check_int("env.episode_length", episode_length, maximum=MAX_HORIZON)
@@ -71,7 +74,7 @@ class CartPole(PhysicsFamily):
             cart_mass=(source_cart_mass, target_cart_mass),
             force=(source_force, target_force),
         )
-        self._draw_tasks(num_sources, num_targets, seed, ranges.draw)
+        self._draw_tasks(num_sources, num_targets, seed, ranges.draw, reversed_motors)
 
     def step(
         self, task: int, handles: Tensor, actions: Tensor, level: int, generator: torch.Generator

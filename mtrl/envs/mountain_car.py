@@ -37,6 +37,8 @@ class MountainCar(PhysicsFamily):
         source_gravity: Their range of gravity. Gymnasium's is 0.0025.
         target_force: The targets' range of the engine's force.
         target_gravity: The targets' range of gravity.
+        reversed_motors: The chance that a task's force points the other way, so that no one
+            policy solves all tasks.
 
     Example:
         >>> MountainCar(num_sources=2, num_targets=1).num_tasks
@@ -59,6 +61,7 @@ class MountainCar(PhysicsFamily):
         source_gravity: Sequence[float] = (0.002, 0.003),
         target_force: Sequence[float] = (0.0008, 0.0015),
         target_gravity: Sequence[float] = (0.002, 0.003),
+        reversed_motors: float = 0.0,
     ) -> None:
         self.spec = Spec((2,), 3, horizon, discount)
         self.episode_length = check_int("env.episode_length", episode_length, maximum=MAX_HORIZON)
@@ -66,7 +69,9 @@ class MountainCar(PhysicsFamily):
         ranges = Ranges(
             force=(source_force, target_force), gravity=(source_gravity, target_gravity)
         )
-        self._draw_tasks(num_sources, num_targets, seed, partial(self._draw_solvable, ranges))
+        self._draw_tasks(
+            num_sources, num_targets, seed, partial(self._draw_solvable, ranges), reversed_motors
+        )
 
     def step(
         self, task: int, handles: Tensor, actions: Tensor, level: int, generator: torch.Generator

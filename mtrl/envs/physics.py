@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mtrl.core.errors import check_int, check_range
+from mtrl.core.errors import check_float, check_int, check_range
 from mtrl.core.seeding import derive_seed
 from mtrl.core.simulator import Simulator, States
 
@@ -44,13 +44,17 @@ class PhysicsFamily(Simulator):
         num_targets: int,
         seed: int,
         draw: Callable[[str, np.random.Generator], Physics],
+        reversed_motors: float = 0.0,
     ) -> None:
         """Set `tasks` and `num_tasks`. `draw` gets "source" or "target" and the task's stream."""
-        self.tasks = [
-            draw(role, np.random.default_rng(derive_seed(seed, role, index)))
-            for role, count in (("source", num_sources), ("target", num_targets))
-            for index in range(check_int(f"{role}.tasks", count, 0))
-        ]
+        check_float("env.reversed_motors", reversed_motors, maximum=1)
+        self.tasks = []
+        for role, count in (("source", num_sources), ("target", num_targets)):
+            for index in range(check_int(f"{role}.tasks", count, 0)):
+                rng = np.random.default_rng(derive_seed(seed, role, index))
+                self.tasks.append(physics := draw(role, rng))
+                if rng.random() < reversed_motors:
+                    physics["force"] *= -1
         self.num_tasks = len(self.tasks)
 
     def _uniform(self, box: Box, count: int, generator: torch.Generator) -> States:

@@ -105,18 +105,18 @@ def climb(
             )
         return known[steps]
 
-    best, last = (0,) * len(start), None
-    while best != last:
-        last = best
-        for index in range(len(start)):
-            # The long strides cross the plateau on which a weight is too small to matter.
-            for stride in (1, -1, 3, 6):
-                while (
-                    total(moved := (*best[:index], best[index] + stride, *best[index + 1 :]))
-                    < total(best) - 1e-3
-                ):
-                    best = moved
-    return weights(best)
+    best = (0,) * len(start)
+    while True:
+        # The long stride crosses the plateau on which a weight is too small to matter.
+        moves = [
+            (*best[:index], best[index] + stride, *best[index + 1 :])
+            for index in range(len(start))
+            for stride in (1, -1, 4)
+        ]
+        moved = min(moves, key=total)
+        if total(moved) >= total(best) - 1e-3:
+            return weights(best)
+        best = moved
 
 
 def _weighted(weights: Sequence[float], stack: Tensor) -> Tensor:

@@ -26,6 +26,10 @@ _NEW_DYNAMICS = 3.0
 _WORTHWHILE = 0.02
 _DECISIVE = 15.0
 
+_WRONG_FEATURES = "The learned features miss what the target needs; it used the raw input instead."
+_WRONG_DYNAMICS = "The target's dynamics are unlike the sources'; it relied on its own queries."
+_WRONG_OUTCOMES = "The target's rewards or endings are unlike the sources'; it relied on its own."
+
 
 class Bayes:
     """The budget is all of a target's queries. Without a prior this is strong scratch.
@@ -36,7 +40,7 @@ class Bayes:
         prior: Use the sources' prior. This and the next three switches are for ablations.
         outcomes: Update the prior's reward and termination by the target's transitions.
         dynamics: Correct the prior's backups by the target's transitions.
-        fallback: Drop features and prior if the raw input predicts the target better.
+        fallback: Drop a prior that misleads, and the features too if the raw input does better.
     """
 
     def __init__(
@@ -128,36 +132,34 @@ class Bayes:
             self.outcomes,
             self.dynamics,
         )
-        # The pool holds learned features only, so no earlier level could back up a raw-input value.
+        unlike = informed.new_dynamics > _NEW_DYNAMICS
+        # The pool holds one set of features, so levels with pools of their own cannot change them.
         if self.fallback and not data.spec.level_dependent:
             raw = replace(features, module=RawInput(knowledge.spec.standardize), mix=None)
             scratch = Uninformed(raw, rows, self.caution)
-            floor = 1e-3 * label_scales(informed.columns).square()
-            ours, theirs = (
-                e.square().mean(0) + floor
-                for e in (informed.errors, scratch.errors(informed.columns))
-            )
-            # A log likelihood ratio in which reward, termination and all probes count a third each.
-            # One slip onto a rare reward can swing a column, so each is capped.
-            ratios = (ours / theirs).log().clamp(-1, 1)
-            advantage = float(ratios[0] + ratios[1] + ratios[2:].mean()) / 3
-            if advantage > _WORTHWHILE and len(rows) / 2 * advantage > _DECISIVE:
-                warnings.add(
-                    "The learned features miss what the target needs, "
-                    "so it was solved from the raw input."
-                )
+            if _predicts_better(scratch, informed):
+                warnings.add(_WRONG_FEATURES)
                 return scratch
+            if unlike and informed.misleading:
+                warnings.add(_WRONG_DYNAMICS)
+                return Uninformed(features, rows, self.caution)
         if informed.new_outcomes > _NEW_OUTCOMES:
-            warnings.add(
-                "The target's rewards or endings are unlike any mix of the sources', "
-                "so it relied on its own queries for them."
-            )
-        if informed.new_dynamics > _NEW_DYNAMICS:
-            warnings.add(
-                "The target's dynamics are unlike the sources', "
-                "so it relied on its own queries for them."
-            )
+            warnings.add(_WRONG_OUTCOMES)
+        if unlike:
+            warnings.add(_WRONG_DYNAMICS)
         return informed
+
+
+def _predicts_better(scratch: Uninformed, informed: Informed) -> bool:
+    """Whether scratch's leave-one-out errors on the target are clearly the smaller ones."""
+    floor = 1e-3 * label_scales(informed.columns).square()
+    ours = informed.errors.square().mean(0) + floor
+    theirs = scratch.errors(informed.columns).square().mean(0) + floor
+    # One slip onto a rare reward can swing a column, so each is capped.
+    ratios = (ours / theirs).log().clamp(-1, 1)
+    # A log likelihood ratio in which reward, termination and all probes count a third each.
+    advantage = float(ratios[0] + ratios[1] + ratios[2:].mean()) / 3
+    return advantage > _WORTHWHILE and len(informed.columns) / 2 * advantage > _DECISIVE
 
 
 def _by_stage(

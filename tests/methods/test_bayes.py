@@ -17,7 +17,7 @@ from mtrl.methods import Bayes
 from mtrl.representations import Linear, RawInput
 from mtrl.samplers import Uniform
 
-SOURCES = 57
+SOURCES = 80
 
 
 class Shifted(NoisyGrid):

@@ -22,12 +22,12 @@ lint: setup
 	$(BIN)/mypy
 
 bench: .venv-bench/installed
-	.venv-bench/bin/python -m tests.benchmarks $(ARGS)
+	.venv-bench/bin/python tests/benchmarks/run.py $(ARGS)
 
 # MushroomRL pins an old torch, so it comes without its dependencies, which are listed by hand.
 .venv-bench/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install --quiet --no-compile --constraint constraints.txt \
+	.venv-bench/bin/pip install --quiet --constraint constraints.txt \
 		--editable ".[digits,launchers]" "stable-baselines3~=2.9" opencv-python-headless pygame-ce tqdm
-	.venv-bench/bin/pip install --quiet --no-compile --no-deps "mushroom-rl~=1.10.0"
+	.venv-bench/bin/pip install --quiet --no-deps "mushroom-rl~=1.10.0"
 	touch $@

@@ -1,0 +1,30 @@
+"""Measure mtrl against its peers and its targets: make bench ARGS="[PART ...] [OPTION ...]".
+
+The parts are peers, fqi, training and scaling, which all run by default, and tuning, which finds
+the peers' settings. `PART --help` lists a part's options. Tables go to outputs/bench/.
+"""
+
+import os
+import subprocess
+import sys
+from itertools import takewhile
+from pathlib import Path
+
+DEFAULT_PARTS = ["peers", "fqi", "training", "scaling"]
+
+
+def main(arguments):
+    parts = list(takewhile([*DEFAULT_PARTS, "tuning"].__contains__, arguments))
+    options = arguments[len(parts) :]
+    if options and not parts:
+        sys.exit(__doc__)
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # Each part gets a process of its own, so that none inherits another's memory or warm caches.
+    for part in parts or DEFAULT_PARTS:
+        script = Path(__file__).with_name(f"{part}.py")
+        if status := subprocess.call([sys.executable, script, *options]):
+            sys.exit(status)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -111,20 +111,20 @@ class Informed:
         # A reward beyond any that was seen is an extrapolation, which a plan would loop on.
         self._rewards = imagined[:, 0].clamp(*torch.cat([pool.rewards, rows.rewards]).aminmax())
         self._ending = imagined[:, 1].clamp(0, 1)
-        self._pool, self._entered = prior.solver, prior.entered
+        self._entered = prior.entered
         self._ridge = 1e-3 / prior.unit
 
         self._target = target = _Target(Features(rows.observations, num_actions), rows.actions)
         seen = probes(Features(rows.next_observations, num_actions).of_states())
         self.columns = outcome_probes(rows.rewards, rows.terminated, seen)
+        moving = ~rows.terminated & dynamics
+        self._pool = prior.pool_solver(target.design[moving], seen[moving])
         expected = outcome_probes(self._rewards, self._ending, prior.probes)
         mean = self._pool.solve(expected, self._ridge)
-        noise = (
-            self._pool.errors(mean, expected, self._pool.weights)
-            + 1e-4 * label_scales(expected) ** 2
-        )
-        # The pool mixes tasks, so part of that is their variety and no noise.
-        noise = noise / (1 + prior.variety)
+        noise = self._pool.errors(mean, expected, self._pool.weights)
+        # The pool mixes tasks, so part of its spread is their variety and no noise.
+        own = (prior.probe_noise.sum() / noise[2:].sum()).clamp(max=1)
+        noise = own * noise + 1e-4 * label_scales(expected) ** 2
         residuals = (self.columns - target.design @ mean.flatten(0, 2)) / noise.sqrt()
 
         blocks = target.shape[0]

@@ -13,6 +13,7 @@ from mtrl.core.features import FeatureMap, Features
 from mtrl.core.seeding import stream
 from mtrl.core.values import TaskStates
 from mtrl.fitters.heads import HeadSolver
+from mtrl.linalg.gaussian import Rows
 from mtrl.linalg.spectra import second_moment, square_root
 
 # The pools of a prior hold at most this many transitions, and this many numbers, over all levels.
@@ -20,6 +21,9 @@ _POOL_ROWS = 50_000
 _POOL_NUMBERS = 5_000_000
 # The most source tasks that the covariances are taken over.
 _MAX_TASKS = 256
+# A target's pool keeps the weight of at least this share of the sources, and of each a little.
+_KEPT_SOURCES = 0.25
+_LEAST_WEIGHT = 1e-3
 # For the design: the signal-to-noise ratio of one query about outcomes, and about unlike dynamics.
 _OUTCOME_SIGNAL = 100.0
 _NOVEL_SIGNAL = 3.0
@@ -35,6 +39,9 @@ class Prior:
         pool: Encoded source transitions, as one task. They stand for the mean dynamics.
         typical: `[M, 2]`, the pool's reward and termination less each row's own task's offset.
         outcomes: How reward and termination vary between tasks.
+        owners: `[M]`, the source task of each row of the pool.
+        probe_heads: `[T, d, J]`, each source's backups of the probes.
+        probe_noise: `[J]`, the variance of a probe around its own task's backup.
         dynamics: `[d, d]`, how a probe's backup varies between tasks, in units of its noise.
         design: `[d, d]`. φ·design has the signal-to-noise ratio that samplers design with.
     """
@@ -43,6 +50,9 @@ class Prior:
     pool: Transitions
     typical: Tensor
     outcomes: OutcomePrior
+    owners: Tensor
+    probe_heads: Tensor
+    probe_noise: Tensor
     dynamics: Tensor
     design: Tensor
 
@@ -67,23 +77,32 @@ class Prior:
         for task, offset in enumerate(offsets):
             own = pool.tasks == task
             typical[own] -= apply_weights(offset, pool[own], num_actions)
-        pool = replace(pool, tasks=torch.zeros_like(pool.tasks), num_tasks=1)
-        dynamics = _dynamics_covariance(rows, num_actions)
+        owners, pool = pool.tasks, replace(pool, tasks=torch.zeros_like(pool.tasks), num_tasks=1)
+        heads, noise = _probe_backups(rows, num_actions)
+        dynamics = second_moment(((heads - heads.mean(0)) * noise.rsqrt()).mT.flatten(0, 1))
+        design = _design(pool, outcomes, dynamics, num_actions)
         return cls(
-            features,
-            pool,
-            typical,
-            outcomes,
-            dynamics,
-            _design(pool, outcomes, dynamics, num_actions),
+            features, pool, typical, outcomes, owners, heads.float(), noise, dynamics, design
         )
 
-    @cached_property
-    def solver(self) -> HeadSolver:
-        """Regresses labels of the pool on φ."""
-        return HeadSolver(
-            Features(self.pool.observations, self.features.num_actions), self.pool.pairs
-        )
+    def pool_solver(self, design: Tensor, seen: Tensor) -> HeadSolver:
+        """Regresses labels of the pool on φ, with more weight on sources that move like a target.
+
+        Args:
+            design: `[n, d]`, φ of the target's transitions that did not terminate.
+            seen: `[n, J]`, the probes of their next states.
+        """
+        heads = self.probe_heads.double() * self.probe_noise.rsqrt()
+        rows = Rows(design)
+        errors = rows.matrix @ heads - rows.project(seen * self.probe_noise.rsqrt())
+        misfit = errors.square().sum(1).mean(1) / 2
+        # The posterior over sources is tempered until enough of them share the weight.
+        powers = torch.logspace(0, -8, 33, dtype=misfit.dtype, device=misfit.device)
+        shares = torch.softmax(-powers[:, None] * misfit, dim=1)
+        enough = shares.square().sum(1) * _KEPT_SOURCES * len(misfit) <= 1
+        weights = (shares[enough.byte().argmax()] * len(misfit)).clamp(min=_LEAST_WEIGHT)
+        states = Features(self.pool.observations, self.features.num_actions)
+        return HeadSolver(states, self.pool.pairs, weights[self.owners])
 
     @cached_property
     def entered(self) -> TaskStates:
@@ -98,14 +117,6 @@ class Prior:
         return probes(Features(self.pool.next_observations, self.features.num_actions).of_states())
 
     @cached_property
-    def variety(self) -> float:
-        """The variance of a typical pair's backup between the sources, in units of noise."""
-        blocks = self.dynamics.unflatten(0, self.solver.gram.shape[1:3]).unflatten(
-            2, self.solver.gram.shape[1:3]
-        )
-        return float(torch.einsum("cicj,cij->", blocks, self.solver.gram[0])) / len(self.pool)
-
-    @cached_property
     def unit(self) -> float:
         """The variance for each weight at which a pair's value has variance 1."""
         return unit_variance(
@@ -117,15 +128,14 @@ def unit_variance(features: Features, actions: Tensor) -> float:
     return 1 / max(float(features.chosen(actions).square().sum(1).mean()), 1e-30)
 
 
-def _dynamics_covariance(rows: Transitions, num_actions: int) -> Tensor:
-    """The second moment, over tasks and probes, of each task's departure from the mean dynamics."""
+def _probe_backups(rows: Transitions, num_actions: int) -> tuple[Tensor, Tensor]:
+    """Each task's backups of the probes, `[T, d, J]`, and the noise `[J]` around them."""
     states = Features(rows.observations, num_actions)
     solver = HeadSolver(states, rows.pairs, (~rows.terminated).double())
     targets = probes(Features(rows.next_observations, num_actions).of_states())
     heads = solver.solve(targets, None)
     noise = solver.errors(heads, targets, solver.weights) + 1e-6 * targets.square().mean(0) + 1e-300
-    departures = ((heads - heads.mean(0)) * noise.rsqrt()).flatten(1, 2)
-    return second_moment(departures.mT.flatten(0, 1))
+    return heads.flatten(1, 2), noise
 
 
 def _design(

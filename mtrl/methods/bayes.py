@@ -25,6 +25,8 @@ _NEW_DYNAMICS = 3.0
 # The raw input takes over if it predicts better by this much, with this much evidence.
 _WORTHWHILE = 0.02
 _DECISIVE = 15.0
+# With this many queries for each weight, a prior that predicts worse than scratch is dropped.
+_AMPLE = 5
 
 _WRONG_FEATURES = "The learned features miss what the target needs; it used the raw input instead."
 _WRONG_DYNAMICS = "The target's dynamics are unlike the sources'; it relied on its own queries."
@@ -136,13 +138,21 @@ class Bayes:
         # The pool holds one set of features, so levels with pools of their own cannot change them.
         if self.fallback and not data.spec.level_dependent:
             raw = replace(features, module=RawInput(knowledge.spec.standardize), mix=None)
-            scratch = Uninformed(raw, rows, self.caution)
-            if _predicts_better(scratch, informed):
-                warnings.add(_WRONG_FEATURES)
-                return scratch
-            if unlike and informed.misleading:
-                warnings.add(_WRONG_DYNAMICS)
-                return Uninformed(features, rows, self.caution)
+            scratch, columns = Uninformed(raw, rows, self.caution), informed.columns
+            errors = scratch.errors(columns)
+            beaten, misled = (
+                _smaller(errors, informed.errors, columns),
+                unlike and informed.misleading,
+            )
+            if beaten or misled:
+                plain = Uninformed(features, rows, self.caution)
+                if beaten and _smaller(errors, plain.errors(columns), columns):
+                    warnings.add(_WRONG_FEATURES)
+                    return scratch
+                if misled:
+                    warnings.add(_WRONG_DYNAMICS)
+                if misled or len(rows) >= _AMPLE * len(knowledge.priors[stage].design):
+                    return plain
         if informed.new_outcomes > _NEW_OUTCOMES:
             warnings.add(_WRONG_OUTCOMES)
         if unlike:
@@ -150,16 +160,15 @@ class Bayes:
         return informed
 
 
-def _predicts_better(scratch: Uninformed, informed: Informed) -> bool:
-    """Whether scratch's leave-one-out errors on the target are clearly the smaller ones."""
-    floor = 1e-3 * label_scales(informed.columns).square()
-    ours = informed.errors.square().mean(0) + floor
-    theirs = scratch.errors(informed.columns).square().mean(0) + floor
+def _smaller(errors: Tensor, others: Tensor, columns: Tensor) -> bool:
+    """Whether `errors` in predicting `columns` are clearly below `others`. All are `[n, 2 + J]`."""
+    floor = 1e-3 * label_scales(columns).square()
+    ours, theirs = (each.square().mean(0) + floor for each in (errors, others))
     # One slip onto a rare reward can swing a column, so each is capped.
-    ratios = (ours / theirs).log().clamp(-1, 1)
+    ratios = (theirs / ours).log().clamp(-1, 1)
     # A log likelihood ratio in which reward, termination and all probes count a third each.
     advantage = float(ratios[0] + ratios[1] + ratios[2:].mean()) / 3
-    return advantage > _WORTHWHILE and len(informed.columns) / 2 * advantage > _DECISIVE
+    return advantage > _WORTHWHILE and len(columns) / 2 * advantage > _DECISIVE
 
 
 def _by_stage(

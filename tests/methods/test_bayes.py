@@ -39,7 +39,7 @@ def learn(env, sources, dim, samples, blocks=True):
 
 @cache
 def learned(**settings):
-    return learn(grid(**settings), SOURCES, 76, 600)
+    return learn(grid(**settings), SOURCES, 76, 1250)
 
 
 def raw(env):

@@ -2,11 +2,13 @@
 
 import errno
 import os
+import re
 import shlex
 import sys
 import traceback
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -16,18 +18,42 @@ from omegaconf import DictConfig
 from mtrl.cli.compose import CONFIG_FOLDER, compose, explaining, job_of, spelled_for_hydra
 from mtrl.cli.main import prepare_process
 from mtrl.core.errors import InputError, check_flag
+from mtrl.core.recipes import foreign_code
 from mtrl.experiment.config import Job, check_job
-from mtrl.runs.folder import read_json, write_json
+from mtrl.runs.folder import read_json, require_trust, write_json
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# A class, an interpolation, a nested mapping, a Gymnasium module, Hydra's search path, further
+# overrides, or a path to a config file. Only the env's settings are paths to data.
+_MAY_NAME_CODE = re.compile(r"_target_|[$:]|hydra|variants|^(?![+~]*env\.\w+=).*/", re.DOTALL)
 
 
 def main(arguments: list[str]) -> None:
     # Hydra would print every error its own way and exit; this makes it raise them instead.
     os.environ["HYDRA_FULL_ERROR"] = "1"
+    # Hydra's parser takes no flag between two overrides.
+    arguments = sorted(arguments, key=lambda each: each not in ("-m", "--multirun"))
     sys.argv = ["mtrl", *spelled_for_hydra(arguments)]
+    failures: list[Exception] = []
+
+    def task(config: DictConfig) -> None:
+        try:
+            _job(config)
+        except Exception as error:
+            if HydraConfig.get().mode == RunMode.MULTIRUN:
+                raise _reported(error) from None
+            # Hydra would put the whole command line in front of the message.
+            failures.append(error)
+
     with explaining(arguments):
-        hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(_job)()
+        try:
+            hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(task)()
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise InputError(f"{error.filename} cannot be used: {error.strerror}.") from error
+        if failures:
+            raise failures[0]
 
 
 def _job(config: DictConfig) -> None:
@@ -41,13 +67,6 @@ def _job(config: DictConfig) -> None:
             _dispatch(job, overrides, own_folder)
         else:
             _resume(job, Path(str(job.config["resume"])))
-    except Exception as error:
-        # A sweep reports only its first failure, and some launchers drop the traceback.
-        if hydra_config.mode == RunMode.MULTIRUN:
-            detail = f"{error}\n" if isinstance(error, InputError) else traceback.format_exc()
-            print(f"{own_folder} failed: {detail}", end="", file=sys.stderr)
-            _record_failure(own_folder, error)
-        raise
     finally:
         # Hydra makes the folder before it is known whether the run will write to it.
         with suppress(OSError):
@@ -80,45 +99,53 @@ def _dispatch(job: Job, overrides: list[str], folder: Path) -> None:
 
 
 def _resume(job: Job, folder: Path) -> None:
+    study = (folder / "study.json").exists()
+    kept = ("trust",) if study else ("trust", "device")
     job.refuse(
-        [key for key in job.given if key not in ("resume", "trust", "device")],
+        [key for key in job.given if key not in ("resume", *kept)],
         "with resume=, which uses the run's own config",
     )
-    from mtrl.runs.checkpoint import require_trust
-
-    study = (folder / "study.json").exists()
-    record = read_json(folder / ("study.json" if study else "run.json"))
+    trust = check_flag("trust", job.config.get("trust"))
+    path = folder / ("study.json" if study else "run.json")
+    record = read_json(path)
     if record.get("status") == "finished":
         print(f"{folder} is already finished.")
         return
-    overrides = record["overrides"] if study else []
-    if any("${" in override for override in overrides):
-        require_trust(
-            {"_target_": "an interpolation in its overrides"}, folder, job.config["trust"]
-        )
-    saved = compose(overrides) if study else Job(record["config"], record["choices"])
-    require_trust(
-        [saved.config, *(_variants(saved) if study else [])],
-        folder,
-        check_flag("trust", job.config["trust"]),
-    )
-    saved.config.update(
-        {key: job.config[key] for key in ("trust", "device") if key in job.given or key == "trust"}
-    )
+    if study:
+        overrides = _saved_overrides(record, folder, trust)
+        saved = compose(overrides)
+    else:
+        overrides, config, choices = [], record.get("config"), record.get("choices")
+        if not (isinstance(config, dict) and isinstance(choices, dict)) or config.get("study"):
+            raise InputError(f"{path} holds no config of a run that began. Start the run anew.")
+        require_trust(foreign_code(config), folder, trust)
+        saved = Job(config, choices)
+    saved.config["trust"] = trust
+    if "device" in job.given:
+        saved.config["device"] = job.config["device"]
     _dispatch(saved, overrides, folder.resolve())
 
 
-def _variants(job: Job) -> list[dict[str, object]]:
-    return [
-        compose(variant["overrides"]).config for variant in job.config["study"]["variants"].values()
-    ]
+def _saved_overrides(record: dict[str, Any], folder: Path, trust: bool) -> list[str]:
+    """A study's overrides. They are judged as text, because composing them can import code."""
+    overrides = record.get("overrides")
+    if not isinstance(overrides, list) or not all(isinstance(each, str) for each in overrides):
+        raise InputError(f"{folder / 'study.json'} is damaged: its overrides are {overrides!r}.")
+    require_trust(filter(_MAY_NAME_CODE.search, overrides), folder, trust)
+    # The study's runs take features from each other without asking again.
+    records = [*folder.glob("*/*/run.json"), *folder.glob("*/*/checkpoint/manifest.json")]
+    require_trust(foreign_code([read_json(path) for path in records]), folder, trust)
+    return overrides
 
 
-def _record_failure(folder: Path, error: Exception) -> None:
-    """Let a report list a job of a sweep that failed before it wrote anything."""
-    if not any(folder.iterdir()):
+def _reported(error: Exception) -> InputError:
+    """Print and record a sweep job's failure. Hydra shows only the first, without a traceback."""
+    folder = Path(HydraConfig.get().runtime.output_dir)
+    summary = f"{type(error).__name__}: {error}"
+    detail = f"{error}\n" if isinstance(error, InputError) else traceback.format_exc()
+    print(f"{folder} failed: {detail}", end="", file=sys.stderr)
+    # This lets a report list a job that failed before it wrote anything.
+    if not folder.exists():
         with suppress(InputError):
-            write_json(
-                folder / "run.json",
-                {"status": "failed", "error": f"{type(error).__name__}: {error}"},
-            )
+            write_json(folder / "run.json", {"status": "failed", "error": summary})
+    return InputError(f"The job in {folder} failed, and the others went on. {summary}")

@@ -64,6 +64,9 @@ def explaining(overrides: Sequence[str]) -> Iterator[None]:
         text = str(error).partition("Config search path")[0].strip() or str(error.__cause__)
         if unknown := re.match(r"Could not override '([^']+)'", text):
             text = _unknown_key(unknown[1], overrides)
+        if text.startswith("LexerNoViableAltException"):
+            text = f"{text.partition(': ')[2].splitlines()[0]} has a character that needs quotes."
+            text += """ Write it as "KEY='VALUE'"."""
         raise InputError(re.sub(r"\n\t", " ", re.sub(r"\n\n+", "\n", text))) from error
 
 

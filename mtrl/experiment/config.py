@@ -88,6 +88,7 @@ def check_job(job: Job) -> None:
         for key in section.keys() ^ set(allowed):
             problem = "is not a setting" if key in section else "cannot be removed"
             raise InputError(f"{prefix}{key} {problem}; the keys here are {', '.join(allowed)}.")
+    _check_mappings(job)
     source, trainer = config["source"], config["trainer"]
     check_int("seed", config["seed"], 0, 2**63 - 1)
     check_int("source.samples", source["samples"])
@@ -126,8 +127,25 @@ def check_job(job: Job) -> None:
     _refuse_unused(job)
 
 
+def _check_mappings(job: Job) -> None:
+    """Refuse a single value in the place of a section."""
+    config = job.config
+    sections = {"env.columns": config["env"].get("columns")} if job.logged else {}
+    if "optimizer" in config["fitter"]:
+        sections["fitter.optimizer"] = config["fitter"]["optimizer"]
+    for key, value in sections.items():
+        if not isinstance(value, Mapping):
+            raise InputError(f"{key} is {value!r}; set one of its keys, as in {key}.KEY=VALUE.")
+    study = config["study"]
+    if study is not None and not (isinstance(study, Mapping) and "variants" in study):
+        raise InputError(f"study is {study!r}; it must come from a preset, as experiment=NAME.")
+
+
 def _refuse_unused(job: Job) -> None:
     config = job.config
+    if config["source"]["tasks"] == 0:
+        unused = [f"source.{key}" for key in _SECTIONS["source."] if key not in ("tasks", "reuse")]
+        job.refuse([*unused, "evaluation.source_tasks"], "with source.tasks=0")
     if config["pretrained"] is not None:
         job.refuse(
             [*TRAINING_KEYS, "evaluation.source_tasks"], "with pretrained=, which brings its own"
@@ -143,6 +161,9 @@ def _refuse_unused(job: Job) -> None:
         ]
         unused += ["transfer.rounds", "transfer.repeats", "transfer.reuse", "transfer.aggregate"]
         job.refuse(unused, "with env=logged, where the files decide the data")
+        if config["env"].get("target") is None:
+            solved = set(config["baselines"]) - {"zero_shot"}
+            job.refuse(["transfer", *(["baselines"] if solved else [])], "without env.target")
     if not config["trainer"]["shared"]:
         unused = [
             "trainer.sweeps",

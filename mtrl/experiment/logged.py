@@ -211,8 +211,9 @@ class Logged:
 
 
 def _check_files(env: Mapping[str, Any], pretrained: Manifest | None) -> None:
-    for key in env.keys() - set(_KEYS):
-        raise InputError(f"env.{key} is not a setting; env=logged takes {', '.join(_KEYS)}.")
+    for key in env.keys() ^ set(_KEYS):
+        problem = "is not a setting" if key in env else "cannot be removed"
+        raise InputError(f"env.{key} {problem}; env=logged takes {', '.join(_KEYS)}.")
     if pretrained is None:
         for key, what in (
             ("source", "the file of the old tasks' transitions"),

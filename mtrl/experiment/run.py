@@ -107,10 +107,12 @@ def _work(setup: Setup, folder: Path, board: Board, screen: Console) -> dict[str
     policies: dict[str, list[list[QFunction]]] = {}
     with terminal.progress_bars(screen) as bars:
         bar = bars.add_task("Learning features", total=setup.fits, visible=bool(setup.fits))
+        checked = world.evaluation_queries()
         knowledge, source = learn(
             setup, folder, board, lambda step: bars.update(bar, completed=step)
         )
-        before = world.evaluation_queries()
+        # The source's share is counted in its checkpoints, so that a resumed run reports the same.
+        counted = world.evaluation_queries() - checked
         bar = bars.add_task(
             "Solving targets", total=sum(len(setup.budgets(name)) for name in setup.methods)
         )
@@ -144,7 +146,7 @@ def _work(setup: Setup, folder: Path, board: Board, screen: Console) -> dict[str
     return {
         "seed": config["seed"],
         "source": source,
-        "evaluation_queries": source["evaluation_queries"] + world.evaluation_queries() - before,
+        "evaluation_queries": source["evaluation_queries"] + world.evaluation_queries() - counted,
         "notes": list(world.notes),
         "warnings": warnings_of(groups, prior=config["transfer"].get("prior", False)),
         "theory": theory_of(groups, source, world.spec),

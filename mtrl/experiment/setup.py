@@ -11,15 +11,16 @@ import mtrl
 from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import Sampler
-from mtrl.core.recipes import build, code_digests, file_digest, locate, parameters_of
+from mtrl.core.recipes import build, code_digests, file_digest, foreign_code, locate, parameters_of
 from mtrl.core.seeding import seeded_globally
 from mtrl.experiment.config import TRAINING_KEYS, Job
 from mtrl.experiment.logged import Logged
 from mtrl.experiment.simulated import Simulated
 from mtrl.experiment.world import World
 from mtrl.methods.method import Method
-from mtrl.representations import check_representation
-from mtrl.runs.checkpoint import KNOWLEDGE, Run, build_representation, require_trust
+from mtrl.representations import Linear, check_representation
+from mtrl.runs.checkpoint import KNOWLEDGE, Run, build_representation
+from mtrl.runs.folder import require_trust
 from mtrl.trainer import Trainer
 
 
@@ -88,7 +89,7 @@ def prepare(job: Job) -> Setup:
             **{key: origin[key] for key in TRAINING_KEYS},
             "representation": pretrained.manifest.representation,
         }
-        require_trust([training["fitter"]], pretrained.folder, config["trust"])
+        require_trust(foreign_code(training["fitter"]), pretrained.folder, config["trust"])
     manifest = None if pretrained is None else pretrained.manifest
     world: World = (
         Logged(job, device, manifest)
@@ -124,6 +125,10 @@ def prepare(job: Job) -> Setup:
         if budget is not None:
             method.cost(world.spec, budget)
     trainer = _trainer(replace(job, config=training | {"seed": config["seed"]}), world)
+    # Without sources only scratch trains, and for the linear class it takes the raw input.
+    trains = "scratch" in methods and not isinstance(trainer.representation, Linear)
+    if not (world.num_sources or trains):
+        job.refuse(["representation", "fitter", "trainer"], "where no features are trained")
     return Setup(job, device, world, trainer, method, sampler, training, pretrained, methods)
 
 
@@ -140,6 +145,8 @@ def _trainer(job: Job, world: World) -> Trainer:
     with seeded_globally(seed, "fitter"):
         offered = {"observation_shape": spec.observation_shape, "num_actions": spec.num_actions}
         fitter = build("fitter", config["fitter"], auto_dim=auto, **offered)
+    if not callable(fitter):
+        raise InputError(f"fitter._target_ gave a {type(fitter).__name__}; it must be callable.")
     if auto and not hasattr(fitter, "auto_dim"):
         job.refuse(["representation.dim"], "as auto with a fitter that cannot choose d")
     if hasattr(fitter, "check") and world.num_sources:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap
-from mtrl.core.protocols import DataSource, Request, Sampler
+from mtrl.core.protocols import DataSource, Plan, Request, Sampler
 from mtrl.core.recipes import build, file_digest, foreign_code, locate, parameters_of
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import HasMaze, Simulator
@@ -79,7 +79,8 @@ class Simulated:
         config = job.config
         self._simulator = simulator = build_simulator(config, device)
         self._checked = 0
-        if any(foreign_code(config["env"])):
+        # The check queries the first task, and with pretrained= no source may be queried.
+        if any(foreign_code(config["env"])) and config["pretrained"] is None:
             self._checked = check_env(simulator)
         self.spec, self._seed, self._device = simulator.spec, config["seed"], device
         self.layout = Layout.plain(self.spec.observation_shape, self.spec.num_actions)
@@ -104,23 +105,21 @@ class Simulated:
             source["repeats"], source["reuse"], source["aggregate"], source["memory"]
         )
         self._samples, self._sampler = source["samples"], build("source.sampler", source["sampler"])
+        self.check_sampler(self._sampler, "source.sampler")
         self._sources = self._tasks(range(self.num_sources), "source") if self.num_sources else None
 
-    def check_sampler(self, sampler: Sampler) -> None:
+    def check_sampler(self, sampler: Sampler, key: str = "sampler") -> None:
         """Try a sampler on a request for one pair, so that it fails before any long work."""
-        tasks, raw = (
-            self._tasks(self._targets, "check"),
-            FeatureMap(RawInput(), self.spec.num_actions),
-        )
-        tasks.draw(
-            0,
-            sampler(
-                Request(tasks, 1, 1, lambda x: plain_design(raw, x)[:, :, :2], tasks.generator())
-            ),
-            1,
-            1,
-            (),
-        )
+        tasks = self._tasks(self._targets, "check")
+        raw = FeatureMap(RawInput(), self.spec.num_actions)
+        request = Request(tasks, 1, 1, lambda x: plain_design(raw, x)[:, :, :2], tasks.generator())
+        plan = sampler(request) if callable(sampler) else None
+        if not isinstance(plan, Plan):
+            raise InputError(
+                f"{key}._target_ gave a {type(sampler).__name__}; it must subclass "
+                "mtrl.samplers.Design, or be callable with a Request and return a Plan."
+            )
+        tasks.draw(0, plan, 1, 1, ())
 
     def source_data(self) -> DataSource:
         assert self._sources is not None
@@ -163,8 +162,10 @@ class Simulated:
         ]
 
     def evaluation_cost(self, policies: int, fits: int) -> int:
-        # The random policy is played once on each task.
-        played = len(self._targets) * (policies + 1) + len(self._judged) * (fits + 1)
+        tasks = [*self._targets, *self._judged]
+        # The random policy is played once on each task that has a reference to compare it with.
+        played = sum(self._simulator.reference(task) is not None for task in tasks)
+        played += len(self._targets) * policies + len(self._judged) * fits
         return self._checked + played * self._evaluator.cost()
 
     def evaluation_queries(self) -> int:

@@ -54,6 +54,9 @@ def learn(
         advance(setup.fits)
         return restore(KNOWLEDGE), dict(Manifest.read(folder).source or {})
     resumed = saved["progress"] is not None
+    if resumed:
+        # A task's first score also plays the random policy, which is already counted.
+        world.source_scores(saved["progress"].levels)
 
     def report(progress: Progress) -> None:
         before, scores = world.evaluation_queries(), world.source_scores(progress.levels)

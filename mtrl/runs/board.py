@@ -2,12 +2,15 @@
 
 import math
 import shutil
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch.utils.tensorboard import SummaryWriter  # type: ignore[attr-defined, unused-ignore]
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard import summary
 
 _LAYOUT = {
     "κ and value gaps": {
@@ -20,17 +23,23 @@ _LAYOUT = {
 
 
 class Board:
-    """A run's TensorBoard log. It starts empty, so a resumed run replays and repeats no step."""
+    """A run's TensorBoard log. It starts empty, so a resumed run replays and repeats no step.
+
+    It writes each event at once: `SummaryWriter`'s thread dies on a full disk, and can then hang
+    the run.
+    """
 
     def __init__(self, folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
-        self._writer = SummaryWriter(str(folder), flush_secs=5)
-        self._writer.add_custom_scalars(_LAYOUT)
+        folder.mkdir()
+        self._file = (folder / f"events.out.tfevents.{time.time_ns()}").open("xb")
+        self._write(file_version="brain.Event:2")
+        self._write(summary=summary.custom_scalars(_LAYOUT))
 
     def scalar(self, tag: str, value: float | None, step: int) -> None:
         """Log one point, unless it is unknown or infinite."""
         if value is not None and math.isfinite(value):
-            self._writer.add_scalar(tag, value, step)
+            self._write(summary=summary.scalar(tag, value), step=step)
 
     def by_level(self, tag: str, values: Iterable[float | None]) -> None:
         for level, value in enumerate(values, 1):
@@ -38,19 +47,26 @@ class Board:
 
     def histogram(self, tag: str, values: Sequence[float] | None, step: int) -> None:
         if values:
-            self._writer.add_histogram(tag, np.array(values), step, bins="sturges")
+            self._write(summary=summary.histogram(tag, np.array(values), "sturges"), step=step)
 
     def image(self, tag: str, pixels: np.ndarray) -> None:
         """Log `pixels [height, width, channels]`."""
-        self._writer.add_image(tag, pixels, 0, dataformats="HWC")
+        self._write(summary=summary.image(tag, pixels, dataformats="HWC"))
 
     def finish(self, config: Mapping[str, Any], metrics: Mapping[str, float | None]) -> None:
         """Log the hyperparameters beside the final metrics."""
         known = {tag: value for tag, value in metrics.items() if value is not None}
-        self._writer.add_hparams(dict(_flatten(config)), known, run_name=".")
+        for part in summary.hparams(dict(_flatten(config)), known):
+            self._write(summary=part)
+        for tag, value in known.items():
+            self.scalar(tag, value, 0)
 
     def close(self) -> None:
-        self._writer.close()
+        self._file.close()
+
+    def _write(self, **content: Any) -> None:
+        RecordWriter(self._file).write(Event(wall_time=time.time(), **content).SerializeToString())
+        self._file.flush()
 
 
 def _flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -19,7 +19,7 @@ from mtrl.core.values import QFunction
 from mtrl.files.layout import Layout
 from mtrl.knowledge import Knowledge
 from mtrl.runs import archive
-from mtrl.runs.folder import read_json, write_json
+from mtrl.runs.folder import read_json, require_trust, write_json
 
 MANIFEST = Path("checkpoint/manifest.json")
 KNOWLEDGE = Path("checkpoint/knowledge.safetensors")
@@ -75,7 +75,7 @@ def build_representation(recipe: Mapping[str, Any], spec: Spec, seed: int = 0) -
     if dim == "auto":
         size = torch.Size(spec.observation_shape).numel()
         # Only the linear class, which takes an intercept, is limited by the size of its input.
-        linear = "intercept" in parameters_of(locate("representation", settings["_target_"]))
+        linear = "intercept" in parameters_of(locate("representation", settings.get("_target_")))
         dim = spec.num_actions * (
             min(_AUTO_WIDTH, size + spec.standardize) if linear else _AUTO_WIDTH
         )
@@ -87,16 +87,6 @@ def build_representation(recipe: Mapping[str, Any], spec: Spec, seed: int = 0) -
     with seeded_globally(seed, "representation"):
         module: nn.Module = build("representation", settings, **offered, intercept=spec.standardize)
     return module
-
-
-def require_trust(config: object, folder: Path, trust: bool) -> None:
-    """Refuse to run code that a folder names, unless the user trusts the folder."""
-    names = sorted(set(foreign_code(config)))
-    if names and not trust:
-        raise InputError(
-            f"{folder} names code outside mtrl: {', '.join(names)}. If you trust the folder, add "
-            "trust=true (in Python: trust=True, or pass your module as module=)."
-        )
 
 
 class Run:
@@ -113,9 +103,12 @@ class Run:
         self.folder, self._device, self._module = folder, device, module
         self.record = read_json(folder / "run.json")
         self.config: dict[str, Any] = self.record.get("config", {})
+        if self.record.get("status") != "finished" and not (folder / MANIFEST).exists():
+            raise InputError(f"{folder} has no features yet. Finish it with: mtrl resume={folder}")
         self.manifest = Manifest.read(folder)
         self.layout = self.manifest.layout
-        require_trust(self.manifest.representation, folder, trust or module is not None)
+        foreign = foreign_code(self.manifest.representation)
+        require_trust(foreign, folder, trust or module is not None)
 
     @functools.cached_property
     def results(self) -> dict[str, Any]:
@@ -135,6 +128,9 @@ class Run:
     def policy(self, task: int = 0, method: str = "learned") -> Policy:
         """A target's policy at the largest budget. The method "source" gives a source task's."""
         learned = self.manifest.source is not None
+        # Without a target, the zero-shot policy is all that was learned.
+        if method == "learned" and learned and not self._policies:
+            method = "zero_shot"
         check_choice(
             "method", method, [*self._policies, *(["zero_shot", "source"] if learned else [])]
         )

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,15 @@ def check_format(path: Path, version: object) -> None:
         )
     if version != FORMAT:
         raise InputError(f"{path} is damaged: its format is {version!r}.")
+
+
+def require_trust(code: Iterable[str], folder: Path, trust: bool) -> None:
+    """Refuse to run the foreign `code` that a folder names, unless the user trusts the folder."""
+    if not trust and (names := sorted(set(code))):
+        raise InputError(
+            f"{folder} may run code outside mtrl: {', '.join(names)}. If you trust the folder, add "
+            "trust=true (in Python: trust=True, or pass your module as module=)."
+        )
 
 
 @contextmanager

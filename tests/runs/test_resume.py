@@ -1,0 +1,205 @@
+import itertools
+import os
+import random
+import resource
+import signal
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+
+import mtrl
+from mtrl.cli.compose import compose
+from mtrl.experiment.run import run
+from mtrl.runs.folder import claim
+from mtrl.runs.journal import JournalFile
+from tests.fixtures import metered
+from tests.fixtures.commands import (
+    MDP,
+    MLP,
+    PAPER,
+    call,
+    contents,
+    editing,
+    read,
+    refusal,
+    start,
+    succeed,
+    train,
+)
+from tests.fixtures.events import scalars
+
+RING = f"{metered.SETTINGS} {metered.SOURCES} transfer.queries=80 baselines=[]"
+SIGNALS = {signal.SIGINT: 130, signal.SIGTERM: 143, signal.SIGKILL: -9}
+
+
+def assert_same(folder, expected):
+    assert read(f"{folder}/run.json")["status"] == "finished"
+    for name in ("results.json", "checkpoint/policies.safetensors"):
+        assert Path(folder, name).read_bytes() == Path(expected, name).read_bytes()
+    assert scalars(folder) == scalars(expected)
+
+
+def interrupting_after(count):
+    """Press Ctrl-C just after the `count`-th file has taken its place."""
+    replace, counter = Path.replace, itertools.count(1)
+
+    def replace_and_count(path, target):
+        replace(path, target)
+        if next(counter) == count:
+            raise KeyboardInterrupt
+
+    return mock.patch.object(Path, "replace", replace_and_count)
+
+
+def command_in(directory, command, file_size=None):
+    os.chdir(directory)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if file_size is not None:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (file_size, file_size))
+    done = call(command)
+    Path("stderr").write_text(done.err)
+    sys.exit(done.code)
+
+
+def exit_code(command, file_size=None):
+    process = start(command_in, Path.cwd(), command, file_size)
+    process.join(120)
+    process.kill()
+    return process.exitcode
+
+
+@pytest.mark.parametrize(
+    ("command", "fits"),
+    [(MDP, 2), (MLP, 2), (PAPER, 3), (RING, 2)],
+    ids=["linear", "mlp", "paper", "rollouts"],
+)
+def test_a_run_resumes_from_every_checkpoint_to_the_same_results(command, fits):
+    job = compose([*command.split(), "target.tasks=1"])
+    run(job, Path("whole"), quiet=True)
+    # run.json, each fit's progress, the knowledge, the manifest, the policies and the results.
+    for count in range(1, fits + 6):
+        with interrupting_after(count), pytest.raises(KeyboardInterrupt):
+            run(job, Path(f"cut{count}"), quiet=True)
+        if count == 2:
+            succeed(f"resume=cut{count} trust=true")
+        else:  # The same job finds its own folder, as one that Slurm has queued again does.
+            run(job, Path(f"cut{count}"), quiet=True)
+        assert_same(f"cut{count}", "whole")
+
+
+def test_a_signal_among_the_targets_queries_has_no_answer_paid_for_twice():
+    train(RING, "whole")
+    whole = metered.calls()
+    # The target's 80 queries come in five calls.
+    paid = [index for index, (task, size, _) in enumerate(whole) if (task, size) == (3, 16)][-5:]
+    for number, moment in zip(SIGNALS, random.Random(0).sample(paid[1:], 3), strict=True):
+        Path("calls").unlink()
+        metered.set_alarm(number, moment)
+        assert exit_code(f"{RING} hydra.run.dir=cut{moment}") == SIGNALS[number]
+        if number != signal.SIGKILL:
+            assert f"mtrl resume=cut{moment}" in Path("stderr").read_text()
+            assert read(f"cut{moment}/run.json")["status"] == "interrupted"
+        succeed(f"resume=cut{moment} trust=true")
+        assert_same(f"cut{moment}", "whole")
+        assert [metered.calls().count(whole[index]) for index in paid] == [1] * 5
+
+
+def signalled_at(directory, number, moment):
+    """Run, and signal this process at the `moment`-th call into mtrl after run.json is written."""
+    counter = itertools.count()
+
+    def watch(frame, event, argument):
+        if frame.f_globals["__name__"].startswith("mtrl.") and next(counter) == moment:
+            os.kill(os.getpid(), number)
+
+    def work(*arguments):
+        sys.settrace(watch)
+        return original(*arguments)
+
+    original = mtrl.experiment.run._work
+    with mock.patch("mtrl.experiment.run._work", work):
+        command_in(directory, f"{MDP} hydra.run.dir=cut{moment}")
+
+
+def test_a_signal_at_a_random_moment_loses_nothing():
+    train(MDP, "whole")
+    rng = random.Random(0)
+    for number in [*SIGNALS, signal.SIGKILL]:
+        moment = rng.randrange(4000)
+        process = start(signalled_at, Path.cwd(), number, moment)
+        process.join(120)
+        assert process.exitcode == SIGNALS[number]
+        succeed(f"resume=cut{moment}")
+        assert_same(f"cut{moment}", "whole")
+
+
+def test_a_full_disk_gives_a_clear_error_and_damages_nothing():
+    # Each limit on the size of a file stops the same run at a later one.
+    for size, file in [(1000, "run.json"), (4000, "progress"), (12_000, "")]:
+        assert exit_code(f"{MDP} hydra.run.dir=cut", size) == 1
+        (message,) = Path("stderr").read_text().splitlines()
+        assert file in message
+        assert "cannot be written" in message
+        assert not list(Path("cut").rglob("*.part"))
+    succeed("resume=cut")
+    train(MDP, "whole")
+    assert_same("cut", "whole")
+
+
+def test_a_journal_drops_an_entry_that_was_cut_short():
+    path = Path("journal.bin")
+    JournalFile(path).remember("a", lambda: {"x": torch.tensor([1.0])})
+    size = path.stat().st_size
+    JournalFile(path).remember("b", lambda: {"x": torch.tensor([2.0])})
+    whole = path.read_bytes()
+    for end in range(size, len(whole)):
+        path.write_bytes(whole[:end])
+        journal = JournalFile(path)
+        assert journal.remember("a", dict)["x"].item() == 1.0
+        assert journal.remember("b", lambda: {"x": torch.tensor([3.0])})["x"].item() == 3.0
+        assert JournalFile(path).remember("b", dict)["x"].item() == 3.0
+
+
+def test_a_finished_run_is_never_overwritten():
+    train(MDP, "run")
+    before = contents("run")
+    assert "never overwritten" in refusal(f"{MDP} hydra.run.dir=run")
+    assert "never overwritten" in refusal(f"{MDP} seed=1 hydra.run.dir=run")
+    assert "already finished" in succeed("resume=run")
+    assert contents("run") == before
+    assert not list(Path("outputs").glob("*/*"))
+
+
+def test_an_unfinished_run_is_kept_from_other_runs():
+    with interrupting_after(2):
+        assert call(f"{MDP} hydra.run.dir=run").code == 130
+    before = contents("run")
+    assert "another, unfinished run" in refusal(f"{MDP} seed=1 hydra.run.dir=run")
+    with claim(Path("run")):
+        assert "Another run is writing" in refusal("resume=run")
+    with pytest.raises(mtrl.InputError, match="mtrl resume=run"):
+        mtrl.load("run")
+    assert contents("run") == before
+
+
+def test_runs_that_start_in_the_same_second_get_their_own_folders():
+    processes = [start(command_in, Path.cwd(), f"{MDP} seed={seed}") for seed in (0, 1)]
+    for process in processes:
+        process.join(120)
+    assert sorted(read(path)["seed"] for path in Path("outputs").rglob("results.json")) == [0, 1]
+
+
+def test_resume_refuses_a_truncated_checkpoint_and_a_newer_format():
+    with interrupting_after(2):
+        call(f"{MDP} hydra.run.dir=run")
+    progress = Path("run/checkpoint/progress.safetensors")
+    progress.write_bytes(progress.read_bytes()[:-9])
+    assert f"{progress} is damaged or truncated" in refusal("resume=run")
+    with editing("run/run.json") as record:
+        record["format"] = 2
+    before = contents("run")
+    assert "has format 2" in refusal("resume=run")
+    assert contents("run") == before

@@ -1,0 +1,55 @@
+"""Runs each example by the command in its docstring, from a folder that holds only that file."""
+
+import ast
+import runpy
+import shutil
+from pathlib import Path
+
+import mtrl
+from tests.fixtures.commands import MDP, ROOT, train, working_directory  # noqa: F401
+from tests.fixtures.events import scalars
+
+
+def run_example(name, smaller):
+    path = Path(shutil.copy(ROOT / "examples" / f"{name}.py", "."))
+    command = ast.get_docstring(ast.parse(path.read_text())).partition("\nmtrl ")[2]
+    return train(f"{command} {smaller}", "run")["rows"]
+
+
+def test_the_library_solves_a_task_without_hydra_or_files():
+    example = runpy.run_path(str(ROOT / "examples/library.py"))
+    assert example["score"].normalized_gap < 0.03
+    assert example["target"].queries == [100]
+    assert list(Path().iterdir()) == []
+
+
+def test_the_custom_module_is_trained():
+    rows = run_example("custom_module", f"{MDP} fitter.steps=20 baselines=[]")
+    module = mtrl.load("run", trust=True).knowledge.features[0].module
+    assert rows[0]["dim"] == [32, 32, 32]
+    assert module.layers[0].out_features == 32
+    assert module.gates.abs().min() > 0
+
+
+def test_the_terms_of_the_custom_loss_are_logged():
+    run_example("custom_loss", f"{MDP} fitter.steps=20 baselines=[]")
+    points = scalars("run")
+    for term in ("huber", "size"):
+        assert [(step, value > 0) for step, value in points[f"loss/source/{term}"]] == [
+            (1, True),
+            (2, True),
+        ]
+    assert "loss/source/squared_error" not in points
+
+
+def test_the_custom_sampler_spans_the_features_with_as_many_pairs():
+    rows = run_example("custom_sampler", f"{MDP} transfer.queries=24 baselines=[scratch]")
+    assert (rows[-1]["method"], rows[-1]["sampler"]) == ("scratch", "custom")
+    assert rows[-1]["rank"] == rows[-1]["dim"] == [24, 24, 24]
+
+
+def test_the_custom_simulator_gives_a_profitable_policy():
+    smaller = "source.samples=300 evaluation.episodes=20 evaluation.source_tasks=0 baselines=[]"
+    rows = run_example("custom_simulator", smaller)
+    assert [(row["queries"], row["gap"]) for row in rows] == [(300, None)] * 2
+    assert all(row["value"] > 3 * row["value_stderr"] for row in rows)

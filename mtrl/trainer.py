@@ -13,6 +13,7 @@ from mtrl.core.features import FeatureMap, Scaling
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource, Fit, Fitter, Sampler
 from mtrl.core.seeding import derive_seed
+from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
 from mtrl.data import Reused, Schedule, Tasks
 from mtrl.fitters import Alternating, Frozen, Gradient
@@ -213,20 +214,22 @@ def transfer(
     else:
         raise InputError("A budget or a sampler was given, but the target's data is already there.")
     problems = (problem for data in sources for problem in method.problems(knowledge, data))
-    return [solution for problem in problems for solution in _solve(knowledge, problem)]
+    return [
+        solution for problem in problems for solution in _solve(knowledge, problem, targets.spec)
+    ]
 
 
-def _solve(knowledge: Knowledge, problem: Problem) -> Iterator[Solution]:
+def _solve(knowledge: Knowledge, problem: Problem, spec: Spec) -> Iterator[Solution]:
     data, start = problem.data, Fit(knowledge.features[-1])
     induction = backward_induction(
         data, problem.fitter, start, clip=problem.clip, features=knowledge.features
     )
     levels = [(level.q, level.labels.pairs) for level in induction][::-1]
     plans = [data.plans.get(level) for level in range(1, data.spec.horizon + 1)]
+    own = {pairs: pairs.by_task() for pairs in {pairs for _, pairs in levels}}
     for task in range(data.num_tasks):
-        policy = Policy(data.spec, [q.select(slice(task, task + 1)) for q, _ in levels])  # line 12
-        own = {pairs: pairs[pairs.tasks == task] for pairs in {pairs for _, pairs in levels}}
-        yield Solution(policy, [own[pairs] for _, pairs in levels], plans, problem.warnings)
+        policy = Policy(spec, [q.select(slice(task, task + 1)) for q, _ in levels])  # line 12
+        yield Solution(policy, [own[pairs][task] for _, pairs in levels], plans, problem.warnings)
 
 
 def source_data(

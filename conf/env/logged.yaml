@@ -20,3 +20,4 @@ level_dependent: false  # each row holds only at the level in its level column
 
 recommended:            # this family's defaults for keys outside env
   caution: 1.0          # trainer.caution and transfer.caution
+  impatience: 0.01      # transfer.impatience

@@ -21,6 +21,10 @@ from mtrl.runs.folder import claim, read_json, write_json
 def run_study(job: Job, overrides: Sequence[str], folder: Path) -> None:
     """Make the runs of `job.config["study"]` below `folder`. Those that are finished are kept."""
     study, screen = job.config["study"], terminal.console()
+    for key in study.keys() - {"seeds", "workers", "figure", "gap", "variants"}:
+        raise InputError(
+            f"study.{key} is not a setting; the keys are seeds, workers, figure and gap."
+        )
     figure = study["figure"] and check_choice("study.figure", study["figure"], FIGURES)
     seeds = range(
         job.config["seed"], job.config["seed"] + check_int("study.seeds", study["seeds"], 1, 10_000)

@@ -31,10 +31,15 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.actions)
 
-    def __getitem__(self, index: Tensor) -> "Pairs":
-        rows = (self.tasks, self.observations, self.actions, self.weights)
-        tasks, observations, actions, weights = (column[index] for column in rows)
-        return Pairs(tasks, observations, actions, weights, self.num_tasks)
+    def by_task(self) -> list["Pairs"]:
+        """Each task's pairs. If the rows are in the order of their tasks, nothing is copied."""
+        columns = [self.tasks, self.observations, self.actions, self.weights]
+        if (self.tasks.diff() < 0).any():
+            order = self.tasks.argsort(stable=True)
+            columns = [column[order] for column in columns]
+        sizes = torch.bincount(self.tasks, minlength=self.num_tasks).tolist()
+        parts = zip(*(column.split(sizes) for column in columns), strict=True)
+        return [Pairs(t, x, a, w, self.num_tasks) for t, x, a, w in parts]
 
 
 @dataclass(frozen=True, eq=False)

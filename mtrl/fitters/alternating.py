@@ -89,8 +89,11 @@ class _Problem:
         self._inputs, self._pairs, self._num_actions = inputs, pairs, num_actions
         self._actions = None if blocks else Groups(pairs.actions, num_actions)
         self._tiles = inputs if self._actions is None else self._actions.pack(inputs)
-        self._moment = second_moment(inputs[:: 1 + len(inputs) // (200 * inputs.shape[1] + 20_000)])
-        self._precision = pseudo_inverse(self._moment).float()
+        self._moment = second_moment(
+            inputs[:: 1 + len(inputs) // (200 * inputs.shape[1] + 200_000)]
+        )
+        precision = pseudo_inverse(self._moment)
+        self._precision, self._span = precision.float(), (precision @ self._moment).float()
 
     def features(self, basis: Tensor) -> Features:
         rows = self._rows(basis)
@@ -99,6 +102,8 @@ class _Problem:
         return Features(values, self._num_actions)
 
     def heads(self, basis: Tensor, values: Tensor, split: Split) -> _Turn:
+        # Collinear inputs leave directions that no row sees, into which whitening would drift.
+        basis = self._span @ basis
         moment = basis.double().mT @ self._moment @ basis.double()
         basis = basis @ whitening(moment if moment.ndim == 2 else moment.mean(0), 1e-6).float()
         solver = HeadSolver(self.features(basis), self._pairs, split.train)

@@ -33,10 +33,8 @@ class Frozen:
             self._last = (features, pairs, HeadSolver(features(pairs.observations), pairs))
         solver = self._last[2]
         heads = solver.solve(labels.values, self.ridge)
-        loss = solver.errors(heads, labels.values, pairs.weights).mean()
-        caution = None
-        if self.caution:
-            caution = caution_matrix(
-                solver.gram.sum(0), len(pairs), loss, labels.values, self.caution
-            )
-        return Fit(features, heads, {"train": float(loss)}, caution=caution)
+        if not self.caution:
+            return Fit(features, heads)
+        noise = solver.errors(heads, labels.values, pairs.weights).mean()
+        caution = caution_matrix(solver.gram.sum(0), len(pairs), noise, labels.values, self.caution)
+        return Fit(features, heads, caution=caution)

@@ -1,6 +1,7 @@
 """Joint gradient training of any module with the T heads."""
 
 import copy
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -124,7 +125,7 @@ class Gradient:
         rows = split.train.nonzero()[:, 0]
         size = min(self.batch_size, max(len(rows), 2))
         steps = min(self.steps, self.epochs * -(-len(rows) // size))
-        batches, terms, stale = _Batches(features, labels, best.cells), {}, 0
+        columns, terms, stale = _columns(features, labels), {}, 0
         for stretch in torch.arange(steps).tensor_split(min(self.checks, steps)):
             _set_training(network)
             picks = rows[torch.randint(len(rows), (len(stretch), size)).to(rows.device)]
@@ -132,11 +133,10 @@ class Gradient:
             for step, index in zip(stretch.tolist(), picks, strict=True):
                 share = min((step + 1) / (0.03 * steps), 1.0) * self.schedule(step / steps)
                 optimizer.param_groups[0]["lr"] = self.optimizer["lr"] * share
-                named = _checked(
-                    loss(network, heads.index_select(0, best.cells[index]), batches[index])
-                )
+                batch = Batch(columns, index, features.num_actions)
+                named = _checked(loss(network, heads.index_select(0, best.cells[index]), batch))
                 optimizer.zero_grad()
-                torch.stack(list(named.values())).sum().backward()
+                functools.reduce(torch.add, named.values()).backward()
                 optimizer.step()
                 totals = {name: term.detach() + totals.get(name, 0) for name, term in named.items()}
             terms = {name: float(total) / len(stretch) for name, total in totals.items()}
@@ -193,28 +193,22 @@ class _Check:
         return cls(weights, outputs, heads.float(), solver.cells, train, held_out)
 
 
-class _Batches:
-    """Cuts a `Batch` out of the labels."""
-
-    def __init__(self, features: FeatureMap, labels: Labels, cells: Tensor) -> None:
-        pairs, rows = labels.pairs, labels.transitions
-        self._num_actions = features.num_actions
-        self._columns = {
-            "observations": features.inputs(pairs.observations),
-            "actions": pairs.actions,
-            "tasks": pairs.tasks % (pairs.num_tasks // labels.stages),
-            "levels": labels.levels.to(cells.device).expand_as(labels.values),
-            "labels": labels.values.float(),
-            "weights": (pairs.weights / pairs.weights.mean()).float(),
-        }
-        if rows is not None:
-            self._columns["rewards"] = rows.rewards.float()
-            self._columns["next_observations"] = features.inputs(rows.next_observations)
-            self._columns["terminated"] = rows.terminated
-
-    def __getitem__(self, index: Tensor) -> Batch:
-        columns = {name: column.index_select(0, index) for name, column in self._columns.items()}
-        return Batch(**columns, num_actions=self._num_actions)
+def _columns(features: FeatureMap, labels: Labels) -> dict[str, Tensor]:
+    """What each `Batch` is cut from."""
+    pairs, rows = labels.pairs, labels.transitions
+    columns = {
+        "observations": features.inputs(pairs.observations),
+        "actions": pairs.actions,
+        "tasks": pairs.tasks % (pairs.num_tasks // labels.stages),
+        "levels": labels.levels.to(pairs.tasks.device).expand_as(labels.values),
+        "labels": labels.values.float(),
+        "weights": (pairs.weights / pairs.weights.mean()).float(),
+    }
+    if rows is not None:
+        columns["rewards"] = rows.rewards.float()
+        columns["next_observations"] = features.inputs(rows.next_observations)
+        columns["terminated"] = rows.terminated
+    return columns
 
 
 def _set_training(network: nn.Module) -> None:

@@ -1,13 +1,13 @@
 """What a loss module receives, and the default one."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 
+import torch
 from torch import Tensor, nn
 
 from mtrl.core.features import Features
 
 
-@dataclass(frozen=True)
 class Batch:
     """B training rows with K labels each. Observations are as the network takes them.
 
@@ -18,25 +18,29 @@ class Batch:
         levels: `[B, K]`, the level of each label, or 0 for an auxiliary target.
         labels: `[B, K]`, each column scaled to unit spread.
         weights: `[B]`, 1 on average.
-        rewards: `[B]`. This and the next two are None where labels average several queries.
+        rewards: `[B]`. This and the next two need `source.reuse`, as fresh labels are averages.
         next_observations: `[B, ...]`.
         terminated: `[B]`.
     """
 
-    observations: Tensor
-    actions: Tensor
-    tasks: Tensor
-    levels: Tensor
-    labels: Tensor
-    weights: Tensor
-    num_actions: int
-    rewards: Tensor | None = None
-    next_observations: Tensor | None = None
-    terminated: Tensor | None = None
+    def __init__(self, columns: Mapping[str, Tensor], rows: Tensor, num_actions: int) -> None:
+        self._columns, self._rows, self.num_actions = columns, rows, num_actions
+
+    def __getattr__(self, name: str) -> Tensor:
+        # A column is gathered only if the loss reads it.
+        if name.startswith("_") or name not in self._columns:
+            raise AttributeError(
+                f"This batch has no {name}; it has {', '.join(vars(self).get('_columns', ()))}."
+            )
+        column = self._columns[name].index_select(0, self._rows)
+        setattr(self, name, column)
+        return column
 
     def predict(self, outputs: Tensor, heads: Tensor) -> Tensor:
         """⟨φ(s, a), w⟩ as `[B, K]`, from the network's outputs and the rows' `heads [B, k, K]`."""
-        return (Features(outputs, self.num_actions).chosen(self.actions)[:, None] @ heads)[:, 0]
+        return torch.bmm(
+            Features(outputs, self.num_actions).chosen(self.actions).unsqueeze(1), heads
+        ).squeeze(1)
 
 
 class SquaredError(nn.Module):

@@ -26,9 +26,15 @@ class Groups:
         shift = (tiles.cumsum(0) - tiles) * self.length - (sizes.cumsum(0) - sizes)
         self._slots = torch.empty_like(order)
         self._slots[order] = torch.arange(len(groups), device=groups.device) + shift[groups[order]]
+        # Equally many rows for each group, in order, are their own tiles.
+        self._in_place = len(self.owners) * self.length == len(groups) and bool(
+            (order.diff() == 1).all()
+        )
 
     def pack(self, rows: Tensor) -> Tensor:
         """`[M, ...]` to tiles `[tiles, length, ...]`."""
+        if self._in_place:
+            return rows.reshape(len(self.owners), self.length, *rows.shape[1:])
         tiles = rows.new_zeros(len(self.owners) * self.length, *rows.shape[1:])
         return tiles.index_copy_(0, self._slots, rows).view(
             len(self.owners), self.length, *rows.shape[1:]
@@ -36,7 +42,8 @@ class Groups:
 
     def unpack(self, tiles: Tensor) -> Tensor:
         """Tiles `[tiles, length, ...]` back to `[M, ...]`."""
-        return tiles.flatten(0, 1).index_select(0, self._slots)
+        rows = tiles.flatten(0, 1)
+        return rows if self._in_place else rows.index_select(0, self._slots)
 
     def outer(self, left: Tensor, right: Tensor) -> Tensor:
         """Each group's XᵀY, `[G, k, K]`, from tiles of X (width k) and of Y (width K)."""

@@ -1,5 +1,7 @@
 """Many ridge regressions at once, from their Gram matrices."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -11,16 +13,18 @@ class RidgeSystem:
 
     def __init__(self, gram: Tensor) -> None:
         self.gram = gram
-        values, self._vectors = eigen(gram)
-        self._values = values.unsqueeze(-1)
+        self._inverses: dict[float, Tensor | None] = {}
 
     def solve(self, moments: Tensor, ridge: float | Tensor) -> Tensor:
         """Weights `[..., k, K]` from Xᵀy `[..., k, K]` and one ridge, or one for each column.
 
         A ridge of 0 gives the solution of least norm.
         """
-        gains = torch.where(self._values > 0, 1 / (self._values + ridge), 0.0)
-        return self._vectors @ (gains * (self._vectors.mT @ moments))
+        if not isinstance(ridge, Tensor) and (inverse := self._inverse(ridge)) is not None:
+            return inverse @ moments
+        values, vectors = self._eigen
+        gains = torch.where(values > 0, 1 / (values + ridge), 0.0)
+        return vectors @ (gains * (vectors.mT @ moments))
 
     def likeliest_ridge(self, moments: Tensor, energy: Tensor, rows: int) -> Tensor:
         """For each column, the ridge `[K]` of greatest marginal likelihood over all the systems.
@@ -30,10 +34,25 @@ class RidgeSystem:
             energy: yᵀy summed over the systems, `[K]`.
             rows: How many rows all the systems have together.
         """
-        values = self._values.flatten()
-        squares = (self._vectors.mT @ moments).square().flatten(0, -2) * (values > 0)[:, None]
+        values, vectors = self._eigen[0].flatten(), self._eigen[1]
+        squares = (vectors.mT @ moments).square().flatten(0, -2) * (values > 0)[:, None]
         grid = torch.logspace(-7, 4, 23, dtype=values.dtype, device=values.device)
         grid = grid * values.mean().clamp(min=1e-200)
         unexplained = energy - 1 / (values + grid[:, None]) @ squares
         cost = rows * unexplained.clamp(min=1e-12 * energy + 1e-300).log()
         return grid[(cost + (values / grid[:, None]).log1p().sum(1, keepdim=True)).argmin(0)]
+
+    @cached_property
+    def _eigen(self) -> tuple[Tensor, Tensor]:
+        values, vectors = eigen(self.gram)
+        return values.unsqueeze(-1), vectors
+
+    def _inverse(self, ridge: float) -> Tensor | None:
+        """(XᵀX + λI)⁻¹ by the much faster Cholesky route, if λ is large enough to make it safe."""
+        if ridge not in self._inverses:
+            self._inverses[ridge] = None
+            if ridge > 1e-9 * self.gram.diagonal(dim1=-2, dim2=-1).sum(-1).max():
+                shifted = self.gram.clone()
+                shifted.diagonal(dim1=-2, dim2=-1).add_(ridge)
+                self._inverses[ridge] = torch.cholesky_inverse(torch.linalg.cholesky(shifted))
+        return self._inverses[ridge]

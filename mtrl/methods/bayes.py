@@ -39,6 +39,8 @@ class Bayes:
     Args:
         rounds: Spend the budget in this many rounds. From the second, samplers see the answers.
         caution: Subtract this many standard errors from Q where data is thin.
+        impatience: Planning counts each step ahead less by this share. Where waiting seems to cost
+            nothing, that breaks the tie toward progress.
         prior: Use the sources' prior. This and the next three switches are for ablations.
         outcomes: Update the prior's reward and termination by the target's transitions.
         dynamics: Correct the prior's backups by the target's transitions.
@@ -49,6 +51,7 @@ class Bayes:
         self,
         rounds: int = 1,
         caution: float = 0.0,
+        impatience: float = 0.0,
         prior: bool = True,
         outcomes: bool = True,
         dynamics: bool = True,
@@ -56,6 +59,7 @@ class Bayes:
     ) -> None:
         self.rounds = check_int("transfer.rounds", rounds)
         self.caution = check_float("transfer.caution", caution)
+        self.impatience = check_float("transfer.impatience", impatience, maximum=0.99)
         self.prior = check_flag("transfer.prior", prior)
         self.outcomes = check_flag("transfer.outcomes", outcomes)
         self.dynamics = check_flag("transfer.dynamics", dynamics)
@@ -117,6 +121,7 @@ class Bayes:
             raise InputError("transfer=bayes needs transitions that are kept: pass a `Reused`.")
         for task in range(data.num_tasks):
             own, warnings = data.of_task(task), set[str]()
+            own.spec = replace(data.spec, discount=data.spec.discount * (1 - self.impatience))
             fitters = {
                 stage: self._fitter(knowledge, stage, own, warnings) for stage in data.spec.stages
             }

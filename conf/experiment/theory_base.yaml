@@ -11,7 +11,7 @@ baselines: []
 representation:
   dim: ${env.dim}
 source:
-  samples: 1000000
+  samples: 1000000000
   repeats: paper
   reuse: false
 target:

@@ -91,11 +91,9 @@ def _measurements(axis: _Axis, runs: Sequence[Run]) -> dict[str, tuple[np.ndarra
             measures = {"Q error of scratch": row["max_q_error"]}
             x = axis.read(run.config, row)
             if row["method"] == "learned":
-                measures = {
-                    "Q error": row["max_q_error"],
-                    "value gap": row["gap"],
-                    "‖P⊥B*‖": distance,
-                }
+                measures = {"Q error": row["max_q_error"], "value gap": row["gap"]}
+                if axis.symbol in ("N", "T"):  # Elsewhere the source data is ample.
+                    measures["‖P⊥B*‖"] = distance
                 kappas[x].append(max(kappa or np.inf for kappa in row["kappa"]))
             for name, value in measures.items():
                 found[name][x][run.seed].append(value)

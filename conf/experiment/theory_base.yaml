@@ -20,3 +20,5 @@ trainer:
   clip: false
 evaluation:
   source_tasks: 0
+transfer:
+  ridge: 0.0  # as in the theorem; on orthonormal B a fixed ridge is a bias that grows with D

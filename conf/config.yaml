@@ -45,6 +45,7 @@ trainer:
 evaluation:
   episodes: 100     # rollouts of each policy, where there are no tables
   source_tasks: 8   # how many source tasks are evaluated during the fit
+  alone: false      # also train each of those on its own data alone, to compare with joint training
 
 hydra:
   output_subdir: null

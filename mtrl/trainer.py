@@ -146,6 +146,8 @@ class Trainer:
     def _fit_each_level(
         self, data: DataSource, start: Progress, report: Callable[[Progress], None]
     ) -> list[QFunction]:
+        if isinstance(data, Reused) and data.partial:
+            raise InputError("The schedule's memory limit needs a shared representation; raise it.")
         levels = list(start.levels)
         for level in backward_induction(
             data, self.fitter, start.fit, clip=self.clip, seed=self.seed, later=start.levels

@@ -43,6 +43,11 @@ class Reused:
         self.plans, self._remainder = dict(plans or {}), remainder
         self._encoded: tuple[FeatureMap, Transitions, TaskStates] | None = None
 
+    @property
+    def partial(self) -> bool:
+        """Whether some transitions wait for the features."""
+        return self._remainder is not None
+
     def transitions(self, level: int) -> Transitions:
         return self._stages[self.spec.stage(level)]
 

@@ -30,8 +30,9 @@ _SECTIONS = {
     "source.": ("tasks", "samples", "sampler", "repeats", "reuse", "aggregate", "memory"),
     "target.": ("tasks", "journal"),
     "trainer.": ("shared", "sweeps", "next_targets", "ridge", "clip", "caution"),
-    "evaluation.": ("episodes", "source_tasks"),
+    "evaluation.": ("episodes", "source_tasks", "alone"),
 }
+_SOURCE_EVALUATION = ("evaluation.source_tasks", "evaluation.alone")
 _MAX_TASKS = 100_000
 
 
@@ -124,6 +125,8 @@ def check_job(job: Job) -> None:
         )
     if trainer["shared"] and not source["reuse"]:
         raise InputError("trainer.shared is true, which needs source.reuse=true.")
+    if check_flag("evaluation.alone", config["evaluation"]["alone"]) and not source["reuse"]:
+        raise InputError("evaluation.alone is true, which needs source.reuse=true.")
     _refuse_unused(job)
 
 
@@ -145,11 +148,9 @@ def _refuse_unused(job: Job) -> None:
     config = job.config
     if config["source"]["tasks"] == 0:
         unused = [f"source.{key}" for key in _SECTIONS["source."] if key not in ("tasks", "reuse")]
-        job.refuse([*unused, "evaluation.source_tasks"], "with source.tasks=0")
+        job.refuse([*unused, *_SOURCE_EVALUATION], "with source.tasks=0")
     if config["pretrained"] is not None:
-        job.refuse(
-            [*TRAINING_KEYS, "evaluation.source_tasks"], "with pretrained=, which brings its own"
-        )
+        job.refuse([*TRAINING_KEYS, *_SOURCE_EVALUATION], "with pretrained=, which brings its own")
     if job.logged:
         unused = [
             "source",

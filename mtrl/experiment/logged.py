@@ -1,7 +1,7 @@
 """A run's tasks, from files of logged transitions."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -136,6 +136,9 @@ class Logged:
         return 0
 
     def source_scores(self, levels: Sequence[QFunction]) -> list[Score]:
+        return []
+
+    def judge_sources(self, policy_of: Callable[[int], Sequence[QFunction]]) -> list[Score]:
         return []
 
     def attempt(

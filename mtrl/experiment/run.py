@@ -56,12 +56,11 @@ def costs(setup: Setup) -> dict[str, int]:
     world = setup.world
     attempts = [budget for name in setup.methods for budget in setup.budgets(name)]
     each = sum(setup.method.cost(world.spec, budget) for budget in attempts if budget)
+    judged = (setup.fits if setup.trainer.shared else 1) + setup.job.config["evaluation"]["alone"]
     return {
         "source": world.source_cost(),
         "target": each * len(world.target_ids),
-        "evaluation": world.evaluation_cost(
-            len(attempts), setup.fits if setup.trainer.shared else 1
-        ),
+        "evaluation": world.evaluation_cost(len(attempts), judged),
     }
 
 

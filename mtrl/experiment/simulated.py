@@ -1,6 +1,7 @@
 """A run's tasks, from a simulator."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -101,9 +102,8 @@ class Simulated:
         if isinstance(self._evaluator, ExactEvaluator):
             job.refuse(["evaluation.episodes"], "where tables give exact values")
         self._judged = range(min(self.num_sources, config["evaluation"]["source_tasks"]))
-        self._schedule = Schedule(
-            source["repeats"], source["reuse"], source["aggregate"], source["memory"]
-        )
+        memory = source["memory"] if config["trainer"]["shared"] else math.inf
+        self._schedule = Schedule(source["repeats"], source["reuse"], source["aggregate"], memory)
         self._samples, self._sampler = source["samples"], build("source.sampler", source["sampler"])
         self.check_sampler(self._sampler, "source.sampler")
         self._sources = self._tasks(range(self.num_sources), "source") if self.num_sources else None
@@ -137,11 +137,13 @@ class Simulated:
         due = len(levels) % -(-self.spec.horizon // 10) == 0 and isinstance(
             self._evaluator, ExactEvaluator
         )
-        if not (self._judged and (whole or due)):
+        if not (whole or due):
             return []
-        return self._evaluator.score(
-            self._judged, [[q.select(slice(t, t + 1)) for q in levels] for t in self._judged]
-        )
+        return self.judge_sources(lambda task: [q.select(slice(task, task + 1)) for q in levels])
+
+    def judge_sources(self, policy_of: Callable[[int], Sequence[QFunction]]) -> list[Score]:
+        policies = [policy_of(task) for task in self._judged]
+        return self._evaluator.score(self._judged, policies) if policies else []
 
     def attempt(
         self, solver: Solver, budget: int | None, journal: JournalFile | None

@@ -1,13 +1,18 @@
 """The source stage of a run: fit, checkpoint and log, or take what a pretrained run learned."""
 
+import copy
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from mtrl.core.protocols import DataSource
+from mtrl.core.values import QFunction
+from mtrl.data import Reused
 from mtrl.evaluation import Score, diagnose
 from mtrl.experiment.setup import Setup
 from mtrl.files.atomic import replacing
@@ -15,7 +20,7 @@ from mtrl.knowledge import Knowledge
 from mtrl.runs import archive
 from mtrl.runs.board import Board
 from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, Manifest, build_representation
-from mtrl.trainer import Progress
+from mtrl.trainer import Progress, Trainer
 
 PROGRESS = Path("checkpoint/progress.safetensors")
 
@@ -87,11 +92,21 @@ def learn(
         **saved["summary"],
         "levels": [asdict(level) for level in levels],
     }
+    if setup.job.config["evaluation"]["alone"]:
+        before = world.evaluation_queries()
+        summary["alone"] = _mean_figures(world.judge_sources(partial(_alone, setup.trainer, data)))
+        summary["evaluation_queries"] += world.evaluation_queries() - before
     archive.save(folder / KNOWLEDGE, knowledge)
     replace(manifest, source_ids=[each for each in world.source_ids if each], source=summary).write(
         folder
     )
     return knowledge, summary
+
+
+def _alone(trainer: Trainer, data: DataSource, task: int) -> Sequence[QFunction]:
+    """The Q-functions that the same trainer finds from one source's transitions."""
+    assert isinstance(data, Reused)
+    return copy.copy(trainer).fit(data.of_task(task), prior=False).sources
 
 
 def _mean_figures(scores: list[Score]) -> dict[str, float]:
@@ -105,11 +120,11 @@ def _mean_figures(scores: list[Score]) -> dict[str, float]:
     return {name: fmean(table[name] for table in tables) for name in names}
 
 
-def _share(source: Path, copy: Path) -> None:
+def _share(source: Path, twin: Path) -> None:
     """Give the new run its own name for the file, so that it outlives the old run's folder."""
-    copy.parent.mkdir(exist_ok=True)
+    twin.parent.mkdir(exist_ok=True)
     try:
-        os.link(source, copy)
+        os.link(source, twin)
     except OSError:
-        with source.open("rb") as original, replacing(copy) as file:
+        with source.open("rb") as original, replacing(twin) as file:
             shutil.copyfileobj(original, file)

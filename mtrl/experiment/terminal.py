@@ -52,6 +52,11 @@ def show_results(screen: Console, results: Mapping[str, Any], folder: Path) -> N
             f"Source: {source['tasks']} tasks, {source['queries']:,} queries, "
             f"d = {source['levels'][0]['dim']}."
         )
+    if source.get("alone"):
+        screen.print(
+            f"Mean source value: {source['value']:.4g} jointly, "
+            f"{source['alone']['value']:.4g} each alone."
+        )
     show_notes(screen, "Warning", results["warnings"])
     broken = (results["theory"] or {}).get("broken_conditions", {})
     if broken:

@@ -82,6 +82,10 @@ class World(Protocol):
         """The scores of some source tasks under their Q-functions so far, if they can be known."""
         ...
 
+    def judge_sources(self, policy_of: Callable[[int], Sequence[QFunction]]) -> list[Score]:
+        """The scores of the same tasks, each under the Q-functions that `policy_of` gives it."""
+        ...
+
     def attempt(
         self, solver: Solver, budget: int | None, journal: JournalFile | None
     ) -> list[Outcome]:

@@ -8,26 +8,26 @@ study:
   variants:       # each one's overrides; features names the variant that it takes them from
     bayes:
       label: "bayes"
-      overrides: [target.tasks=20, "transfer.queries=[10,20,40,100,300,1200]", "baselines=[scratch,oracle,zero_shot]"]
+      overrides: [target.tasks=20, "transfer.queries=[20,40,100,300,1200]", "baselines=[scratch,oracle,zero_shot]"]
     paper:
       label: "paper"
       overrides: [target.tasks=20, experiment=paper, source.samples=1000000, "transfer.samples=[30,100,300,1000]", "baselines=[]"]
     no_design:
       label: "no design"
       features: bayes
-      overrides: [target.tasks=20, "transfer.queries=[20,40,100,300]", sampler=uniform, "baselines=[]"]
+      overrides: [target.tasks=20, "transfer.queries=[20,40,100]", sampler=uniform, "baselines=[]"]
     no_outcomes:
       label: "no outcome update"
       features: bayes
-      overrides: [target.tasks=20, "transfer.queries=[20,40,100,300]", transfer.outcomes=false, "baselines=[]"]
+      overrides: [target.tasks=20, "transfer.queries=[20,40,100]", transfer.outcomes=false, "baselines=[]"]
     no_dynamics:
       label: "no dynamics update"
       features: bayes
-      overrides: [target.tasks=20, "transfer.queries=[20,40,100,300]", transfer.dynamics=false, "baselines=[]"]
+      overrides: [target.tasks=20, "transfer.queries=[20,40,100]", transfer.dynamics=false, "baselines=[]"]
     no_prior:
       label: "no prior"
       features: bayes
-      overrides: [target.tasks=20, "transfer.queries=[20,40,100,300]", transfer.prior=false, "baselines=[]"]
+      overrides: [target.tasks=20, "transfer.queries=[20,40,100]", transfer.prior=false, "baselines=[]"]
     no_reuse:
       label: "no prior, no reuse"
       features: bayes

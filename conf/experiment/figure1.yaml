@@ -1,5 +1,9 @@
 # @package _global_
 # The paper's Figure 1: the gap against n, and how much of each coordinate B̂₅ keeps.
+defaults:
+  - paper
+  - _self_
+
 study:
   seeds: 10       # how many, counting up from seed
   workers: null   # processes; null is one for each core

@@ -1,5 +1,9 @@
 # @package _global_
 # The paper's Figure 2: the true B on the balanced and the unbalanced basis.
+defaults:
+  - paper
+  - _self_
+
 study:
   seeds: 10       # how many, counting up from seed
   workers: null   # processes; null is one for each core

@@ -1,5 +1,9 @@
 # @package _global_
 # Theorem 1 on random linear MDPs: each panel varies one quantity of experiment=theory_base.
+defaults:
+  - theory_base
+  - _self_
+
 study:
   seeds: 10       # how many, counting up from seed
   workers: null   # processes; null is one for each core

@@ -21,14 +21,16 @@ def candidate_weights(features: Tensor) -> Tensor:
     return (features @ pseudo_inverse(features.T @ features) * features).sum(1).clamp(min=0)
 
 
-def greedy_variance(features: Tensor, budget: int, taken: Tensor | None = None) -> Tensor:
+def greedy_variance(
+    features: Tensor, budget: int, taken: Tensor | None = None, variety: float = 0.0
+) -> Tensor:
     """The indices `[budget]` of the candidates to query, in order. They may repeat.
 
     The weights have a standard normal prior and each answer has unit noise, so the scale of
     `features [C, p]` is the signal-to-noise ratio. Each pick most lowers the posterior variance
     averaged over all candidates with `candidate_weights`. Picking the largest variance instead
     would chase outliers, such as ambiguous images, that say little about the rest. `taken [m, p]`
-    are earlier queries.
+    are earlier queries. A candidate that was picked before counts less by the share `variety`.
     """
     features = features.double()
     shares = candidate_weights(features).sqrt()[:, None]
@@ -43,10 +45,12 @@ def greedy_variance(features: Tensor, budget: int, taken: Tensor | None = None) 
     covariance = torch.eye(len(importance), dtype=features.dtype, device=features.device)
     variances, benefits = features.square().sum(1), features.square() @ importance
     picks = torch.empty(budget, dtype=torch.int64, device=features.device)
+    appeal = torch.ones_like(variances)
     for turn in range(budget):
-        scores = benefits / (1 + variances)
+        scores = appeal * benefits / (1 + variances)
         # Ties go to the first candidate, and not to whichever rounding favours.
         picks[turn] = pick = (scores >= scores.max() * (1 - 1e-6)).byte().argmax()
+        appeal[pick] = 1 - variety
         gain = covariance @ features[pick] / (1 + variances[pick]).sqrt()
         weighted = importance * gain
         along, across = torch.stack([gain, covariance @ weighted]) @ features.T

@@ -85,7 +85,9 @@ class Variance(Design):
     """Greedily picks the pair that most lowers the posterior variance of all candidates."""
 
     def choose(self, features: Tensor, taken: Tensor, request: Request) -> Choice:
-        return Choice(greedy_variance(features, request.budget, taken))
+        # A fresh state that is nearly as good beats a repeat: it also shows what φ leaves out.
+        fresh = self.basis is None and request.source.all_states(request.level) is None
+        return Choice(greedy_variance(features, request.budget, taken, variety=0.1 * fresh))
 
 
 def _rounded(features: Tensor, optimum: design.Design, budget: int) -> Choice:

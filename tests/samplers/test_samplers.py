@@ -56,3 +56,9 @@ def test_a_design_that_misses_the_budget_is_refused():
 
     with pytest.raises(InputError, match="must return 5 whole numbers"):
         measure(Short(), 5)
+
+
+def test_fresh_states_are_preferred_to_repeats():
+    _, drawn, solution = measure(Variance(), 304)
+    assert drawn.kappa == pytest.approx(76)
+    assert solution.plans[0].counts.max() == 1

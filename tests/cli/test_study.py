@@ -1,0 +1,41 @@
+"""Presets, shrunk to two seeds of a small grid."""
+
+import csv
+import json
+from pathlib import Path
+
+from tests.fixtures.commands import call, succeed, working_directory  # noqa: F401
+
+SMALL = "study.seeds=2 study.workers=1 env.horizon=3 target.tasks=2 hydra.run.dir=study"
+
+
+def summary():
+    with Path("study/report/summary.csv").open(encoding="utf-8-sig") as file:
+        return {(r["group"], r["method"], r["budget"]): r for r in csv.DictReader(file)}
+
+
+def test_a_study_ends_in_its_figure_and_resumes_only_the_runs_that_are_missing():
+    succeed(f"experiment=figure2 {SMALL} transfer.samples=[200,2000]")
+    first = summary()
+    balanced, unbalanced = (first[name, "oracle", "200"] for name in ("balanced", "unbalanced"))
+    assert balanced["seeds"] == "2"
+    assert float(balanced["mean"]) < float(unbalanced["mean"]) / 2
+    assert Path("study/figure2.png").read_bytes().startswith(b"\x89PNG")
+    assert "finished results" in call(f"experiment=figure2 {SMALL}").err
+
+    for name in ("study/study.json", "study/unbalanced/1/run.json"):
+        Path(name).write_text(
+            json.dumps(json.loads(Path(name).read_text()) | {"status": "running"})
+        )
+    Path("study/unbalanced/1/results.json").unlink()
+    kept = Path("study/balanced/1/results.json").stat().st_mtime_ns
+    succeed("resume=study")
+    assert summary() == first
+    assert Path("study/balanced/1/results.json").stat().st_mtime_ns == kept
+
+
+def test_figure_1_reports_that_the_true_coordinates_stand_out():
+    small = "env.observation_dim=30 source.tasks=40 representation.dim=30 transfer.samples=300"
+    line = succeed(f"experiment=figure1 {SMALL} {small}").partition("‖B̂₅ᵀeᵢ‖ is ")[2].split()
+    assert float(line[0]) > 2 * float(line[5])
+    assert Path("study/figure1.pdf").read_bytes().startswith(b"%PDF")

@@ -38,6 +38,7 @@ trainer:
   shared: ${source.reuse}                             # one representation for all levels
   sweeps: ${oc.select:env.recommended.sweeps,3}       # if shared: rounds of relabelling and fitting
   next_targets: ${oc.select:env.recommended.next_targets,16}  # if shared: extra labels from the next observation
+  next_sweeps: ${oc.select:env.recommended.next_sweeps,null}  # sweeps that use those; null is all
   ridge: auto       # if shared: the source heads' ridge, or auto to shrink them toward their mean
   clip: true        # keep each source V within the range of its labels
   caution: ${oc.select:env.recommended.caution,0.0}   # standard errors subtracted from the sources' Q

@@ -51,6 +51,7 @@ class Trainer:
             Otherwise each level gets its own, as in the paper.
         sweeps: With `shared`, how often the labels are renewed and the features fitted to them.
         next_targets: With `shared`, how many functions of the next observation are extra labels.
+        next_sweeps: How many of the sweeps use those labels. None means all.
         ridge: With `shared`, that of the heads between sweeps. See `Frozen`, also for `caution`.
         clip: Keep each source V within the range of its labels.
         seed: Decides the fitter's random choices.
@@ -76,6 +77,7 @@ class Trainer:
         shared: bool = True,
         sweeps: int = 3,
         next_targets: int = 16,
+        next_sweeps: int | None = None,
         ridge: float | str = "auto",
         clip: bool = True,
         caution: float = 0.0,
@@ -91,6 +93,9 @@ class Trainer:
         )
         self.sweeps = check_int("trainer.sweeps", sweeps)
         self.next_targets = check_int("trainer.next_targets", next_targets, 0, 10_000)
+        self.next_sweeps = (
+            sweeps if next_sweeps is None else check_int("trainer.next_sweeps", next_sweeps)
+        )
         check_ridge("trainer.ridge", ridge)
         self.ridge, self.caution = ridge, check_float("trainer.caution", caution)
         self.knowledge: Knowledge | None = None
@@ -170,7 +175,8 @@ class Trainer:
         fit = start.fit
         found = sweep(fit, start.step)
         for step in range(start.step + 1, self.sweeps + 1):
-            labels = found.stacked(data, self.next_targets, first=step == 1)
+            extra = self.next_targets if step <= self.next_sweeps else 0
+            labels = found.stacked(data, extra, first=step == 1)
             try:
                 fit = self.fitter(labels, fit, derive_seed(self.seed, "sweep", step))
             except DivergenceError as error:

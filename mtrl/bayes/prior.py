@@ -99,7 +99,7 @@ class Prior:
         # The posterior over sources is tempered until enough of them share the weight.
         powers = torch.logspace(0, -8, 33, dtype=misfit.dtype, device=misfit.device)
         shares = torch.softmax(-powers[:, None] * misfit, dim=1)
-        enough = shares.square().sum(1) * _KEPT_SOURCES * len(misfit) <= 1
+        enough = shares.square().sum(1) * int(_KEPT_SOURCES * len(misfit)) <= 1 + 1e-9
         weights = (shares[enough.byte().argmax()] * len(misfit)).clamp(min=_LEAST_WEIGHT)
         states = Features(self.pool.observations, self.features.num_actions)
         return HeadSolver(states, self.pool.pairs, weights[self.owners])

@@ -29,7 +29,7 @@ _SECTIONS = {
     ),
     "source.": ("tasks", "samples", "sampler", "repeats", "reuse", "aggregate", "memory"),
     "target.": ("tasks", "journal"),
-    "trainer.": ("shared", "sweeps", "next_targets", "ridge", "clip", "caution"),
+    "trainer.": ("shared", "sweeps", "next_targets", "next_sweeps", "ridge", "clip", "caution"),
     "evaluation.": ("episodes", "source_tasks", "alone"),
 }
 _SOURCE_EVALUATION = ("evaluation.source_tasks", "evaluation.alone")
@@ -169,6 +169,7 @@ def _refuse_unused(job: Job) -> None:
         unused = [
             "trainer.sweeps",
             "trainer.next_targets",
+            "trainer.next_sweeps",
             "trainer.ridge",
             "trainer.caution",
             "source.memory",

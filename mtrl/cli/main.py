@@ -1,5 +1,7 @@
 """The `mtrl` command: chooses the subcommand, and turns a user's mistake into a few lines."""
 
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -15,6 +17,10 @@ def main() -> None:
     arguments = sys.argv[1:]
     name = arguments.pop(0) if arguments and arguments[0] in _SUBCOMMANDS else "app"
     full_errors = os.environ.get("HYDRA_FULL_ERROR") == "1"
+    # Importing torch and matplotlib makes a million objects that last, and collecting among them
+    # again and again, or once more at exit, costs seconds.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     prepare_process()
     try:
         importlib.import_module(f"mtrl.cli.{name}").main(arguments)

@@ -1,5 +1,6 @@
 """What every built-in family with tables promises."""
 
+import re
 from functools import cache, partial
 from inspect import signature
 from pathlib import Path
@@ -119,7 +120,11 @@ def test_the_yaml_builds_the_default_family(name):
     settings = OmegaConf.load(Path(__file__).parents[2] / "conf" / "env" / f"{name}.yaml")
     family = type(small(name))
     assert settings.pop("_target_") == f"mtrl.envs.{family.__name__}"
-    assert set(settings.pop("recommended")) == {"tasks", "samples"}
+    files = (Path(__file__).parents[2] / "conf").rglob("*.yaml")
+    read = re.findall(
+        r"env\.recommended\.(\w+)", "".join(file.read_text("utf-8") for file in files)
+    )
+    assert {"tasks", "samples"} <= set(settings.pop("recommended")) <= set(read)
     runner = {"num_sources", "num_targets", "seed", "device", "tasks"}
     assert set(signature(family).parameters) - runner <= set(settings)
     env = family(num_sources=1, num_targets=0, seed=0, device="cpu", **settings)

@@ -28,7 +28,7 @@ class Shifted(NoisyGrid):
 
 
 def grid(kind=NoisyGrid, **settings):
-    return kind(num_sources=SOURCES, num_targets=6, observation_dim=40, **settings)
+    return kind(**{"num_sources": SOURCES, "num_targets": 6, "observation_dim": 40} | settings)
 
 
 def learn(env, sources, dim, samples, blocks=True):
@@ -46,8 +46,8 @@ def raw(env):
     return Knowledge.fixed(env.spec, FeatureMap(RawInput(), env.spec.num_actions))
 
 
-def solve(env, knowledge, budget, method=None, sampler=None):
-    targets = range(env.num_tasks - 6, env.num_tasks)
+def solve(env, knowledge, budget, method=None, sampler=None, count=6):
+    targets = range(env.num_tasks - count, env.num_tasks)
     solutions = transfer(knowledge, Tasks(env, targets, purpose="target"), budget, method, sampler)
     scores = ExactEvaluator(env).score(targets, [each.policy.levels for each in solutions])
     return np.mean([score.normalized_gap for score in scores]), [
@@ -62,7 +62,13 @@ def test_forty_queries_solve_the_grid_without_a_warning_and_each_ingredient_coun
     assert solve(grid(), raw(grid()), 40)[0] > 0.3
     assert solve(grid(), learned(), 40, Bayes(prior=False))[0] > 0.3
     assert solve(grid(), learned(), 40, Bayes(outcomes=False))[0] > 0.1
-    assert solve(grid(), learned(), 20)[0] < solve(grid(), learned(), 20, sampler=Uniform())[0]
+
+
+def test_the_design_beats_uniform_queries():
+    # At this budget a pair of slips can hide the destination, so it takes many tasks to compare.
+    env = grid(num_targets=40)
+    designed, uniform = (solve(env, learned(), 20, None, each, 40)[0] for each in (None, Uniform()))
+    assert designed < uniform / 2
 
 
 def test_scratch_is_strong():

@@ -1,0 +1,32 @@
+"""Every built-in family runs with both representations, on its own recommended settings."""
+
+import pytest
+
+import mtrl
+from tests.fixtures.commands import succeed, working_directory  # noqa: F401
+
+FAMILIES = [
+    "noisy_grid",
+    "linear_mdp",
+    "frozen_lake",
+    "cliff_walking",
+    "taxi",
+    "digit_maze",
+    "combination_lock",
+    "car_on_hill",
+    "cartpole",
+    "mountain_car",
+]
+SMALL = "source.tasks=2 source.samples=100 target.tasks=1 trainer.sweeps=1 env.horizon=3"
+
+
+@pytest.mark.parametrize("representation", ["linear", "mlp fitter.steps=5"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_it_runs_and_counts_its_queries(family, representation):
+    rest = "transfer.queries=12 sampler=uniform evaluation.source_tasks=0 baselines=[]"
+    succeed(f"env={family} representation={representation} {SMALL} {rest} hydra.run.dir=run")
+    results = mtrl.load("run").results
+    (row,) = results["rows"]
+    assert results["source"]["queries"] == (600 if family == "combination_lock" else 200)
+    assert row["queries"] == 12
+    assert row["gap"] is None if family == "mountain_car" else row["gap"] > -1e-9

@@ -87,4 +87,5 @@ class Sweep:
                 )
             parts.append(rows)
         rows = Transitions.join(parts)
-        return Labels(rows.pairs, torch.cat(columns), torch.cat(levels), None, rows, len(parts))
+        stack = torch.cat(columns) if spec.level_dependent else columns[0]
+        return Labels(rows.pairs, stack, torch.cat(levels), None, rows, len(parts))

@@ -177,10 +177,12 @@ class Trainer:
         for step in range(start.step + 1, self.sweeps + 1):
             extra = self.next_targets if step <= self.next_sweeps else 0
             labels = found.stacked(data, extra, first=step == 1)
+            del found  # It and the labels are the largest things in memory.
             try:
                 fit = self.fitter(labels, fit, derive_seed(self.seed, "sweep", step))
             except DivergenceError as error:
                 raise diverged(f"levels 1 to {data.spec.horizon}, sweep {step}", error) from None
+            del labels
             found = sweep(fit, step)
             report(Progress(step, fit, found.levels))
         return found.levels, found.encoded

@@ -133,9 +133,12 @@ def _probe_backups(rows: Transitions, num_actions: int) -> tuple[Tensor, Tensor]
     states = Features(rows.observations, num_actions)
     solver = HeadSolver(states, rows.pairs, (~rows.terminated).double())
     targets = probes(Features(rows.next_observations, num_actions).of_states())
-    heads = solver.solve(targets, None)
-    noise = solver.errors(heads, targets, solver.weights) + 1e-6 * targets.square().mean(0) + 1e-300
-    return heads.flatten(1, 2), noise
+    heads, noise = [], []
+    for some in targets.split(6, dim=1):  # A few at a time, as a solve copies its labels.
+        heads.append(solver.solve(some, None))
+        floor = 1e-6 * some.square().mean(0) + 1e-300
+        noise.append(solver.errors(heads[-1], some, solver.weights) + floor)
+    return torch.cat(heads, dim=3).flatten(1, 2), torch.cat(noise)
 
 
 def _design(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from mtrl.core.features import FeatureMap
+from mtrl.core.seeding import stream
 from mtrl.core.values import QFunction
 
 
@@ -123,3 +124,21 @@ class Labels:
     def __post_init__(self) -> None:
         if self.values.ndim != 2 or len(self.values) != len(self.pairs):
             raise ValueError(f"Labels are {list(self.values.shape)}, not [{len(self.pairs)}, K].")
+
+    def thinned(self, limit: int) -> "Labels":
+        """A fixed random share of the rows, with at most `limit` labels and no transitions."""
+        if self.values.numel() <= limit:
+            return self
+        pairs, order = self.pairs, torch.randperm(len(self.pairs), generator=stream("thinning"))
+        kept = order[: limit // self.values.shape[1]].sort().values.to(self.values.device)
+        columns = (pairs.tasks, pairs.observations, pairs.actions, pairs.weights, self.values)
+        tasks, observations, actions, weights, values = (column[kept] for column in columns)
+        levels = self.levels.to(kept.device).expand_as(self.values)[kept]
+        return Labels(
+            Pairs(tasks, observations, actions, weights, pairs.num_tasks),
+            values,
+            levels,
+            self.next_value,
+            None,
+            self.stages,
+        )

@@ -118,6 +118,8 @@ class FeatureMap:
 
     @torch.no_grad()
     def __call__(self, observations: Tensor) -> Features:
+        if isinstance(self.module, nn.Identity) and self.scaling is None and self.mix is None:
+            return Features(observations, self.num_actions)  # Already features: copy nothing.
         self.module.eval()
         rows = max(_CHUNK_NUMBERS // math.prod(observations.shape[1:]), 256)
         parts = []

@@ -65,14 +65,19 @@ def few_queries(runs: Sequence[Run], stem: Path) -> None:
         for p in summarize(runs)
     ]
     points.sort(key=lambda point: point.group != "bayes")
-    figure, (left, right) = new_figure(1, 2, panel=(5.4, 3.9))
+    figure, (left, right) = new_figure(1, 2, panel=(6.2, 3.7))
     panels = (
         (left, "Against the paper and the baselines", lambda name: not name.startswith("no ")),
         (right, "Without one ingredient", lambda name: name.startswith("no ") or name == "bayes"),
     )
     right.sharey(left)
     for axes, title, shown in panels:
-        draw_curves(axes, curves_of([point for point in points if shown(point.group)]), log_y=True)
+        draw_curves(
+            axes,
+            curves_of([point for point in points if shown(point.group)]),
+            log_y=True,
+            legend="right",
+        )
         label_axes(axes, "simulator queries for each target task", _GAP, title)
     save_figure(figure, stem)
 

@@ -19,6 +19,8 @@ from mtrl.representations.linear import Linear
 
 # With auto_dim, each fit may widen a block by half, up to this many columns.
 _MAX_WIDTH = 128
+# More labels than this cost memory and teach B little. A sweep's heads still use all rows.
+_MAX_LABELS = 6_000_000
 
 
 class Alternating:
@@ -44,6 +46,7 @@ class Alternating:
         linear_module(features, "alternating")
 
     def __call__(self, labels: Labels, previous: Fit, seed: int) -> Fit:
+        labels = labels.thinned(_MAX_LABELS)
         pairs, module = labels.pairs, linear_module(previous.features, "alternating")
         inputs = module.inputs(previous.features.inputs(pairs.observations))
         problem = _Problem(inputs, pairs, previous.features.num_actions, module.blocks)

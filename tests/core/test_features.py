@@ -102,3 +102,17 @@ def test_policy_takes_arrays_and_counts_levels_from_one():
 def test_policy_refuses_bad_input(dependent, observations, level, message):
     with pytest.raises(InputError, match=message):
         policy(dependent).act(observations, level)
+
+
+def test_thinning_keeps_whole_rows_up_to_the_limit():
+    rows = torch.arange(100)
+    values = torch.stack([rows, -rows], 1).double()
+    labels = Labels(
+        Pairs(rows % 4, rows[:, None].float(), rows % 3, rows.double(), 4), values, torch.tensor(1)
+    )
+    assert labels.thinned(200) is labels
+    thin = labels.thinned(61)
+    kept = thin.pairs.observations[:, 0].long()
+    assert len(kept.unique()) == len(kept) == 30
+    assert torch.equal(thin.values, values[kept])
+    assert torch.equal(thin.pairs.tasks, kept % 4)

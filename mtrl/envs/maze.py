@@ -6,17 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from mtrl.core.errors import (
-    InputError,
-    check_flag,
-    check_float,
-    check_int,
-    check_memory,
-    check_range,
-)
+from mtrl.core.errors import InputError, check_flag, check_float, check_int, check_range
 from mtrl.core.seeding import derive_seed
 from mtrl.core.simulator import Maze, Tables
 from mtrl.envs.finite import FiniteSimulator
+from mtrl.envs.task_draws import task_streams
 
 DEFAULT_MAZE = (".....", ".##..", "...#.", ".#.#.", "....#")
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))
@@ -76,10 +70,8 @@ class MazeFamily(FiniteSimulator):
         self.device = torch.device(device)
         self.cells = _vacant_cells(maze)
         self.num_states = size = len(self.cells)
-        self.num_tasks = check_int("source.tasks", num_sources, 0) + check_int(
-            "target.tasks", num_targets, 0
-        )
-        check_memory("The tasks' tables", self.num_tasks * size * 400, "Use fewer tasks or cells.")
+        streams = task_streams(seed, num_sources, num_targets, 400 * size)
+        self.num_tasks = len(streams)
         check_int("env.fires", fires, 0, size - 1)
         check_int("env.unseen_destinations", unseen_destinations, 0, size - 1)
         check_flag("env.permute_target", permute_target)
@@ -101,25 +93,21 @@ class MazeFamily(FiniteSimulator):
         order = np.random.default_rng(derive_seed(seed, "destinations")).permutation(size)
         seen, unseen = order[unseen_destinations:], order[:unseen_destinations]
         self.tasks: list[MazeTask] = []
-        for role, count in (("source", num_sources), ("target", num_targets)):
-            for index in range(count):
-                rng = np.random.default_rng(derive_seed(seed, role, index))
-                if role == "source":
-                    destination, deviation = seen[index % len(seen)], rng.uniform(low, high)
-                else:
-                    destination = rng.choice(unseen if unseen_destinations else seen)
-                    deviation = target_deviation
-                burning = rng.choice(np.delete(np.arange(size), destination), fires, replace=False)
-                shuffled = permute_target and role == "target"
-                numbering = rng.permutation(size) if shuffled else np.arange(size)
-                self.tasks.append(
-                    MazeTask(
-                        int(destination),
-                        tuple(burning.tolist()),
-                        deviation,
-                        tuple(numbering.tolist()),
-                    )
+        for task, rng in enumerate(streams):
+            is_source = task < num_sources
+            if is_source:
+                destination, deviation = seen[task % len(seen)], rng.uniform(low, high)
+            else:
+                destination = rng.choice(unseen if unseen_destinations else seen)
+                deviation = target_deviation
+            burning = rng.choice(np.delete(np.arange(size), destination), fires, replace=False)
+            shuffled = permute_target and not is_source
+            numbering = rng.permutation(size) if shuffled else np.arange(size)
+            self.tasks.append(
+                MazeTask(
+                    int(destination), tuple(burning.tolist()), deviation, tuple(numbering.tolist())
                 )
+            )
         self._tables = [self._build_tables(task) for task in self.tasks]
 
     def tables(self, task: int, level: int) -> Tables:
@@ -142,9 +130,8 @@ class MazeFamily(FiniteSimulator):
         rewards[task.destination] = 0.0
         initial = torch.full((size,), 1 / (size - 1), dtype=torch.float64)
         initial[task.destination] = 0.0
-        chances = (1 - task.deviation) * torch.eye(
-            moves, dtype=torch.float64
-        ) + task.deviation / moves
+        intended = torch.eye(moves, dtype=torch.float64)
+        chances = (1 - task.deviation) * intended + task.deviation / moves
 
         numbering = torch.tensor(task.numbering)
         cell_of = numbering.argsort()

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mtrl.core.errors import check_float, check_int, check_range
-from mtrl.core.seeding import derive_seed
+from mtrl.core.errors import check_float, check_range
 from mtrl.core.simulator import Simulator, States
+from mtrl.envs.task_draws import task_streams
 
 Physics = dict[str, float]
 Box = Sequence[tuple[float, float]]
@@ -49,12 +49,11 @@ class PhysicsFamily(Simulator):
         """Set `tasks` and `num_tasks`. `draw` gets "source" or "target" and the task's stream."""
         check_float("env.reversed_motors", reversed_motors, maximum=1)
         self.tasks = []
-        for role, count in (("source", num_sources), ("target", num_targets)):
-            for index in range(check_int(f"{role}.tasks", count, 0)):
-                rng = np.random.default_rng(derive_seed(seed, role, index))
-                self.tasks.append(physics := draw(role, rng))
-                if rng.random() < reversed_motors:
-                    physics["force"] *= -1
+        for task, rng in enumerate(task_streams(seed, num_sources, num_targets, task_bytes=400)):
+            physics = draw("source" if task < num_sources else "target", rng)
+            if rng.random() < reversed_motors:
+                physics["force"] *= -1
+            self.tasks.append(physics)
         self.num_tasks = len(self.tasks)
 
     def _uniform(self, box: Box, count: int, generator: torch.Generator) -> States:

@@ -104,6 +104,12 @@ def test_a_bad_range_is_refused_by_name(family, force):
         family(source_force=force)
 
 
+@pytest.mark.parametrize("family", FAMILIES.values())
+def test_more_tasks_than_fit_in_memory_are_refused_before_any_is_drawn(family):
+    with pytest.raises(InputError, match="GiB of memory"):
+        family(num_sources=10**13)
+
+
 @pytest.mark.parametrize(("name", "family"), FAMILIES.items())
 def test_the_config_builds_a_sound_simulator_with_the_defaults(name, family):
     config = dict(OmegaConf.load(Path(__file__).parents[2] / "conf" / "env" / f"{name}.yaml"))

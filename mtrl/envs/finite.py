@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from mtrl.core.errors import InputError
 from mtrl.core.simulator import Simulator, States, Step, Tables
 from mtrl.linalg.sampling import multinomial
 
@@ -54,8 +55,12 @@ class FiniteSimulator(Simulator):
         return States(hidden, self.observe(hidden, level, torch.Generator(self.device)))
 
     def basis(self, name: str, level: int) -> States:
-        states = self.all_states(level) if name == "balanced" else None
-        return super().basis(name, level) if states is None else states
+        """`balanced` has each state once. Noisy observations have no such basis."""
+        states = self.all_states(level)
+        if states is None:
+            return super().basis(name, level)
+        self._check_basis(name, "balanced")
+        return states
 
     def task_id(self, task: int) -> str:
         digest = hashlib.blake2b(digest_size=12)
@@ -107,15 +112,20 @@ class FiniteSimulator(Simulator):
         for row, (task, generator) in enumerate(zip(tasks, generators, strict=True)):
             tables, pair = self.tables(task, level), (handles[row], actions[row])
             outcomes = multinomial(counts[row], tables.probabilities[pair], generator)
-            entered, weight = (
-                tables.next_states[pair],
-                self.spec.discount * (~tables.terminated[pair]).double(),
-            )
+            entered = tables.next_states[pair]
+            weight = self.spec.discount * (~tables.terminated[pair]).double()
             mean = tables.rewards[pair] + weight * means[row, entered]
             variance = weight**2 * variances[row, entered] + self.reward_noise**2 / 3
             spread = (outcomes * variance).sum(1).sqrt()
             sums.append(torch.normal((outcomes * mean).sum(1), spread, generator=generator))
         return sums
+
+    def _check_basis(self, name: str, *known: str) -> None:
+        if name not in known:
+            raise InputError(
+                f"The sampler's basis is {name!r}, but {type(self).__name__} has no such basis. "
+                f"Use {' or '.join(known)}, or a sampler that needs none, such as uniform."
+            )
 
     def _value_moments(
         self,

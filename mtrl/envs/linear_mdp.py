@@ -114,10 +114,12 @@ class LinearMDP(FiniteSimulator):
 
     def basis(self, name: str, level: int) -> States:
         """`balanced` has each state once. `unbalanced` adds many copies of the first."""
-        if name != "unbalanced":
-            return super().basis(name, level)
+        self._check_basis(name, "balanced", "unbalanced")
+        balanced = super().basis("balanced", level)
+        if name == "balanced":
+            return balanced
         slots = torch.arange(self._imbalance * self.num_states, device=self.device)
-        return super().basis("balanced", level)[slots * (slots < self.num_states)]
+        return balanced[slots * (slots < self.num_states)]
 
     def true_features(self) -> Linear:
         return Linear.from_basis(self.features.transpose(0, 1).cpu())

@@ -64,8 +64,7 @@ class NoisyGrid(MazeFamily):
         `balanced` takes the cells in rotation. `unbalanced` has one observation at each cell and
         all the others at the first.
         """
-        if name not in ("balanced", "unbalanced"):
-            return super().basis(name, level)
+        self._check_basis(name, "balanced", "unbalanced")
         slots = torch.arange(len(self._noise), device=self.device)
         hidden = (
             slots % self.num_states if name == "balanced" else slots * (slots < self.num_states)

@@ -6,6 +6,7 @@ from scipy import stats
 
 from mtrl.core.errors import InputError
 from mtrl.envs.combination_lock import CombinationLock
+from mtrl.envs.frozen_lake import FrozenLake
 from mtrl.envs.linear_mdp import LinearMDP
 from mtrl.envs.noisy_grid import NoisyGrid
 from tests.envs.table_oracles import generator
@@ -91,3 +92,16 @@ def test_only_noiseless_families_list_their_states():
     assert grid().all_states(1) is None
     with pytest.raises(InputError, match="CombinationLock has no such basis"):
         CombinationLock(1, 0).basis("balanced", 1)
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "known"),
+    [
+        (FrozenLake, "unbalanced", "balanced"),
+        (LinearMDP, "even", "balanced or unbalanced"),
+        (NoisyGrid, "even", "balanced or unbalanced"),
+    ],
+)
+def test_a_missing_basis_is_refused_with_those_that_exist(family, name, known):
+    with pytest.raises(InputError, match=f"'{name}', but {family.__name__} .* Use {known}, or"):
+        family(num_sources=1, num_targets=0).basis(name, 1)

@@ -6,7 +6,8 @@ and fields are part of the format, so a change to one needs a default or a migra
 
 import json
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -87,23 +88,32 @@ def load(
             return item
         if "items" in item:
             return {key: decode(each) for key, each in item["items"]}
-        return (
-            tensors[item["tensor"]].to(device, copy=True)
-            if "tensor" in item
-            else objects[item["object"]]
-        )
+        if "tensor" in item:
+            return tensors[item["tensor"]].to(device, copy=True)
+        return objects[item["object"]]
 
-    try:
+    with _reporting_damage(path):
         with safetensors.safe_open(path, "pt") as file:
             header = json.loads(file.metadata()["mtrl"])
             check_format(path, header["format"])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if _checksum(tensors) != header["checksum"]:
             raise InputError(f"{path} is damaged: its checksum does not match.")
+        kinds = [entry["kind"] for entry in header["objects"]]
+    # An error in a user's constructor says nothing about the file, so it passes through.
+    blanks = [representation() for kind in kinds if kind == "representation"]
+    with _reporting_damage(path):
         for entry in header["objects"]:
-            made = _rebuild(entry["kind"], decode(entry["content"]), representation, path)
+            made = _rebuild(entry["kind"], decode(entry["content"]), blanks.pop, path)
             objects.append(made.to(device) if isinstance(made, nn.Module) else made)
         return decode(header["root"])
+
+
+@contextmanager
+def _reporting_damage(path: Path) -> Iterator[None]:
+    """Turn whatever a missing or malformed archive raises into an error that names it."""
+    try:
+        yield
     except InputError:
         raise
     except FileNotFoundError:

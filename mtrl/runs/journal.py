@@ -53,13 +53,10 @@ class JournalFile:
             {name: t.cpu().contiguous().clone() for name, t in record.items()}
         )
         name = key.encode()
+        header = _HEADER.pack(len(name), len(payload), zlib.crc32(name + payload))
         try:
             with self._path.open("ab") as file:
-                file.write(
-                    _HEADER.pack(len(name), len(payload), zlib.crc32(name + payload))
-                    + name
-                    + payload
-                )
+                file.write(header + name + payload)
                 file.flush()
                 if slow:
                     os.fsync(file.fileno())

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from torch import nn
 
 import mtrl
+from mtrl.runs import archive
 from tests.fixtures.commands import ROOT, contents, editing, read, refusal, train
 
 STORED = ROOT / "tests/fixtures/format_1"
@@ -62,3 +64,15 @@ def test_a_newer_format_asks_for_an_upgrade_and_damages_nothing(name):
     message = refusal("env=logged env.target=target.csv pretrained=run")
     assert f"{name} has format 2, and this mtrl reads up to 1. Upgrade mtrl." in message
     assert contents("run") == before
+
+
+@pytest.mark.parametrize("error", [FileNotFoundError("encoder.pt"), ValueError("too wide")])
+def test_an_error_in_a_modules_constructor_is_not_blamed_on_the_checkpoint(error):
+    def construct():
+        raise error
+
+    path = Path("module.safetensors")
+    archive.save(path, nn.Linear(2, 2))
+    with pytest.raises(type(error)) as caught:
+        archive.load(path, construct)
+    assert caught.value is error

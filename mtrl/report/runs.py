@@ -9,8 +9,7 @@ from typing import Any
 
 from mtrl.core.errors import InputError
 from mtrl.report.settings import Experiment, experiment_of
-
-_FORMAT = 1
+from mtrl.runs.folder import FORMAT
 
 
 @dataclass(frozen=True)
@@ -141,11 +140,11 @@ def _load(path: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise _UnusableError("damaged", f"{path.name} is not JSON: {error}.") from error
     version = record.get("format") if isinstance(record, dict) else None
-    if isinstance(version, int) and version > _FORMAT:
-        detail = f"{path.name} has format {version}, and this mtrl reads {_FORMAT}. Upgrade it."
+    if isinstance(version, int) and version > FORMAT:
+        detail = f"{path.name} has format {version}, and this mtrl reads {FORMAT}. Upgrade it."
         raise _UnusableError("newer format", detail)
-    if version != _FORMAT:
-        raise _UnusableError("damaged", f"{path.name} has format {version!r}, not {_FORMAT}.")
+    if version != FORMAT:
+        raise _UnusableError("damaged", f"{path.name} has format {version!r}, not {FORMAT}.")
     return dict(record)
 
 

@@ -62,16 +62,11 @@ def new_figure(
     return figure, panels
 
 
-def literal(text: Text) -> None:
-    """Show `text` as it is written: dollar signs and backslashes start no formula."""
-    text.set(parse_math=False, usetex=False)
-
-
 def label_axes(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
     """Name a panel and its axes, in literal text."""
-    literal(axes.set_xlabel(x, fontsize=_FONT_SIZE))
-    literal(axes.set_ylabel(y, fontsize=_FONT_SIZE))
-    literal(axes.set_title(textwrap.fill(title, 60), fontsize=_FONT_SIZE + 1))
+    _literal(axes.set_xlabel(x, fontsize=_FONT_SIZE))
+    _literal(axes.set_ylabel(y, fontsize=_FONT_SIZE))
+    _literal(axes.set_title(textwrap.fill(title, 60), fontsize=_FONT_SIZE + 1))
 
 
 def draw_curves(
@@ -79,7 +74,7 @@ def draw_curves(
     curves: Sequence[Curve],
     *,
     log_y: bool = False,
-    legend: Literal["inside", "right"] | None = "inside",
+    legend: Literal["inside", "right"] = "inside",
 ) -> None:
     """Draw up to about nine curves with their bands, over a logarithmic x axis.
 
@@ -89,7 +84,7 @@ def draw_curves(
     _scale_x(axes, [x for curve in curves for x in curve.x if x > 0])
     if log_y:
         use_log_y(axes, [y for curve in curves for y in curve.y if math.isfinite(y)])
-    if legend is None or not curves:
+    if not curves:
         return
     # A legend skips labels that start with an underscore, so the names are put in afterwards.
     box = axes.legend(
@@ -102,7 +97,7 @@ def draw_curves(
     )
     for text, curve in zip(box.get_texts(), curves, strict=True):
         text.set_text(textwrap.fill(curve.label, 44, max_lines=4, placeholder=" …"))
-        literal(text)
+        _literal(text)
 
 
 def save_figure(figure: Figure, stem: str | Path) -> None:
@@ -112,6 +107,11 @@ def save_figure(figure: Figure, stem: str | Path) -> None:
     # Publishers refuse the default Type 3 fonts, and savefig has no argument for this.
     with replacing(f"{stem}.pdf") as file, matplotlib.rc_context({"pdf.fonttype": 42}):
         figure.savefig(file, format="pdf", bbox_inches="tight", metadata={"CreationDate": None})
+
+
+def _literal(text: Text) -> None:
+    """Show `text` as it is written: dollar signs and backslashes start no formula."""
+    text.set(parse_math=False, usetex=False)
 
 
 def _draw(axes: Axes, curve: Curve, index: int) -> Line2D:

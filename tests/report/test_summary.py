@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy.stats import trim_mean
 
 from mtrl.core.errors import InputError
-from mtrl.report import Estimate, differences, queries_to_gap, read_runs, summarize
-from mtrl.report.statistics import Bootstrap, Trial
+from mtrl.report import differences, queries_to_gap, read_runs, summarize
+from mtrl.report.statistics import Bootstrap, Estimate, Trial
 
 
 def scores_of(clusters):

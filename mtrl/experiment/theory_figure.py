@@ -10,7 +10,7 @@ import numpy as np
 from rich.table import Table
 
 from mtrl.experiment import terminal
-from mtrl.files import write_csv
+from mtrl.files.csv_writer import write_csv
 from mtrl.report import Curve, Run, draw_curves, label_axes, new_figure, save_figure
 from mtrl.runs.folder import read_json
 

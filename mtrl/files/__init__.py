@@ -1,7 +1,5 @@
 """Readers and writers of users' files. Importing this loads no torch."""
 
-from mtrl.files.csv_writer import write_csv
-from mtrl.files.fields import Field
 from mtrl.files.layout import Layout
 from mtrl.files.log import Log, write_log
 from mtrl.files.log_reader import read_log
@@ -9,12 +7,10 @@ from mtrl.files.trials import Candidates, read_states, write_trials
 
 __all__ = [
     "Candidates",
-    "Field",
     "Layout",
     "Log",
     "read_log",
     "read_states",
-    "write_csv",
     "write_log",
     "write_trials",
 ]

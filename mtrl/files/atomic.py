@@ -32,5 +32,5 @@ def replacing(path: str | Path) -> Iterator[BinaryIO]:
 def check_new(path: Path, suffixes: tuple[str, ...]) -> None:
     """Refuse to write over a user's file, which may hold results that were filled in by hand."""
     check_choice(f"The extension of {path}", path.suffix.lower(), suffixes)
-    if path.exists():
+    if path.expanduser().exists():
         raise InputError(f"{path} already exists. Choose another name, or remove it first.")

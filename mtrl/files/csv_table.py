@@ -15,7 +15,7 @@ from mtrl.core.errors import InputError, check_memory
 from mtrl.files.csv_dialect import LEGACY_ENCODING, encoding_error, sniff
 from mtrl.files.csv_numbers import NumberColumn, check_marks
 from mtrl.files.csv_writer import unguard
-from mtrl.files.limits import MAX_COLUMNS, MAX_ROW_BYTES, check_count, check_file
+from mtrl.files.limits import MAX_COLUMNS, MAX_ROW_BYTES, check_count
 from mtrl.files.names import clean_text, quoted
 from mtrl.files.table import Block, Cells, Table, Text
 
@@ -26,12 +26,11 @@ class CsvTable(Table):
     """The columns of a CSV file.
 
     Args:
-        path: The file.
+        path: A file that has passed `check_file`.
         is_expected: Whether a name is that of a wanted column. It tells the header from a title.
     """
 
-    def __init__(self, path: str | Path, is_expected: Callable[[str], bool]) -> None:
-        path = check_file(path)
+    def __init__(self, path: Path, is_expected: Callable[[str], bool]) -> None:
         self._dialect = dialect = sniff(path, is_expected)
         check_count(path, "columns", len(dialect.header), MAX_COLUMNS)
         super().__init__(path, dialect.header)

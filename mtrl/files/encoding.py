@@ -1,6 +1,5 @@
 """Turn observations as Python holds them (dicts, tuples, records, arrays) into vectors."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -89,7 +88,7 @@ def _find(name: str, leaves: Mapping[str, Any]) -> str | None:
 
 def _split(fields: Sequence[Field], shape: tuple[int, ...], array: np.ndarray) -> list[np.ndarray]:
     """Each field's values, from an array with one entry for each column."""
-    sizes = [math.prod(field.shape) for field in fields]
+    sizes = [field.size for field in fields]
     if array.ndim not in (1, 2) or array.shape[-1] != sum(sizes):
         raise InputError(
             f"The observations have shape {list(array.shape)}; they must have shape "
@@ -113,7 +112,7 @@ def _batch(field: Field, values: np.ndarray) -> np.ndarray:
             f"{quoted(field.name)} has shape {list(values.shape)}; it must have shape "
             f"{list(field.shape)}, or one more axis in front for a batch."
         )
-    return values.reshape(-1, math.prod(field.shape))
+    return values.reshape(-1, field.size)
 
 
 def _numbers(field: Field, values: np.ndarray) -> np.ndarray:

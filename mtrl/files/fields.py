@@ -39,9 +39,14 @@ class Field:
     next_name: str | None = None
 
     @property
+    def size(self) -> int:
+        """How many columns of a CSV file the field takes."""
+        return math.prod(self.shape)
+
+    @property
     def width(self) -> int:
         """How many numbers the field adds to an observation."""
-        return len(self.categories) or math.prod(self.shape)
+        return len(self.categories) or self.size
 
     @property
     def columns(self) -> list[str]:

@@ -24,9 +24,10 @@ class Layout:
         roles: Pairs such as `("reward", "profit")`, where the user's name is not the default.
 
     Example:
-        >>> layout = Layout((Field("speed"), Field("road", categories=("dry", "wet"))), 2)
-        >>> layout.encode({"road": "wet", "speed": 3}).tolist()
-        [[3.0, 0.0, 1.0]]
+        >>> from gymnasium.spaces import Box, Dict, Discrete
+        >>> layout = Layout.from_space(Dict(road=Discrete(2), speed=Box(0, 9)), Discrete(3))
+        >>> layout.encode({"speed": [3], "road": 1}).tolist()
+        [[0.0, 1.0, 3.0]]
     """
 
     fields: tuple[Field, ...]

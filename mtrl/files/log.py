@@ -30,7 +30,7 @@ class Log:
 
     Attributes:
         tasks: `[M]`, int64, indices into `task_names`.
-        task_names: Sorted, with numbers in numerical order.
+        task_names: Sorted, with "task 2" before "task 10".
         observations: `[M, *layout.observation_shape]`, float32.
         actions: `[M]`, int64.
         rewards: `[M]`, float64.
@@ -87,7 +87,7 @@ def write_log(path: str | Path, log: Log) -> None:
 
     A CSV file has the layout's column names. An .npz file has the default ones, and the layout.
     """
-    path, layout = Path(path), log.layout
+    path, layout = Path(path).expanduser(), log.layout
     suffix = check_choice(f"The extension of {path}", path.suffix.lower(), (".csv", ".npz"))
     names = log.task_names
     is_numbered = names == tuple(map(str, range(len(names))))

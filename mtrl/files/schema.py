@@ -99,7 +99,7 @@ class Schema:
             return NpzTable(path)
         names = [*ROLES, *self._names]
         if layout:
-            check_count(path, "observation columns", sum(map(_size, layout.fields)), MAX_COLUMNS)
+            check_count(path, "observation columns", _num_columns(layout.fields), MAX_COLUMNS)
             names += [*layout.columns, *dict(layout.roles).values()]
         keys = set(map(column_key, names))
         return CsvTable(path, lambda name: column_key(name) in keys or is_default_column(name))
@@ -113,7 +113,7 @@ class Schema:
             fields = [Field(OBS, table.shape(whole) or (1,))]
         else:
             fields = list(fields_from_header(table.names))
-            check_count(table.path, "observation columns", sum(map(_size, fields)), MAX_COLUMNS)
+            check_count(table.path, "observation columns", _num_columns(fields), MAX_COLUMNS)
         if columns.categorical or len(columns.next_obs) > len(fields):
             fields = self._with_categories(fields)
         if not fields:
@@ -160,15 +160,15 @@ class Schema:
                 for field in layout.fields
             ]
         fields = [self._field(name, "obs") for name in columns.obs]
-        vocabularies = [f.categories for f in layout.fields for _ in range(_size(f))]
-        if sum(map(_size, fields)) != len(vocabularies):
+        vocabularies = [f.categories for f in layout.fields for _ in range(f.size)]
+        if _num_columns(fields) != len(vocabularies):
             raise InputError(
                 f"env.columns.obs is {listing(columns.obs)}; the run's observations have "
                 f"{len(vocabularies)} columns: {listing(layout.columns)}."
             )
         rest = iter(vocabularies)
         return self._with_next_names(
-            [replace(f, categories=max(islice(rest, _size(f)), default=())) for f in fields]
+            [replace(f, categories=max(islice(rest, f.size), default=())) for f in fields]
         )
 
     def _refuse_extra_observations(self, layout: Layout) -> None:
@@ -192,14 +192,14 @@ class Schema:
         whole = self.table.find(name, self._names)
         if whole is not None and isinstance(self.table, NpzTable):
             shape = self.table.shape(whole)
-            is_flat = min(len(shape), len(field.shape)) < 2 and math.prod(shape) == _size(field)
+            is_flat = min(len(shape), len(field.shape)) < 2 and math.prod(shape) == field.size
             if shape != field.shape and not is_flat:
                 raise InputError(
                     f"{self.table.path}: each row of the array {whole!r} has shape {list(shape)}; "
                     f"it must have shape {list(field.shape)}."
                 )
             return [name]
-        if whole is not None and _size(field) == 1:
+        if whole is not None and field.size == 1:
             return [name]
         return field.next_columns if following else field.columns
 
@@ -216,9 +216,8 @@ class Schema:
         return column
 
 
-def _size(field: Field) -> int:
-    """How many columns of a CSV file the field takes."""
-    return math.prod(field.shape)
+def _num_columns(fields: Sequence[Field]) -> int:
+    return sum(field.size for field in fields)
 
 
 def _check_agreement(path: Path, saved: Layout, layout: Layout) -> None:

@@ -25,17 +25,13 @@ class Candidates:
     Attributes:
         observations: `[C, *layout.observation_shape]`, float32.
         levels: `[C]`, int64 from 1, if the file has them.
-        tasks: `[C]`, int64 indices into `task_names`, if the file has them.
-        task_names: Sorted; empty without a task column.
         cells: The columns `[C]` that a file of trials repeats: the observation with all its
-            digits, and the user's other columns as text.
+            digits, the task, the level, and the user's other columns as text.
         notes: What the user should be told about how the file was read.
     """
 
     observations: np.ndarray
     levels: np.ndarray | None
-    tasks: np.ndarray | None
-    task_names: tuple[str, ...]
     cells: Mapping[str, np.ndarray]
     notes: list[str]
 
@@ -78,8 +74,6 @@ def read_states(path: str | Path, layout: Layout) -> Candidates:
     return Candidates(
         observations=exact.astype(np.float32).reshape(-1, *layout.observation_shape),
         levels=levels,
-        tasks=tasks if "task" in roles else None,
-        task_names=task_names if "task" in roles else (),
         cells=kept,
         notes=table.notes,
     )
@@ -103,4 +97,4 @@ def write_trials(
     for name in [layout.column("reward"), *layout.next_columns, layout.column("terminated")]:
         # What never changes may be its own next observation.
         columns.setdefault(name, [None] * len(chosen))
-    write_csv(path, columns)
+    write_csv(Path(path).expanduser(), columns)

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtrl.core.errors import InputError
-from mtrl.files import csv_table, limits, read_log, write_csv
+from mtrl.files import csv_table, limits, read_log
+from mtrl.files.csv_writer import write_csv
 
 HEADER = "task,obs_0,obs_1,action,reward,next_obs_0,next_obs_1,terminated"
 CLEAN = f"{HEADER}\nZürich,0.5,-1.25,0,1.5,2.375,3,0\nÅre,2.375,1200.5,1,-10,0.25,4,1\n"

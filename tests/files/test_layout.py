@@ -4,7 +4,8 @@ from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from mtrl.core.errors import InputError
-from mtrl.files import Field, Layout, Log, read_log, write_log
+from mtrl.files import Layout, Log, read_log, write_log
+from mtrl.files.fields import Field
 
 SPACES = {
     "box": spaces.Box(-1, 1, (3,)),

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtrl.core.errors import InputError
-from mtrl.files import Layout, read_log, write_csv, write_log
+from mtrl.files import Layout, read_log, write_log
+from mtrl.files.atomic import check_new
+from mtrl.files.csv_writer import write_csv
 
 COLUMNS = {
     "task": "site",
@@ -140,6 +143,17 @@ def test_a_written_log_reads_back(save, tmp_path, name):
         copy = read_log(tmp_path / name, **options)
         for key in vars(log).keys() - {"notes"}:
             np.testing.assert_equal(getattr(copy, key), getattr(log, key))
+
+
+@pytest.mark.parametrize("name", ["copy.csv", "copy.npz"])
+def test_a_tilde_is_the_home_folder_in_writing_as_in_reading(save, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    log = read_log(save(OWN), columns=COLUMNS, episode_end="terminal")
+    write_log(f"~/{name}", log)
+    assert len(read_log(f"~/{name}", layout=log.layout)) == len(log)
+    with pytest.raises(InputError, match="already exists"):
+        check_new(Path("~", name), (".csv", ".npz"))
 
 
 def test_the_package_loads_no_torch():

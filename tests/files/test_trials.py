@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from mtrl.core.errors import InputError
-from mtrl.files import Field, Layout, read_log, read_states, write_trials
+from mtrl.files import Layout, read_log, read_states, write_trials
+from mtrl.files.fields import Field
 
 LAYOUT = Layout(
     (Field("speed", next_name="speed after"), Field("road", categories=("dry", "wet"))),
@@ -24,7 +25,7 @@ def test_a_filled_in_form_is_a_log(tmp_path):
     (tmp_path / "states.csv").write_text(CANDIDATES)
     candidates = read_states(tmp_path / "states.csv", LAYOUT)
     assert candidates.observations[1].tolist() == [-2.5, 0, 1]
-    assert (candidates.levels.tolist(), candidates.tasks) == ([1, 3], None)
+    assert candidates.levels.tolist() == [1, 3]
 
     form = tmp_path / "trials.csv"
     write_trials(form, candidates, [1, 0, 1], [0, 1, 1], LAYOUT)
@@ -68,3 +69,11 @@ def test_a_row_of_totals_is_no_state(tmp_path):
     (tmp_path / "states.csv").write_text("id,obs_0\na,1\nb,2\nTotal,3\n")
     with pytest.raises(InputError, match="row 4, column 'id'"):
         read_states(tmp_path / "states.csv", Layout.plain((1,), 2))
+
+
+def test_trials_may_be_written_to_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "states.csv").write_text(CANDIDATES)
+    write_trials("~/trials.csv", read_states("~/states.csv", LAYOUT), [0], [1], LAYOUT)
+    assert len(rows_of(tmp_path / "trials.csv")) == 1

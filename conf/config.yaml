@@ -42,6 +42,7 @@ trainer:
   ridge: auto       # if shared: the source heads' ridge, or auto to shrink them toward their mean
   clip: true        # keep each source V within the range of its labels
   caution: ${oc.select:env.recommended.caution,0.0}   # standard errors subtracted from the sources' Q
+  tremble: ${oc.select:env.recommended.tremble,0.0}   # plan as if this share of actions were random
 
 evaluation:
   episodes: 100     # rollouts of each policy, where there are no tables

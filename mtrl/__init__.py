@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from mtrl.core.batches import Transitions
     from mtrl.core.errors import InputError
     from mtrl.core.policy import Policy
-    from mtrl.core.simulator import Simulator, Spec, States, Step
+    from mtrl.core.simulator import Reference, Simulator, Spec, States, Step
     from mtrl.data import Tasks
     from mtrl.envs import check_env
     from mtrl.evaluation import evaluate
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "InputError",
     "Policy",
+    "Reference",
     "Simulator",
     "Spec",
     "States",
@@ -38,6 +39,7 @@ __all__ = [
 _HOMES = {
     "InputError": "core.errors",
     "Policy": "core.policy",
+    "Reference": "core.simulator",
     "Simulator": "core.simulator",
     "Spec": "core.simulator",
     "States": "core.simulator",

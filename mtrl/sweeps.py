@@ -16,7 +16,7 @@ from mtrl.core.protocols import Fit, Fitter
 from mtrl.core.seeding import stream
 from mtrl.core.values import QFunction
 from mtrl.data.reused import Reused
-from mtrl.induction import backward_induction
+from mtrl.induction import ValueRule, backward_induction
 
 # Neighbouring levels have much the same labels, so a long horizon is thinned to this many.
 _MAX_LEVELS = 12
@@ -38,7 +38,7 @@ class Sweep:
 
     @classmethod
     def run(
-        cls, data: Reused, features: FeatureMap, heads: Fitter, clip: bool, last: bool
+        cls, data: Reused, features: FeatureMap, heads: Fitter, rule: ValueRule, last: bool
     ) -> "Sweep":
         spec, encoded = data.spec, data.encoded(features, whole=last)
         # Labels change fastest near the end, so the thinning is geometric from there.
@@ -46,7 +46,7 @@ class Sweep:
         keep_all = spec.level_dependent or spec.horizon <= _MAX_LEVELS
         levels, labels = [], {}
         identity = Fit(FeatureMap(nn.Identity(), spec.num_actions))
-        for level in backward_induction(encoded, heads, identity, clip=clip):
+        for level in backward_induction(encoded, heads, identity, rule):
             levels.append(replace(level.q, features=features))
             if not last and (keep_all or level.number in thinned):
                 labels[level.number] = level.labels.values

@@ -18,7 +18,7 @@ from mtrl.core.values import QFunction
 from mtrl.data import Reused, Schedule, Tasks
 from mtrl.fitters import Alternating, Frozen, Gradient
 from mtrl.fitters.frozen import check_ridge
-from mtrl.induction import backward_induction, diverged
+from mtrl.induction import ValueRule, backward_induction, diverged
 from mtrl.knowledge import Knowledge
 from mtrl.methods import Bayes
 from mtrl.methods.method import Method, Problem, Solution, plain_design
@@ -54,6 +54,7 @@ class Trainer:
         next_sweeps: How many of the sweeps use those labels. None means all.
         ridge: With `shared`, that of the heads between sweeps. See `Frozen`, also for `caution`.
         clip: Keep each source V within the range of its labels.
+        tremble: Plan as if this share of actions were random, which keeps a margin from failure.
         seed: Decides the fitter's random choices.
 
     Attributes:
@@ -81,16 +82,15 @@ class Trainer:
         ridge: float | str = "auto",
         clip: bool = True,
         caution: float = 0.0,
+        tremble: float = 0.0,
         seed: int = 0,
     ) -> None:
         self.representation, self.seed = representation, seed
         self.fitter = fitter or (
             Alternating() if isinstance(representation, Linear) else Gradient()
         )
-        self.shared, self.clip = (
-            check_flag("trainer.shared", shared),
-            check_flag("trainer.clip", clip),
-        )
+        self.shared = check_flag("trainer.shared", shared)
+        self._rule = ValueRule.checked("trainer", clip, tremble)
         self.sweeps = check_int("trainer.sweeps", sweeps)
         self.next_targets = check_int("trainer.next_targets", next_targets, 0, 10_000)
         self.next_sweeps = (
@@ -155,7 +155,7 @@ class Trainer:
             raise InputError("The schedule's memory limit needs a shared representation; raise it.")
         levels = list(start.levels)
         for level in backward_induction(
-            data, self.fitter, start.fit, clip=self.clip, seed=self.seed, later=start.levels
+            data, self.fitter, start.fit, self._rule, seed=self.seed, later=start.levels
         ):
             levels = [level.q, *levels]
             report(Progress(len(levels), level.fit, levels))
@@ -170,7 +170,7 @@ class Trainer:
 
         def sweep(fit: Fit, step: int) -> Sweep:
             heads = Frozen(self.ridge, self.caution)
-            return Sweep.run(data, fit.features, heads, self.clip, last=step == self.sweeps)
+            return Sweep.run(data, fit.features, heads, self._rule, last=step == self.sweeps)
 
         fit = start.fit
         found = sweep(fit, start.step)
@@ -232,7 +232,7 @@ def transfer(
 def _solve(knowledge: Knowledge, problem: Problem, spec: Spec) -> Iterator[Solution]:
     data, start = problem.data, Fit(knowledge.features[-1])
     induction = backward_induction(
-        data, problem.fitter, start, clip=problem.clip, features=knowledge.features
+        data, problem.fitter, start, problem.rule, features=knowledge.features
     )
     levels = [(level.q, level.labels.pairs) for level in induction][::-1]
     plans = [data.plans.get(level) for level in range(1, data.spec.horizon + 1)]

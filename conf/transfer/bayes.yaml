@@ -4,6 +4,7 @@ queries: ${oc.select:env.recommended.queries,300}  # each target's whole budget,
 rounds: 1       # from the second round on, the sampler sees the answers so far
 caution: ${oc.select:env.recommended.caution,0.0}  # standard errors subtracted from Q
 impatience: ${oc.select:env.recommended.impatience,0.0}  # extra discount in planning, to break ties
+tremble: ${oc.select:env.recommended.tremble,0.0}  # plan as if this share of actions were random
 prior: true     # use the sources' prior; this and the next three are switches for ablations
 outcomes: true  # update the prior's reward and termination by the target's transitions
 dynamics: true  # correct the prior's backups by the target's transitions

@@ -21,6 +21,8 @@ _NOVELTY = 0.01
 # A correction whose variance is well below this, in the same units, is mostly held back: a small
 # error that is systematic, such as a wrong slip rate, harms a policy less than noise of that size.
 _HARMLESS = 2.0
+# Dynamics are unlike the sources' if they are this many times as far from their mean as a source's.
+_UNLIKE = 3.0
 
 
 class _Target:
@@ -82,8 +84,8 @@ class Informed:
 
     Attributes:
         new_outcomes: See `OutcomePrior.update`.
-        new_dynamics: How far the target's next states are from the sources' mean, as a
-            variance, where 1 is as far as a source's own.
+        unlike: Whether the target's next states are much farther from the sources' mean than a
+            source's own are, at similar pairs.
         misleading: Whether the sources' mean predicts those next states worse than a constant.
         columns: `[n, 2 + J]`, the target's outcomes and probes.
         errors: `[n, 2 + J]`, the leave-one-out errors in predicting them.
@@ -121,7 +123,8 @@ class Informed:
         self._pool = prior.pool_solver(target.design[moving], seen[moving])
         expected = outcome_probes(self._rewards, self._ending, prior.probes)
         mean = self._pool.solve(expected, self._ridge)
-        noise = self._pool.errors(mean, expected, self._pool.weights)
+        misfit = (self._pool.predict(mean) - expected).square()
+        noise = self._pool.weights @ misfit / self._pool.weights.sum()
         # The pool mixes tasks, so part of its spread is their variety and no noise.
         own = (prior.probe_noise.sum() / noise[2:].sum()).clamp(max=1)
         noise = own * noise + 1e-4 * label_scales(expected) ** 2
@@ -143,9 +146,13 @@ class Informed:
         self.errors = target.rows.leave_one_out(model.inverse(weights), residuals) * noise.sqrt()
         usual = float((target.design @ prior.dynamics * target.design).sum(1).mean())
         size = weights[0] * usual + (weights[1] + weights[2]) / prior.unit
-        self.new_dynamics = float(residuals[:, 2:].square().mean()) / (1 + usual)
+        distance = float(residuals[:, 2:].square().mean())
+        # A design favours extreme pairs, at which the features may fit the sources poorly too.
+        self.unlike = distance > _UNLIKE * (1 + usual) and distance > _UNLIKE * prior.nearby(
+            rows, (misfit / noise)[:, 2:].mean(1)
+        )
         spread = (self.columns[:, 2:].var(0, correction=0) / noise[2:]).mean()
-        self.misleading = bool(residuals[:, 2:].square().mean() > spread)
+        self.misleading = bool(distance > spread)
         kept = [weight * size**2 / (size**2 + _HARMLESS**2) for weight in weights]
         # What the sources themselves show is never held back.
         self._gain = model.gain([max(kept[0], min(weights[0], 1.0)), *kept[1:]])

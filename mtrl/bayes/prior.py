@@ -24,6 +24,9 @@ _MAX_TASKS = 256
 # A target's pool keeps the weight of at least this share of the sources, and of each a little.
 _KEPT_SOURCES = 0.25
 _LEAST_WEIGHT = 1e-3
+# The pool is compared with at most this many of a target's pairs, by this many rows near each.
+_COMPARED_ROWS = 300
+_NEIGHBOURS = 5
 # For the design: the signal-to-noise ratio of one query about outcomes, and about unlike dynamics.
 _OUTCOME_SIGNAL = 100.0
 _NOVEL_SIGNAL = 3.0
@@ -103,6 +106,16 @@ class Prior:
         weights = (shares[enough.byte().argmax()] * len(misfit)).clamp(min=_LEAST_WEIGHT)
         states = Features(self.pool.observations, self.features.num_actions)
         return HeadSolver(states, self.pool.pairs, weights[self.owners])
+
+    def nearby(self, rows: Transitions, values: Tensor) -> float:
+        """The mean of the pool's `values [M]` near the pairs of encoded `rows`."""
+        num_actions, pool = self.features.num_actions, self.pool
+        rows = rows[:: -(-len(rows) // _COMPARED_ROWS)]
+        own, theirs = (Features(each.observations, num_actions) for each in (rows, pool))
+        distances = torch.cdist(own.chosen(rows.actions), theirs.chosen(pool.actions))
+        distances[own.blocks(rows.actions)[:, None] != theirs.blocks(pool.actions)] = torch.inf
+        nearest = distances.topk(min(_NEIGHBOURS, len(pool)), largest=False).indices
+        return float(values[nearest].mean())
 
     @cached_property
     def entered(self) -> TaskStates:

@@ -66,7 +66,7 @@ def _job(config: DictConfig) -> None:
         if job.config["resume"] is None:
             _dispatch(job, overrides, own_folder)
         else:
-            _resume(job, Path(str(job.config["resume"])))
+            _resume(job, Path(str(job.config["resume"])).expanduser())
     finally:
         # Hydra makes the folder before it is known whether the run will write to it.
         with suppress(OSError):

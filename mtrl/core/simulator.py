@@ -139,7 +139,7 @@ class Simulator(ABC):
     def basis(self, name: str, level: int) -> States:
         """A named, fixed set of states, such as section 7.4's `balanced`."""
         raise InputError(
-            f"The sampler is {name!r}, but {type(self).__name__} has no such basis. "
+            f"The sampler's basis is {name!r}, but {type(self).__name__} has no such basis. "
             "Use uniform, variance, e_optimal or g_optimal."
         )
 

@@ -16,14 +16,16 @@ class QFunction:
     Attributes:
         features: φ.
         heads: w, `[T, C, k]`, float64.
-        bounds: `[T, 2]`. If given, V = max Q is clipped to this range.
+        bounds: `[T, 2]`. If given, V is clipped to this range.
         caution: `[C, k, k]`. If given, ‖φᵀ·caution‖ is subtracted from Q.
+        tremble: V counts the mean of Q by this share, and the maximum by the rest.
     """
 
     features: FeatureMap
     heads: Tensor
     bounds: Tensor | None = None
     caution: Tensor | None = None
+    tremble: float = 0.0
 
     def select(self, tasks: slice) -> "QFunction":
         """The Q-function of some of the tasks."""
@@ -39,7 +41,7 @@ class QFunction:
 
     def state_values(self, features: Features) -> Tensor:
         """V for every task, `[T, B]`."""
-        values = self.q_values(features).amax(2)
+        values = _over_actions(self.q_values(features), self.tremble)
         return (
             values if self.bounds is None else values.clamp(self.bounds[:, :1], self.bounds[:, 1:])
         )
@@ -74,8 +76,13 @@ class TaskStates:
 
     def values(self, q: QFunction) -> Tensor:
         """V of each state's own task, `[M]`."""
-        values = self.q_values(q).amax(1)
+        values = _over_actions(self.q_values(q), q.tremble)
         return values if q.bounds is None else values.clamp(*q.bounds[self._tasks].T)
+
+
+def _over_actions(q_values: Tensor, tremble: float) -> Tensor:
+    best = q_values.amax(-1)
+    return best.lerp(q_values.mean(-1), tremble) if tremble else best
 
 
 def _penalty(features: Features, caution: Tensor) -> Tensor:

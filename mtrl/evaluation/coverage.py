@@ -28,12 +28,19 @@ class Coverage:
     dim: int
 
 
-def coverage(features: Features, weights: Tensor, candidates: Features | None = None) -> Coverage:
-    """The coverage by pairs with `weights [S, A]` on the S states of `features`.
+def coverage(outputs: Tensor, weights: Tensor, candidates: Tensor | None = None) -> Coverage:
+    """The coverage by a distribution over the pairs of S states.
 
-    By default the candidates are those states with every action.
+    Args:
+        outputs: A representation's output on the states, `[S, k]` or `[S, A, d]`.
+        weights: `[S, A]`, in proportion to each pair's probability.
+        candidates: The output on the states that a policy may meet. By default `outputs`.
+
+    Example:
+        >>> round(coverage(torch.eye(20), torch.ones(20, 4)).kappa)
+        80
     """
-    weights = weights.double() / weights.sum()
+    features, weights = Features(outputs, weights.shape[1]), weights.double() / weights.sum()
     moments = []
     for action in range(features.num_actions):
         rows = features.by_action()[weights[:, action] > 0, action].double()
@@ -45,7 +52,8 @@ def coverage(features: Features, weights: Tensor, candidates: Features | None = 
     rank = int((values > RANK_TOLERANCE * values.max()).sum())
     if rank < features.dim:
         return Coverage(None, None, rank, features.dim)
-    table = (features if candidates is None else candidates).by_action().transpose(0, 1).double()
+    met = features if candidates is None else Features(candidates, features.num_actions)
+    table = met.by_action().transpose(0, 1).double()
     leverage = (table @ (vectors * values.rsqrt()[:, None])).square().sum(2).max()
     return Coverage(
         float(table.square().sum(2).max() / values.min()), float(leverage), rank, features.dim
@@ -66,7 +74,7 @@ class CoverageMeter:
 
     def __init__(self, typical: Callable[[int], Tensor]) -> None:
         self._typical = typical
-        self._planned: dict[tuple[FeatureMap, Plan], tuple[Features, Coverage]] = {}
+        self._planned: dict[tuple[FeatureMap, Plan], tuple[Tensor, Coverage]] = {}
         self._drawn: dict[tuple[FeatureMap, Plan | Pairs], Coverage] = {}
 
     def measure(self, solution: Solution) -> list[tuple[Coverage, Coverage]]:
@@ -89,11 +97,11 @@ class CoverageMeter:
                 )
                 uniform = torch.ones_like(states.by_action()[:, :, 0])
                 weights = uniform if plan.weights is None else plan.weights
-                self._planned[features, plan] = (states, coverage(states, weights))
+                self._planned[features, plan] = (states.values, coverage(states.values, weights))
             candidates, planned = self._planned[features, plan]
         # A design's pairs are the same for every task.
         key = (features, pairs if plan is None or plan.counts is None else plan)
         if key not in self._drawn:
             weights = pair_weights(pairs, features.num_actions)
-            self._drawn[key] = coverage(features(pairs.observations), weights, candidates)
+            self._drawn[key] = coverage(features(pairs.observations).values, weights, candidates)
         return planned or self._drawn[key], self._drawn[key]

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mtrl.core.features import FeatureMap, Features
-from mtrl.core.values import QFunction
+from mtrl.knowledge import Knowledge
 from mtrl.linalg.spectra import divergence, principal_angles, subspace_distance
 from mtrl.representations.linear import Linear
 
@@ -38,10 +38,16 @@ class Diagnosis:
 
 
 def diagnose(
-    levels: list[QFunction], observations: Tensor, truth: FeatureMap | None
+    knowledge: Knowledge, observations: Tensor, true_features: nn.Module | None = None
 ) -> list[Diagnosis]:
-    """Diagnose the source Q-functions of levels 1 to H on typical `observations [S, ...]`."""
-    found, known = [], {}
+    """Diagnose what `Trainer.fit` learned at levels 1 to H.
+
+    Args:
+        observations: `[S, ...]`, of typical states.
+        true_features: φ*, as `Simulator.true_features` gives it.
+    """
+    levels, found, known = knowledge.sources, [], {}
+    truth = None if true_features is None else FeatureMap(true_features, knowledge.spec.num_actions)
     for remaining, q in zip(range(len(levels), 0, -1), levels, strict=True):
         if q.features not in known:
             known[q.features] = _compare(q.features, observations, truth)

@@ -29,7 +29,16 @@ _SECTIONS = {
     ),
     "source.": ("tasks", "samples", "sampler", "repeats", "reuse", "aggregate", "memory"),
     "target.": ("tasks", "journal"),
-    "trainer.": ("shared", "sweeps", "next_targets", "next_sweeps", "ridge", "clip", "caution"),
+    "trainer.": (
+        "shared",
+        "sweeps",
+        "next_targets",
+        "next_sweeps",
+        "ridge",
+        "clip",
+        "caution",
+        "tremble",
+    ),
     "evaluation.": ("episodes", "source_tasks", "alone"),
 }
 _SOURCE_EVALUATION = ("evaluation.source_tasks", "evaluation.alone")

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError
-from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.recipes import file_digest
 from mtrl.core.simulator import Spec
@@ -160,7 +159,7 @@ class Logged:
     def free_observations(self) -> Tensor:
         return self._any[:: -(-len(self._any) // _SAMPLE)]
 
-    def true_features(self) -> FeatureMap | None:
+    def true_features(self) -> nn.Module | None:
         return None
 
     def picture(self, levels: dict[str, QFunction]) -> np.ndarray | None:

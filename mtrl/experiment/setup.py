@@ -19,7 +19,7 @@ from mtrl.experiment.simulated import Simulated
 from mtrl.experiment.world import World
 from mtrl.methods.method import Method
 from mtrl.representations import Linear, check_representation
-from mtrl.runs.checkpoint import KNOWLEDGE, Run, build_representation
+from mtrl.runs.checkpoint import KNOWLEDGE, SavedRun, build_representation
 from mtrl.runs.folder import require_trust
 from mtrl.trainer import Trainer
 
@@ -40,7 +40,7 @@ class Setup:
     method: Method
     sampler: Sampler
     training: dict[str, Any]
-    pretrained: Run | None
+    pretrained: SavedRun | None
     methods: list[str]
 
     @property

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap
@@ -183,11 +183,9 @@ class Simulated:
             [self._fresh(h, -(-_SAMPLE // len(self.spec.stages))) for h in self.spec.stages]
         )
 
-    def true_features(self) -> FeatureMap | None:
+    def true_features(self) -> nn.Module | None:
         module = self._simulator.true_features()
-        return (
-            None if module is None else FeatureMap(module.to(self._device), self.spec.num_actions)
-        )
+        return None if module is None else module.to(self._device)
 
     def picture(self, levels: dict[str, QFunction]) -> np.ndarray | None:
         simulator, evaluator, task = self._simulator, self._evaluator, self._targets[0]

@@ -39,7 +39,7 @@ def solver_for(
     if name == "oracle":
         truth = world.true_features()
         assert truth is not None
-        return transferring(lambda: Knowledge.fixed(spec, truth))
+        return transferring(lambda: Knowledge.fixed(spec, FeatureMap(truth, spec.num_actions)))
 
     scaling = Scaling.of(world.free_observations()) if spec.standardize else None
     raw = Knowledge.fixed(spec, FeatureMap(RawInput(spec.standardize), spec.num_actions, scaling))

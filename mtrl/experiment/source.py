@@ -81,7 +81,7 @@ def learn(
 
     data = world.source_data()
     knowledge = setup.trainer.fit(data, resume=saved["progress"], on_progress=report)
-    levels = diagnose(list(knowledge.sources), world.typical(1), world.true_features())
+    levels = diagnose(knowledge, world.typical(1), world.true_features())
     summary = {
         "tasks": world.num_sources,
         # A resumed fit does not query its finished levels again, so its own count would be short.

@@ -94,11 +94,9 @@ def _design(
         if not len(chosen):
             return float(left), "no pairs"
         states = features(torch.cat([seen, observations[new // num_actions]]))
-        return float(left), _described(
-            coverage(
-                states, torch.nn.functional.one_hot(chosen, num_actions), features(observations)
-            )
-        )
+        weights = torch.nn.functional.one_hot(chosen, num_actions)
+        found = coverage(states.values, weights, features(observations).values)
+        return float(left), _described(found)
 
     (before, old), (after, new) = state(picks[:0]), state(picks)
     return (

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
-from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
@@ -106,7 +105,7 @@ class World(Protocol):
         """Observations `[S, ...]` that a learner may have without source data or a query."""
         ...
 
-    def true_features(self) -> FeatureMap | None: ...
+    def true_features(self) -> nn.Module | None: ...
 
     def picture(self, levels: dict[str, QFunction]) -> np.ndarray | None:
         """RGB pixels of the first target under each method's Q-function at level 1."""

@@ -15,13 +15,13 @@ from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused, record_transitions
 from mtrl.data.tasks import Tasks
 from mtrl.fitters.heads import label_scales
+from mtrl.induction import ValueRule
 from mtrl.knowledge import Knowledge
 from mtrl.methods.method import Problem, plain_design
 from mtrl.representations.linear import RawInput
 
-# Above these, a departure from the sources is reported. See `Informed` for their units.
+# Above this share, new outcomes are reported. See `OutcomePrior.update`.
 _NEW_OUTCOMES = 0.1
-_NEW_DYNAMICS = 3.0
 # The raw input takes over if it predicts better by this much, with this much evidence.
 _WORTHWHILE = 0.02
 _DECISIVE = 15.0
@@ -41,6 +41,7 @@ class Bayes:
         caution: Subtract this many standard errors from Q where data is thin.
         impatience: Planning counts each step ahead less by this share. Where waiting seems to cost
             nothing, that breaks the tie toward progress.
+        tremble: Plan as if this share of actions were random, which keeps a margin from failure.
         prior: Use the sources' prior. This and the next three switches are for ablations.
         outcomes: Update the prior's reward and termination by the target's transitions.
         dynamics: Correct the prior's backups by the target's transitions.
@@ -52,6 +53,7 @@ class Bayes:
         rounds: int = 1,
         caution: float = 0.0,
         impatience: float = 0.0,
+        tremble: float = 0.0,
         prior: bool = True,
         outcomes: bool = True,
         dynamics: bool = True,
@@ -60,6 +62,7 @@ class Bayes:
         self.rounds = check_int("transfer.rounds", rounds)
         self.caution = check_float("transfer.caution", caution)
         self.impatience = check_float("transfer.impatience", impatience, maximum=0.99)
+        self._rule = ValueRule.checked("transfer", True, tremble)
         self.prior = check_flag("transfer.prior", prior)
         self.outcomes = check_flag("transfer.outcomes", outcomes)
         self.dynamics = check_flag("transfer.dynamics", dynamics)
@@ -125,7 +128,7 @@ class Bayes:
             fitters = {
                 stage: self._fitter(knowledge, stage, own, warnings) for stage in data.spec.stages
             }
-            yield Problem(own, partial(_by_stage, data.spec, fitters), True, sorted(warnings))
+            yield Problem(own, partial(_by_stage, data.spec, fitters), self._rule, sorted(warnings))
 
     def _fitter(self, knowledge: Knowledge, stage: int, data: Reused, warnings: set[str]) -> Fitter:
         features, rows = knowledge.features[stage - 1], data.transitions(stage)
@@ -139,16 +142,13 @@ class Bayes:
             self.outcomes,
             self.dynamics,
         )
-        unlike = informed.new_dynamics > _NEW_DYNAMICS
         # The pool holds one set of features, so levels with pools of their own cannot change them.
         if self.fallback and not data.spec.level_dependent:
             raw = replace(features, module=RawInput(knowledge.spec.standardize), mix=None)
             scratch, columns = Uninformed(raw, rows, self.caution), informed.columns
             errors = scratch.errors(columns)
-            beaten, misled = (
-                _smaller(errors, informed.errors, columns),
-                unlike and informed.misleading,
-            )
+            beaten = _smaller(errors, informed.errors, columns)
+            misled = informed.unlike and informed.misleading
             if beaten or misled:
                 plain = Uninformed(features, rows, self.caution)
                 if beaten and _smaller(errors, plain.errors(columns), columns):
@@ -160,7 +160,7 @@ class Bayes:
                     return plain
         if informed.new_outcomes > _NEW_OUTCOMES:
             warnings.add(_WRONG_OUTCOMES)
-        if unlike:
+        if informed.unlike:
             warnings.add(_WRONG_DYNAMICS)
         return informed
 

@@ -14,6 +14,7 @@ from mtrl.core.protocols import DataSource, Fitter, Plan, Sampler
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec
 from mtrl.data.tasks import Tasks
+from mtrl.induction import ValueRule
 from mtrl.knowledge import Knowledge
 
 # Without a prior, designs assume this signal-to-noise ratio, in at most this many dimensions.
@@ -27,7 +28,7 @@ class Problem:
 
     data: DataSource
     fitter: Fitter
-    clip: bool
+    rule: ValueRule
     warnings: Sequence[str] = ()
 
 

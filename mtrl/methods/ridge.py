@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from mtrl.core.errors import check_flag, check_float
+from mtrl.core.errors import check_float
 from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.simulator import Spec
 from mtrl.data.schedule import Schedule
 from mtrl.data.tasks import Tasks
 from mtrl.fitters.frozen import Frozen
+from mtrl.induction import ValueRule
 from mtrl.knowledge import Knowledge
 from mtrl.methods.method import Problem, plain_design
 
@@ -20,6 +21,7 @@ class Ridge:
         repeats: See `Schedule`, as for `reuse` and `aggregate`.
         clip: Keep each V within the range of its labels.
         caution: Subtract this many standard errors from Q. It is meant for one logged task.
+        tremble: Plan as if this share of actions were random, which keeps a margin from failure.
     """
 
     def __init__(
@@ -30,11 +32,10 @@ class Ridge:
         aggregate: bool = True,
         clip: bool = False,
         caution: float = 0.0,
+        tremble: float = 0.0,
     ) -> None:
-        self.ridge, self.clip = (
-            check_float("transfer.ridge", ridge),
-            check_flag("transfer.clip", clip),
-        )
+        self.ridge = check_float("transfer.ridge", ridge)
+        self._rule = ValueRule.checked("transfer", clip, tremble)
         self.caution = check_float("transfer.caution", caution)
         self.schedule = Schedule(repeats, reuse, aggregate)
 
@@ -52,4 +53,4 @@ class Ridge:
         ]
 
     def problems(self, knowledge: Knowledge, data: DataSource) -> Iterator[Problem]:
-        yield Problem(data, Frozen(self.ridge, self.caution), self.clip)
+        yield Problem(data, Frozen(self.ridge, self.caution), self._rule)

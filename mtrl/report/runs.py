@@ -58,7 +58,8 @@ def read_runs(folders: Iterable[str | Path] | str | Path) -> tuple[list[Run], li
 
     A result that an earlier run already gave, for the same settings and seed, is left out.
     """
-    roots = [Path(folders)] if isinstance(folders, str | Path) else list(map(Path, folders))
+    named = [folders] if isinstance(folders, str | Path) else folders
+    roots = [Path(folder).expanduser() for folder in named]
     for root in roots:
         if not root.is_dir():
             raise InputError(f"{root} is not a folder; give run folders, or folders of runs.")

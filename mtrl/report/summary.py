@@ -159,6 +159,7 @@ def queries_to_gap(
     runs: Sequence[Run], gap: float = 0.05, metric: str = "normalized_gap"
 ) -> list[Cost]:
     """What each group's methods spend to reach `gap`. Budgets are never interpolated."""
+    check_choice("metric", metric, GAPS)
     gap, costs = check_float("gap", gap), []
     for group, methods in _groups(runs):
         for method, results in methods.items():

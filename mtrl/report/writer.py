@@ -49,7 +49,7 @@ def write_report(
     """
     check_float("gap", gap)
     check_choice("x", x, X_LABELS)
-    out, console = Path(out), Console()
+    out, console = Path(out).expanduser(), Console()
     runs, problems = read_runs(folders)
     if not runs:
         print_problems(console, problems)

@@ -89,10 +89,13 @@ def build_representation(recipe: Mapping[str, Any], spec: Spec, seed: int = 0) -
     return module
 
 
-class Run:
+class SavedRun:
     """An opened run folder. See `load`.
 
+    Users may rely on `policy`, `results`, `knowledge` and the attributes listed here.
+
     Attributes:
+        folder: Where the run is.
         config: The run's resolved config.
         layout: How raw records become observations, and the names of the actions.
     """
@@ -165,7 +168,7 @@ def load(
     module: nn.Module | None = None,
     trust: bool = False,
     device: torch.device | str = "cpu",
-) -> Run:
+) -> SavedRun:
     """Open a run. Nothing outside `mtrl` that the folder names is imported or called unasked.
 
     Args:
@@ -174,7 +177,7 @@ def load(
         trust: Build that module from the class that the folder names instead.
         device: Where the policies compute, wherever they were trained.
     """
-    run = Run(Path(folder), module, trust, device)
+    run = SavedRun(Path(folder).expanduser(), module, trust, device)
     # Fail here, and not at some later call, if a file is damaged.
     if run.manifest.source is not None:
         run.knowledge  # noqa: B018

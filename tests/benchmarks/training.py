@@ -15,6 +15,7 @@ from mtrl.envs import DigitMaze
 from mtrl.fitters import Frozen, Gradient
 from mtrl.fitters.heads import label_scales
 from mtrl.fitters.holdout import Split
+from mtrl.induction import ValueRule
 from mtrl.representations import MLP
 from mtrl.sweeps import Sweep
 from mtrl.trainer import source_data
@@ -29,7 +30,7 @@ def first_sweep(samples):
     with seeded_globally("network"):
         network = MLP(env.spec.observation_shape, env.spec.num_actions, DIM)
     features = FeatureMap(network, env.spec.num_actions)
-    sweep = Sweep.run(data, features, Frozen(), clip=True, last=False)
+    sweep = Sweep.run(data, features, Frozen(), ValueRule(clip=True), last=False)
     return features, sweep.stacked(data, next_targets=16, first=True)
 
 

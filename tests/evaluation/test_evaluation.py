@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from mtrl import Policy, Tasks, Transitions, evaluate, transfer
 from mtrl.core.features import FeatureMap, Features
 from mtrl.core.seeding import stream
+from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
 from mtrl.envs import (
     CartPole,
@@ -128,7 +129,7 @@ def test_coverage_follows_its_definition_at_any_scale(seed, shape, scale):
     rows = Features(values, 2).table().flatten(0, 1).numpy()
     rows /= np.linalg.norm(rows, axis=1).max()
     moment = rows.T * (weights / weights.sum()).flatten().numpy() @ rows
-    found = coverage(Features(values * scale, 2), weights)
+    found = coverage(values * scale, weights)
     assert found.kappa == pytest.approx(1 / np.linalg.eigvalsh(moment)[0], rel=1e-4)
     assert found.leverage == pytest.approx(
         np.diag(rows @ np.linalg.inv(moment) @ rows.T).max(), rel=1e-4
@@ -138,7 +139,9 @@ def test_coverage_follows_its_definition_at_any_scale(seed, shape, scale):
 def test_diversity_of_heads_worked_out_on_paper():
     features = FeatureMap(RawInput(), 2)
     heads = torch.tensor([[[3.0], [0.0]], [[0.0], [1.0]]], dtype=torch.float64)
-    first, last = diagnose([QFunction(features, heads)] * 2, torch.tensor([[2.0]]), features)
+    spec = Spec((1,), features.num_actions, 2)
+    knowledge = Knowledge(spec, [features] * 2, [QFunction(features, heads)] * 2)
+    first, last = diagnose(knowledge, torch.tensor([[2.0]]), features.module)
     assert (first.singular_values, first.diversity, last.diversity) == ([6, 2], 1, 4)
     assert (first.balance, first.divergence) == pytest.approx((0.2, 0))
 

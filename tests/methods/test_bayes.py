@@ -10,11 +10,12 @@ import torch
 from mtrl import Tasks, Trainer, transfer
 from mtrl.core.features import FeatureMap
 from mtrl.core.seeding import seeded_globally
-from mtrl.envs import FrozenLake, LinearMDP, NoisyGrid
+from mtrl.envs import FrozenLake, LinearMDP, MountainCar, NoisyGrid
 from mtrl.evaluation.exact import ExactEvaluator
+from mtrl.fitters import Gradient
 from mtrl.knowledge import Knowledge
 from mtrl.methods import Bayes
-from mtrl.representations import Linear, RawInput
+from mtrl.representations import MLP, Linear, RawInput
 from mtrl.samplers import Uniform
 
 SOURCES = 80
@@ -91,6 +92,15 @@ def test_permuted_cells_are_noticed_and_cost_nothing_against_scratch(budget):
     gap, warnings = solve(env, learned(), budget)
     assert gap < solve(env, raw(env), budget)[0] + 0.02
     assert all("dynamics are unlike" in text for text in warnings)
+
+
+def test_a_design_that_picks_pairs_where_the_features_are_poor_raises_no_false_alarm():
+    env = MountainCar(num_sources=6, num_targets=2, horizon=3)
+    with seeded_globally(0):
+        trainer = Trainer(MLP((2,), 3, 48, (32,)), Gradient(steps=100), sweeps=1)
+    trainer.fit(Tasks(env, range(6)), 2000)
+    solutions = trainer.transfer(Tasks(env, [6, 7], purpose="target"), 100)
+    assert [each.warnings for each in solutions] == [[], []]
 
 
 def test_features_with_the_wrong_span_are_dropped():

@@ -99,6 +99,8 @@ def test_queries_to_gap(write_run, tmp_path):
         gaps |= {("oracle", 10): [last], ("scratch", 40): [0.3], ("zero_shot", 0): [None]}
         write_run(str(seed), seed, gaps)
     costs = queries_to_gap(read_runs(tmp_path)[0], 0.05)
+    with pytest.raises(InputError, match="normalized_gap, gap, max_gap"):
+        queries_to_gap(read_runs(tmp_path)[0], 0.05, "gpa")
     assert [(cost.status, cost.queries, cost.most_queries) for cost in costs] == [
         ("reached", Estimate(200, 200, 200), 400),
         ("reached", Estimate(100, 100, math.inf), 100),

@@ -2,11 +2,11 @@
 # A value under env.recommended is that family's default for one of the keys below.
 defaults:
   - _self_
+  - sampler: variance                 # chooses the target's queries
+  - sampler@source.sampler: uniform   # chooses the sources' queries: source.sampler=NAME
   - env: noisy_grid
   - fitter: alternating
   - representation: linear
-  - sampler: variance                 # chooses the target's queries
-  - sampler@source.sampler: uniform   # chooses the sources' queries: source.sampler=NAME
   - transfer: bayes
   - experiment: null
   - override hydra/job_logging: none

@@ -1,4 +1,7 @@
 # Multi-task Car-on-Hill (D'Eramo et al., 2020). The first 8 sources are the published tasks.
+defaults:
+  - override /sampler@_global_.sampler: uniform  # a design would favour the box's poorly fitted edges
+
 _target_: mtrl.envs.CarOnHill
 horizon: 50               # H
 discount: 0.95            # γ
@@ -13,9 +16,10 @@ recommended:              # this family's defaults for keys outside env
   samples: 3000           # source.samples
   targets: 3              # target.tasks
   next_targets: 0         # trainer.next_targets
-  sweeps: 20              # trainer.sweeps
+  sweeps: 16              # trainer.sweeps
   network_dim: 64         # representation.dim of a network
   lr: 0.005               # fitter.optimizer.lr
-  hidden: [64, 64, 64]    # representation.hidden of the MLP
+  hidden: [64, 64, 64, 64, 64]  # representation.hidden of the MLP
   batch_size: 512         # fitter.batch_size
   steps: 2000             # fitter.steps
+  caution: 0.5            # trainer.caution and transfer.caution

@@ -10,7 +10,7 @@ optimizer:
 schedule: cosine         # cosine, linear or constant
 holdout: 0.1             # share of the rows that judge the fit
 checks: 5                # held-out checks in one fit; the best weights are kept
-patience: 4              # stop after this many checks without a better one
+patience: 4              # stop after this many checks without progress
 closed_form_heads: true  # solve for the heads at each check; false trains them by gradient
 loss:
   _target_: mtrl.fitters.SquaredError  # or your own nn.Module

@@ -83,10 +83,12 @@ class Transitions:
         weights = torch.ones_like(self.rewards)
         return Pairs(self.tasks, self.observations, self.actions, weights, self.num_tasks)
 
-    def of_task(self, task: int) -> "Transitions":
-        """One task's rows, as the only task."""
-        rows = self[self.tasks == task]
-        return replace(rows, tasks=torch.zeros_like(rows.tasks), num_tasks=1)
+    def of_tasks(self, first: int, count: int = 1) -> "Transitions":
+        """The rows of `count` tasks from `first`, as the only tasks. They may be a view."""
+        index = ((self.tasks >= first) & (self.tasks < first + count)).nonzero()[:, 0]
+        adjacent = len(index) and int(index[-1] - index[0]) == len(index) - 1
+        rows = self[slice(int(index[0]), int(index[-1]) + 1) if adjacent else index]
+        return replace(rows, tasks=rows.tasks - first, num_tasks=count)
 
     def encoded(self, features: FeatureMap) -> "Transitions":
         """The same rows with features in place of observations."""

@@ -122,12 +122,23 @@ class FeatureMap:
             return Features(observations, self.num_actions)  # Already features: copy nothing.
         self.module.eval()
         rows = max(_CHUNK_NUMBERS // math.prod(observations.shape[1:]), 256)
-        parts = []
-        for chunk in observations.split(min(rows, 16_384)):
-            output = self.module(self.inputs(chunk))
-            check_output(self.module, output, len(chunk), self.num_actions)
-            parts.append(output.float() if self.mix is None else output.float() @ self.mix)
-        return Features(torch.cat(parts), self.num_actions)
+        first, *rest = observations.split(min(rows, 16_384))
+        values = self._encode(first)
+        if rest:
+            # Filled chunk by chunk, so that the features are never held twice.
+            whole = values.new_empty(len(observations), *values.shape[1:])
+            parts = whole.split(len(first))
+            parts[0].copy_(values)
+            for part, chunk in zip(parts[1:], rest, strict=True):
+                part.copy_(self._encode(chunk))
+            values = whole
+        return Features(values, self.num_actions)
+
+    def _encode(self, observations: Tensor) -> Tensor:
+        output = self.module(self.inputs(observations))
+        check_output(self.module, output, len(observations), self.num_actions)
+        values: Tensor = output.float()
+        return values.detach() if self.mix is None else values @ self.mix
 
 
 def check_output(module: nn.Module, output: object, batch: int, num_actions: int) -> None:

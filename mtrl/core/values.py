@@ -86,5 +86,12 @@ def _over_actions(q_values: Tensor, tremble: float) -> Tensor:
 
 
 def _penalty(features: Features, caution: Tensor) -> Tensor:
-    blocks = caution.float().expand(features.num_actions, -1, -1)
-    return (features.by_action().transpose(0, 1) @ blocks).square().sum(2).sqrt().T
+    """‖φᵀ·caution‖, `[B, A]`."""
+    matrix = caution.float().transpose(0, 1).flatten(1)
+    shape = (features.num_actions, features.width)
+    # In chunks, as the product is A times the size of the features.
+    norms = [
+        torch.linalg.vector_norm((chunk @ matrix).view(len(chunk), *shape), dim=2)
+        for chunk in features.values.split(2048)
+    ]
+    return torch.cat(norms)

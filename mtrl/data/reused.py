@@ -62,9 +62,9 @@ class Reused:
             values = values + self.spec.discount * ahead * ~rows.terminated
         return Labels(rows.pairs, values[:, None], torch.tensor(level), next_value, rows)
 
-    def of_task(self, task: int) -> "Reused":
-        """One task's transitions."""
-        stages = {stage: rows.of_task(task) for stage, rows in self._stages.items()}
+    def of_tasks(self, first: int, count: int = 1) -> "Reused":
+        """The transitions of `count` tasks from `first`."""
+        stages = {stage: rows.of_tasks(first, count) for stage, rows in self._stages.items()}
         return Reused(self.spec, stages, self.plans)
 
     def encoded(self, features: FeatureMap, whole: bool) -> "Reused":

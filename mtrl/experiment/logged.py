@@ -232,7 +232,7 @@ def _check_files(env: Mapping[str, Any], pretrained: Manifest | None) -> None:
 def _by_task(log: Episodes) -> list[Episodes]:
     tasks = [log[log.rows.tasks == task] for task in range(log.rows.num_tasks)]
     return [
-        replace(own, rows=own.rows.of_task(task), units=own.units.unique(return_inverse=True)[1])
+        replace(own, rows=own.rows.of_tasks(task), units=own.units.unique(return_inverse=True)[1])
         for task, own in enumerate(tasks)
     ]
 

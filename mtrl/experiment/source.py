@@ -106,7 +106,7 @@ def learn(
 def _alone(trainer: Trainer, data: DataSource, task: int) -> Sequence[QFunction]:
     """The Q-functions that the same trainer finds from one source's transitions."""
     assert isinstance(data, Reused)
-    return copy.copy(trainer).fit(data.of_task(task), prior=False).sources
+    return copy.copy(trainer).fit(data.of_tasks(task), prior=False).sources
 
 
 def _mean_figures(scores: list[Score]) -> dict[str, float]:

@@ -2,9 +2,8 @@
 
 import copy
 import functools
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -19,20 +18,18 @@ from mtrl.core.errors import (
     check_float,
     check_int,
 )
-from mtrl.core.features import FeatureMap, Features
+from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import Fit
 from mtrl.core.seeding import seeded_globally
 from mtrl.fitters.conditioning import conditioned
 from mtrl.fitters.heads import HeadSolver, label_scales
 from mtrl.fitters.holdout import Split, useful_directions
+from mtrl.fitters.judge import Check, Judge
 from mtrl.fitters.losses import Batch, SquaredError
 from mtrl.fitters.optimizer import SCHEDULES, build_optimizer, export_state, import_state
-from mtrl.linalg.spectra import eigen, second_moment, whitening
 
 # A loss this many times that of predicting zero has diverged.
 _DIVERGED = 1e6
-# Training's heads leave out directions of the features below this share of the mean variance.
-_TAMING = 0.1
 
 
 class Gradient:
@@ -48,7 +45,7 @@ class Gradient:
         schedule: "cosine", "linear" or "constant", over one fit, after a short warm-up.
         holdout: The share of rows that judge the fit and are not trained on.
         checks: How often in one fit the held-out loss is taken. The best weights are kept.
-        patience: Stop after this many checks without a better one.
+        patience: Stop after this many checks that improve on no earlier check of the same fit.
         closed_form_heads: Solve for the heads at each check and hold them in between. Otherwise
             the optimiser trains them too.
         loss: See `SquaredError`. Its own parameters are trained as well.
@@ -69,10 +66,8 @@ class Gradient:
         loss: nn.Module | None = None,
         auto_dim: bool = False,
     ) -> None:
-        self.steps, self.epochs = (
-            check_int("fitter.steps", steps),
-            check_int("fitter.epochs", epochs),
-        )
+        self.steps = check_int("fitter.steps", steps)
+        self.epochs = check_int("fitter.epochs", epochs)
         self.batch_size = check_int("fitter.batch_size", batch_size, 2, 1_000_000)
         self.optimizer = dict(optimizer or {"name": "AdamW", "lr": 0.003, "weight_decay": 0.01})
         build_optimizer(self.optimizer, [nn.Parameter(torch.zeros(2, 2))])
@@ -106,17 +101,24 @@ class Gradient:
         outputs = best.outputs
         mix = useful_directions(outputs, pairs, labels.values, split) if self.auto_dim else None
         features = conditioned(features, outputs.chosen(pairs.actions), mix)
-        heads = HeadSolver(features(pairs.observations), pairs).solve(labels.values, None)
+        # A network's conditioning is only a product, which saves a pass through it.
+        outputs = (
+            features(pairs.observations)
+            if features.mix is None
+            else replace(outputs, values=outputs.values @ features.mix)
+        )
+        heads = HeadSolver(outputs, pairs).solve(labels.values, None)
         return Fit(features, heads * scales, losses, state)
 
     def _train(
         self, features: FeatureMap, labels: Labels, split: Split, state: dict[str, Tensor]
-    ) -> tuple["_Check", dict[str, float], dict[str, Tensor]]:
+    ) -> tuple[Check, dict[str, float], dict[str, Tensor]]:
         """Train `features.module` in place, and leave it at its best check."""
         network, loss = features.module, copy.deepcopy(self.loss).to(labels.values.device)
         if state:
             loss.load_state_dict({k[5:]: v for k, v in state.items() if k.startswith("loss/")})
-        best = _Check.of(features, labels, split)
+        judge = Judge(features, labels, split)
+        best = judge()
         heads = nn.Parameter(best.heads.clone(), requires_grad=not self.closed_form_heads)
         parameters = [p for p in (*network.parameters(), *loss.parameters()) if p.requires_grad]
         optimizer = build_optimizer(self.optimizer, [*parameters, heads])
@@ -125,7 +127,8 @@ class Gradient:
         rows = split.train.nonzero()[:, 0]
         size = min(self.batch_size, max(len(rows), 2))
         steps = min(self.steps, self.epochs * -(-len(rows) // size))
-        columns, terms, stale = _columns(features, labels), {}, 0
+        ceiling = _DIVERGED * (1 + float(labels.values.square().mean()))
+        columns, terms, history = _columns(features, labels), {}, []
         for stretch in torch.arange(steps).tensor_split(min(self.checks, steps)):
             _set_training(network)
             picks = rows[torch.randint(len(rows), (len(stretch), size)).to(rows.device)]
@@ -134,21 +137,22 @@ class Gradient:
                 share = min((step + 1) / (0.03 * steps), 1.0) * self.schedule(step / steps)
                 optimizer.param_groups[0]["lr"] = self.optimizer["lr"] * share
                 batch = Batch(columns, index, features.num_actions)
-                named = _checked(loss(network, heads.index_select(0, best.cells[index]), batch))
+                own = heads.index_select(0, judge.cells.index_select(0, index))
+                named = _checked(loss(network, own, batch))
                 optimizer.zero_grad()
                 functools.reduce(torch.add, named.values()).backward()
                 optimizer.step()
                 totals = {name: term.detach() + totals.get(name, 0) for name, term in named.items()}
             terms = {name: float(total) / len(stretch) for name, total in totals.items()}
-            if not abs(sum(terms.values())) < _DIVERGED * (
-                1 + float(labels.values.square().mean())
-            ):
+            if not abs(sum(terms.values())) < ceiling:
                 raise DivergenceError(f"the loss reached {sum(terms.values()):.3g}")
-            check = _Check.of(features, labels, split)
+            check = judge()
             if self.closed_form_heads:
                 heads.copy_(check.heads)
-            best, stale = (check, 0) if check.held_out < best.held_out else (best, stale + 1)
-            if stale == self.patience:
+            best = check if check.held_out < best.held_out else best
+            # Patience ignores the starting weights, which a fit may only beat as its rate falls.
+            history.append(check.held_out)
+            if len(history) - 1 - history.index(min(history)) == self.patience:
                 break
 
         network.load_state_dict(best.weights)
@@ -156,41 +160,6 @@ class Gradient:
         kept = {f"loss/{name}": value for name, value in loss.state_dict().items()}
         losses = {**terms, "train": best.train, "held_out": best.held_out}
         return best, losses, export_state(optimizer, len(parameters)) | kept
-
-
-@dataclass(frozen=True)
-class _Check:
-    """The network's weights and outputs at one moment, with its best heads `[T·C, k, K]`."""
-
-    weights: dict[str, Tensor]
-    outputs: Features
-    heads: Tensor
-    cells: Tensor
-    train: float
-    held_out: float
-
-    @classmethod
-    def of(cls, features: FeatureMap, labels: Labels, split: Split) -> "_Check":
-        pairs, outputs = labels.pairs, features(labels.pairs.observations)
-        moment = second_moment(outputs.chosen(pairs.actions))
-        if not math.isfinite(moment.sum()):
-            raise DivergenceError("the features are no longer finite")
-        mix = whitening(moment, 1e-2)
-        solver = HeadSolver(
-            replace(outputs, values=outputs.values @ mix.float()), pairs, split.train
-        )
-        heads = solver.solve(labels.values, None)
-        squares = (solver.predict(heads) - labels.values).square().mean(1)
-        train, held_out = (float(w @ squares / w.sum()) for w in (split.train, split.held_out))
-        # The exact heads lean on weak directions with huge weights, through which one step of the
-        # network would wreck the fit. Training gets heads without those.
-        values, vectors = eigen(moment)
-        tame = vectors * (values / (values + _TAMING * values.mean() + 1e-300)) @ vectors.T
-        weights, heads = (
-            copy.deepcopy(features.module.state_dict()),
-            (tame @ mix @ heads).flatten(0, 1),
-        )
-        return cls(weights, outputs, heads.float(), solver.cells, train, held_out)
 
 
 def _columns(features: FeatureMap, labels: Labels) -> dict[str, Tensor]:

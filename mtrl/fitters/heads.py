@@ -1,7 +1,5 @@
 """Closed-form heads for every task on given features."""
 
-from functools import cached_property
-
 import torch
 from torch import Tensor
 
@@ -9,6 +7,34 @@ from mtrl.core.batches import Pairs
 from mtrl.core.features import Features
 from mtrl.linalg.groups import Groups
 from mtrl.linalg.ridge import RidgeSystem
+
+
+class HeadSystem:
+    """The normal equations of every task and block: `gram [T, C, k, k]`, over `rows` rows."""
+
+    def __init__(self, gram: Tensor, rows: int) -> None:
+        self._gram, self._rows = gram, rows
+        self._own, self._pooled = RidgeSystem(gram), RidgeSystem(gram.sum(0))
+
+    def ridged(self, moments: Tensor, ridge: float) -> Tensor:
+        """(ΦᵀΦ + λI)⁻¹Φᵀy as `[T, C, k, K]`, from Φᵀy of that shape."""
+        return self._own.solve(moments, ridge)
+
+    def shrunk(self, moments: Tensor, energy: Tensor) -> Tensor:
+        """Heads shrunk toward the fit of all tasks together, as far as marginal likelihood says.
+
+        `energy [K]` is yᵀy over all tasks.
+        """
+        totals = moments.sum(0)
+        ridge = self._pooled.likeliest_ridge(totals, energy, self._rows)
+        common = self._pooled.solve(totals, ridge)
+        if len(moments) == 1:
+            return common[None]
+        fitted = self._gram @ common
+        explained = ((2 * totals - fitted.sum(0)) * common).sum((0, 1))
+        left = (energy - explained).clamp(min=1e-12 * energy)
+        own_ridge = self._own.likeliest_ridge(moments - fitted, left, self._rows)
+        return common + self._own.solve(moments - fitted, own_ridge)
 
 
 class HeadSolver:
@@ -22,40 +48,24 @@ class HeadSolver:
 
     def __init__(self, features: Features, pairs: Pairs, weights: Tensor | None = None) -> None:
         self._shape = (pairs.num_tasks, features.num_blocks)
-        self.cells = pairs.tasks * features.num_blocks + features.blocks(pairs.actions)
+        self.cells = cells_of(features, pairs)
         self.groups = Groups(self.cells, pairs.num_tasks * features.num_blocks)
         self.weights = pairs.weights if weights is None else weights
         self._tiles = self.groups.pack(features.chosen(pairs.actions)).double()
-        self._rows = int((self.weights > 0).sum())
         weighted = self._tiles
         if not (self.weights == 1).all():
             weighted = self._tiles * self.groups.pack(self.weights[:, None])
         self.gram = self.groups.outer(weighted, self._tiles).unflatten(0, self._shape)
+        self._system = HeadSystem(self.gram, int((self.weights > 0).sum()))
 
     def solve(self, labels: Tensor, ridge: float | None) -> Tensor:
-        """Heads `[T, C, k, K]` for `labels [M, K]`.
-
-        A number gives (ΦᵀΦ + λI)⁻¹Φᵀy. None shrinks each task toward the fit of all tasks
-        together, as far as the marginal likelihood says.
-        """
+        """Heads `[T, C, k, K]` for `labels [M, K]`. Without a ridge, see `HeadSystem.shrunk`."""
         weighted = labels * self.weights[:, None]
-        moments = self.groups.outer(self._tiles, self.groups.pack(weighted)).unflatten(
-            0, self._shape
-        )
-        if ridge is not None:
-            return self._own.solve(moments, ridge)
-        energy, totals = (weighted * labels).sum(0), moments.sum(0)
-        common = self._pooled.solve(
-            totals, self._pooled.likeliest_ridge(totals, energy, self._rows)
-        )
-        if self._shape[0] == 1:
-            return common[None]
-        fitted = self.gram @ common
-        left = (energy - ((2 * totals - fitted.sum(0)) * common).sum((0, 1))).clamp(
-            min=1e-12 * energy
-        )
-        own_ridge = self._own.likeliest_ridge(moments - fitted, left, self._rows)
-        return common + self._own.solve(moments - fitted, own_ridge)
+        moments = self.groups.outer(self._tiles, self.groups.pack(weighted))
+        moments = moments.unflatten(0, self._shape)
+        if ridge is None:
+            return self._system.shrunk(moments, (weighted * labels).sum(0))
+        return self._system.ridged(moments, ridge)
 
     def predict(self, heads: Tensor) -> Tensor:
         """The fitted labels `[M, K]` of `heads [T, C, k, K]`."""
@@ -63,15 +73,13 @@ class HeadSolver:
 
     def errors(self, heads: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         """Each column's mean squared error `[K]`, under `weights [M]`."""
-        return weights @ (self.predict(heads) - labels).square() / weights.sum().clamp(min=1e-300)
+        squares = self.predict(heads).sub_(labels).square_()
+        return weights @ squares / weights.sum().clamp(min=1e-300)
 
-    @cached_property
-    def _own(self) -> RidgeSystem:
-        return RidgeSystem(self.gram)
 
-    @cached_property
-    def _pooled(self) -> RidgeSystem:
-        return RidgeSystem(self.gram.sum(0))
+def cells_of(features: Features, pairs: Pairs) -> Tensor:
+    """Which of the T·C heads each pair belongs to, `[M]`."""
+    return pairs.tasks * features.num_blocks + features.blocks(pairs.actions)
 
 
 def label_range(tasks: Tensor, values: Tensor, num_tasks: int) -> Tensor:

@@ -22,6 +22,7 @@ class Groups:
         self.num_groups = num_groups
         tiles = -(-sizes // self.length)
         self.owners = torch.repeat_interleave(tiles)
+        self._one_tile_each = bool((tiles == 1).all())
         order = groups.argsort(stable=True)
         shift = (tiles.cumsum(0) - tiles) * self.length - (sizes.cumsum(0) - sizes)
         self._slots = torch.empty_like(order)
@@ -47,10 +48,13 @@ class Groups:
 
     def outer(self, left: Tensor, right: Tensor) -> Tensor:
         """Each group's XᵀY, `[G, k, K]`, from tiles of X (width k) and of Y (width K)."""
-        products = left.mT @ right
+        # BLAS is several times faster with the narrow factor on the left.
+        products = (right.mT @ left).mT
+        if self._one_tile_each:
+            return products
         totals = products.new_zeros(self.num_groups, *products.shape[1:])
         return totals.index_add_(0, self.owners, products)
 
     def times(self, tiles: Tensor, matrices: Tensor) -> Tensor:
         """Rows `[M, K]`: tiles of width k, each times its group's matrix in `[G, k, K]`."""
-        return self.unpack(tiles @ matrices[self.owners])
+        return self.unpack(tiles @ (matrices if self._one_tile_each else matrices[self.owners]))

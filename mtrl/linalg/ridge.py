@@ -4,6 +4,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.linalg import solve_triangular
 
 from mtrl.linalg.spectra import eigen
 
@@ -13,15 +14,16 @@ class RidgeSystem:
 
     def __init__(self, gram: Tensor) -> None:
         self.gram = gram
-        self._inverses: dict[float, Tensor | None] = {}
+        self._factors: dict[float, Tensor | None] = {}
 
     def solve(self, moments: Tensor, ridge: float | Tensor) -> Tensor:
         """Weights `[..., k, K]` from Xᵀy `[..., k, K]` and one ridge, or one for each column.
 
         A ridge of 0 gives the solution of least norm.
         """
-        if not isinstance(ridge, Tensor) and (inverse := self._inverse(ridge)) is not None:
-            return inverse @ moments
+        if not isinstance(ridge, Tensor) and (factor := self._factor(ridge)) is not None:
+            halfway = solve_triangular(factor, moments, upper=False)
+            return solve_triangular(factor.mT, halfway, upper=True)  # type: ignore[no-any-return]
         values, vectors = self._eigen
         gains = torch.where(values > 0, 1 / (values + ridge), 0.0)
         return vectors @ (gains * (vectors.mT @ moments))
@@ -47,12 +49,12 @@ class RidgeSystem:
         values, vectors = eigen(self.gram)
         return values.unsqueeze(-1), vectors
 
-    def _inverse(self, ridge: float) -> Tensor | None:
-        """(XᵀX + λI)⁻¹ by the much faster Cholesky route, if λ is large enough to make it safe."""
-        if ridge not in self._inverses:
-            self._inverses[ridge] = None
+    def _factor(self, ridge: float) -> Tensor | None:
+        """The Cholesky factor of XᵀX + λI, if λ is large enough to make that fast route safe."""
+        if ridge not in self._factors:
+            self._factors[ridge] = None
             if ridge > 1e-9 * self.gram.diagonal(dim1=-2, dim2=-1).sum(-1).max():
                 shifted = self.gram.clone()
                 shifted.diagonal(dim1=-2, dim2=-1).add_(ridge)
-                self._inverses[ridge] = torch.cholesky_inverse(torch.linalg.cholesky(shifted))
-        return self._inverses[ridge]
+                self._factors[ridge] = torch.linalg.cholesky(shifted.mT)
+        return self._factors[ridge]

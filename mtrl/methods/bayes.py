@@ -109,7 +109,7 @@ class Bayes:
                         tasks, task, tasks.draw(task, plan, count, stage, key), stage, key
                     )
                     known[stage] = Transitions.join(
-                        [*([known[stage]] if turn else []), rows.of_task(task)]
+                        [*([known[stage]] if turn else []), rows.of_tasks(task)]
                     )
                 if not turn:
                     plans[stage] = plan
@@ -123,7 +123,7 @@ class Bayes:
         if not isinstance(data, Reused):
             raise InputError("transfer=bayes needs transitions that are kept: pass a `Reused`.")
         for task in range(data.num_tasks):
-            own, warnings = data.of_task(task), set[str]()
+            own, warnings = data.of_tasks(task), set[str]()
             own.spec = replace(data.spec, discount=data.spec.discount * (1 - self.impatience))
             fitters = {
                 stage: self._fitter(knowledge, stage, own, warnings) for stage in data.spec.stages

@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from mtrl.core.errors import check_float
 from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.simulator import Spec
+from mtrl.data.reused import Reused
 from mtrl.data.schedule import Schedule
 from mtrl.data.tasks import Tasks
 from mtrl.fitters.frozen import Frozen
 from mtrl.induction import ValueRule
 from mtrl.knowledge import Knowledge
 from mtrl.methods.method import Problem, plain_design
+
+# The features of tasks that are solved together, few enough to stay in a processor's cache.
+_CACHED_NUMBERS = 1 << 19
 
 
 class Ridge:
@@ -53,4 +57,18 @@ class Ridge:
         ]
 
     def problems(self, knowledge: Knowledge, data: DataSource) -> Iterator[Problem]:
-        yield Problem(data, Frozen(self.ridge, self.caution), self._rule)
+        for group in self._groups(knowledge, data):
+            yield Problem(group, Frozen(self.ridge, self.caution), self._rule)
+
+    def _groups(self, knowledge: Knowledge, data: DataSource) -> Iterator[DataSource]:
+        """Kept transitions, a few tasks at a time. Every level reads all of them twice."""
+        if not isinstance(data, Reused):
+            yield data
+            return
+        pairs = data.pairs(1)
+        numbers = len(pairs) * knowledge.features[0](pairs.observations[:1]).values.numel()
+        size = max(_CACHED_NUMBERS * data.num_tasks // max(numbers, 1), 1)
+        # Caution is about all of a group's pairs, and no target may lean on another's.
+        size = 1 if self.caution else size
+        for first in range(0, data.num_tasks, size):
+            yield data.of_tasks(first, min(size, data.num_tasks - first))

@@ -49,7 +49,7 @@ def main():
     env = NoisyGrid(num_sources=options.tasks, num_targets=0)
     tasks = Tasks(env, range(options.tasks))
     rows = source_data(tasks, options.samples, None, None).transitions(1)
-    datasets = [dataset_of(rows.of_task(task)) for task in range(options.tasks)]
+    datasets = [dataset_of(rows.of_tasks(task)) for task in range(options.tasks)]
     unseen = tasks.states(200, 1, tasks.generator("comparison")).observations
 
     our_times, their_times = [], []

@@ -166,7 +166,7 @@ def test_training_stops_early_and_keeps_the_best_weights():
         labels,
         Linear.from_basis(truth[:12, :2]),
     )
-    assert calls == [256] * 20
+    assert calls == [256] * 30
     assert subspace_distance(found.features.module.matrix(2), truth) < 1e-5
     assert set(found.losses) == {"pull", "train", "held_out"}
 

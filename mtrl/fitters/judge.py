@@ -1,0 +1,88 @@
+"""The checks between stretches of gradient steps: closed-form heads and the held-out loss."""
+
+import copy
+import math
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from mtrl.core.batches import Labels
+from mtrl.core.errors import DivergenceError
+from mtrl.core.features import FeatureMap, Features
+from mtrl.fitters.heads import HeadSystem, cells_of
+from mtrl.fitters.holdout import Split
+from mtrl.linalg.groups import Groups
+from mtrl.linalg.spectra import eigen, whitening
+
+# Training's heads leave out directions of the features below this share of the mean variance.
+_TAMING = 0.1
+
+
+@dataclass(frozen=True)
+class Check:
+    """A network at one moment.
+
+    Attributes:
+        weights: Its state.
+        outputs: Its outputs on all M pairs.
+        heads: `[T·C, k, K]`, float32, to train it with.
+        train: The mean squared error of its best heads on the training rows.
+        held_out: The same on the held-out rows.
+    """
+
+    weights: dict[str, Tensor]
+    outputs: Features
+    heads: Tensor
+    train: float
+    held_out: float
+
+
+class Judge:
+    """Checks a changing network against fixed labels, which are sorted by head only once.
+
+    Attributes:
+        cells: `[M]`, the row of a check's heads that belongs to each pair.
+    """
+
+    def __init__(self, features: FeatureMap, labels: Labels, split: Split) -> None:
+        self._features, self._labels, self._split = features, labels, split
+        pairs, sample = labels.pairs, features(labels.pairs.observations[:1])
+        self.cells, self._shape = cells_of(sample, pairs), (pairs.num_tasks, sample.num_blocks)
+        self._train, self._held = split.train.nonzero()[:, 0], split.held_out.nonzero()[:, 0]
+        self._groups = Groups(self.cells[self._train], math.prod(self._shape))
+        self._held_groups = Groups(self.cells[self._held], math.prod(self._shape))
+        self._roots = self._groups.pack(split.train[self._train, None].sqrt())
+        self._targets = self._groups.pack(labels.values[self._train]) * self._roots
+        self._energy = self._targets.square().sum((0, 1))
+
+    def __call__(self) -> Check:
+        """Check the module of `features` as it is now."""
+        pairs, total = self._labels.pairs, self._split.train.sum()
+        outputs = self._features(pairs.observations)
+        rows = outputs.chosen(pairs.actions)
+        tiles = self._groups.pack(rows.index_select(0, self._train)).double().mul_(self._roots)
+        gram, moments = (
+            self._groups.outer(tiles, each).unflatten(0, self._shape)
+            for each in (tiles, self._targets)
+        )
+        moment = gram.sum((0, 1)) / total
+        if not math.isfinite(moment.sum()):
+            raise DivergenceError("the features are no longer finite")
+        mix = whitening(moment, 1e-2)
+        system = HeadSystem(mix @ gram @ mix, len(self._train))
+        heads = mix @ system.shrunk(mix @ moments, self._energy)
+        explained = (heads * (2 * moments - gram @ heads)).sum((0, 1, 2))
+        train = float((self._energy - explained).clamp(min=0).mean() / total)
+
+        # The exact heads lean on weak directions with huge weights, through which one step of the
+        # network would wreck the fit. Training gets heads without those.
+        values, vectors = eigen(moment)
+        tame = vectors * (values / (values + _TAMING * values.mean() + 1e-300)) @ vectors.T
+        heads, weights = heads.flatten(0, 1), copy.deepcopy(self._features.module.state_dict())
+        return Check(weights, outputs, (tame @ heads).float(), train, self._held_out(rows, heads))
+
+    def _held_out(self, rows: Tensor, heads: Tensor) -> float:
+        groups, weights = self._held_groups, self._split.held_out[self._held]
+        fitted = groups.times(groups.pack(rows[self._held]).double(), heads)
+        squares = (fitted - self._labels.values[self._held]).square().mean(1)
+        return float(weights @ squares / weights.sum())

@@ -19,3 +19,4 @@ recommended:                    # this family's defaults for keys outside env
   sweeps: 5                     # trainer.sweeps
   network_dim: 96               # representation.dim of a network
   tremble: 0.05                 # trainer.tremble and transfer.tremble
+  outcomes: false               # transfer.outcomes; every task pays and ends alike

@@ -57,7 +57,7 @@ def test_one_hot_features_with_ample_data_give_q_star(discount):
 @pytest.mark.parametrize("reuse", [False, True])
 def test_a_tremble_gives_the_values_of_an_agent_whose_actions_are_sometimes_random(reuse):
     env = FrozenLake(num_sources=0, num_targets=1, size=4, horizon=5, success_rate=[1, 1])
-    tables, method = env.tables(0, 1), Ridge(0.0, 1, reuse, tremble=0.3)
+    tables, method = env.tables(0, 1), Ridge(0.0, repeats=1, reuse=reuse, tremble=0.3)
     (solution,) = transfer(fixed(env, RawInput()), Tasks(env, [0]), 2000, method, Uniform())
     values = torch.zeros(16, dtype=torch.float64)
     for _ in range(5):

@@ -116,10 +116,8 @@ class OutcomePrior:
         compressed, size = Rows(design), design.shape[1]
         residuals = (outcomes_of(rows) - design @ self.mean.T) / self.noise
         targets = compressed.project(residuals).T.reshape(-1, 1)
-        root, plain = (
-            self.directions.flatten(0, 1),
-            _components(Features(rows.observations, num_actions)),
-        )
+        root = self.directions.flatten(0, 1)
+        plain = _components(Features(rows.observations, num_actions))
 
         def novel(both: Tensor) -> Tensor:
             halves = zip(self.spread, both.split(size, dim=1), strict=True)

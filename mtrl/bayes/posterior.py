@@ -101,11 +101,8 @@ class Informed:
         dynamics: bool,
     ) -> None:
         self._features, self._discount, self._caution = prior.features, discount, caution
-        pool, num_actions, rows = (
-            prior.pool,
-            prior.features.num_actions,
-            rows.encoded(prior.features),
-        )
+        pool, num_actions = prior.pool, prior.features.num_actions
+        rows = rows.encoded(prior.features)
         imagined, self.new_outcomes = prior.typical, 0.0
         if outcomes:
             offset, self.new_outcomes = prior.outcomes.update(rows, num_actions)

@@ -163,10 +163,8 @@ def _design(
     expected = HeadSolver(states, pool.pairs).solve(entered, None)[0].flatten(0, 1)
     # An answer tells of the state that was left and of the one that was entered. Counting them
     # apart spreads the queries over both, so that one slip leaves no state unseen.
-    own, ahead = (
-        outcomes.directions[:, : states.dim],
-        expected @ outcomes.directions[:, states.dim :],
-    )
+    own = outcomes.directions[:, : states.dim]
+    ahead = expected @ outcomes.directions[:, states.dim :]
     root = torch.cat([*(_OWN_STATE * own), *ahead], dim=1)
     signal = float((states[:2000].dense(pool.actions[:2000]) @ root).square().sum(1).mean())
     covariance = root @ root.T * min(_OUTCOME_SIGNAL / max(signal, 1e-30), 1.0) + dynamics

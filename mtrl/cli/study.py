@@ -15,7 +15,7 @@ from mtrl.experiment import terminal
 from mtrl.experiment.config import TRAINING_KEYS, Job, check_job
 from mtrl.experiment.figures import FIGURES
 from mtrl.report import read_runs, write_report
-from mtrl.runs.folder import claim, read_json, write_json
+from mtrl.runs.folder import FORMAT, claim, read_json, write_json
 
 
 def run_study(job: Job, overrides: Sequence[str], folder: Path) -> None:
@@ -44,7 +44,8 @@ def run_study(job: Job, overrides: Sequence[str], folder: Path) -> None:
         record = {"overrides": [each for each in overrides if key_of(each) != "trust"]}
         marker = folder / "study.json"
         if (folder / "run.json").exists() or (
-            marker.exists() and read_json(marker) != {"format": 1, **record, "status": "running"}
+            marker.exists()
+            and read_json(marker) != {"format": FORMAT, **record, "status": "running"}
         ):
             raise InputError(
                 f"{folder} already holds other or finished results. Choose another hydra.run.dir."

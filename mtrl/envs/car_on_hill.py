@@ -59,6 +59,7 @@ class CarOnHill(PhysicsFamily):
         self,
         num_sources: int = 8,
         num_targets: int = 3,
+        *,
         seed: int = 0,
         horizon: int = 50,
         discount: float = 0.95,

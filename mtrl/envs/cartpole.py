@@ -52,6 +52,7 @@ class CartPole(PhysicsFamily):
         self,
         num_sources: int = 16,
         num_targets: int = 3,
+        *,
         seed: int = 0,
         horizon: int = 200,
         discount: float = 1.0,

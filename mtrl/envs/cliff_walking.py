@@ -52,6 +52,7 @@ class CliffWalking(ToyText):
         self,
         num_sources: int = 100,
         num_targets: int = 10,
+        *,
         seed: int = 0,
         horizon: int = 30,
         discount: float = 1.0,

@@ -50,6 +50,7 @@ class CombinationLock(FiniteSimulator):
         self,
         num_sources: int = 5,
         num_targets: int = 10,
+        *,
         seed: int = 0,
         horizon: int = 25,
         discount: float = 1.0,

@@ -43,7 +43,7 @@ class DigitMaze(MazeFamily):
         (1, 8, 16)
     """
 
-    def __init__(self, horizon: int = 10, discount: float = 1.0, **tasks: Any) -> None:
+    def __init__(self, *, horizon: int = 10, discount: float = 1.0, **tasks: Any) -> None:
         super().__init__(**tasks)
         self.spec = Spec((1, 8, 16), len(MOVES), horizon, discount, standardize=False)
         self._digits = torch.tensor(self.cells, device=self.device)

@@ -51,6 +51,7 @@ class FrozenLake(ToyText):
         self,
         num_sources: int = 200,
         num_targets: int = 10,
+        *,
         seed: int = 0,
         horizon: int = 30,
         discount: float = 1.0,

@@ -52,6 +52,7 @@ class LinearMDP(FiniteSimulator):
         self,
         num_sources: int = 50,
         num_targets: int = 10,
+        *,
         seed: int = 0,
         horizon: int = 5,
         discount: float = 1.0,

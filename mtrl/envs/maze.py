@@ -55,6 +55,7 @@ class MazeFamily(FiniteSimulator):
         self,
         num_sources: int = 80,
         num_targets: int = 10,
+        *,
         seed: int = 0,
         maze: Sequence[str] = DEFAULT_MAZE,
         fires: int = 3,

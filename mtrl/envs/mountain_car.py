@@ -53,6 +53,7 @@ class MountainCar(PhysicsFamily):
         self,
         num_sources: int = 16,
         num_targets: int = 3,
+        *,
         seed: int = 0,
         horizon: int = 200,
         discount: float = 1.0,

@@ -31,6 +31,7 @@ class NoisyGrid(MazeFamily):
 
     def __init__(
         self,
+        *,
         horizon: int = 10,
         discount: float = 1.0,
         observation_dim: int = 100,

@@ -45,6 +45,7 @@ class Taxi(ToyText):
         self,
         num_sources: int = 40,
         num_targets: int = 10,
+        *,
         seed: int = 0,
         horizon: int = 30,
         discount: float = 1.0,

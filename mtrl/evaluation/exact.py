@@ -100,11 +100,8 @@ class ExactEvaluator:
                 {} if spec.level_dependent else {m: f for m, f in encoded.items() if m in maps}
             )
             for row, (task, policy) in enumerate(zip(tasks, policies, strict=True)):
-                q, tables, best = (
-                    policy[-back],
-                    self._simulator.tables(task, level),
-                    self.optimum(task).q_values[level - 1],
-                )
+                q, tables = policy[-back], self._simulator.tables(task, level)
+                best = self.optimum(task).q_values[level - 1]
                 if q.features not in encoded:
                     encoded[q.features] = q.features(self.observations(level).to(q.heads.device))
                 estimates = (
@@ -122,10 +119,8 @@ class ExactEvaluator:
 
     def _summary(self, task: int, values: Tensor, gaps: Tensor, errors: Tensor) -> Score:
         level, optimum = self._spec.horizon + 1 - len(gaps), self.optimum(task)
-        initial, best = (
-            self._simulator.tables(task, level).initial,
-            optimum.q_values[level - 1].amax(1),
-        )
+        initial = self._simulator.tables(task, level).initial
+        best = optimum.q_values[level - 1].amax(1)
         returns = values @ initial
         return Score(
             value=float(returns[0]),

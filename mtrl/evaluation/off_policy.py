@@ -110,10 +110,8 @@ def _judge(spec: Spec, policy: Policy, log: Episodes) -> Tensor:
         shares = stage.design @ weights[level]
         unsupported += abs(mass - float(shares.sum()))
         if level < spec.horizon:
-            onward, following = (
-                spec.discount * shares * ~stage.log.rows.terminated,
-                stages[spec.stage(level + 1)],
-            )
+            onward = spec.discount * shares * ~stage.log.rows.terminated
+            following = stages[spec.stage(level + 1)]
             reached, mass = onward @ stage.entered(following, level + 1)[0], float(onward.sum())
 
     influence = torch.zeros(int(log.units.max()) + 1, dtype=torch.float64, device=starts.device)

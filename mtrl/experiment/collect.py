@@ -83,10 +83,8 @@ def play(
             raise InputError(
                 f"Task {names[task]} has other spaces than task {names[0]}; tasks must share them."
             )
-        rng, first = (
-            np.random.default_rng(derive_seed(seed, task)),
-            getattr(env.action_space, "start", 0),
-        )
+        rng = np.random.default_rng(derive_seed(seed, task))
+        first = getattr(env.action_space, "start", 0)
         with closing(env):
             for episode in range(task * episodes, (task + 1) * episodes):
                 # Encoding copies, which matters for an env that reuses its observation's buffer.
@@ -96,35 +94,14 @@ def play(
                     observation, reward, ended, cut, _ = env.step(int(first) + action)
                     entered = np.array(layout.encode([observation])[0])
                     cut = (cut or level == limit) and not ended
-                    steps.append(
-                        (
-                            task,
-                            state,
-                            action,
-                            float(reward),
-                            entered,
-                            bool(ended),
-                            bool(cut),
-                            episode,
-                            level,
-                        )
-                    )
+                    outcome = (float(reward), entered, bool(ended), bool(cut))
+                    steps.append((task, state, action, *outcome, episode, level))
                     state = entered
                     if ended or cut:
                         break
-    tasks, states, actions, rewards, entered, ended_at, cut_at, numbers, times = map(
-        np.array, zip(*steps, strict=True)
-    )
+    tasks, *transitions, numbers, times = map(np.array, zip(*steps, strict=True))
+    states, actions, rewards, entered, ended_at, cut_at = transitions
+    outcomes = (rewards, entered, ended_at, cut_at)
     return Log(
-        tasks,
-        names,
-        states,
-        actions,
-        rewards,
-        entered,
-        ended_at,
-        cut_at,
-        layouts[0],
-        numbers,
-        times if levels else None,
+        tasks, names, states, actions, *outcomes, layouts[0], numbers, times if levels else None
     )

@@ -8,7 +8,8 @@ import numpy as np
 
 import mtrl
 from mtrl.experiment.theory_figure import theory
-from mtrl.report import Run, curves_of, draw_curves, label_axes, new_figure, save_figure, summarize
+from mtrl.report import curves_of, draw_curves, label_axes, new_figure, save_figure, summarize
+from mtrl.report.runs import Run
 from mtrl.report.style import COLOURS
 from mtrl.representations import Linear
 from mtrl.runs.folder import read_json

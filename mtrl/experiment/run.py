@@ -79,11 +79,8 @@ def _record(setup: Setup, folder: Path) -> dict[str, Any]:
         )
     if "config" not in earlier:
         return record
-    if {**earlier["config"], "trust": None, "device": None} != {
-        **record["config"],
-        "trust": None,
-        "device": None,
-    }:
+    may_change = {"trust": None, "device": None}
+    if {**earlier["config"], **may_change} != {**record["config"], **may_change}:
         raise InputError(
             f"{folder} holds another, unfinished run. Finish it with resume=, "
             "or choose another hydra.run.dir."
@@ -120,10 +117,8 @@ def _work(setup: Setup, folder: Path, board: Board, screen: Console) -> dict[str
                 name, world, setup.trainer, setup.method, setup.sampler, partial(_known, knowledge)
             )
             for budget in setup.budgets(name):
-                outcomes, meter = (
-                    world.attempt(solver, budget, journal),
-                    CoverageMeter(world.typical),
-                )
+                outcomes = world.attempt(solver, budget, journal)
+                meter = CoverageMeter(world.typical)
                 rows += [
                     row_of(name, task, outcome, sampler, meter)
                     for task, outcome in enumerate(outcomes)

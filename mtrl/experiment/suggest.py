@@ -30,10 +30,8 @@ def suggest(
     knowledge, spec = run.knowledge, run.knowledge.spec
     states = read_states(candidates, run.layout)
     yield from states.notes
-    observations, stages = (
-        torch.as_tensor(states.observations),
-        stages_of(states.levels, len(states.observations), candidates, spec),
-    )
+    observations = torch.as_tensor(states.observations)
+    stages = stages_of(states.levels, len(observations), candidates, spec)
     known = (observations[:0], stages[:0], stages[:0])
     if have is not None:
         log = read_log(have, layout=run.layout, episode_end=episode_end)

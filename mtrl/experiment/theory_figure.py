@@ -11,7 +11,8 @@ from rich.table import Table
 
 from mtrl.experiment import terminal
 from mtrl.files.csv_writer import write_csv
-from mtrl.report import Curve, Run, draw_curves, label_axes, new_figure, save_figure
+from mtrl.report import Curve, draw_curves, label_axes, new_figure, save_figure
+from mtrl.report.runs import Run
 from mtrl.runs.folder import read_json
 
 _RESAMPLES = 2000

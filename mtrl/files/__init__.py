@@ -3,10 +3,9 @@
 from mtrl.files.layout import Layout
 from mtrl.files.log import Log, write_log
 from mtrl.files.log_reader import read_log
-from mtrl.files.trials import Candidates, read_states, write_trials
+from mtrl.files.trials import read_states, write_trials
 
 __all__ = [
-    "Candidates",
     "Layout",
     "Log",
     "read_log",

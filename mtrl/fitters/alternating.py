@@ -36,7 +36,7 @@ class Alternating:
     """
 
     def __init__(
-        self, iterations: int = 30, tolerance: float = 0.002, auto_dim: bool = False
+        self, *, iterations: int = 30, tolerance: float = 0.002, auto_dim: bool = False
     ) -> None:
         self.iterations = check_int("fitter.iterations", iterations)
         self.tolerance = check_float("fitter.tolerance", tolerance)
@@ -138,11 +138,8 @@ class _Problem:
             bend = (direction * image).sum()
             if not (size > 0 and bend > 0):
                 break
-            basis, residual, last = (
-                basis + size / bend * direction,
-                residual - size / bend * image,
-                size,
-            )
+            stride, last = size / bend, size
+            basis, residual = basis + stride * direction, residual - stride * image
         return basis
 
     def _rows(self, basis: Tensor) -> Tensor:

@@ -54,6 +54,7 @@ class Gradient:
 
     def __init__(
         self,
+        *,
         steps: int = 1500,
         epochs: int = 100,
         batch_size: int = 256,

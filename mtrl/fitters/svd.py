@@ -24,11 +24,9 @@ class SVD:
         auto_dim: Choose d by held-out loss.
     """
 
-    def __init__(self, ridge: float = 0.01, auto_dim: bool = False) -> None:
-        self.ridge, self.auto_dim = (
-            check_float("fitter.ridge", ridge),
-            check_flag("auto_dim", auto_dim),
-        )
+    def __init__(self, ridge: float = 0.01, *, auto_dim: bool = False) -> None:
+        self.ridge = check_float("fitter.ridge", ridge)
+        self.auto_dim = check_flag("auto_dim", auto_dim)
 
     def check(self, features: FeatureMap, num_tasks: int) -> None:
         """Refuse a d that the solutions of T tasks cannot span."""

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from mtrl.linalg.design_solver import solve
+from mtrl.linalg.spectra import RANK_TOLERANCE
 
-# Singular values below this share of the largest are the rounding error of float32 features.
-_RANK_TOLERANCE = 1e-6
 # Rounding places at most this many queries one by one, among at most this many candidates.
 _GREEDY_PICKS = 2048
 _GREEDY_POOL = 4096
@@ -114,7 +113,7 @@ def _whiten(features: Tensor) -> tuple[Tensor, Tensor]:
         features = features / largest
     triangle = torch.linalg.qr(features, mode="r").R
     _, scales, axes = torch.linalg.svd(triangle, full_matrices=False)
-    kept = scales > _RANK_TOLERANCE * scales[0]
+    kept = scales**2 > RANK_TOLERANCE * scales[0] ** 2
     return features @ (axes[kept].T / scales[kept]), scales[kept]
 
 

@@ -50,6 +50,7 @@ class Bayes:
 
     def __init__(
         self,
+        *,
         rounds: int = 1,
         caution: float = 0.0,
         impatience: float = 0.0,

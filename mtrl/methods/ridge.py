@@ -31,6 +31,7 @@ class Ridge:
     def __init__(
         self,
         ridge: float = 0.01,
+        *,
         repeats: int | str = "paper",
         reuse: bool = False,
         aggregate: bool = True,

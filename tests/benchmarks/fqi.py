@@ -5,6 +5,7 @@ import argparse
 import torch
 from measure import Report, count, timed, wall_and_cpu
 from mushroom import Linear, dataset_of
+from threadpoolctl import threadpool_limits
 
 from mtrl import Tasks, transfer
 from mtrl.core.features import FeatureMap
@@ -52,27 +53,30 @@ def main():
     datasets = [dataset_of(rows.of_tasks(task)) for task in range(options.tasks)]
     unseen = tasks.states(200, 1, tasks.generator("comparison")).observations
 
-    our_times, their_times = [], []
-    for _ in range(options.repeats):
-        solutions, time = timed(ours, env.spec, rows)
-        our_times.append(time)
-        q_functions, time = timed(theirs, env.spec, datasets)
-        their_times.append(time)
-    ratios = [slow / fast for slow, fast in zip(their_times, our_times, strict=True)]
+    table = []
+    for threads in sorted({1, torch.get_num_threads()}):
+        torch.set_num_threads(threads)
+        our_times, their_times = [], []
+        for _ in range(options.repeats):
+            solutions, time = timed(ours, env.spec, rows)
+            our_times.append(time)
+            # More threads only slow MushroomRL's small problems down.
+            with threadpool_limits(1, "blas"):
+                q_functions, time = timed(theirs, env.spec, datasets)
+            their_times.append(time)
+        ratios = [slow / fast for slow, fast in zip(their_times, our_times, strict=True)]
+        table += [
+            [f"mtrl, threads: {threads}", *wall_and_cpu(our_times)],
+            ["MushroomRL with scikit-learn's Ridge", *wall_and_cpu(their_times)],
+            ["speed-up (target: 20 or more)", *wall_and_cpu(ratios)],
+        ]
     error = difference(solutions, q_functions, unseen)
 
     report.write(
         f"{options.tasks} noisy-grid tasks with {options.samples:,} transitions each, "
         f"{env.spec.horizon} iterations, ridge {RIDGE}; {options.repeats} repeats."
     )
-    report.table(
-        ["", "wall, s", "CPU, s"],
-        [
-            ["mtrl", *wall_and_cpu(our_times)],
-            ["MushroomRL with scikit-learn's Ridge", *wall_and_cpu(their_times)],
-            ["speed-up (target: 20 or more)", *wall_and_cpu(ratios)],
-        ],
-    )
+    report.table(["", "wall, s", "CPU, s"], table)
     report.write(f"On unseen states the two Q differ by at most {error:.1e} of the largest Q.")
     if not error <= TOLERANCE:
         raise SystemExit(f"The two Q must agree within {TOLERANCE}, or the times do not compare.")

@@ -11,6 +11,8 @@ from itertools import takewhile
 from pathlib import Path
 
 DEFAULT_PARTS = ["peers", "fqi", "training", "scaling"]
+# Small networks and trees gain nothing from threads, so here every method gets one.
+SINGLE_THREADED = ["peers", "training", "tuning"]
 
 
 def main(arguments):
@@ -18,11 +20,11 @@ def main(arguments):
     options = arguments[len(parts) :]
     if options and not parts:
         sys.exit(__doc__)
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
     # Each part gets a process of its own, so that none inherits another's memory or warm caches.
     for part in parts or DEFAULT_PARTS:
         script = Path(__file__).with_name(f"{part}.py")
-        if status := subprocess.call([sys.executable, script, *options]):
+        threads = {"OMP_NUM_THREADS": "1"} if part in SINGLE_THREADED else {}
+        if status := subprocess.call([sys.executable, script, *options], env=threads | os.environ):
             sys.exit(status)
 
 

@@ -73,6 +73,7 @@ def cases(toy):
         "help": Case([MTRL, "--help"], target="1 s"),
         "error": Case([MTRL, "source.taks=5"], target="1 s", error="source.taks is not a setting"),
         "serial": Case(sweep),
+        "serial-1": Case(["env", "OMP_NUM_THREADS=1", *sweep], "serial"),
         "joblib": Case(joblib, "serial", "0.625 × serial"),
         "read-100k": Case(read, log_rows=rows),
         "read-1m": Case(read, "read-100k", "5 s, 2 GB", 10 * rows),

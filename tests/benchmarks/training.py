@@ -36,7 +36,14 @@ def first_sweep(samples):
 
 def ours(features, labels, steps, seed):
     # Neither the number of epochs nor a lack of progress may end the fit early.
-    fitter = Gradient(steps, steps, BATCH_SIZE, holdout=HOLDOUT, checks=CHECKS, patience=CHECKS + 1)
+    fitter = Gradient(
+        steps=steps,
+        epochs=steps,
+        batch_size=BATCH_SIZE,
+        holdout=HOLDOUT,
+        checks=CHECKS,
+        patience=CHECKS + 1,
+    )
     return fitter(labels, Fit(features), seed).losses["held_out"]
 
 

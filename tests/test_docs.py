@@ -1,0 +1,53 @@
+"""The docs' commands name real settings, their Python runs, and their links lead somewhere."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+
+from mtrl.cli.compose import compose
+from mtrl.experiment.config import check_job
+from tests.fixtures.commands import GRID, ROOT, succeed, working_directory  # noqa: F401
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# A line that is a command, or a command in backticks. Subcommands have no = in their first word.
+COMMAND = re.compile(r"^ *mtrl ((?:--multirun |[\w.]+=).*?)(?: +#.*)?$|`mtrl ([\w.]+=[^`]*)`", re.M)
+PLACEHOLDER = re.compile(r"KEY|DIR|FILE|…")
+
+
+def commands():
+    for page in PAGES:
+        for match in COMMAND.finditer(page.read_text().replace("\\\n", "")):
+            if not PLACEHOLDER.search(command := match[1] or match[2]):
+                yield pytest.param(command, id=f"{page.stem}: {command[:50]}")
+
+
+@pytest.mark.parametrize("command", list(commands()))
+def test_a_documented_command_is_a_valid_config(command):
+    overrides = shlex.split(command)
+    if overrides[0] == "--multirun":
+        overrides = [each.partition(",")[0] for each in overrides[1:]]
+    check_job(compose(overrides))
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda page: page.stem
+)
+def test_the_python_of_a_page_runs(page):
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+    for folder in set(re.findall(r'"(outputs/\w+)"', code)):
+        succeed(f"{GRID} env.observation_dim=100 hydra.run.dir={folder}")
+    Path("page.py").write_text(code)
+    runpy.run_path("page.py")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_to_files_and_headings(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

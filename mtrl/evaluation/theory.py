@@ -105,15 +105,23 @@ def bound_terms(
 
 
 def broken_conditions(
-    *, kappa: float | None, n: int, tasks: int, dim: int, input_dim: int, balance: float
+    *, kappa: float | None, n: int, tasks: int, dim: int, input_dim: int | None, balance: float
 ) -> dict[str, str]:
-    """Each condition of Theorem 1 that does not hold, with what to change."""
+    """Each condition of Theorem 1 that does not hold, with what to change.
+
+    `input_dim` is D for the linear class, and None for a network, which D does not limit.
+    """
     broken = {}
-    if 2 * dim > min(input_dim, tasks):
+    if input_dim is None:
+        if 2 * dim > tasks:
+            broken["2d ≤ T"] = f"d = {dim}, T = {tasks}; raise source.tasks to {2 * dim}"
+    elif 2 * dim > min(input_dim, tasks):
         remedy = f"lower representation.dim to {max(min(input_dim, tasks) // 2, 1)}"
         remedy += f" or raise source.tasks to {2 * dim}" if 2 * dim <= input_dim else ""
         broken["2d ≤ min(D, T)"] = f"d = {dim}, D = {input_dim}, T = {tasks}; {remedy}"
-    if balance < _DIVERSE:
+    if tasks < dim:
+        broken["task diversity"] = f"{tasks} tasks cannot span d = {dim}; raise source.tasks"
+    elif balance < _DIVERSE:
         broken["task diversity"] = (
             f"σ_d² is {balance:.0e} of the mean σ²; "
             "use more varied sources or lower representation.dim"

@@ -116,7 +116,7 @@ def warnings_of(groups: Sequence[Group], prior: bool) -> list[str]:
 
 
 def theory_of(
-    groups: Sequence[Group], source: Mapping[str, Any], spec: Spec
+    groups: Sequence[Group], source: Mapping[str, Any], spec: Spec, linear: bool
 ) -> dict[str, Any] | None:
     """Theorem 1's conditions and terms for the learned features at the largest budget."""
     learned = [group for group in groups if group.method == "learned"]
@@ -127,16 +127,20 @@ def theory_of(
         "n": min(row["pairs"]),
         "tasks": source["tasks"],
         "dim": max(level["dim"] for level in source["levels"]),
-        "input_dim": math.prod(spec.observation_shape) * spec.num_actions,
     }
+    input_dim = math.prod(spec.observation_shape) * spec.num_actions
     balance = min(level["balance"] for level in source["levels"])
     terms = bound_terms(
-        kappa=kappa or math.inf, samples=max(source["samples"], 2), horizon=spec.horizon, **sizes
+        kappa=kappa or math.inf,
+        samples=max(source["samples"], 2),
+        horizon=spec.horizon,
+        input_dim=input_dim,
+        **sizes,
     )
-    return {
-        "broken_conditions": broken_conditions(kappa=kappa, balance=balance, **sizes),
-        "terms_up_to_constants": terms,
-    }
+    broken = broken_conditions(
+        kappa=kappa, balance=balance, input_dim=input_dim if linear else None, **sizes
+    )
+    return {"broken_conditions": broken, "terms_up_to_constants": terms}
 
 
 def _mean(values: Iterable[Any]) -> float | None:

@@ -136,14 +136,14 @@ def _work(setup: Setup, folder: Path, board: Board, screen: Console) -> dict[str
     ):
         del policies["oracle"]  # A user's own true features have no recipe to be rebuilt from.
     archive.save(folder / POLICIES, policies)
-    groups = groups_of(rows)
+    groups, linear = groups_of(rows), isinstance(setup.trainer.representation, Linear)
     return {
         "seed": config["seed"],
         "source": source,
         "evaluation_queries": source["evaluation_queries"] + world.evaluation_queries() - counted,
         "notes": list(world.notes),
         "warnings": warnings_of(groups, prior=config["transfer"].get("prior", False)),
-        "theory": theory_of(groups, source, world.spec),
+        "theory": theory_of(groups, source, world.spec, linear),
         "rows": rows,
     }
 

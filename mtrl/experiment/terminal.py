@@ -79,6 +79,7 @@ def _cells(group: Group) -> dict[str, str | None]:
         "task": group.rows[0].get("task_name"),
         "queries": number("queries", ",.0f"),
         "value": number("value"),
+        "terminated": number("terminated", ".0%"),
         "gap": number("gap", ".3g"),
         "normalised gap": number("normalized_gap", ".3f"),
         "estimated value": estimate and f"{estimate} {interval}",

@@ -24,7 +24,7 @@ TUNED = {
 }
 LEAST_BUDGET = 10
 # Where the search for a budget starts, with learned features and for every method without them.
-STARTS = {"noisy_grid": (20, 640), "frozen_lake": (1280, 5120), "digit_maze": (80, 5120)}
+STARTS = {"noisy_grid": (20, 640), "frozen_lake": (160, 2560), "digit_maze": (80, 5120)}
 LEARNED = "mtrl, learned"
 NEVER = Time(math.inf, math.inf)
 
@@ -130,7 +130,7 @@ def table_rows(source_queries, source_times, seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
-    parser.add_argument("--seeds", type=count, default=3)
+    parser.add_argument("--seeds", type=count, default=5)
     parser.add_argument("--queries", type=count, default=10_240, help="the most generative queries")
     parser.add_argument("--steps", type=count, default=20_000, help="the most steps of DQN")
     options, report = parser.parse_args(), Report("peers")

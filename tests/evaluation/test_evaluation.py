@@ -158,6 +158,15 @@ def test_theorem_1s_terms_and_conditions():
     assert "source.tasks to 4" in broken["2d ≤ min(D, T)"]
 
 
+def test_a_network_is_not_told_to_shrink_to_the_size_of_its_input():
+    sizes = {"kappa": 1, "n": 100, "dim": 64, "input_dim": None, "balance": 0.5}
+    assert broken_conditions(tasks=128, **sizes) == {}
+    assert broken_conditions(tasks=16, **sizes) == {
+        "2d ≤ T": "d = 64, T = 16; raise source.tasks to 128",
+        "task diversity": "16 tasks cannot span d = 64; raise source.tasks",
+    }
+
+
 GRID = NoisyGrid(
     num_sources=0, num_targets=1, observation_dim=19, noise=0, horizon=5, target_deviation=0.3
 )

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from mtrl.bayes.components import on_all_actions, on_each_action, outcome_probes, probes
-from mtrl.bayes.outcomes import apply_weights
+from mtrl.bayes.outcomes import apply_weights, outcomes_of
 from mtrl.bayes.prior import Prior, unit_variance
 from mtrl.core.batches import Labels, Transitions
 from mtrl.core.features import FeatureMap, Features
@@ -23,6 +23,8 @@ _NOVELTY = 0.01
 _HARMLESS = 2.0
 # Dynamics are unlike the sources' if they are this many times as far from their mean as a source's.
 _UNLIKE = 3.0
+# Outcomes are new if no mix of sources explains this share of them. See `OutcomePrior.update`.
+_NEW_OUTCOMES = 0.1
 
 
 class _Target:
@@ -83,7 +85,7 @@ class Informed:
     target's own labels correct it through a Gaussian process on φ. See `Bayes` for the arguments.
 
     Attributes:
-        new_outcomes: See `OutcomePrior.update`.
+        new_outcomes: Whether the target's rewards or endings are like no mix of the sources'.
         unlike: Whether the target's next states are much farther from the sources' mean than a
             source's own are, at similar pairs.
         misleading: Whether the sources' mean predicts those next states worse than a constant.
@@ -103,10 +105,11 @@ class Informed:
         self._features, self._discount, self._caution = prior.features, discount, caution
         pool, num_actions = prior.pool, prior.features.num_actions
         rows = rows.encoded(prior.features)
-        imagined, self.new_outcomes = prior.typical, 0.0
+        imagined, self.new_outcomes = prior.typical, False
         if outcomes:
-            offset, self.new_outcomes = prior.outcomes.update(rows, num_actions)
+            offset, novelty = prior.outcomes.update(rows, num_actions)
             imagined = imagined + apply_weights(offset, pool, num_actions)
+            self.new_outcomes = novelty > _NEW_OUTCOMES and _stands_out(prior, rows)
         # A reward beyond any that was seen is an extrapolation, which a plan would loop on.
         self._rewards = imagined[:, 0].clamp(*torch.cat([pool.rewards, rows.rewards]).aminmax())
         self._ending = imagined[:, 1].clamp(0, 1)
@@ -171,3 +174,15 @@ class Informed:
             caution = caution_matrix(gram, len(everything), noise, everything, self._caution)
         bounds = torch.stack(everything.aminmax())[None]
         return Fit(self._features, mean + correction.view_as(mean), bounds=bounds, caution=caution)
+
+
+def _stands_out(prior: Prior, rows: Transitions) -> bool:
+    """Whether a target's outcomes depart from the mean by more than poor features explain."""
+    model, num_actions = prior.outcomes, prior.features.num_actions
+
+    def misfit(outcomes: Tensor, some: Transitions) -> Tensor:
+        errors = outcomes - apply_weights(model.mean, some, num_actions)
+        return (errors / model.noise).square().sum(1)
+
+    usual = prior.nearby(rows, misfit(prior.typical, prior.pool))
+    return float(misfit(outcomes_of(rows), rows).mean()) > _UNLIKE * usual

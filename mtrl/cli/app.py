@@ -61,6 +61,8 @@ def _job(config: DictConfig) -> None:
     hydra_config = HydraConfig.get()
     own_folder = Path(hydra_config.runtime.output_dir)
     overrides = list(hydra_config.overrides.task)
+    if hydra_config.mode == RunMode.MULTIRUN:
+        print(f"Job {hydra_config.job.num}: {' '.join(overrides)}")
     try:
         job = job_of(config, hydra_config.runtime.choices, overrides)
         if job.config["resume"] is None:

@@ -81,7 +81,8 @@ def main(argv: list[str]) -> None:
     else:
         log = collect.from_family(job, args.targets, args.samples, args.episodes, args.max_steps)
     write_log(args.out, log)
-    print(f"Wrote {len(log):,} transitions of {len(log.task_names)} tasks to {args.out}.")
+    tasks_written = f"{len(log.task_names)} task{'s' if log.task_names[1:] else ''}"
+    print(f"Wrote {len(log):,} transitions of {tasks_written} to {args.out}.")
     if args.episodes:
         print(f"The mean return of an episode is {log.episode_returns()[1].mean():.4g}.")
 

@@ -13,6 +13,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from mtrl.cli.main import SUBCOMMANDS
 from mtrl.core.errors import InputError
 from mtrl.experiment.config import Job
 
@@ -64,6 +65,8 @@ def explaining(overrides: Sequence[str]) -> Iterator[None]:
         text = str(error).partition("Config search path")[0].strip() or str(error.__cause__)
         if unknown := re.match(r"Could not override '([^']+)'", text):
             text = _unknown_key(unknown[1], overrides)
+        if word := re.match(r"Error parsing override '([\w-]+)'\s+missing EQUAL", text):
+            text = f"{word[1]} is neither KEY=VALUE nor one of {', '.join(SUBCOMMANDS)}."
         if text.startswith("LexerNoViableAltException"):
             text = f"{text.partition(': ')[2].splitlines()[0]} has a character that needs quotes."
             text += """ Write it as "KEY='VALUE'"."""

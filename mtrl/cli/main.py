@@ -10,12 +10,12 @@ from pathlib import Path
 
 from mtrl.core.errors import InputError
 
-_SUBCOMMANDS = ("report", "suggest", "collect")
+SUBCOMMANDS = ("report", "suggest", "collect")
 
 
 def main() -> None:
     arguments = sys.argv[1:]
-    name = arguments.pop(0) if arguments and arguments[0] in _SUBCOMMANDS else "app"
+    name = arguments.pop(0) if arguments and arguments[0] in SUBCOMMANDS else "app"
     full_errors = os.environ.get("HYDRA_FULL_ERROR") == "1"
     # Importing torch and matplotlib makes a million objects that last, and collecting among them
     # again and again, or once more at exit, costs seconds.

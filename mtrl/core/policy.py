@@ -13,7 +13,7 @@ from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Policy:
     """π_h(s) = argmax_a Q_h(s, a).
 
@@ -43,6 +43,9 @@ class Policy:
     def act(self, observations: Any, level: int | None = None) -> Tensor:
         """The greedy actions `[B]`. The arguments are those of `q_values`."""
         return self.q_values(observations, level).argmax(1)
+
+    def __repr__(self) -> str:
+        return f"Policy({self.spec})"
 
     def _batch(self, observations: Any) -> Tensor:
         if not isinstance(observations, Tensor):

@@ -1,6 +1,7 @@
 """The learner's only door to a simulator, and the one place where queries are counted."""
 
 import math
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -97,6 +98,58 @@ class Tasks:
 
     def draw(self, task: int, plan: Plan, budget: int, level: int, key: Key) -> Draw:
         """`budget` pairs as the plan says. This costs no query."""
+        draw = self._draw(task, plan, budget, level, key)
+        if plan.counts is None:
+            return draw
+        # Rounding can change a design, and a resumed run needs the pairs that it has paid for.
+        chosen = {**vars(draw.states), "actions": draw.actions, "counts": draw.counts}
+        kept = self._remember(("design", task, level, *key), lambda: chosen)
+        return Draw(States(kept["handles"], kept["observations"]), kept["actions"], kept["counts"])
+
+    def ask(
+        self, task: int, draw: Draw, level: int, key: Key, keep: Callable[[Step], Record]
+    ) -> Iterator[tuple[Tensor, Record]]:
+        """Query each pair as often as its count, in chunks of bounded memory.
+
+        Yields:
+            The pair `[B]` behind each query of a chunk, and what `keep` made of the answers.
+        """
+        ends, total = draw.counts.cumsum(0), int(draw.counts.sum())
+        asked = self._fingerprint([draw])
+        for start in range(0, total, self._chunk):
+            positions = torch.arange(start, min(start + self._chunk, total), device=self.device)
+            pairs = torch.searchsorted(ends, positions, right=True)
+            name = ("step", task, level, *key, start)
+            query = partial(self._step, task, draw, pairs, level, name, keep)
+            self.queries[task] += len(pairs)
+            yield pairs, self._remember((*name, asked), query)
+
+    def aggregate(
+        self, draws: Sequence[Draw], value: Callable[[Tensor], Tensor] | None, level: int
+    ) -> list[Tensor]:
+        """For each task's draw, the sums `[P]` of r + γ·V(s′) over each pair's queries."""
+        simulator, home = self._simulator, self._simulator.device
+        assert isinstance(simulator, Aggregates)
+
+        def query() -> Record:
+            sums = simulator.aggregate(
+                self.indices,
+                [draw.states.handles.to(home) for draw in draws],
+                [draw.actions.to(home) for draw in draws],
+                [draw.counts.to(home) for draw in draws],
+                None if value is None else lambda batch: value(batch.to(self.device)).to(home),
+                level,
+                [self.generator("aggregate", task, level) for task in range(len(self))],
+                self.generator("pool", level),
+            )
+            return {"sums": torch.cat(sums)}
+
+        for task, draw in enumerate(draws):
+            self.queries[task] += int(draw.counts.sum())
+        sums = self._remember(("aggregate", level, self._fingerprint(draws)), query)["sums"]
+        return list(sums.split([len(draw.actions) for draw in draws]))
+
+    def _draw(self, task: int, plan: Plan, budget: int, level: int, key: Key) -> Draw:
         generator, num_actions = self.generator("draw", task, level, *key), self.spec.num_actions
         if plan.states is None:
             states = self.states(budget, level, generator)
@@ -125,48 +178,6 @@ class Tasks:
         pairs = counts.nonzero()[:, 0]
         return Draw(plan.states[pairs // num_actions], pairs % num_actions, counts[pairs])
 
-    def ask(
-        self, task: int, draw: Draw, level: int, key: Key, keep: Callable[[Step], Record]
-    ) -> Iterator[tuple[Tensor, Record]]:
-        """Query each pair as often as its count, in chunks of bounded memory.
-
-        Yields:
-            The pair `[B]` behind each query of a chunk, and what `keep` made of the answers.
-        """
-        ends, total = draw.counts.cumsum(0), int(draw.counts.sum())
-        for start in range(0, total, self._chunk):
-            positions = torch.arange(start, min(start + self._chunk, total), device=self.device)
-            pairs = torch.searchsorted(ends, positions, right=True)
-            name = ("step", task, level, *key, start)
-            query = partial(self._step, task, draw, pairs, level, name, keep)
-            self.queries[task] += len(pairs)
-            yield pairs, self._remember(name, query)
-
-    def aggregate(
-        self, draws: Sequence[Draw], value: Callable[[Tensor], Tensor] | None, level: int
-    ) -> list[Tensor]:
-        """For each task's draw, the sums `[P]` of r + γ·V(s′) over each pair's queries."""
-        simulator, home = self._simulator, self._simulator.device
-        assert isinstance(simulator, Aggregates)
-
-        def query() -> Record:
-            sums = simulator.aggregate(
-                self.indices,
-                [draw.states.handles.to(home) for draw in draws],
-                [draw.actions.to(home) for draw in draws],
-                [draw.counts.to(home) for draw in draws],
-                None if value is None else lambda batch: value(batch.to(self.device)).to(home),
-                level,
-                [self.generator("aggregate", task, level) for task in range(len(self))],
-                self.generator("pool", level),
-            )
-            return {"sums": torch.cat(sums)}
-
-        for task, draw in enumerate(draws):
-            self.queries[task] += int(draw.counts.sum())
-        sums = self._remember(("aggregate", level), query)["sums"]
-        return list(sums.split([len(draw.actions) for draw in draws]))
-
     def _step(
         self,
         task: int,
@@ -190,6 +201,14 @@ class Tasks:
             raise InputError(f"Task {self.indices[task]} answered a query with NaN or infinity.")
         rewards, terminated = step.rewards.to(self.device).double(), step.terminated.to(self.device)
         return keep(Step(rewards, step.next_states.to(self.device), terminated.bool()))
+
+    def _fingerprint(self, draws: Sequence[Draw]) -> int:
+        """Part of a journal's key, so that no answer is ever attached to another question."""
+        checksum = 0
+        for draw in () if self._journal is None else draws:
+            for column in (draw.states.handles, draw.actions, draw.counts):
+                checksum = zlib.crc32(column.cpu().numpy().tobytes(), checksum)
+        return checksum
 
     def _remember(self, key: Key, compute: Callable[[], Record]) -> Record:
         if self._journal is None:

@@ -112,24 +112,20 @@ def broken_conditions(
     `input_dim` is D for the linear class, and None for a network, which D does not limit.
     """
     broken = {}
+    # Fewer features than the tasks need would meet the conditions and ruin the policy.
+    fewer = "lower representation.dim only if fewer features suffice"
     if input_dim is None:
         if 2 * dim > tasks:
             broken["2d ≤ T"] = f"d = {dim}, T = {tasks}; raise source.tasks to {2 * dim}"
     elif 2 * dim > min(input_dim, tasks):
-        remedy = f"lower representation.dim to {max(min(input_dim, tasks) // 2, 1)}"
-        remedy += f" or raise source.tasks to {2 * dim}" if 2 * dim <= input_dim else ""
+        remedy = f"raise source.tasks to {2 * dim}" if 2 * dim <= input_dim else fewer
         broken["2d ≤ min(D, T)"] = f"d = {dim}, D = {input_dim}, T = {tasks}; {remedy}"
     if tasks < dim:
         broken["task diversity"] = f"{tasks} tasks cannot span d = {dim}; raise source.tasks"
     elif balance < _DIVERSE:
-        broken["task diversity"] = (
-            f"σ_d² is {balance:.0e} of the mean σ²; "
-            "use more varied sources or lower representation.dim"
-        )
-    if kappa is None:
-        broken["n ≥ κd"] = "κ is infinite; raise the budget or use sampler=e_optimal"
-    elif n < kappa * dim:
-        broken["n ≥ κd"] = (
-            f"n = {n:,}, κd = {kappa * dim:,.0f}; raise the budget or use sampler=e_optimal"
-        )
+        found = f"σ_d² is {balance:.0e} of the mean σ²"
+        broken["task diversity"] = f"{found}; use more varied sources, and {fewer}"
+    if kappa is None or n < kappa * dim:
+        found = "κ is infinite" if kappa is None else f"n = {n:,}, κd = {kappa * dim:,.0f}"
+        broken["n ≥ κd"] = f"{found}; raise the budget (sampler=e_optimal gives the least κ)"
     return broken

@@ -48,7 +48,7 @@ def run(job: Job, folder: Path, quiet: bool = False) -> None:
                 *folder.glob("checkpoint/*.part"),
             ):
                 leftover.unlink(missing_ok=True)
-    terminal.show_results(screen, results, folder)
+    terminal.show_results(screen, results, job, folder)
 
 
 def costs(setup: Setup) -> dict[str, int]:

@@ -19,6 +19,7 @@ from mtrl.experiment.simulated import Simulated
 from mtrl.experiment.world import World
 from mtrl.methods.method import Method
 from mtrl.representations import Linear, check_representation
+from mtrl.representations.checks import check_restorable
 from mtrl.runs.checkpoint import KNOWLEDGE, SavedRun, build_representation
 from mtrl.runs.folder import require_trust
 from mtrl.trainer import Trainer
@@ -137,6 +138,7 @@ def _trainer(job: Job, world: World) -> Trainer:
     recipe = config["representation"]
     module = build_representation(recipe, spec, seed)
     check_representation(module, spec.observation_shape, spec.num_actions)
+    check_restorable(module, build_representation(recipe, spec, seed + 1), spec.observation_shape)
     auto = recipe["dim"] == "auto"
     if not auto and "dim" not in parameters_of(locate("representation", recipe["_target_"])):
         job.refuse(

@@ -19,7 +19,7 @@ from mtrl.files.atomic import replacing
 from mtrl.knowledge import Knowledge
 from mtrl.runs import archive
 from mtrl.runs.board import Board
-from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, Manifest, build_representation
+from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, Manifest
 from mtrl.trainer import Progress, Trainer
 
 PROGRESS = Path("checkpoint/progress.safetensors")
@@ -44,9 +44,8 @@ def learn(
         return None, {"tasks": 0, "queries": 0, "evaluation_queries": 0}
 
     def restore(path: Path) -> Any:
-        return archive.load(
-            folder / path, lambda: build_representation(recipe, world.spec), setup.device
-        )
+        blank = partial(copy.deepcopy, setup.trainer.representation)
+        return archive.load(folder / path, blank, setup.device)
 
     saved = (
         restore(PROGRESS)
@@ -97,10 +96,11 @@ def learn(
         summary["alone"] = _mean_figures(world.judge_sources(partial(_alone, setup.trainer, data)))
         summary["evaluation_queries"] += world.evaluation_queries() - before
     archive.save(folder / KNOWLEDGE, knowledge)
-    replace(manifest, source_ids=[each for each in world.source_ids if each], source=summary).write(
-        folder
-    )
-    return knowledge, summary
+    source_ids = [each for each in world.source_ids if each]
+    replace(manifest, source_ids=source_ids, source=summary).write(folder)
+    # Stored tensors are laid out differently, which changes rounding. Going on from them gives
+    # the same results as a run that is resumed, or that takes these features as pretrained.
+    return restore(KNOWLEDGE), summary
 
 
 def _alone(trainer: Trainer, data: DataSource, task: int) -> Sequence[QFunction]:

@@ -1,7 +1,7 @@
 """What a run shows in the terminal."""
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from mtrl.experiment.config import Job
 from mtrl.experiment.results import Group, groups_of
 
 
@@ -33,9 +34,45 @@ def show_notes(screen: Console, kind: str, notes: Iterable[str]) -> None:
         screen.print(f"{kind}: {note}", style="yellow" if kind == "Warning" else "", soft_wrap=True)
 
 
-def show_results(screen: Console, results: Mapping[str, Any], folder: Path) -> None:
+def show_results(screen: Console, results: Mapping[str, Any], job: Job, folder: Path) -> None:
     """A table of means over the target tasks, the warnings, and where to look next."""
-    groups = groups_of(results["rows"])
+    source = results["source"]
+    untargeted = job.logged and job.config["env"]["target"] is None
+    if not untargeted:
+        screen.print(_table(groups_of(results["rows"])))
+    if source["tasks"] and job.config["pretrained"] is None:
+        data = f"{source['queries']:,} queries"
+        if job.logged:
+            data = f"about {source['samples']:,} transitions each"
+        screen.print(f"Source: {source['tasks']} tasks, {data}, d = {source['levels'][0]['dim']}.")
+    if source.get("alone"):
+        screen.print(
+            f"Mean source value: {source['value']:.4g} jointly, "
+            f"{source['alone']['value']:.4g} each alone."
+        )
+    show_notes(screen, "Warning", results["warnings"])
+    if broken := (results["theory"] or {}).get("broken_conditions"):
+        _show_conditions(screen, broken, brief=job.config["transfer"].get("prior", False))
+    path = shlex.quote(str(folder))
+    screen.print(f"\nRun folder:  {folder}", soft_wrap=True)
+    screen.print(f"TensorBoard: tensorboard --logdir {path}", soft_wrap=True)
+    if untargeted:
+        options = "--candidates FILE --count K --out FILE"
+        screen.print(f"Next trials: mtrl suggest {path} {options}", soft_wrap=True)
+
+
+def _show_conditions(screen: Console, broken: Mapping[str, str], brief: bool) -> None:
+    lines = ["The paper's guarantee does not cover this run, which breaks:"]
+    lines += [f"  {condition}: {advice}" for condition, advice in broken.items()]
+    if brief:
+        lines = [
+            f"This run breaks the paper's conditions {'; '.join(broken)}. With a prior that is "
+            "normal; results.json says what would meet them."
+        ]
+    screen.print("\n".join(lines), style="dim", soft_wrap=True)
+
+
+def _table(groups: Sequence[Group]) -> Table:
     cells = [_cells(group) for group in groups]
     table = Table(box=box.SIMPLE_HEAD)
     shown = [name for name in cells[0] if any(row[name] is not None for row in cells)]
@@ -45,26 +82,7 @@ def show_results(screen: Console, results: Mapping[str, Any], folder: Path) -> N
         )
     for row in cells:
         table.add_row(*(row[name] or "-" for name in shown))
-    screen.print(table)
-    source = results["source"]
-    if source["queries"]:
-        screen.print(
-            f"Source: {source['tasks']} tasks, {source['queries']:,} queries, "
-            f"d = {source['levels'][0]['dim']}."
-        )
-    if source.get("alone"):
-        screen.print(
-            f"Mean source value: {source['value']:.4g} jointly, "
-            f"{source['alone']['value']:.4g} each alone."
-        )
-    show_notes(screen, "Warning", results["warnings"])
-    broken = (results["theory"] or {}).get("broken_conditions", {})
-    if broken:
-        screen.print("The paper's guarantee does not cover this run, which breaks:", style="dim")
-    for condition, advice in broken.items():
-        screen.print(f"  {condition}: {advice}", style="dim", soft_wrap=True)
-    screen.print(f"\nRun folder:  {folder}", soft_wrap=True)
-    screen.print(f"TensorBoard: tensorboard --logdir {shlex.quote(str(folder))}", soft_wrap=True)
+    return table
 
 
 def _cells(group: Group) -> dict[str, str | None]:

@@ -33,4 +33,4 @@ def check_new(path: Path, suffixes: tuple[str, ...]) -> None:
     """Refuse to write over a user's file, which may hold results that were filled in by hand."""
     check_choice(f"The extension of {path}", path.suffix.lower(), suffixes)
     if path.expanduser().exists():
-        raise InputError(f"{path} already exists. Choose another name, or remove it first.")
+        raise InputError(f"{path} already exists. Choose another name.")

@@ -20,8 +20,6 @@ from mtrl.knowledge import Knowledge
 from mtrl.methods.method import Problem, plain_design
 from mtrl.representations.linear import RawInput
 
-# Above this share, new outcomes are reported. See `OutcomePrior.update`.
-_NEW_OUTCOMES = 0.1
 # The raw input takes over if it predicts better by this much, with this much evidence.
 _WORTHWHILE = 0.02
 _DECISIVE = 15.0
@@ -159,7 +157,7 @@ class Bayes:
                     warnings.add(_WRONG_DYNAMICS)
                 if misled or len(rows) >= _AMPLE * len(knowledge.priors[stage].design):
                     return plain
-        if informed.new_outcomes > _NEW_OUTCOMES:
+        if informed.new_outcomes:
             warnings.add(_WRONG_OUTCOMES)
         if informed.unlike:
             warnings.add(_WRONG_DYNAMICS)

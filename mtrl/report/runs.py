@@ -108,7 +108,9 @@ def _read(folder: Path) -> Run:
     status = record.get("status")
     if status == "running":
         raise _UnusableError("unfinished", "It is still running, or was killed.")
-    if status in ("failed", "interrupted"):
+    if status == "interrupted":
+        raise _UnusableError(status, f"To finish: mtrl resume={folder}")
+    if status == "failed":
         lines = str(record.get("error") or "").strip().splitlines()
         raise _UnusableError(status, " ".join(lines) or "It recorded no error.")
     if status != "finished":

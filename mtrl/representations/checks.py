@@ -56,3 +56,15 @@ def check_representation(
             f"{name} gives an observation other features when the rest of its batch changes."
         )
     return Features(output, num_actions).dim
+
+
+def check_restorable(module: nn.Module, blank: nn.Module, observation_shape: Sequence[int]) -> None:
+    """Refuse a module whose `state_dict` does not turn a newly built `blank` into its equal."""
+    blank.load_state_dict(module.state_dict())
+    batch = torch.rand(7, *observation_shape, generator=stream("check")).to(device_of(module))
+    outputs, restored = (copy.deepcopy(each).eval()(batch) for each in (module, blank))
+    if not torch.allclose(restored, outputs, rtol=1e-3, atol=1e-4):
+        raise InputError(
+            f"The representation {type(module).__name__} keeps random values outside its "
+            "state_dict, so a saved run would load wrongly. Store them with register_buffer."
+        )

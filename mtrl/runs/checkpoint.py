@@ -27,6 +27,7 @@ POLICIES = Path("checkpoint/policies.safetensors")
 
 # With dim=auto a module starts with this many features for each action, and a fitter trims them.
 _AUTO_WIDTH = 32
+_POSITION = "The task's position"
 
 
 @dataclass(frozen=True)
@@ -128,8 +129,15 @@ class SavedRun:
         )
         return knowledge
 
-    def policy(self, task: int = 0, method: str = "learned") -> Policy:
-        """A target's policy at the largest budget. The method "source" gives a source task's."""
+    def policy(self, task: int | str = 0, method: str = "learned") -> Policy:
+        """A target's policy at the largest budget. The method "source" gives a source task's.
+
+        `task` is a position among the targets, from 0, or the name of a logged target.
+        """
+        if isinstance(task, str) and method != "source":
+            rows = self.results["rows"]
+            named = {row["task_name"]: row["task"] for row in rows if "task_name" in row}
+            task = named[check_choice("task", task, named)] if named else task
         learned = self.manifest.source is not None
         # Without a target, the zero-shot policy is all that was learned.
         if method == "learned" and learned and not self._policies:
@@ -141,13 +149,14 @@ class SavedRun:
             policy = self.knowledge.zero_shot_policy()
         elif method == "source":
             policy = self.knowledge.source_policy(
-                check_int("task", task, 0, len(self.knowledge.sources[0].heads) - 1)
+                check_int(_POSITION, task, 0, len(self.knowledge.sources[0].heads) - 1)
             )
         else:
             tasks = self._policies[method]
-            policy = Policy(self.manifest.spec, tasks[check_int("task", task, 0, len(tasks) - 1)])
-        plain = self.layout == Layout.plain(policy.spec.observation_shape, policy.spec.num_actions)
-        return policy if plain else replace(policy, encode=self.layout.encode)
+            policy = Policy(
+                self.manifest.spec, tasks[check_int(_POSITION, task, 0, len(tasks) - 1)]
+            )
+        return replace(policy, encode=functools.partial(_encode, self.layout))
 
     def blank_module(self) -> nn.Module:
         """A new copy of the run's module, without the learned weights."""
@@ -161,6 +170,13 @@ class SavedRun:
             self.folder / POLICIES, self.blank_module, self._device
         )
         return policies
+
+
+def _encode(layout: Layout, observations: Any) -> Any:
+    """Records as an array. A plain array is left to the policy, which insists on a batch."""
+    plain = layout == Layout.plain(layout.observation_shape, layout.num_actions)
+    first = observations[0] if isinstance(observations, list) and observations else observations
+    return observations if plain and not hasattr(first, "keys") else layout.encode(observations)
 
 
 def load(

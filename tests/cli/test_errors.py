@@ -44,6 +44,7 @@ MISTAKES = {
     "study": ("study=figure1", "study is 'figure1'", "experiment=NAME"),
     "removed": ("~fitter", "fitter cannot be removed", "seed"),
     "accent": ("label=Zürich", "label=Zürich", "KEY='VALUE'"),
+    "subcommand": ("reprot", "reprot is neither KEY=VALUE", "report, suggest, collect"),
     "no run": ("resume=nowhere", "nowhere/run.json", "run folder"),
 }
 IGNORED = {

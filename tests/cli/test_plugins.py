@@ -29,6 +29,14 @@ class Net(nn.Linear):
 class Flat(Net):
     def forward(self, observations):
         return super().forward(observations).sum(1)
+
+class Waves(Net):
+    def __init__(self, observation_shape):
+        super().__init__(observation_shape)
+        self.phases = nn.init.normal_(self.bias.detach().clone())
+
+    def forward(self, observations):
+        return (super().forward(observations) + self.phases).sin()
 """
 CUSTOM = f"{MDP} representation=custom fitter.steps=20 representation._target_"
 FOREIGN = {"_target_": "foreign.Thing"}
@@ -78,11 +86,16 @@ def test_a_module_of_the_wrong_shape_is_refused():
     assert "[7, k] or [7, 4, d]" in message
 
 
+def test_a_module_that_would_load_wrongly_is_refused():
+    Path("my_net.py").write_text(NET)
+    assert "Waves keeps random values outside its state_dict" in refusal(f"{CUSTOM}=my_net.Waves")
+
+
 def test_a_broken_target_shows_the_real_error():
     Path("my_net.py").write_text(NET)
     Path("broken.py").write_text("import not_installed")
     assert "no module my_nett" in refusal(f"{CUSTOM}=my_nett.Net")
-    assert "my_net has only Net, Flat" in refusal(f"{CUSTOM}=my_net.Nett")
+    assert "my_net has only Net, Flat, Waves" in refusal(f"{CUSTOM}=my_net.Nett")
     with pytest.raises(ModuleNotFoundError, match="not_installed") as caught:
         call(f"{CUSTOM}=broken.Net")
     assert caught.traceback[-1].path.name == "broken.py"

@@ -62,6 +62,11 @@ def test_suggested_trials_solve_the_noisy_grid_and_beat_random_ones():
         train(f"env=logged env.target={name}.csv pretrained=features baselines=[]", name)
         run = mtrl.load(name)
         gaps = [mtrl.evaluate(env, 80 + i, run.policy(i)).normalized_gap for i in range(4)]
+        record, policy = (
+            columns("obs", torch.eye(100)[3]),
+            run.policy(run.results["rows"][2]["task_name"]),
+        )
+        assert torch.equal(policy.q_values(record), run.policy(2).q_values(torch.eye(100)[3:4]))
         return np.mean(gaps)
 
     designed = gap("suggested", suggested)

@@ -10,7 +10,7 @@ import torch
 from mtrl import Tasks, Trainer, transfer
 from mtrl.core.features import FeatureMap
 from mtrl.core.seeding import seeded_globally
-from mtrl.envs import FrozenLake, LinearMDP, MountainCar, NoisyGrid
+from mtrl.envs import FrozenLake, LinearMDP, MountainCar, NoisyGrid, StepwiseSimulator
 from mtrl.evaluation.exact import ExactEvaluator
 from mtrl.fitters import Gradient
 from mtrl.knowledge import Knowledge
@@ -101,6 +101,27 @@ def test_a_design_that_picks_pairs_where_the_features_are_poor_raises_no_false_a
     trainer.fit(Tasks(env, range(6)), 2000)
     solutions = trainer.transfer(Tasks(env, [6, 7], purpose="target"), 100)
     assert [each.warnings for each in solutions] == [[], []]
+
+
+class Windy(StepwiseSimulator):
+    """Every task pays −|x|, which no linear features can express."""
+
+    num_tasks, num_actions = 12, 3
+
+    def sample_state(self, rng):
+        return rng.uniform(-1, 1, size=1)
+
+    def transition(self, task, state, action, rng):
+        state = np.clip(state + 0.2 * (action - 1) + rng.normal(0.1 * np.sin(task), 0.02), -1, 1)
+        return state, -abs(state[0]), False
+
+
+def test_a_shared_reward_that_the_features_miss_is_not_called_new():
+    env = Windy(horizon=2)
+    trainer = Trainer(Linear((1,), 3, 6, intercept=True), sweeps=1)
+    trainer.fit(Tasks(env, range(10)), 300)
+    (solution,) = trainer.transfer(Tasks(env, [10], purpose="target"), 300)
+    assert solution.warnings == []
 
 
 def test_features_with_the_wrong_span_are_dropped():

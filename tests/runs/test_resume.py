@@ -12,11 +12,17 @@ import torch
 
 import mtrl
 from mtrl.cli.compose import compose
+from mtrl.core.seeding import stream
+from mtrl.data import Tasks
+from mtrl.data.reused import record_transitions
+from mtrl.envs import FrozenLake
 from mtrl.experiment.run import run
 from mtrl.runs.folder import claim
 from mtrl.runs.journal import JournalFile
+from mtrl.samplers import Plan
 from tests.fixtures import metered
 from tests.fixtures.commands import (
+    GRID,
     MDP,
     MLP,
     PAPER,
@@ -105,6 +111,40 @@ def test_a_signal_among_the_targets_queries_has_no_answer_paid_for_twice():
         succeed(f"resume=cut{moment} trust=true")
         assert_same(f"cut{moment}", "whole")
         assert [metered.calls().count(whole[index]) for index in paid] == [1] * 5
+
+
+def test_a_design_that_rounding_can_change_is_the_same_after_a_resume():
+    command = f"{GRID} sampler=e_optimal sampler.candidates=40 transfer.queries=30 baselines=[]"
+    job = compose(command.split())
+    run(job, Path("whole"), quiet=True)
+    with interrupting_after(5), pytest.raises(KeyboardInterrupt):  # Just after the manifest.
+        run(job, Path("cut"), quiet=True)
+    run(job, Path("cut"), quiet=True)
+    assert_same("cut", "whole")
+
+
+def answers(env, plan, seed):
+    """A journalled task's transitions, and how many calls the simulator got for them."""
+    tasks = Tasks(env, [0], journal=JournalFile(Path("journal")))
+    tasks.generator = lambda *key: stream(seed, *key)  # As another device would draw.
+    with mock.patch.object(env, "step", wraps=env.step) as step:
+        rows = record_transitions(tasks, 0, tasks.draw(0, plan, 8, 1, ()), 1, ())
+    return rows, step.call_count
+
+
+@pytest.mark.parametrize("designed", [True, False])
+def test_a_journalled_answer_is_never_attached_to_another_pair(designed):
+    env = FrozenLake(num_sources=1, num_targets=0, size=4, success_rate=[1, 1])
+    counts = (torch.arange(64) < 8).long().view(16, 4)
+    plans = [
+        Plan(env.all_states(1), None, c if designed else None) for c in (counts, counts.roll(2, 0))
+    ]
+    answers(env, plans[0], 0)
+    rows, calls = answers(env, plans[1], 1)
+    truth = env.step(0, rows.observations.argmax(1), rows.actions, 1, stream(0))
+    assert torch.equal(rows.next_observations, truth.next_states.observations)
+    # A design's recorded pairs are used again, and other draws are asked anew.
+    assert calls == (0 if designed else 1)
 
 
 def signalled_at(directory, number, moment):

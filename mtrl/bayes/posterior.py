@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from mtrl.bayes.components import on_all_actions, on_each_action, outcome_probes, probes
+from mtrl.bayes.components import NUM_PROBES, on_all_actions, on_each_action, outcome_probes, probes
 from mtrl.bayes.outcomes import apply_weights, outcomes_of
 from mtrl.bayes.prior import Prior, unit_variance
 from mtrl.core.batches import Labels, Transitions
@@ -21,6 +21,8 @@ _NOVELTY = 0.01
 # A correction whose variance is well below this, in the same units, is mostly held back: a small
 # error that is systematic, such as a wrong slip rate, harms a policy less than noise of that size.
 _HARMLESS = 2.0
+# The probes stand for all value functions if they span this share of the features.
+_SPANNED = 0.75
 # Dynamics are unlike the sources' if they are this many times as far from their mean as a source's.
 _UNLIKE = 3.0
 # Outcomes are new if no mix of sources explains this share of them. See `OutcomePrior.update`.
@@ -154,8 +156,11 @@ class Informed:
         spread = (self.columns[:, 2:].var(0, correction=0) / noise[2:]).mean()
         self.misleading = bool(distance > spread)
         kept = [weight * size**2 / (size**2 + _HARMLESS**2) for weight in weights]
-        # What the sources themselves show is never held back.
-        self._gain = model.gain([max(kept[0], min(weights[0], 1.0)), *kept[1:]])
+        # What the sources show of the probes is never held back if it holds for value functions
+        # too. With much wider features it does not, and would leak value between distant states.
+        if _SPANNED * target.shape[1] <= NUM_PROBES:
+            kept[0] = max(kept[0], min(weights[0], 1.0))
+        self._gain = model.gain(kept)
 
     def __call__(self, labels: Labels, previous: Fit, seed: int) -> Fit:
         target, imagined, caution = self._target, self._rewards, None

@@ -10,7 +10,14 @@ import torch
 from mtrl import Tasks, Trainer, transfer
 from mtrl.core.features import FeatureMap
 from mtrl.core.seeding import seeded_globally
-from mtrl.envs import FrozenLake, LinearMDP, MountainCar, NoisyGrid, StepwiseSimulator
+from mtrl.envs import (
+    FrozenLake,
+    GymnasiumTables,
+    LinearMDP,
+    MountainCar,
+    NoisyGrid,
+    StepwiseSimulator,
+)
 from mtrl.evaluation.exact import ExactEvaluator
 from mtrl.fitters import Gradient
 from mtrl.knowledge import Knowledge
@@ -157,6 +164,12 @@ def test_it_transfers_on_other_families_too():
         < 0.1
         < solve(linear, raw(linear), 40)[0]
     )
+
+
+def test_many_queries_leak_no_value_on_a_long_undiscounted_lake():
+    rates = [{"success_rate": rate} for rate in (0.6, 0.9, 0.8)]
+    lake = GymnasiumTables("FrozenLake8x8-v1", 50, tasks=rates)
+    assert solve(lake, learn(lake, 2, 256, 5000), 1000, count=1)[0] < 0.2
 
 
 def test_the_prior_can_be_used_with_another_discount():

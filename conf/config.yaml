@@ -57,20 +57,3 @@ hydra:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   sweep:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
-  help:
-    app_name: mtrl
-    template: |
-      mtrl learns shared features from cheap tasks, then solves a new task in few queries.
-
-        mtrl [KEY=VALUE ...]               train, transfer and evaluate
-        mtrl --multirun seed=0,1,2 ...     a sweep
-        mtrl report DIR ...                aggregate runs into tables and figures
-        mtrl suggest RUN ...               choose the trials to run next
-        mtrl collect ...                   write logged transitions
-
-      == Options: GROUP=OPTION ==
-
-      $APP_CONFIG_GROUPS
-      == Settings: KEY=VALUE; add --cfg job --resolve to any command to see its values ==
-
-      $CONFIG

@@ -73,7 +73,7 @@ def backward_induction(
         except DivergenceError as error:
             raise diverged(f"level {level}", error) from None
         assert fit.heads is not None
-        if not fit.heads.isfinite().all():
+        if not fit.heads.sum().isfinite():
             raise diverged(f"level {level}", "the heads are no longer finite")
         bounds = fit.bounds
         if rule.clip and bounds is None:

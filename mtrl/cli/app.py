@@ -16,6 +16,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from mtrl.cli.compose import CONFIG_FOLDER, compose, explaining, job_of, spelled_for_hydra
+from mtrl.cli.help import show_help
 from mtrl.cli.main import prepare_process
 from mtrl.core.errors import InputError, check_flag
 from mtrl.core.recipes import foreign_code
@@ -29,6 +30,9 @@ _MAY_NAME_CODE = re.compile(r"_target_|[$:]|hydra|variants|^(?![+~]*env\.\w+=).*
 
 
 def main(arguments: list[str]) -> None:
+    if {"-h", "--help"} & set(arguments):
+        show_help([each for each in arguments if not each.startswith("-") and "=" in each])
+        return
     # Hydra would print every error its own way and exit; this makes it raise them instead.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     # Hydra's parser takes no flag between two overrides.

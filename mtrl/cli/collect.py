@@ -4,8 +4,8 @@ import argparse
 import json
 from pathlib import Path
 
+from mtrl.core.atomic import check_new
 from mtrl.core.errors import InputError, check_int
-from mtrl.files.atomic import check_new
 
 _USED = ("env", "seed", "source.tasks", "target.tasks")
 

@@ -36,23 +36,28 @@ def job_of(config: DictConfig, choices: Mapping[str, str | None], overrides: Seq
     """The job of a composed config."""
     for key in sorted(_missing(config)):
         raise InputError(f"{key} is not set, and has no default. Give it as {key}=VALUE.")
-    own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-    plain = cast(dict[str, Any], OmegaConf.to_container(own, resolve=True))
-    if not isinstance(plain.get("env"), dict):
-        raise InputError("env cannot be removed.")
-    plain["env"].pop("recommended", None)
     chosen = {
         key_of(group): name
         for group, name in choices.items()
         if name and not group.startswith("hydra")
     }
-    return Job(plain, chosen, [key_of(each) for each in overrides])
+    return Job(plain_config(config), chosen, [key_of(each) for each in overrides])
+
+
+def plain_config(config: DictConfig) -> dict[str, Any]:
+    """The resolved settings of a composed config, without Hydra's own."""
+    own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    plain = cast(dict[str, Any], OmegaConf.to_container(own, resolve=True))
+    if not isinstance(plain.get("env"), dict):
+        raise InputError("env cannot be removed.")
+    plain["env"].pop("recommended", None)
+    return plain
 
 
 def compose(overrides: Sequence[str]) -> Job:
     """The job that these overrides would give on the command line."""
     with explaining(overrides):
-        config = _compose(overrides)
+        config = hydra_config(overrides)
         return job_of(config, config.hydra.runtime.choices, overrides)
 
 
@@ -73,7 +78,8 @@ def explaining(overrides: Sequence[str]) -> Iterator[None]:
         raise InputError(re.sub(r"\n\t", " ", re.sub(r"\n\n+", "\n", text))) from error
 
 
-def _compose(overrides: Sequence[str]) -> DictConfig:
+def hydra_config(overrides: Sequence[str]) -> DictConfig:
+    """The config that Hydra composes from `overrides`, unresolved."""
     started = GlobalHydra.instance().is_initialized()
     with (
         nullcontext()
@@ -87,7 +93,7 @@ def _unknown_key(key: str, overrides: Sequence[str]) -> str:
     groups = [
         each for each in overrides if (CONFIG_FOLDER / key_of(each)).is_dir() and "," not in each
     ]
-    section, path = _compose(groups), key.split(".")
+    section, path = hydra_config(groups), key.split(".")
     while len(path) > 1 and path[0] in section and isinstance(section[path[0]], DictConfig):
         section = section[path.pop(0)]
     prefix = key.removesuffix(".".join(path))

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
+from mtrl.core.atomic import check_new
 from mtrl.core.errors import check_int
-from mtrl.files.atomic import check_new
 
 
 def main(argv: list[str]) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mtrl.core.errors import InputError
 
-_CHUNK_NUMBERS = 1 << 19
+_CHUNK_NUMBERS = 1 << 20
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ class TaskStates:
 
     def q_values(self, q: QFunction) -> Tensor:
         """Q of each state's own task, `[M, A]`."""
-        heads = q.heads[self._groups.owners].mT
+        heads = self._groups.for_tiles(q.heads).mT
         if self._tiles.ndim == 3:
             tiles = self._tiles @ heads
         else:

@@ -10,12 +10,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from mtrl.core.atomic import replacing
 from mtrl.core.protocols import DataSource
 from mtrl.core.values import QFunction
 from mtrl.data import Reused
 from mtrl.evaluation import Score, diagnose
 from mtrl.experiment.setup import Setup
-from mtrl.files.atomic import replacing
 from mtrl.knowledge import Knowledge
 from mtrl.runs import archive
 from mtrl.runs.board import Board

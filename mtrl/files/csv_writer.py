@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from mtrl.files.atomic import replacing
+from mtrl.core.atomic import replacing
 
 # Text that already has apostrophes gets one more, so that `unguard` is an exact inverse.
 _FORMULA = re.compile(r"'*\s*[=+\-@]")

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mtrl.core.atomic import replacing
 from mtrl.core.errors import check_choice
-from mtrl.files.atomic import replacing
 from mtrl.files.csv_writer import write_csv
 from mtrl.files.episodes import steps
 from mtrl.files.layout import Layout

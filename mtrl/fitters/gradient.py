@@ -138,8 +138,8 @@ class Gradient:
                 share = min((step + 1) / (0.03 * steps), 1.0) * self.schedule(step / steps)
                 optimizer.param_groups[0]["lr"] = self.optimizer["lr"] * share
                 batch = Batch(columns, index, features.num_actions)
-                own = heads.index_select(0, judge.cells.index_select(0, index))
-                named = _checked(loss(network, own, batch))
+                cells = judge.cells.index_select(0, index)
+                named = _checked(loss(network, heads.index_select(0, cells), batch))
                 optimizer.zero_grad()
                 functools.reduce(torch.add, named.values()).backward()
                 optimizer.step()

@@ -23,18 +23,17 @@ class Groups:
         tiles = -(-sizes // self.length)
         self.owners = torch.repeat_interleave(tiles)
         self._one_tile_each = bool((tiles == 1).all())
-        order = groups.argsort(stable=True)
-        shift = (tiles.cumsum(0) - tiles) * self.length - (sizes.cumsum(0) - sizes)
-        self._slots = torch.empty_like(order)
-        self._slots[order] = torch.arange(len(groups), device=groups.device) + shift[groups[order]]
         # Equally many rows for each group, in order, are their own tiles.
-        self._in_place = len(self.owners) * self.length == len(groups) and bool(
-            (order.diff() == 1).all()
-        )
+        self._slots: Tensor | None = None
+        if len(self.owners) * self.length != len(groups) or (groups.diff() < 0).any():
+            ordered, order = groups.sort(stable=True)
+            shift = (tiles.cumsum(0) - tiles) * self.length - (sizes.cumsum(0) - sizes)
+            self._slots = torch.empty_like(order)
+            self._slots[order] = torch.arange(len(groups), device=groups.device) + shift[ordered]
 
     def pack(self, rows: Tensor) -> Tensor:
         """`[M, ...]` to tiles `[tiles, length, ...]`."""
-        if self._in_place:
+        if self._slots is None:
             return rows.reshape(len(self.owners), self.length, *rows.shape[1:])
         tiles = rows.new_zeros(len(self.owners) * self.length, *rows.shape[1:])
         return tiles.index_copy_(0, self._slots, rows).view(
@@ -44,7 +43,7 @@ class Groups:
     def unpack(self, tiles: Tensor) -> Tensor:
         """Tiles `[tiles, length, ...]` back to `[M, ...]`."""
         rows = tiles.flatten(0, 1)
-        return rows if self._in_place else rows.index_select(0, self._slots)
+        return rows if self._slots is None else rows.index_select(0, self._slots)
 
     def outer(self, left: Tensor, right: Tensor) -> Tensor:
         """Each group's XᵀY, `[G, k, K]`, from tiles of X (width k) and of Y (width K)."""
@@ -57,4 +56,8 @@ class Groups:
 
     def times(self, tiles: Tensor, matrices: Tensor) -> Tensor:
         """Rows `[M, K]`: tiles of width k, each times its group's matrix in `[G, k, K]`."""
-        return self.unpack(tiles @ (matrices if self._one_tile_each else matrices[self.owners]))
+        return self.unpack(tiles @ self.for_tiles(matrices))
+
+    def for_tiles(self, values: Tensor) -> Tensor:
+        """Each tile's entry of `values [G, ...]`."""
+        return values if self._one_tile_each else values[self.owners]

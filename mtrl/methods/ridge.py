@@ -14,7 +14,7 @@ from mtrl.knowledge import Knowledge
 from mtrl.methods.method import Problem, plain_design
 
 # The features of tasks that are solved together, few enough to stay in a processor's cache.
-_CACHED_NUMBERS = 1 << 19
+_CACHED_NUMBERS = 1 << 20
 
 
 class Ridge:

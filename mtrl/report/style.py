@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, NullFormatter
 
-from mtrl.files.atomic import replacing
+from mtrl.core.atomic import replacing
 
 # From Okabe and Ito's and Paul Tol's colour-blind-safe palettes, less the shades too pale to read.
 COLOURS = (

@@ -18,13 +18,13 @@ from torch import Tensor, nn
 
 from mtrl.bayes.outcomes import OutcomePrior
 from mtrl.bayes.prior import Prior
+from mtrl.core.atomic import replacing
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap, Scaling
 from mtrl.core.protocols import Fit
 from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
-from mtrl.files.atomic import replacing
 from mtrl.knowledge import Knowledge
 from mtrl.representations.linear import Linear, RawInput
 from mtrl.runs.folder import FORMAT, check_format

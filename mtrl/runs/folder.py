@@ -9,8 +9,8 @@ from typing import Any
 
 import filelock
 
+from mtrl.core.atomic import replacing
 from mtrl.core.errors import InputError
-from mtrl.files.atomic import replacing
 
 FORMAT = 1
 

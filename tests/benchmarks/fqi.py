@@ -44,7 +44,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=count, default=80)
     parser.add_argument("--samples", type=count, default=1250, help="transitions of each task")
-    parser.add_argument("--repeats", type=count, default=3)
+    parser.add_argument("--repeats", type=count, default=5)
     options, report = parser.parse_args(), Report("fqi")
 
     env = NoisyGrid(num_sources=options.tasks, num_targets=0)

@@ -62,7 +62,9 @@ def cases(toy):
     states = grid({"env.maze": f"[{maze}]", "env.observation_dim": dim - 19 + 190})
     large = grid({"source.tasks": tasks * 25 // 2, "env.observation_dim": 10 * dim})
     sweep = grid({"seed": "0,1"}, "--multirun")
-    joblib = [MTRL, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", *sweep[1:]]
+    joblib = [MTRL, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
+    networks = ["env=cartpole", "representation=mlp", "seed=0,1", "--multirun"]
+    networks += [*small, "env.horizon=2", "fitter.steps=10"] if toy else []
     read = [sys.executable, "-c", READ]
     train = [MTRL, "env=logged", "env.source=log.csv", "env.horizon=10"]
     return {
@@ -74,7 +76,9 @@ def cases(toy):
         "error": Case([MTRL, "source.taks=5"], target="1 s", error="source.taks is not a setting"),
         "serial": Case(sweep),
         "serial-1": Case(["env", "OMP_NUM_THREADS=1", *sweep], "serial"),
-        "joblib": Case(joblib, "serial", "0.625 × serial"),
+        "joblib": Case([*joblib, *sweep[1:]], "serial", "0.625 × serial"),
+        "serial-mlp": Case([MTRL, *networks]),
+        "joblib-mlp": Case([*joblib, *networks], "serial-mlp", "0.625 × serial-mlp"),
         "read-100k": Case(read, log_rows=rows),
         "read-1m": Case(read, "read-100k", "5 s, 2 GB", 10 * rows),
         "train-100k": Case(train, log_rows=rows),

@@ -71,7 +71,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=count, default=1250, help="transitions of each task")
     parser.add_argument("--steps", type=count, default=1500)
-    parser.add_argument("--repeats", type=count, default=3)
+    parser.add_argument("--repeats", type=count, default=6)
     options = parser.parse_args()
     if options.steps < 2 * CHECKS:
         parser.error(f"--steps must be at least {2 * CHECKS}")

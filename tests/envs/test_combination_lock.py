@@ -42,7 +42,9 @@ def test_observations_mix_the_state_the_level_and_noise(horizon, size):
 
 @given(seed=st.integers(0, 999), horizon=st.integers(6, 25), donors=st.integers(2, 5))
 def test_a_target_takes_each_level_from_a_donor_and_equals_none(seed, horizon, donors):
-    locks = CombinationLock(5, 1, seed, horizon, num_actions=1000, donors=donors).combinations
+    locks = CombinationLock(
+        5, 1, seed=seed, horizon=horizon, num_actions=1000, donors=donors
+    ).combinations
     shared = (locks[:donors] == locks[5]).all(2)
     assert shared.any(0).all()
     assert not shared.all(1).any()

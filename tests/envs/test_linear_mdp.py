@@ -21,7 +21,7 @@ def kappa(phi):
 def test_every_policys_q_is_linear_in_the_true_features(size, actions, seed, data):
     dim = data.draw(st.integers(1, size * actions))
     env = LinearMDP(
-        1, 1, seed, discount=0.9, input_dim=size * actions, num_actions=actions, dim=dim
+        1, 1, seed=seed, discount=0.9, input_dim=size * actions, num_actions=actions, dim=dim
     )
     phi = features(env)
     assert np.linalg.matrix_rank(env.features.flatten(0, 1)) == dim

@@ -108,8 +108,8 @@ def test_one_tasks_policy_fails_on_another(name, loss):
 @given(seed=st.integers(0, 10**6))
 def test_the_hardest_maps_are_solvable(seed):
     sure = {"success_rate": (1, 1), "start": "gymnasium", "horizon": 50}
-    assert start_value(FrozenLake(1, 0, seed, size=6, frozen=0.6, **sure), 0) == 1
-    assert start_value(CliffWalking(1, 0, seed, pits=12, **sure), 0) > -40
+    assert start_value(FrozenLake(1, 0, seed=seed, size=6, frozen=0.6, **sure), 0) == 1
+    assert start_value(CliffWalking(1, 0, seed=seed, pits=12, **sure), 0) > -40
 
 
 @pytest.mark.parametrize("name", ["frozen lake", "cliff"])

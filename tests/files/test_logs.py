@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mtrl.core.atomic import check_new
 from mtrl.core.errors import InputError
 from mtrl.files import Layout, read_log, write_log
-from mtrl.files.atomic import check_new
 from mtrl.files.csv_writer import write_csv
 
 COLUMNS = {

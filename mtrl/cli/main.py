@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import io
 import os
 import signal
 import sys
@@ -37,6 +38,9 @@ def prepare_process() -> None:
     # A console script does not see the working directory, where users' own modules are.
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
+    # A pipe on Windows has no κ, and a finished run must not fail on printing its table.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     # Huge pages spare torch most of its page faults on large temporary tensors.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # A launcher that handles SIGTERM itself, to requeue the job, keeps its handler.

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -136,3 +137,12 @@ for command in sys.argv[1:]:
     assert done.returncode == 0, done.stderr
     for expected in ("mtrl report DIR", "noisy_grid", "--candidates", "--gymnasium"):
         assert expected in done.stdout
+
+
+def test_a_terminal_without_greek_letters_still_gets_the_table():
+    command = [sys.executable, "-m", "mtrl", *MDP.split()]
+    done = subprocess.run(
+        command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"}
+    )
+    assert done.returncode == 0
+    assert b"Run folder" in done.stdout

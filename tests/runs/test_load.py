@@ -18,7 +18,8 @@ TENSORS = ["knowledge.safetensors", "policies.safetensors"]
 
 @pytest.fixture(autouse=True)
 def copied(working_directory):
-    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    shutil.copytree(STORED / "run", "run")
+    shutil.copy(STORED / "target.csv", ".")
 
 
 def test_the_stored_policies_give_the_stored_actions_and_q_values():

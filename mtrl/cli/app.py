@@ -20,7 +20,7 @@ from mtrl.cli.help import show_help
 from mtrl.cli.main import prepare_process
 from mtrl.core.errors import InputError, check_flag
 from mtrl.core.recipes import foreign_code
-from mtrl.experiment.config import Job, check_job
+from mtrl.experiment.config import Job, check_files, check_job
 from mtrl.runs.folder import read_json, require_trust, write_json
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -85,6 +85,7 @@ def _dispatch(job: Job, overrides: list[str], folder: Path) -> None:
     try:
         # Imported late, so that a config error is instant.
         if job.config["study"] is None:
+            check_files(job, pretrained=job.config["pretrained"] is not None)
             from mtrl.experiment.run import run
 
             run(job, shown)
@@ -106,11 +107,8 @@ def _dispatch(job: Job, overrides: list[str], folder: Path) -> None:
 
 def _resume(job: Job, folder: Path) -> None:
     study = (folder / "study.json").exists()
-    kept = ("trust",) if study else ("trust", "device")
-    job.refuse(
-        [key for key in job.given if key not in ("resume", *kept)],
-        "with resume=, which uses the run's own config",
-    )
+    kept = ("resume", "trust") if study else ("resume", "trust", "device")
+    job.refuse(list(set(job.given) - set(kept)), "with resume=, which uses the run's own config")
     trust = check_flag("trust", job.config.get("trust"))
     path = folder / ("study.json" if study else "run.json")
     record = read_json(path)

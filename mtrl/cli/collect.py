@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mtrl.core.atomic import check_new
 from mtrl.core.errors import InputError, check_int
+from mtrl.experiment.config import check_job
 
 _USED = ("env", "seed", "source.tasks", "target.tasks")
 
@@ -61,14 +62,11 @@ def main(argv: list[str]) -> None:
 
     # Imported late, so that help and usage errors are instant.
     from mtrl.cli.compose import compose
-    from mtrl.experiment.config import check_job
 
     job = compose(args.overrides)
     used = ("seed",) if args.gymnasium else _USED
-    job.refuse(
-        [key for key in job.given if key not in used and key.split(".")[0] not in used],
-        "on this collection",
-    )
+    unused = [key for key in job.given if key not in used and key.split(".")[0] not in used]
+    job.refuse(unused, "on this collection")
     check_job(job)
     from mtrl.experiment import collect
     from mtrl.files import write_log

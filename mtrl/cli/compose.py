@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,7 +12,7 @@ import hydra
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from mtrl.cli.main import SUBCOMMANDS
 from mtrl.core.errors import InputError
@@ -34,20 +35,20 @@ def key_of(override: str) -> str:
 
 def job_of(config: DictConfig, choices: Mapping[str, str | None], overrides: Sequence[str]) -> Job:
     """The job of a composed config."""
-    for key in sorted(_missing(config)):
-        raise InputError(f"{key} is not set, and has no default. Give it as {key}=VALUE.")
-    chosen = {
-        key_of(group): name
-        for group, name in choices.items()
-        if name and not group.startswith("hydra")
-    }
-    return Job(plain_config(config), chosen, [key_of(each) for each in overrides])
+    chosen = {key_of(g): name for g, name in choices.items() if name and not g.startswith("hydra")}
+    try:
+        return Job(plain_config(config, complete=True), chosen, list(map(key_of, overrides)))
+    except MissingMandatoryValue as error:
+        key = error.full_key
+        raise InputError(f"{key} is not set, and has no default. Give it as {key}=VALUE.") from None
 
 
-def plain_config(config: DictConfig) -> dict[str, Any]:
-    """The resolved settings of a composed config, without Hydra's own."""
+def plain_config(config: DictConfig, complete: bool = False) -> dict[str, Any]:
+    """The resolved settings of a composed config, without Hydra's own. `complete` bars ???."""
     own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-    plain = cast(dict[str, Any], OmegaConf.to_container(own, resolve=True))
+    plain = cast(
+        dict[str, Any], OmegaConf.to_container(own, resolve=True, throw_on_missing=complete)
+    )
     if not isinstance(plain.get("env"), dict):
         raise InputError("env cannot be removed.")
     plain["env"].pop("recommended", None)
@@ -80,12 +81,8 @@ def explaining(overrides: Sequence[str]) -> Iterator[None]:
 
 def hydra_config(overrides: Sequence[str]) -> DictConfig:
     """The config that Hydra composes from `overrides`, unresolved."""
-    started = GlobalHydra.instance().is_initialized()
-    with (
-        nullcontext()
-        if started
-        else hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3")
-    ):
+    start = partial(hydra.initialize_config_dir, str(CONFIG_FOLDER), version_base="1.3")
+    with nullcontext() if GlobalHydra.instance().is_initialized() else start():
         return hydra.compose("config", spelled_for_hydra(overrides), return_hydra_config=True)
 
 
@@ -105,14 +102,3 @@ def _unknown_key(key: str, overrides: Sequence[str]) -> str:
         f"{key} is not a setting here.{guess}\nThe keys{where} are: "
         f"{', '.join(allowed)}.\nFor an argument of your own class, write +{key}=VALUE."
     )
-
-
-def _missing(config: DictConfig) -> Iterator[str]:
-    def walk(node: Any, prefix: str) -> Iterator[str]:
-        for key, value in node.items():
-            if value == "???":
-                yield f"{prefix}{key}"
-            elif isinstance(value, dict) and key != "hydra":
-                yield from walk(value, f"{prefix}{key}.")
-
-    return walk(OmegaConf.to_container(config), "")

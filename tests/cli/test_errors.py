@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+from mtrl.cli.compose import compose
+from mtrl.experiment.schema import Config, LoggedConfig
 from tests.fixtures.commands import (
     MDP,
     MDP_ENV,
@@ -43,6 +44,10 @@ MISTAKES = {
     "section": (f"{MLP} fitter.optimizer=Adam", "fitter.optimizer is 'Adam'", ".KEY=VALUE"),
     "columns": (f"{LOGGED} env.columns=3", "env.columns is 3", "env.columns.KEY=VALUE"),
     "study": ("study=figure1", "study is 'figure1'", "experiment=NAME"),
+    "kind": ("trust=1", "trust is 1", "true or false"),
+    "either": ("trainer.ridge=big", "trainer.ridge is 'big'", "a number, or auto"),
+    "workers": ("experiment=theory study.workers=-1", "study.workers is -1", "at least 1"),
+    "no source": ("env=logged", "env.source is not set", "pretrained="),
     "removed": ("~fitter", "fitter cannot be removed", "seed"),
     "accent": ("label=Zürich", "label=Zürich", "KEY='VALUE'"),
     "subcommand": ("reprot", "reprot is neither KEY=VALUE", "report, suggest, collect"),
@@ -68,6 +73,15 @@ def test_a_mistake_is_named_before_anything_is_written(command, found, allowed):
     assert found in message
     assert allowed in message
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("command", ["env=logged", "experiment=figure1"])
+def test_the_yaml_files_and_the_models_have_the_same_keys(command):
+    job = compose(command.split())
+    model = (LoggedConfig if job.logged else Config).model_validate(job.config)
+    # The classes of these sections take keys that no model lists.
+    skipped = {"representation", "fitter"} | (set() if job.logged else {"env"})
+    assert job.config | model.model_dump(exclude=skipped) == job.config
 
 
 @pytest.mark.parametrize(("key", "command"), IGNORED.items(), ids=IGNORED)
@@ -118,16 +132,15 @@ def test_a_traceback_is_shown_only_on_request():
 
 def test_help_and_config_errors_import_no_torch():
     script = """
-import os, sys
+import contextlib, os, sys
 from mtrl.cli.main import main
 for command in sys.argv[1:]:
     os.environ.pop("HYDRA_FULL_ERROR", None)
     sys.argv = ["mtrl", *command.split()]
-    try:
+    with contextlib.suppress(SystemExit):
         main()
-    except SystemExit:
-        pass
     assert "torch" not in sys.modules, command
+    assert "pydantic" not in sys.modules or "--help" not in command, command
 """
     helps = ["--help", "report --help", "suggest --help", "collect --help"]
     mistakes = ["sed=1", "env=grid", "source.samples=0", "baselines=[x]", "resume=nowhere"]
@@ -140,9 +153,6 @@ for command in sys.argv[1:]:
 
 
 def test_a_terminal_without_greek_letters_still_gets_the_table():
-    command = [sys.executable, "-m", "mtrl", *MDP.split()]
-    done = subprocess.run(
-        command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"}
-    )
-    assert done.returncode == 0
-    assert b"Run folder" in done.stdout
+    done = in_new_process(MDP, PYTHONIOENCODING="ascii")
+    assert done.code == 0
+    assert "Run folder" in done.out

@@ -3,19 +3,13 @@
 import pytest
 
 import mtrl
-from tests.fixtures.commands import succeed, working_directory  # noqa: F401
+from mtrl.cli.compose import CONFIG_FOLDER
+from tests.fixtures.commands import succeed
 
 FAMILIES = [
-    "noisy_grid",
-    "linear_mdp",
-    "frozen_lake",
-    "cliff_walking",
-    "taxi",
-    "digit_maze",
-    "combination_lock",
-    "car_on_hill",
-    "cartpole",
-    "mountain_car",
+    path.stem
+    for path in sorted((CONFIG_FOLDER / "env").glob("*.yaml"))
+    if "_target_" in path.read_text() and "???" not in path.read_text()
 ]
 SMALL = "source.tasks=2 source.samples=100 target.tasks=1 trainer.sweeps=1 env.horizon=3"
 

@@ -8,16 +8,8 @@ import pytest
 import torch
 
 import mtrl
-from tests.fixtures.commands import (
-    MDP,
-    MDP_ENV,
-    call,
-    editing,
-    read,
-    refusal,
-    succeed,
-    train,
-)
+from mtrl.runs.folder import write_json
+from tests.fixtures.commands import MDP, MDP_ENV, call, editing, read, refusal, succeed, train
 
 NET = """
 from torch import nn
@@ -79,15 +71,11 @@ def test_a_users_module_loads_again_only_with_trust_or_an_instance(monkeypatch):
     assert train(f"{pretrained} trust=true", "again")["rows"] == results["rows"]
 
 
-def test_a_module_of_the_wrong_shape_is_refused():
+def test_a_module_of_the_wrong_shape_or_that_would_load_wrongly_is_refused():
     Path("my_net.py").write_text(NET)
     message = refusal(f"{CUSTOM}=my_net.Flat")
     assert "Flat returned shape [7]" in message
     assert "[7, k] or [7, 4, d]" in message
-
-
-def test_a_module_that_would_load_wrongly_is_refused():
-    Path("my_net.py").write_text(NET)
     assert "Waves keeps random values outside its state_dict" in refusal(f"{CUSTOM}=my_net.Waves")
 
 
@@ -150,11 +138,8 @@ def test_pretrained_imports_no_fitter_and_needs_no_trust_for_the_old_env(foreign
 
 
 def write_study(*overrides):
-    Path("study").mkdir(exist_ok=True)
-    Path("study/study.json").write_text("{}")
-    with editing("study/study.json") as record:
-        overrides = ["experiment=few_queries", "dry_run=true", *overrides]
-        record |= {"format": 1, "status": "running", "overrides": overrides}
+    overrides = ["experiment=few_queries", "dry_run=true", *overrides]
+    write_json(Path("study/study.json"), {"format": 1, "status": "running", "overrides": overrides})
 
 
 @pytest.mark.parametrize(

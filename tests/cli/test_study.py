@@ -1,10 +1,9 @@
 """Presets, shrunk to two seeds of a small grid."""
 
 import csv
-import json
 from pathlib import Path
 
-from tests.fixtures.commands import call, succeed, working_directory  # noqa: F401
+from tests.fixtures.commands import call, editing, succeed
 
 SMALL = "study.seeds=2 study.workers=1 env.horizon=3 target.tasks=2 hydra.run.dir=study"
 
@@ -24,9 +23,8 @@ def test_a_study_ends_in_its_figure_and_resumes_only_the_runs_that_are_missing()
     assert "finished results" in call(f"experiment=figure2 {SMALL}").err
 
     for name in ("study/study.json", "study/unbalanced/1/run.json"):
-        Path(name).write_text(
-            json.dumps(json.loads(Path(name).read_text()) | {"status": "running"})
-        )
+        with editing(name) as record:
+            record["status"] = "running"
     Path("study/unbalanced/1/results.json").unlink()
     kept = Path("study/balanced/1/results.json").stat().st_mtime_ns
     succeed("resume=study")

@@ -1,10 +1,9 @@
 """A run's tasks, from files of logged transitions."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -25,16 +24,6 @@ from mtrl.runs.checkpoint import Manifest
 from mtrl.runs.journal import JournalFile
 
 _SAMPLE = 4000
-_KEYS = (
-    "source",
-    "target",
-    "horizon",
-    "discount",
-    "columns",
-    "num_actions",
-    "episode_end",
-    "level_dependent",
-)
 
 
 def stages_of(levels: np.ndarray | None, rows: int, path: str | Path, spec: Spec) -> Tensor:
@@ -78,7 +67,6 @@ class Logged:
 
     def __init__(self, job: Job, device: torch.device, pretrained: Manifest | None) -> None:
         env, self._seed = job.config["env"], job.config["seed"]
-        _check_files(env, pretrained)
         paths = {role: str(env[role]) for role in ("source", "target") if env[role] is not None}
         columns = {role: name for role, name in env["columns"].items() if name is not None}
         logs: dict[str, Log] = {}
@@ -210,23 +198,6 @@ class Logged:
                 f"{path} has no episodes, so the estimated value starts from all of its states."
             )
         return notes
-
-
-def _check_files(env: Mapping[str, Any], pretrained: Manifest | None) -> None:
-    for key in env.keys() ^ set(_KEYS):
-        problem = "is not a setting" if key in env else "cannot be removed"
-        raise InputError(f"env.{key} {problem}; env=logged takes {', '.join(_KEYS)}.")
-    if pretrained is None:
-        for key, what in (
-            ("source", "the file of the old tasks' transitions"),
-            ("horizon", "the number of steps to plan"),
-        ):
-            if env[key] is None:
-                raise InputError(
-                    f"env.{key} is not set; it must be {what}, unless you give pretrained=."
-                )
-    elif env["source"] is not None or env["target"] is None:
-        raise InputError("With pretrained=, env=logged takes env.target and no env.source.")
 
 
 def _by_task(log: Episodes) -> list[Episodes]:

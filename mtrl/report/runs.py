@@ -9,7 +9,7 @@ from typing import Any
 
 from mtrl.core.errors import InputError
 from mtrl.report.settings import Experiment, experiment_of
-from mtrl.runs.folder import FORMAT
+from mtrl.runs.folder import FORMAT, READABLE
 
 
 @dataclass(frozen=True)
@@ -146,8 +146,8 @@ def _load(path: Path) -> dict[str, Any]:
     if isinstance(version, int) and version > FORMAT:
         detail = f"{path.name} has format {version}, and this mtrl reads {FORMAT}. Upgrade it."
         raise _UnusableError("newer format", detail)
-    if version != FORMAT:
-        raise _UnusableError("damaged", f"{path.name} has format {version!r}, not {FORMAT}.")
+    if version not in READABLE:
+        raise _UnusableError("damaged", f"{path.name} has format {version!r}, not 1 to {FORMAT}.")
     return dict(record)
 
 

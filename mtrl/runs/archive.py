@@ -1,14 +1,12 @@
 """Stores this package's values in one safetensors file, with their structure as JSON in its header.
 
-Reading runs no code that the file names: it can only fill in the classes listed here. Their names
-and fields are part of the format, so a change to one needs a default or a migration.
+Reading runs no code that the file names: it can only build the kinds that `codecs` lists.
 """
 
 import json
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,35 +14,10 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from mtrl.bayes.outcomes import OutcomePrior
-from mtrl.bayes.prior import Prior
 from mtrl.core.atomic import replacing
-from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError
-from mtrl.core.features import FeatureMap, Scaling
-from mtrl.core.protocols import Fit
-from mtrl.core.simulator import Spec
-from mtrl.core.values import QFunction
-from mtrl.knowledge import Knowledge
-from mtrl.representations.linear import Linear, RawInput
+from mtrl.runs.codecs import CODECS, restore
 from mtrl.runs.folder import FORMAT, check_format
-from mtrl.trainer import Progress
-
-_CLASSES: dict[str, type] = {
-    kind.__name__: kind
-    for kind in (
-        FeatureMap,
-        Fit,
-        Knowledge,
-        OutcomePrior,
-        Prior,
-        Progress,
-        QFunction,
-        Scaling,
-        Spec,
-        Transitions,
-    )
-}
 
 
 def save(path: Path, value: object) -> None:
@@ -104,7 +77,11 @@ def load(
     blanks = [representation() for kind in kinds if kind == "representation"]
     with _reporting_damage(path):
         for entry in header["objects"]:
-            made = _rebuild(entry["kind"], decode(entry["content"]), blanks.pop, path)
+            kind, content = entry["kind"], decode(entry["content"])
+            if kind == "representation":
+                made = _with_weights(blanks.pop(), content, path)
+            else:
+                made = restore(header["format"], kind, content)
             objects.append(made.to(device) if isinstance(made, nn.Module) else made)
         return decode(header["root"])
 
@@ -124,35 +101,20 @@ def _reporting_damage(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is damaged or truncated: {error}") from None
 
 
-def _describe(item: Any) -> tuple[str, Mapping[str, Any]]:
-    if type(item) is Linear:
-        return "Linear", {"basis": item.basis, "intercept": item.inputs.intercept}
-    if type(item) is RawInput:
-        return "RawInput", {"intercept": item.intercept}
+def _describe(item: object) -> tuple[str, Mapping[str, Any]]:
+    for kind, codec in CODECS.items():
+        if type(item) is codec.live:
+            return kind, codec.store(item)
     if isinstance(item, nn.Module):
         return "representation", item.state_dict()
-    if not is_dataclass(item) or _CLASSES.get(type(item).__name__) is not type(item):
-        raise InputError(
-            f"A {type(item).__name__} cannot be stored in a checkpoint; use tensors and numbers."
-        )
-    return type(item).__name__, {field.name: getattr(item, field.name) for field in fields(item)}
+    raise InputError(
+        f"A {type(item).__name__} cannot be stored in a checkpoint; use tensors and numbers."
+    )
 
 
-def _rebuild(
-    kind: str, content: dict[str, Any], representation: Callable[[], nn.Module], path: Path
-) -> Any:
-    if kind == "Linear":
-        linear = Linear.from_basis(**content)
-        # Orthonormalising again would change the last bits.
-        linear.basis.data = content["basis"]
-        return linear
-    if kind == "RawInput":
-        return RawInput(**content)
-    if kind != "representation":
-        return _CLASSES[kind](**content)
-    module = representation()
+def _with_weights(module: nn.Module, weights: Mapping[str, Any], path: Path) -> nn.Module:
     try:
-        module.load_state_dict(content)
+        module.load_state_dict(weights)
     except RuntimeError as error:
         raise InputError(
             f"The weights in {path} do not fit {type(module).__name__}: {error}"

@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
 from mtrl.files.layout import Layout
 from mtrl.knowledge import Knowledge
-from mtrl.runs import archive
+from mtrl.runs import archive, codecs
 from mtrl.runs.folder import read_json, require_trust, write_json
 
 MANIFEST = Path("checkpoint/manifest.json")
@@ -48,20 +48,23 @@ class Manifest:
     source: Mapping[str, Any] | None = None
 
     def write(self, folder: Path) -> None:
-        write_json(
-            folder / MANIFEST,
-            {**vars(self), "spec": asdict(self.spec), "layout": self.layout.to_json()},
-        )
+        stored = {
+            "spec": codecs.CODECS["Spec"].store(self.spec),
+            "representation": self.representation,
+            "layout": self.layout.to_json(),
+            "source_ids": self.source_ids,
+            "source": self.source,
+        }
+        write_json(folder / MANIFEST, stored)
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
         saved = read_json(folder / MANIFEST)
         try:
-            spec, layout = Spec(**saved["spec"]), Layout.from_json(saved["layout"])
             return cls(
-                spec,
+                codecs.restore(saved["format"], "Spec", saved["spec"]),
                 dict(saved["representation"]),
-                layout,
+                Layout.from_json(saved["layout"]),
                 list(saved["source_ids"]),
                 saved["source"],
             )
@@ -140,13 +143,13 @@ class SavedRun:
             task = named[check_choice("task", task, named)] if named else task
         learned = self.manifest.source is not None
         # Without a target, the zero-shot policy is all that was learned.
-        if method == "learned" and learned and not self._policies:
+        if method == "learned" and learned and not self._policies.get("learned"):
             method = "zero_shot"
-        check_choice(
-            "method", method, [*self._policies, *(["zero_shot", "source"] if learned else [])]
-        )
+        derived = ["zero_shot", "source"] if learned else []
+        check_choice("method", method, list(dict.fromkeys([*self._policies, *derived])))
         if method == "zero_shot":
-            policy = self.knowledge.zero_shot_policy()
+            spec, own = self.manifest.spec, self._policies.get(method)
+            policy = Policy(spec, own[0]) if own else self.knowledge.zero_shot_policy()
         elif method == "source":
             policy = self.knowledge.source_policy(
                 check_int(_POSITION, task, 0, len(self.knowledge.sources[0].heads) - 1)

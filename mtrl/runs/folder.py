@@ -12,7 +12,8 @@ import filelock
 from mtrl.core.atomic import replacing
 from mtrl.core.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
+READABLE = range(1, FORMAT + 1)
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -41,7 +42,7 @@ def check_format(path: Path, version: object) -> None:
         raise InputError(
             f"{path} has format {version}, and this mtrl reads up to {FORMAT}. Upgrade mtrl."
         )
-    if version != FORMAT:
+    if version not in READABLE:
         raise InputError(f"{path} is damaged: its format is {version!r}.")
 
 

@@ -97,7 +97,7 @@ def test_runs_without_results_are_listed(write_run, tmp_path):
     write_run("all/a", status="failed", error="Out of\nmemory")
     write_run("all/b", status="interrupted")
     write_run("all/c", status="running")
-    write_run("all/d", format=2)
+    write_run("all/d", format=3)
     for name in ("all/e/.hydra", "all/.hydra", "nothing"):
         (tmp_path / name).mkdir(parents=True)
     runs, problems = read_runs([tmp_path / "all", tmp_path / "nothing"])

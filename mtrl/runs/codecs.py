@@ -1,0 +1,75 @@
+"""The kinds and fields that are stored. They are the format: see docs/runs.md to change one."""
+
+from collections.abc import Callable, Mapping
+from operator import attrgetter
+from typing import Any
+
+from torch import Tensor
+
+from mtrl.bayes.outcomes import OutcomePrior
+from mtrl.bayes.prior import Prior
+from mtrl.core.batches import Transitions
+from mtrl.core.features import FeatureMap, Scaling
+from mtrl.core.protocols import Fit
+from mtrl.core.simulator import Spec
+from mtrl.core.values import QFunction
+from mtrl.knowledge import Knowledge
+from mtrl.representations.linear import Linear, RawInput
+from mtrl.trainer import Progress
+
+
+class Codec:
+    """Takes a `live` object to its stored `fields`, each `name` or `name:attribute.path`, and back.
+
+    The constructor, or `build` in its place, is given each attribute's last name as a keyword.
+    """
+
+    def __init__(self, live: type, fields: str, build: Callable[..., Any] | None = None) -> None:
+        self.live, self.build = live, build or live
+        self.attributes = {each.split(":")[0]: each.split(":")[-1] for each in fields.split()}
+
+    def store(self, item: object) -> dict[str, Any]:
+        return {name: attrgetter(path)(item) for name, path in self.attributes.items()}
+
+    def restore(self, stored: Mapping[str, Any]) -> Any:
+        arguments = {path.split(".")[-1]: stored[name] for name, path in self.attributes.items()}
+        return self.build(**arguments)
+
+
+def _linear(basis: Tensor, intercept: bool) -> Linear:
+    """The module of exactly this `basis`, `[n, k]` or `[A, n, d]`."""
+    linear = Linear.from_basis(basis, intercept)
+    linear.basis.data = basis  # Orthonormalising again would change the last bits.
+    return linear
+
+
+CODECS: dict[str, Codec] = {
+    "FeatureMap": Codec(FeatureMap, "module num_actions scaling mix"),
+    "Fit": Codec(Fit, "features heads losses state bounds caution"),
+    "Knowledge": Codec(Knowledge, "spec features sources priors"),
+    "Linear": Codec(Linear, "basis intercept:inputs.intercept", _linear),
+    "OutcomePrior": Codec(OutcomePrior, "mean noise directions spread"),
+    "Prior": Codec(
+        Prior, "features pool typical outcomes owners probe_heads probe_noise dynamics design"
+    ),
+    "Progress": Codec(Progress, "step fit levels"),
+    "QFunction": Codec(QFunction, "features heads bounds caution tremble"),
+    "RawInput": Codec(RawInput, "intercept"),
+    "Scaling": Codec(Scaling, "mean deviation"),
+    "Spec": Codec(
+        Spec, "observation_shape num_actions horizon discount level_dependent standardize"
+    ),
+    "Transitions": Codec(
+        Transitions, "tasks observations actions rewards next_observations terminated num_tasks"
+    ),
+}
+
+# For a format and a kind: the live object, from old fields whose values are already restored.
+MIGRATIONS: dict[tuple[int, str], Callable[[dict[str, Any]], Any]] = {
+    (1, "QFunction"): lambda old: CODECS["QFunction"].restore({"tremble": 0.0, **old}),
+}
+
+
+def restore(version: int, kind: str, stored: dict[str, Any]) -> Any:
+    """The live object for a `kind` and its fields, as a file of format `version` has them."""
+    return (MIGRATIONS.get((version, kind)) or CODECS[kind].restore)(stored)

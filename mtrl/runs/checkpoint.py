@@ -48,14 +48,10 @@ class Manifest:
     source: Mapping[str, Any] | None = None
 
     def write(self, folder: Path) -> None:
-        stored = {
-            "spec": codecs.CODECS["Spec"].store(self.spec),
-            "representation": self.representation,
-            "layout": self.layout.to_json(),
-            "source_ids": self.source_ids,
-            "source": self.source,
-        }
-        write_json(folder / MANIFEST, stored)
+        spec, layout = codecs.CODECS["Spec"].store(self.spec), self.layout.to_json()
+        inputs = {"spec": spec, "representation": self.representation, "layout": layout}
+        sources = {"source_ids": self.source_ids, "source": self.source}
+        write_json(folder / MANIFEST, {**inputs, **sources})
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":

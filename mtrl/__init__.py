@@ -7,11 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mtrl.access.generative import Tasks
     from mtrl.core.batches import Transitions
     from mtrl.core.errors import InputError
     from mtrl.core.policy import Policy
     from mtrl.core.simulator import Reference, Simulator, Spec, States, Step
-    from mtrl.data import Tasks
     from mtrl.envs import check_env
     from mtrl.evaluation import evaluate
     from mtrl.representations import check_representation
@@ -44,7 +44,7 @@ _HOMES = {
     "Spec": "core.simulator",
     "States": "core.simulator",
     "Step": "core.simulator",
-    "Tasks": "data",
+    "Tasks": "access.generative",
     "Trainer": "trainer",
     "Transitions": "core.batches",
     "check_env": "envs",

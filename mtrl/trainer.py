@@ -1,7 +1,7 @@
 """Algorithms 1 and 2. Both run `induction.backward_induction`, which has their line numbers."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,10 +10,8 @@ from torch import nn
 from mtrl.bayes.prior import Prior
 from mtrl.core.errors import DivergenceError, InputError, check_flag, check_float, check_int
 from mtrl.core.features import FeatureMap, Scaling
-from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource, Fit, Fitter, Sampler
 from mtrl.core.seeding import derive_seed
-from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
 from mtrl.data import Reused, Schedule, Tasks
 from mtrl.fitters import Alternating, Frozen, Gradient
@@ -21,8 +19,8 @@ from mtrl.fitters.frozen import check_ridge
 from mtrl.induction import ValueRule, backward_induction, diverged
 from mtrl.knowledge import Knowledge
 from mtrl.methods import Bayes
-from mtrl.methods.method import Method, Problem, Solution, plain_design
-from mtrl.representations import Linear, RawInput
+from mtrl.methods.method import Method, Solution, solve_checked
+from mtrl.representations import Linear
 from mtrl.samplers import Uniform, Variance
 from mtrl.sweeps import Sweep
 
@@ -215,31 +213,13 @@ def transfer(
     """
     knowledge.check_fits(targets.spec)
     method = method or Bayes()
+    if not isinstance(method, Method):
+        raise InputError(f"The method is {method!r}; it must be an mtrl.methods.Method.")
     if isinstance(targets, Tasks):
-        sources = method.query(
-            knowledge, targets, sampler or Variance(), check_int("budget", budget)
-        )
-    elif budget is None and sampler is None:
-        sources = [targets]
-    else:
+        check_int("budget", budget)
+    elif budget is not None or sampler is not None:
         raise InputError("A budget or a sampler was given, but the target's data is already there.")
-    problems = (problem for data in sources for problem in method.problems(knowledge, data))
-    return [
-        solution for problem in problems for solution in _solve(knowledge, problem, targets.spec)
-    ]
-
-
-def _solve(knowledge: Knowledge, problem: Problem, spec: Spec) -> Iterator[Solution]:
-    data, start = problem.data, Fit(knowledge.features[-1])
-    induction = backward_induction(
-        data, problem.fitter, start, problem.rule, features=knowledge.features
-    )
-    levels = [(level.q, level.labels.pairs) for level in induction][::-1]
-    plans = [data.plans.get(level) for level in range(1, data.spec.horizon + 1)]
-    own = {pairs: pairs.by_task() for pairs in {pairs for _, pairs in levels}}
-    for task in range(data.num_tasks):
-        policy = Policy(spec, [q.select(slice(task, task + 1)) for q, _ in levels])  # line 12
-        yield Solution(policy, [own[pairs][task] for _, pairs in levels], plans, problem.warnings)
+    return solve_checked(method, knowledge, targets, budget, sampler or Variance())
 
 
 def source_data(
@@ -255,8 +235,5 @@ def source_data(
                 "Samples, a sampler or a schedule were given, but the data is already there."
             )
         return sources
-    raw = FeatureMap(RawInput(), sources.spec.num_actions)
     samples, sampler = check_int("source.samples", samples), sampler or Uniform()
-    return (schedule or Schedule()).query(
-        sources, samples, sampler, lambda _, x: plain_design(raw, x), source=True
-    )
+    return (schedule or Schedule()).query(sources, samples, sampler, source=True)

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import mtrl
-from tests.fixtures.commands import MDP, ROOT, train, working_directory  # noqa: F401
+from tests.fixtures.commands import MDP, MDP_ENV, ROOT, succeed, train, working_directory  # noqa: F401
 from tests.fixtures.events import scalars
 
 
@@ -46,6 +46,26 @@ def test_the_custom_sampler_spans_the_features_with_as_many_pairs():
     rows = run_example("custom_sampler", f"{MDP} transfer.queries=24 baselines=[scratch]")
     assert (rows[-1]["method"], rows[-1]["sampler"]) == ("scratch", "custom")
     assert rows[-1]["rank"] == rows[-1]["dim"] == [24, 24, 24]
+
+
+def test_the_custom_method_learns_from_a_simulator_what_zero_shot_misses():
+    rows = run_example("custom_method", "source.samples=500 target.tasks=1 transfer.queries=[200]")
+    assert [(row["method"], row["queries"]) for row in rows] == [
+        ("learned", 200),
+        ("scratch", 200),
+        ("zero_shot", 0),
+    ]
+    assert rows[0]["normalized_gap"] < 0.1 < rows[2]["normalized_gap"]
+    assert rows[0]["pairs"][0] == 200
+
+
+def test_the_custom_method_beats_the_collector_of_a_log():
+    succeed(f"collect {MDP_ENV} source.tasks=6 --samples 300 --out old.npz")
+    succeed(f"collect {MDP_ENV} source.tasks=6 --targets --episodes 200 --out new.npz")
+    files = "env=logged env.source=old.npz env.target=new.npz env.horizon=3 baselines=[]"
+    rows = run_example("custom_method", files)
+    assert [row["queries"] for row in rows] == [600, 600]
+    assert all(row["estimated_value_low"] > row["logged_return"] for row in rows)
 
 
 def test_the_custom_simulator_gives_a_profitable_policy():

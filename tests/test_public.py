@@ -20,6 +20,7 @@ METHODS = {
     "mtrl.Policy": ["act", "q_values"],
     "mtrl.Simulator": ["states", "step", "starts", "all_states", "basis", "task_id", "reference"],
     "mtrl.fitters.Batch": ["predict"],
+    "mtrl.methods.Method": ["cost", "solve", "zero_shot"],
     "mtrl.samplers.Design": ["choose"],
 }
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from mtrl.access.generative import Draw, Record, Tasks
 from mtrl.core.batches import Labels, Pairs, Transitions
 from mtrl.core.protocols import Plan
 from mtrl.core.simulator import Step
 from mtrl.core.values import QFunction
 from mtrl.data.reused import record_transitions
-from mtrl.data.tasks import Draw, Record, Tasks
 from mtrl.linalg.sampling import multinomial
 
 

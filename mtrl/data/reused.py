@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 
 import torch
 
+from mtrl.access.generative import Draw, Key, Record, Tasks
 from mtrl.core.batches import Labels, Pairs, Transitions
 from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import Plan
 from mtrl.core.simulator import Spec, Step
 from mtrl.core.values import QFunction, TaskStates
-from mtrl.data.tasks import Draw, Key, Record, Tasks
 
 
 class Reused:
@@ -48,6 +48,12 @@ class Reused:
         """Whether some transitions wait for the features."""
         return self._remainder is not None
 
+    @property
+    def queries(self) -> list[int]:
+        """How many transitions each task has."""
+        tasks = torch.cat([rows.tasks for rows in self._stages.values()])
+        return torch.bincount(tasks, minlength=self.num_tasks).tolist()
+
     def transitions(self, level: int) -> Transitions:
         return self._stages[self.spec.stage(level)]
 
@@ -66,6 +72,10 @@ class Reused:
         """The transitions of `count` tasks from `first`."""
         stages = {stage: rows.of_tasks(first, count) for stage, rows in self._stages.items()}
         return Reused(self.spec, stages, self.plans)
+
+    def split(self) -> list["Reused"]:
+        """Each task's transitions on their own."""
+        return [self.of_tasks(task) for task in range(self.num_tasks)]
 
     def encoded(self, features: FeatureMap, whole: bool) -> "Reused":
         """The transitions with features in place of observations. `whole` adds the remainder."""

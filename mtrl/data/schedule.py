@@ -3,18 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from mtrl.access.generative import Tasks
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError, check_flag, check_float, check_int, check_memory
 from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import DataSource, Plan, Request, Sampler
+from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec
 from mtrl.data.fresh import Fresh
 from mtrl.data.reused import Reused, record_transitions
-from mtrl.data.tasks import Tasks
+from mtrl.representations.linear import RawInput
 
 DesignFeatures = Callable[[int, Tensor], Tensor]
 
@@ -22,6 +25,9 @@ DesignFeatures = Callable[[int, Tensor], Tensor]
 _MAX_QUERIES = 10**15
 # How many single transitions, over all tasks and levels, fresh source queries keep for the prior.
 _KEPT = 20_000
+# Without a prior, designs assume this signal-to-noise ratio, in at most this many dimensions.
+_SIGNAL = 30.0
+_MAX_DESIGN_DIM = 1024
 
 
 @dataclass(frozen=True)
@@ -66,22 +72,23 @@ class Schedule:
         tasks: Tasks,
         samples: int,
         sampler: Sampler,
-        features: DesignFeatures,
+        features: DesignFeatures | None = None,
         *,
         source: bool = False,
     ) -> DataSource:
         """The data source for `samples` pairs of each task.
 
         Args:
-            features: Maps a level and observations to what the sampler designs with.
+            features: Maps a level and observations to what the sampler designs with. By default
+                that is the raw input.
             source: Whether features and a prior will be learned from the data.
         """
-        spec = tasks.spec
+        spec, design = tasks.spec, features or partial(_raw_design, tasks.spec)
         check_int("The number of queries", self.cost(spec, samples), maximum=_MAX_QUERIES)
 
         def plan(level: int) -> Plan:
             generator = tasks.generator("plan", level)
-            return sampler(Request(tasks, level, samples, lambda x: features(level, x), generator))
+            return sampler(Request(tasks, level, samples, partial(design, level), generator))
 
         if self.reuse:
             return self._reused(tasks, samples, plan, self.memory * 2**30 if source else math.inf)
@@ -129,6 +136,39 @@ class Schedule:
             {level: plans[spec.stage(level)] for level in range(1, spec.horizon + 1)},
             None if first == samples else lambda h, f: collect(h, samples - first, "rest", f),
         )
+
+
+def plain_design(features: FeatureMap, observations: Tensor, share: float = 0.0) -> Tensor:
+    """Features `[B, A, p]` for designing without a prior. `share` couples a state's actions."""
+    states = features(observations)
+    width = _MAX_DESIGN_DIM // states.num_blocks
+    if states.width > width:
+        sketch = torch.randn(states.width, width, generator=stream("sketch")).to(
+            observations.device
+        )
+        states = type(states)(states.values @ sketch, states.num_actions)
+    table = states.table()
+    table = table + share * table.mean(1, keepdim=True)
+    return table * (_SIGNAL / table.square().sum(2).mean().clamp(min=1e-300)).sqrt()
+
+
+def check_sampler(key: str, sampler: Sampler, tasks: Tasks) -> Sampler:
+    """Try the sampler of a config's `key` on one pair, so that it fails before any long work."""
+    request = Request(
+        tasks, 1, 1, lambda x: _raw_design(tasks.spec, 1, x)[:, :, :2], tasks.generator()
+    )
+    plan = sampler(request) if callable(sampler) else None
+    if not isinstance(plan, Plan):
+        raise InputError(
+            f"{key}._target_ gave a {type(sampler).__name__}; it must subclass "
+            "mtrl.samplers.Design, or be callable with a Request and return a Plan."
+        )
+    tasks.draw(0, plan, 1, 1, ())
+    return sampler
+
+
+def _raw_design(spec: Spec, level: int, observations: Tensor) -> Tensor:
+    return plain_design(FeatureMap(RawInput(), spec.num_actions), observations)
 
 
 def _gather(rows_of: Callable[[int], Transitions], num_tasks: int) -> Transitions:

@@ -81,7 +81,8 @@ class CoverageMeter:
         """At each level, the coverage of the sampling distribution and of the drawn pairs."""
         if not solution.pairs:
             return []
-        levels = zip(solution.policy.levels, solution.plans, solution.pairs, strict=True)
+        plans = solution.plans or [None] * len(solution.pairs)
+        levels = zip(solution.policy.levels, plans, solution.pairs, strict=True)
         return [
             self._level(h, q.features, plan, pairs) for h, (q, plan, pairs) in enumerate(levels, 1)
         ]

@@ -4,12 +4,10 @@ from mtrl.core.policy import Policy
 from mtrl.core.simulator import HasTables, Simulator
 from mtrl.evaluation.exact import ExactEvaluator
 from mtrl.evaluation.rollouts import RolloutEvaluator
-from mtrl.evaluation.score import Score
+from mtrl.evaluation.score import Score, Scorer
 
 
-def evaluator_for(
-    simulator: Simulator, seed: int, episodes: int
-) -> ExactEvaluator | RolloutEvaluator:
+def evaluator_for(simulator: Simulator, seed: int, episodes: int) -> Scorer:
     if isinstance(simulator, HasTables):
         return ExactEvaluator(simulator, seed)
     return RolloutEvaluator(simulator, seed, episodes)

@@ -10,7 +10,7 @@ from mtrl.core.features import FeatureMap, Features
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import HasTables, Simulator, Tables
 from mtrl.core.values import QFunction
-from mtrl.evaluation.score import Score
+from mtrl.evaluation.score import Levels, Refit, Score, Scorer
 
 # With noisy observations: how many fresh ones stand for each hidden state, in how many groups.
 _OBSERVATIONS = 256
@@ -31,14 +31,14 @@ class Optimum:
     random: Tensor
 
 
-class ExactEvaluator:
+class ExactEvaluator(Scorer):
     """Evaluates greedy policies exactly, at no simulator query.
 
     With noisy observations, the policy's action distribution in each hidden state is estimated
     from fresh observations, and that distribution is evaluated exactly.
     """
 
-    queries = 0
+    partial = True
 
     def __init__(self, simulator: Simulator, seed: int = 0) -> None:
         assert isinstance(simulator, HasTables)
@@ -46,9 +46,6 @@ class ExactEvaluator:
         self._spec, self._home, self._seed = simulator.spec, simulator.device, seed
         self._optima: dict[int, Optimum] = {}
         self._stock: tuple[int, Tensor] | None = None
-
-    def cost(self) -> int:
-        return 0
 
     def optimum(self, task: int) -> Optimum:
         if task not in self._optima:
@@ -84,7 +81,9 @@ class ExactEvaluator:
             .to(self._home)
         )
 
-    def score(self, tasks: Sequence[int], policies: Sequence[Sequence[QFunction]]) -> list[Score]:
+    def score(
+        self, tasks: Sequence[int], policies: Sequence[Levels], refit: Refit | None = None
+    ) -> list[Score]:
         """The score of each task's Q-functions. If they start after level 1, so do the episodes."""
         spec, size = self._spec, self._simulator.num_states
         groups = _GROUPS if self._simulator.noisy else 1

@@ -1,18 +1,18 @@
 """A policy's value from logged transitions alone, by cross-fitted linear Q-evaluation."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
-from mtrl.core.batches import Transitions
+from mtrl.access.logged import Episodes, Logged
 from mtrl.core.features import Features
 from mtrl.core.policy import Policy
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec
-from mtrl.data.reused import Reused
+from mtrl.evaluation.score import Levels, Refit, Score, Scorer
 from mtrl.linalg.ridge import RidgeSystem
 
 # Evidence is thin with fewer independent units than this, or if more than this share of the
@@ -21,30 +21,6 @@ _MIN_UNITS = 20
 _MAX_UNSUPPORTED = 0.05
 # More rows than this would narrow the interval less than the features' bias matters.
 _MAX_ROWS = 200_000
-
-
-@dataclass(frozen=True)
-class Episodes:
-    """One task's logged transitions.
-
-    Attributes:
-        units: `[M]`, from 0. Rows of one unit depend on each other: an episode, or a single row.
-        first: `[M]`, Boolean: the rows whose states stand for the start distribution.
-        stages: `[M]`, the level whose dynamics each row follows, or all 1.
-    """
-
-    rows: Transitions
-    units: Tensor
-    first: Tensor
-    stages: Tensor
-
-    def __getitem__(self, index: Tensor) -> "Episodes":
-        return Episodes(self.rows[index], self.units[index], self.first[index], self.stages[index])
-
-    def data(self, spec: Spec) -> Reused:
-        if not spec.level_dependent:
-            return Reused(spec, self.rows)
-        return Reused(spec, {h: self.rows[self.stages == h] for h in self.stages.unique().tolist()})
 
 
 @dataclass(frozen=True)
@@ -62,9 +38,41 @@ class Estimate:
     thin: str | None = None
 
 
-def estimate_value(
-    spec: Spec, log: Episodes, solve: Callable[[Reused], Policy], seed: int = 0
-) -> Estimate:
+class OffPolicyEvaluator(Scorer):
+    """Estimates values from the tasks' own log. Without truth, gaps are unknown."""
+
+    def __init__(self, tasks: Logged, seed: int = 0) -> None:
+        self._tasks, self._seed = tasks, seed
+        self._episodes = [tasks.episodes.of_task(task) for task in tasks.indices]
+        for own in self._episodes:
+            own.data(tasks.spec)  # A task that lacks a level is refused now.
+
+    def score(
+        self, tasks: Sequence[int], policies: Sequence[Levels], refit: Refit | None = None
+    ) -> list[Score]:
+        """Scores `refit`, and not `policies`, which have seen every row."""
+        assert refit is not None
+        spec, log, untried = self._tasks.spec, self._tasks.log, self._tasks.untried()
+        owners, returns = log.episode_returns(spec.discount, spec.horizon)
+        scores = []
+        for task in tasks:
+            estimate = estimate_value(spec, self._episodes[task], refit, self._seed)
+            extras = {
+                "task_name": log.task_names[task],
+                "estimated_value": estimate.value,
+                "estimated_value_low": estimate.low,
+                "estimated_value_high": estimate.high,
+                "thin_evidence": estimate.thin,
+                "bellman_error": estimate.bellman_error,
+                "logged_return": float(returns[owners == task].mean()) if len(returns) else None,
+                "uncovered_actions": log.layout.name_actions(untried[task].nonzero()[0]).tolist(),
+            }
+            thin = f"The evidence is too thin to estimate the value: {estimate.thin}."
+            scores.append(Score(extras=extras, warnings=[thin] if estimate.thin else []))
+        return scores
+
+
+def estimate_value(spec: Spec, log: Episodes, solve: Refit, seed: int = 0) -> Estimate:
     """Estimate what `solve` achieves: it gets half of the units, and the other half judges it.
 
     The halves then swap. Judging a policy on the rows that chose it would flatter it.

@@ -10,8 +10,7 @@ from torch import Tensor
 from mtrl.core.errors import check_int, check_memory
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Reference, Simulator
-from mtrl.core.values import QFunction
-from mtrl.evaluation.score import Score
+from mtrl.evaluation.score import Levels, Refit, Score, Scorer
 
 
 @runtime_checkable
@@ -28,12 +27,8 @@ class _Truth:
     optimal_q: tuple[Tensor, Tensor] | None
 
 
-class RolloutEvaluator:
-    """Plays `episodes` episodes of each policy, from the same starts for all policies of a task.
-
-    Attributes:
-        queries: The simulator steps taken so far. No learner sees them.
-    """
+class RolloutEvaluator(Scorer):
+    """Plays `episodes` of each policy, from the same starts for all policies of a task."""
 
     def __init__(self, simulator: Simulator, seed: int = 0, episodes: int = 100) -> None:
         self._simulator, self._seed = simulator, seed
@@ -41,17 +36,18 @@ class RolloutEvaluator:
         check_memory("The episodes", episodes * 4000, "Lower evaluation.episodes.")
         self._length = simulator.episode_length or simulator.spec.horizon
         self._truths: dict[int, _Truth] = {}
-        self.queries = 0
 
-    def cost(self) -> int:
-        """The most queries that one policy's episodes can take."""
-        return self._episodes * self._length
+    def cost(self, tasks: Sequence[int], policies: int) -> int:
+        # The random policy is played once on each task that has a reference to compare it with.
+        random = sum(self._simulator.reference(task) is not None for task in tasks)
+        return (random + len(tasks) * policies) * self._episodes * self._length
 
-    def score(self, tasks: Sequence[int], policies: Sequence[Sequence[QFunction]]) -> list[Score]:
-        """The score of each task's Q-functions for levels 1 to H."""
+    def score(
+        self, tasks: Sequence[int], policies: Sequence[Levels], refit: Refit | None = None
+    ) -> list[Score]:
         return [self._score(task, policy) for task, policy in zip(tasks, policies, strict=True)]
 
-    def _score(self, task: int, policy: Sequence[QFunction]) -> Score:
+    def _score(self, task: int, policy: Levels) -> Score:
         def q_values(observations: Tensor, level: int) -> Tensor:
             q = policy[level - 1]
             return q.q_values(q.features(observations.to(q.heads.device)))[0].to(

@@ -1,8 +1,15 @@
 """How good a policy really is."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
+
+from mtrl.core.policy import Policy
+from mtrl.core.protocols import DataSource
+from mtrl.core.values import QFunction
+
+Levels = Sequence[QFunction]
+Refit = Callable[[DataSource], Policy]
 
 
 @dataclass(frozen=True)
@@ -18,6 +25,7 @@ class Score:
         max_gap: The largest gap over start states.
         level_gaps: The gap from the start distribution at each level, ending at level H.
         extras: Further figures that this kind of evaluation gives.
+        warnings: What limits the score, in plain words.
     """
 
     value: float | None = None
@@ -28,6 +36,7 @@ class Score:
     max_gap: float | None = None
     level_gaps: Sequence[float] = ()
     extras: Mapping[str, Any] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
 
     @property
     def gap(self) -> float | None:
@@ -42,3 +51,25 @@ class Score:
             return None
         room = self.optimal_value - self.random_value
         return self.gap / room if room > 1e-12 * abs(self.optimal_value) else None
+
+
+class Scorer(Protocol):
+    """Values policies on a family's tasks: by tables, by rollouts or from a log.
+
+    Attributes:
+        queries: The simulator steps taken so far. No learner sees them.
+        partial: Whether it also scores Q-functions that start after level 1.
+    """
+
+    queries: int = 0
+    partial: bool = False
+
+    def cost(self, tasks: Sequence[int], policies: int) -> int:
+        """The most queries for scoring so many policies on each task."""
+        return 0
+
+    def score(
+        self, tasks: Sequence[int], policies: Sequence[Levels], refit: Refit | None = None
+    ) -> list[Score]:
+        """The score of each task's Q-functions. `refit` learns them anew from part of a log."""
+        ...

@@ -14,7 +14,7 @@ from mtrl.core.seeding import derive_seed
 from mtrl.data import Tasks
 from mtrl.envs import as_gymnasium
 from mtrl.experiment.config import Job
-from mtrl.experiment.simulated import build_simulator, split_tasks
+from mtrl.experiment.environment import build_simulator, split_tasks
 from mtrl.files import Layout, Log
 from mtrl.trainer import source_data
 

@@ -4,6 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mtrl.core.policy import Policy
+from mtrl.evaluation.exact import ExactEvaluator
+from mtrl.experiment.environment import Targets
 from mtrl.experiment.results import Group, groups_of
 from mtrl.runs.board import Board
 
@@ -48,6 +51,18 @@ def log_results(board: Board, results: Mapping[str, Any], config: Mapping[str, A
     for name, value in (results["theory"] or {}).get("terms_up_to_constants", {}).items():
         board.scalar(f"representation/bound_up_to_constants/{name}", value, 0)
     board.finish(config, final)
+
+
+def log_maze(board: Board, targets: Targets, policies: Mapping[str, Sequence[Policy]]) -> None:
+    """Draw the first target under each method's Q-function at level 1, if it has a map."""
+    scorer = targets.scorer
+    if targets.maze is not None and isinstance(scorer, ExactEvaluator):
+        from mtrl.runs.maze_picture import maze_picture  # Matplotlib takes a while to import.
+
+        panels = {"optimal": scorer.optimum(targets.access.indices[0]).q_values[0]}
+        for name, (policy, *_) in policies.items():
+            panels[name] = scorer.q_values(policy.levels[0], 1).mean(1)
+        board.image("representation/policy_on_the_maze", maze_picture(targets.maze, panels))
 
 
 def _log_representation(board: Board, levels: Sequence[Mapping[str, Any]]) -> None:

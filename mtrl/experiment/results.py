@@ -8,22 +8,29 @@ from statistics import fmean
 from typing import Any
 
 from mtrl.core.simulator import Spec
-from mtrl.evaluation import bound_terms, broken_conditions
-from mtrl.evaluation.coverage import CoverageMeter
-from mtrl.experiment.world import Outcome
+from mtrl.evaluation import Coverage, Score, bound_terms, broken_conditions
+from mtrl.methods import Solution
 
 Row = dict[str, Any]
 
 
-def row_of(method: str, task: int, outcome: Outcome, sampler: str, meter: CoverageMeter) -> Row:
-    """One row of results.json. Its lists run from level 1 to H."""
-    score, solution, horizon = outcome.score, outcome.solution, outcome.solution.policy.spec.horizon
-    levels, unknown = meter.measure(solution), [None] * horizon
+def row_of(
+    method: str,
+    task: int,
+    budget: int,
+    queries: int,
+    sampler: str | None,
+    solution: Solution,
+    score: Score,
+    levels: Sequence[tuple[Coverage, Coverage]],
+) -> Row:
+    """One row of results.json. Its lists, like `levels` from `CoverageMeter`, run from 1 to H."""
+    unknown = [None] * len(solution.policy.levels)
     return {
         "method": method,
         "task": task,
-        "budget": outcome.budget,
-        "queries": outcome.queries,
+        "budget": budget,
+        "queries": queries,
         "sampler": sampler if levels else None,
         "value": score.value,
         "value_stderr": score.value_stderr,
@@ -42,7 +49,7 @@ def row_of(method: str, task: int, outcome: Outcome, sampler: str, meter: Covera
         "dim": [q.heads[0].numel() for q in solution.policy.levels],
         "pairs": [round(float(pairs.weights.sum())) for pairs in solution.pairs] or unknown,
         "design_efficiency": [plan and plan.efficiency for plan in solution.plans] or unknown,
-        "warnings": list(solution.warnings),
+        "warnings": [*solution.warnings, *score.warnings],
     }
 
 
@@ -119,7 +126,7 @@ def theory_of(
     groups: Sequence[Group], source: Mapping[str, Any], spec: Spec, linear: bool
 ) -> dict[str, Any] | None:
     """Theorem 1's conditions and terms for the learned features at the largest budget."""
-    learned = [group for group in groups if group.method == "learned"]
+    learned = [group for group in groups if group.method == "learned" and group.queried]
     if not learned:
         return None
     kappa, row = learned[-1].worst_kappa, learned[-1].rows[0]

@@ -9,29 +9,26 @@ import torch
 from rich.console import Console
 
 from mtrl.core.errors import InputError
-from mtrl.core.values import QFunction
-from mtrl.evaluation.coverage import CoverageMeter
+from mtrl.core.policy import Policy
 from mtrl.experiment import terminal
 from mtrl.experiment.config import Job
-from mtrl.experiment.dashboard import log_results
-from mtrl.experiment.results import Row, groups_of, row_of, theory_of, warnings_of
+from mtrl.experiment.dashboard import log_maze, log_results
+from mtrl.experiment.results import groups_of, theory_of, warnings_of
 from mtrl.experiment.setup import Setup, prepare
-from mtrl.experiment.solvers import solver_for
 from mtrl.experiment.source import PROGRESS, learn
-from mtrl.knowledge import Knowledge
+from mtrl.experiment.target import solve_targets
 from mtrl.representations import Linear, RawInput
 from mtrl.runs import archive
 from mtrl.runs.board import Board
 from mtrl.runs.checkpoint import POLICIES
 from mtrl.runs.folder import claim, read_json, recording_status, write_json
-from mtrl.runs.journal import JournalFile
 
 
 def run(job: Job, folder: Path, quiet: bool = False) -> None:
     """Make the run in `folder`. An unfinished run of the same job that is there is finished."""
     screen, setup = terminal.console(quiet), prepare(job)
-    with closing(setup.world):
-        terminal.show_notes(screen, "Note", setup.world.notes)
+    with setup.env.resources:
+        terminal.show_notes(screen, "Note", setup.env.notes)
         if job.config["dry_run"]:
             for kind, count in costs(setup).items():
                 screen.print(f"{kind} queries: {count:,}")
@@ -48,20 +45,24 @@ def run(job: Job, folder: Path, quiet: bool = False) -> None:
                 *folder.glob("checkpoint/*.part"),
             ):
                 leftover.unlink(missing_ok=True)
-    terminal.show_results(screen, results, job, folder)
+    terminal.show_results(screen, results, job, folder, targeted=setup.env.targets is not None)
 
 
 def costs(setup: Setup) -> dict[str, int]:
     """How many queries the run would make. Episodes that end early make evaluation cheaper."""
-    world = setup.world
-    attempts = [budget for name in setup.methods for budget in setup.budgets(name)]
-    each = sum(setup.method.cost(world.spec, budget) for budget in attempts if budget)
-    judged = (setup.fits if setup.trainer.shared else 1) + setup.job.config["evaluation"]["alone"]
-    return {
-        "source": world.source_cost(),
-        "target": each * len(world.target_ids),
-        "evaluation": world.evaluation_cost(len(attempts), judged),
-    }
+    env, sources, targets = setup.env, setup.env.sources, setup.env.targets
+    total = {"source": sources.cost if sources else 0, "target": 0, "evaluation": env.checked}
+    if sources and sources.scorer:
+        fits = setup.fits if setup.trainer.shared else 1
+        fits += setup.job.config["evaluation"]["alone"]
+        total["evaluation"] += sources.scorer.cost(sources.judged, fits)
+    if targets:
+        tasks = targets.access.indices
+        for method, budgets in setup.attempts.values():
+            paid = filter(None, budgets[-1:] if method.nested else budgets)
+            total["target"] += len(tasks) * sum(method.cost(env.spec, budget) for budget in paid)
+        total["evaluation"] += targets.scorer.cost(tasks, setup.num_attempts)
+    return total
 
 
 def _record(setup: Setup, folder: Path) -> dict[str, Any]:
@@ -95,59 +96,43 @@ def _record(setup: Setup, folder: Path) -> dict[str, Any]:
 
 
 def _work(setup: Setup, folder: Path, board: Board, screen: Console) -> dict[str, Any]:
-    config, world = setup.job.config, setup.world
-    journalled = config["target"]["journal"] and not setup.job.logged
-    journal = JournalFile(folder / "journal.bin") if journalled else None
-    sampler = "logged" if setup.job.logged else setup.job.choices.get("sampler", "custom")
-    rows: list[Row] = []
-    policies: dict[str, list[list[QFunction]]] = {}
+    config, env = setup.job.config, setup.env
     with terminal.progress_bars(screen) as bars:
         bar = bars.add_task("Learning features", total=setup.fits, visible=bool(setup.fits))
-        checked = world.evaluation_queries()
         knowledge, source = learn(
             setup, folder, board, lambda step: bars.update(bar, completed=step)
         )
-        # The source's share is counted in its checkpoints, so that a resumed run reports the same.
-        counted = world.evaluation_queries() - checked
-        bar = bars.add_task(
-            "Solving targets", total=sum(len(setup.budgets(name)) for name in setup.methods)
-        )
-        for name in setup.methods:
-            solver = solver_for(
-                name, world, setup.trainer, setup.method, setup.sampler, partial(_known, knowledge)
-            )
-            for budget in setup.budgets(name):
-                outcomes = world.attempt(solver, budget, journal)
-                meter = CoverageMeter(world.typical)
-                rows += [
-                    row_of(name, task, outcome, sampler, meter)
-                    for task, outcome in enumerate(outcomes)
-                ]
-                policies[name] = [list(outcome.solution.policy.levels) for outcome in outcomes]
-                bars.advance(bar)
-
-    picture = world.picture({name: tasks[0][0] for name, tasks in policies.items()})
-    if picture is not None:
-        board.image("representation/policy_on_the_maze", picture)
-    policies.pop("zero_shot", None)  # It follows from the knowledge.
-    if "oracle" in policies and type(policies["oracle"][0][0].features.module) not in (
-        Linear,
-        RawInput,
-    ):
-        del policies["oracle"]  # A user's own true features have no recipe to be rebuilt from.
-    archive.save(folder / POLICIES, policies)
+        bar = bars.add_task("Solving targets", total=setup.num_attempts, visible=bool(env.targets))
+        rows, policies = solve_targets(setup, knowledge, folder, partial(bars.advance, bar))
+    # The sources' share is counted in their checkpoints, so that a resumed run reports the same.
+    evaluation_queries = env.checked + source["evaluation_queries"]
+    if env.targets is not None:
+        evaluation_queries += env.targets.scorer.queries
+        log_maze(board, env.targets, policies)
+    if knowledge.sources:
+        policies["zero_shot"] = [setup.method.zero_shot(knowledge, env.spec)]
+    unsaved = _save(policies, setup, folder)
     groups, linear = groups_of(rows), isinstance(setup.trainer.representation, Linear)
     return {
         "seed": config["seed"],
         "source": source,
-        "evaluation_queries": source["evaluation_queries"] + world.evaluation_queries() - counted,
-        "notes": list(world.notes),
-        "warnings": warnings_of(groups, prior=config["transfer"].get("prior", False)),
-        "theory": theory_of(groups, source, world.spec, linear),
+        "evaluation_queries": evaluation_queries,
+        "notes": list(env.notes),
+        "warnings": warnings_of(groups, prior=config["transfer"].get("prior", False)) + unsaved,
+        "theory": theory_of(groups, source, env.spec, linear),
         "rows": rows,
     }
 
 
-def _known(knowledge: Knowledge | None) -> Knowledge:
-    assert knowledge is not None
-    return knowledge
+def _save(policies: dict[str, list[Policy]], setup: Setup, folder: Path) -> list[str]:
+    """Store the policies whose modules the run has a recipe for, and warn of the others."""
+    saved, warnings, own = {}, [], type(setup.trainer.representation)
+    for name, tasks in policies.items():
+        modules = {q.features.module for policy in tasks for q in policy.levels}
+        others = (each for each in modules if type(each) not in (Linear, RawInput))
+        if all(type(each) is own and each is not setup.env.true_features for each in others):
+            saved[name] = [list(policy.levels) for policy in tasks]
+        else:
+            warnings.append(f"{name}: its policies are not saved, as their module has no recipe.")
+    archive.save(folder / POLICIES, saved)
+    return warnings

@@ -1,28 +1,36 @@
 """Builds and checks everything that a job needs, before any long work."""
 
+import copy
+import inspect
 import platform
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import metadata
 from typing import Any
 
 import torch
 
 import mtrl
-from mtrl.core.errors import InputError
+from mtrl.core.errors import InputError, check_int
 from mtrl.core.features import FeatureMap
-from mtrl.core.protocols import Sampler
+from mtrl.core.policy import Policy
+from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.recipes import build, code_digests, file_digest, foreign_code, locate, parameters_of
 from mtrl.core.seeding import seeded_globally
+from mtrl.data import Reused
 from mtrl.experiment.config import TRAINING_KEYS, Job
-from mtrl.experiment.logged import Logged
-from mtrl.experiment.simulated import Simulated
-from mtrl.experiment.world import World
+from mtrl.experiment.environment import SAMPLE, Environment, build_environment
+from mtrl.methods.baselines import Oracle, Scratch, ZeroShot
 from mtrl.methods.method import Method
 from mtrl.representations import Linear, check_representation
 from mtrl.representations.checks import check_restorable
 from mtrl.runs.checkpoint import KNOWLEDGE, SavedRun, build_representation
 from mtrl.runs.folder import require_trust
 from mtrl.trainer import Trainer
+
+# A method, and its budgets in ascending order.
+Attempts = tuple[Method, Sequence[int | None]]
 
 
 @dataclass(frozen=True)
@@ -31,28 +39,30 @@ class Setup:
 
     Attributes:
         training: The config that trains the features: the job's own, or the pretrained run's.
-        methods: "learned", if there are features, and then the baselines.
+        attempts: Those of "learned", if there are features, and then the baselines.
     """
 
     job: Job
     device: torch.device
-    world: World
+    env: Environment
     trainer: Trainer
     method: Method
     sampler: Sampler
     training: dict[str, Any]
     pretrained: SavedRun | None
-    methods: list[str]
+    attempts: dict[str, Attempts]
 
     @property
     def fits(self) -> int:
         """How many times the fit will report its progress."""
-        if not self.world.num_sources:
+        if self.env.sources is None:
             return 0
-        return self.trainer.sweeps if self.trainer.shared else self.world.spec.horizon
+        return self.trainer.sweeps if self.trainer.shared else self.env.spec.horizon
 
-    def budgets(self, method: str) -> list[int | None]:
-        return [0] if method == "zero_shot" else list(self.world.budgets)
+    @property
+    def num_attempts(self) -> int:
+        """How many times the targets will be solved."""
+        return sum(len(budgets) for _, budgets in self.attempts.values())
 
     def record(self) -> dict[str, Any]:
         """What run.json says about the run."""
@@ -75,7 +85,7 @@ class Setup:
             "device": str(self.device),
             "threads": torch.get_num_threads(),
             "code": code_digests(config),
-            "inputs": self.world.inputs,
+            "inputs": self.env.inputs,
             "pretrained": origin,
         }
 
@@ -92,49 +102,81 @@ def prepare(job: Job) -> Setup:
         }
         require_trust(foreign_code(training["fitter"]), pretrained.folder, config["trust"])
     manifest = None if pretrained is None else pretrained.manifest
-    world: World = (
-        Logged(job, device, manifest)
-        if job.logged
-        else Simulated(job, device, learning=pretrained is None)
-    )
-    if pretrained is not None:
-        pretrained.knowledge.check_fits(world.spec)
-    trained_on = set(world.source_ids if manifest is None else manifest.source_ids) - {None}
-    for task, fingerprint in enumerate(world.target_ids):
-        if fingerprint in trained_on:
-            raise InputError(
-                f"Target task {task} equals a task that the features are trained on, "
-                "so it is not held out."
-            )
-
-    methods = ["learned"] if pretrained is not None or world.num_sources else []
-    methods += dict.fromkeys(config["baselines"])
-    if not world.target_ids:
-        methods = ["zero_shot"]
-    if "oracle" in methods and world.true_features() is None:
-        raise InputError(
-            "baselines has oracle, but this env's true features are unknown. "
-            "It offers scratch and zero_shot."
-        )
-    method = build(
-        "transfer",
-        {key: value for key, value in config["transfer"].items() if key != job.budget_key},
-    )
     sampler = build("sampler", config["sampler"])
-    world.check_sampler(sampler)
-    for budget in world.budgets:
-        if budget is not None:
-            method.cost(world.spec, budget)
-    trainer = _trainer(replace(job, config=training | {"seed": config["seed"]}), world)
-    # Without sources only scratch trains, and for the linear class it takes the raw input.
-    trains = "scratch" in methods and not isinstance(trainer.representation, Linear)
-    if not (world.num_sources or trains):
+    env = build_environment(job, device, sampler, manifest)
+    if pretrained is not None:
+        pretrained.knowledge.check_fits(env.spec)
+    method, attempts = _method(job), {}
+    trainer = _trainer(replace(job, config=training | {"seed": config["seed"]}), env)
+    if env.targets is not None:
+        known = manifest.source_ids if manifest else []
+        trained_on = set(env.sources.access.fingerprints() if env.sources else known) - {None}
+        for task, fingerprint in enumerate(env.targets.access.fingerprints()):
+            if fingerprint in trained_on:
+                raise InputError(
+                    f"Target task {task} equals a task that the features are trained on, "
+                    "so it is not held out."
+                )
+        for budget in filter(None, env.targets.budgets):
+            check_int(f"{type(method).__name__}.cost", method.cost(env.spec, budget), 0)
+        if pretrained or env.sources:
+            attempts["learned"] = (method, env.targets.budgets)
+        attempts |= _baselines(config["baselines"], method, env, trainer)
+    trains = any(isinstance(each, Scratch) and each.train for each, _ in attempts.values())
+    if not (env.sources or trains):
         job.refuse(["representation", "fitter", "trainer"], "where no features are trained")
-    return Setup(job, device, world, trainer, method, sampler, training, pretrained, methods)
+    return Setup(job, device, env, trainer, method, sampler, training, pretrained, attempts)
 
 
-def _trainer(job: Job, world: World) -> Trainer:
-    config, spec, seed = job.config, world.spec, job.config["seed"]
+def _method(job: Job) -> Method:
+    recipe = {key: value for key, value in job.config["transfer"].items() if key != job.budget_key}
+    abstract = inspect.isabstract(locate("transfer", recipe.get("_target_")))
+    method = None if abstract else build("transfer", recipe)
+    if not isinstance(method, Method):
+        raise InputError(
+            f"transfer._target_ is {recipe['_target_']}; it must subclass mtrl.methods.Method "
+            "and define solve."
+        )
+    return method
+
+
+def _baselines(
+    names: Sequence[str], method: Method, env: Environment, trainer: Trainer
+) -> dict[str, Attempts]:
+    assert env.targets is not None
+    spec, targets = env.spec, env.targets
+
+    def scratch() -> Attempts:
+        # The linear class can learn nothing from one task that the raw input lacks.
+        train = None if isinstance(trainer.representation, Linear) else partial(_alone, trainer)
+        observations = targets.access.observations(spec.stages, SAMPLE)
+        return Scratch(method, spec, observations, train), targets.budgets
+
+    def oracle() -> Attempts:
+        if env.true_features is None:
+            raise InputError(
+                "baselines has oracle, but this env's true features are unknown. "
+                "It offers scratch and zero_shot."
+            )
+        return Oracle(method, spec, env.true_features), targets.budgets
+
+    table: dict[str, Callable[[], Attempts]] = {
+        "scratch": scratch,
+        "oracle": oracle,
+        "zero_shot": lambda: (ZeroShot(method), [0]),
+    }
+    return {name: table[name]() for name in names}
+
+
+def _alone(trainer: Trainer, data: DataSource) -> Policy:
+    """The policy that the run's network learns from one target's data."""
+    alone = copy.copy(trainer)
+    alone.shared = isinstance(data, Reused)
+    return alone.fit(data, prior=False).source_policy(0)
+
+
+def _trainer(job: Job, env: Environment) -> Trainer:
+    config, spec, seed = job.config, env.spec, job.config["seed"]
     recipe = config["representation"]
     module = build_representation(recipe, spec, seed)
     check_representation(module, spec.observation_shape, spec.num_actions)
@@ -151,9 +193,10 @@ def _trainer(job: Job, world: World) -> Trainer:
         raise InputError(f"fitter._target_ gave a {type(fitter).__name__}; it must be callable.")
     if auto and not hasattr(fitter, "auto_dim"):
         job.refuse(["representation.dim"], "as auto with a fitter that cannot choose d")
-    if hasattr(fitter, "check") and world.num_sources:
+    if hasattr(fitter, "check") and env.sources is not None:
         # A shared fit has a column of labels for every level.
-        columns = world.num_sources * (spec.horizon if config["trainer"]["shared"] else 1)
+        tasks = len(env.sources.access.indices)
+        columns = tasks * (spec.horizon if config["trainer"]["shared"] else 1)
         fitter.check(FeatureMap(module, spec.num_actions), columns)
     return Trainer(module, fitter, **config["trainer"], seed=seed)
 

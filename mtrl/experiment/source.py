@@ -3,7 +3,7 @@
 import copy
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -12,9 +12,9 @@ from typing import Any
 
 from mtrl.core.atomic import replacing
 from mtrl.core.protocols import DataSource
-from mtrl.core.values import QFunction
 from mtrl.data import Reused
 from mtrl.evaluation import Score, diagnose
+from mtrl.evaluation.score import Levels
 from mtrl.experiment.setup import Setup
 from mtrl.knowledge import Knowledge
 from mtrl.runs import archive
@@ -27,10 +27,10 @@ PROGRESS = Path("checkpoint/progress.safetensors")
 
 def learn(
     setup: Setup, folder: Path, board: Board, advance: Callable[[int], None]
-) -> tuple[Knowledge | None, dict[str, Any]]:
-    """The run's knowledge, if it has any, and the `source` entry of its results."""
-    world, recipe = setup.world, setup.training["representation"]
-    manifest = Manifest(world.spec, recipe, world.layout)
+) -> tuple[Knowledge, dict[str, Any]]:
+    """The run's knowledge, empty without sources, and the `source` entry of its results."""
+    env, sources = setup.env, setup.env.sources
+    manifest = Manifest(env.spec, setup.training["representation"], env.layout)
     if setup.pretrained is not None:
         origin = setup.pretrained.manifest
         _share(setup.pretrained.folder / KNOWLEDGE, folder / KNOWLEDGE)
@@ -39,9 +39,9 @@ def learn(
         return setup.pretrained.knowledge, summary | {
             "pretrained_queries": (origin.source or {}).get("queries")
         }
-    if not world.num_sources:
+    if sources is None:
         manifest.write(folder)
-        return None, {"tasks": 0, "queries": 0, "evaluation_queries": 0}
+        return Knowledge(env.spec, ()), {"tasks": 0, "queries": 0, "evaluation_queries": 0}
 
     def restore(path: Path) -> Any:
         blank = partial(copy.deepcopy, setup.trainer.representation)
@@ -57,14 +57,29 @@ def learn(
     if (folder / MANIFEST).exists():
         advance(setup.fits)
         return restore(KNOWLEDGE), dict(Manifest.read(folder).source or {})
+
+    def judge(policy_of: Callable[[int], Levels]) -> tuple[list[Score], int]:
+        """The judged sources' scores, and the queries that these took."""
+        if sources.scorer is None or not sources.judged:
+            return [], 0
+        before, policies = sources.scorer.queries, [policy_of(task) for task in sources.judged]
+        return sources.scorer.score(sources.judged, policies), sources.scorer.queries - before
+
+    def judge_progress(levels: Levels) -> tuple[list[Score], int]:
+        # Each partial policy is evaluated from H, so a long horizon is only sampled.
+        due = len(levels) % -(-env.spec.horizon // 10) == 0
+        if len(levels) == env.spec.horizon or (due and sources.scorer and sources.scorer.partial):
+            return judge(lambda task: [q.select(slice(task, task + 1)) for q in levels])
+        return [], 0
+
     resumed = saved["progress"] is not None
     if resumed:
         # A task's first score also plays the random policy, which is already counted.
-        world.source_scores(saved["progress"].levels)
+        judge_progress(saved["progress"].levels)
 
     def report(progress: Progress) -> None:
-        before, scores = world.evaluation_queries(), world.source_scores(progress.levels)
-        spent = saved["summary"].get("evaluation_queries", 0) + world.evaluation_queries() - before
+        scores, spent = judge_progress(progress.levels)
+        spent += saved["summary"].get("evaluation_queries", 0)
         figures = _mean_figures(scores)
         points = {f"loss/source/{name}": value for name, value in progress.fit.losses.items()}
         points |= {f"gap/source/{name}": value for name, value in figures.items()}
@@ -78,32 +93,30 @@ def learn(
             board.scalar(tag, value, progress.step)
         advance(progress.step)
 
-    data = world.source_data()
+    data = sources.data()
     knowledge = setup.trainer.fit(data, resume=saved["progress"], on_progress=report)
-    levels = diagnose(knowledge, world.typical(1), world.true_features())
+    levels = diagnose(knowledge, env.typical(1), env.true_features)
     summary = {
-        "tasks": world.num_sources,
+        "tasks": data.num_tasks,
         # A resumed fit does not query its finished levels again, so its own count would be short.
-        "queries": world.source_cost() if resumed else world.source_queries(),
-        "samples": len(data.pairs(1)) // world.num_sources
-        if setup.job.logged
-        else setup.training["source"]["samples"],
+        "queries": sources.cost if resumed else sum(sources.access.queries),
+        "samples": sources.samples or len(data.pairs(1)) // data.num_tasks,
         **saved["summary"],
         "levels": [asdict(level) for level in levels],
     }
     if setup.job.config["evaluation"]["alone"]:
-        before = world.evaluation_queries()
-        summary["alone"] = _mean_figures(world.judge_sources(partial(_alone, setup.trainer, data)))
-        summary["evaluation_queries"] += world.evaluation_queries() - before
+        scores, spent = judge(partial(_alone, setup.trainer, data))
+        summary["alone"] = _mean_figures(scores)
+        summary["evaluation_queries"] += spent
     archive.save(folder / KNOWLEDGE, knowledge)
-    source_ids = [each for each in world.source_ids if each]
+    source_ids = [each for each in sources.access.fingerprints() if each]
     replace(manifest, source_ids=source_ids, source=summary).write(folder)
     # Stored tensors are laid out differently, which changes rounding. Going on from them gives
     # the same results as a run that is resumed, or that takes these features as pretrained.
     return restore(KNOWLEDGE), summary
 
 
-def _alone(trainer: Trainer, data: DataSource, task: int) -> Sequence[QFunction]:
+def _alone(trainer: Trainer, data: DataSource, task: int) -> Levels:
     """The Q-functions that the same trainer finds from one source's transitions."""
     assert isinstance(data, Reused)
     return copy.copy(trainer).fit(data.of_tasks(task), prior=False).sources

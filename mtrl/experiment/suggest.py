@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 import mtrl
+from mtrl.access.logged import stages_of
 from mtrl.core.errors import InputError, check_memory
 from mtrl.evaluation import Coverage, coverage
-from mtrl.experiment.logged import stages_of
 from mtrl.files import read_log, read_states, write_trials
 from mtrl.knowledge import Knowledge
 from mtrl.linalg.greedy import greedy_variance, posterior_covariance
-from mtrl.methods.bayes import Bayes, even_shares
+from mtrl.methods.bayes import Bayes
+from mtrl.methods.steps import even_shares
 
 
 def suggest(

@@ -34,15 +34,16 @@ def show_notes(screen: Console, kind: str, notes: Iterable[str]) -> None:
         screen.print(f"{kind}: {note}", style="yellow" if kind == "Warning" else "", soft_wrap=True)
 
 
-def show_results(screen: Console, results: Mapping[str, Any], job: Job, folder: Path) -> None:
+def show_results(
+    screen: Console, results: Mapping[str, Any], job: Job, folder: Path, targeted: bool
+) -> None:
     """A table of means over the target tasks, the warnings, and where to look next."""
     source = results["source"]
-    untargeted = job.logged and job.config["env"]["target"] is None
-    if not untargeted:
+    if targeted:
         screen.print(_table(groups_of(results["rows"])))
     if source["tasks"] and job.config["pretrained"] is None:
         data = f"{source['queries']:,} queries"
-        if job.logged:
+        if not source["queries"]:
             data = f"about {source['samples']:,} transitions each"
         screen.print(f"Source: {source['tasks']} tasks, {data}, d = {source['levels'][0]['dim']}.")
     if source.get("alone"):
@@ -56,7 +57,7 @@ def show_results(screen: Console, results: Mapping[str, Any], job: Job, folder: 
     path = shlex.quote(str(folder))
     screen.print(f"\nRun folder:  {folder}", soft_wrap=True)
     screen.print(f"TensorBoard: tensorboard --logdir {path}", soft_wrap=True)
-    if untargeted:
+    if not targeted:
         options = "--candidates FILE --count K --out FILE"
         screen.print(f"Next trials: mtrl suggest {path} {options}", soft_wrap=True)
 

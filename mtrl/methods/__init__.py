@@ -1,6 +1,8 @@
 """Ways to spend a target's queries and to solve it on frozen features."""
 
 from mtrl.methods.bayes import Bayes
+from mtrl.methods.method import Method, Solution
 from mtrl.methods.ridge import Ridge
+from mtrl.methods.steps import fitted_q, query_targets
 
-__all__ = ["Bayes", "Ridge"]
+__all__ = ["Bayes", "Method", "Ridge", "Solution", "fitted_q", "query_targets"]

@@ -1,23 +1,24 @@
 """The few-query method: a design, one set of transitions, and a prior from the sources."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
+from mtrl.access.generative import Tasks
 from mtrl.bayes.posterior import Informed, Uninformed
-from mtrl.core.batches import Labels, Transitions
+from mtrl.core.batches import Labels
 from mtrl.core.errors import InputError, check_flag, check_float, check_int, check_memory
-from mtrl.core.protocols import DataSource, Fit, Fitter, Plan, Request, Sampler
+from mtrl.core.policy import Policy
+from mtrl.core.protocols import DataSource, Fit, Fitter, Sampler
 from mtrl.core.simulator import Spec
-from mtrl.data.reused import Reused, record_transitions
-from mtrl.data.tasks import Tasks
+from mtrl.data.reused import Reused
+from mtrl.data.schedule import plain_design
 from mtrl.fitters.heads import label_scales
-from mtrl.induction import ValueRule
 from mtrl.knowledge import Knowledge
-from mtrl.methods.method import Problem, plain_design
+from mtrl.methods.method import Method, Solution
+from mtrl.methods.steps import fitted_q, query_targets
 from mtrl.representations.linear import RawInput
 
 # The raw input takes over if it predicts better by this much, with this much evidence.
@@ -31,7 +32,7 @@ _WRONG_DYNAMICS = "The target's dynamics are unlike the sources'; it relied on i
 _WRONG_OUTCOMES = "The target's rewards or endings are unlike the sources'; it relied on its own."
 
 
-class Bayes:
+class Bayes(Method):
     """The budget is all of a target's queries. Without a prior this is strong scratch.
 
     Args:
@@ -61,7 +62,7 @@ class Bayes:
         self.rounds = check_int("transfer.rounds", rounds)
         self.caution = check_float("transfer.caution", caution)
         self.impatience = check_float("transfer.impatience", impatience, maximum=0.99)
-        self._rule = ValueRule.checked("transfer", True, tremble)
+        self.tremble = check_float("transfer.tremble", tremble, maximum=1)
         self.prior = check_flag("transfer.prior", prior)
         self.outcomes = check_flag("transfer.outcomes", outcomes)
         self.dynamics = check_flag("transfer.dynamics", dynamics)
@@ -85,49 +86,24 @@ class Bayes:
             return prior.features(observations).table() @ prior.design
         return plain_design(knowledge.features[level - 1], observations, share=1.0)
 
-    def query(
-        self, knowledge: Knowledge, tasks: Tasks, sampler: Sampler, budget: int
-    ) -> list[DataSource]:
-        spec = tasks.spec
-        answers: list[dict[int, Transitions]] = [{} for _ in range(len(tasks))]
-        plans: dict[int, Plan] = {}
-        for stage, share in zip(
-            spec.stages, even_shares(self.cost(spec, budget), len(spec.stages)), strict=True
-        ):
-            for turn, count in enumerate(even_shares(share, self.rounds)):
-                for task, known in enumerate(answers):
-                    # Before the first answer all targets look alike, so one plan serves them all.
-                    if turn or not task:
-                        generator = tasks.generator("plan", stage, turn, task)
-                        features = partial(self.design, knowledge, stage)
-                        plan = sampler(
-                            Request(tasks, stage, count, features, generator, known.get(stage))
-                        )
-                    key = (budget, turn)
-                    rows = record_transitions(
-                        tasks, task, tasks.draw(task, plan, count, stage, key), stage, key
-                    )
-                    known[stage] = Transitions.join(
-                        [*([known[stage]] if turn else []), rows.of_tasks(task)]
-                    )
-                if not turn:
-                    plans[stage] = plan
-        # After several rounds no one plan describes the pairs, and they stand for themselves.
-        described = {
-            h: plans[spec.stage(h)] for h in range(1, spec.horizon + 1) if self.rounds == 1
-        }
-        return [Reused(spec, known, described) for known in answers]
+    def solve(
+        self,
+        knowledge: Knowledge,
+        targets: Tasks | DataSource,
+        budget: int | None,
+        sampler: Sampler,
+    ) -> list[Solution]:
+        design = partial(self.design, knowledge)
+        each = query_targets(knowledge, targets, budget, sampler, rounds=self.rounds, design=design)
+        return [self._solve(knowledge, data) for data in each]
 
-    def problems(self, knowledge: Knowledge, data: DataSource) -> Iterator[Problem]:
-        if not isinstance(data, Reused):
-            raise InputError("transfer=bayes needs transitions that are kept: pass a `Reused`.")
-        for task in range(data.num_tasks):
-            own, warnings = data.of_tasks(task), set[str]()
-            own.spec = replace(data.spec, discount=data.spec.discount * (1 - self.impatience))
-            fitters = {
-                stage: self._fitter(knowledge, stage, own, warnings) for stage in data.spec.stages
-            }
-            yield Problem(own, partial(_by_stage, data.spec, fitters), self._rule, sorted(warnings))
+    def _solve(self, knowledge: Knowledge, data: Reused) -> Solution:
+        spec, own, warnings = data.spec, data.of_tasks(0), set[str]()
+        own.spec = replace(spec, discount=spec.discount * (1 - self.impatience))
+        fitters = {stage: self._fitter(knowledge, stage, own, warnings) for stage in spec.stages}
+        (found,) = fitted_q(knowledge, own, partial(_by_stage, spec, fitters), tremble=self.tremble)
+        policy = Policy(spec, found.policy.levels)
+        return replace(found, policy=policy, warnings=sorted(warnings), data=data)
 
     def _fitter(self, knowledge: Knowledge, stage: int, data: Reused, warnings: set[str]) -> Fitter:
         features, rows = knowledge.features[stage - 1], data.transitions(stage)
@@ -179,8 +155,3 @@ def _by_stage(
     spec: Spec, fitters: dict[int, Fitter], labels: Labels, previous: Fit, seed: int
 ) -> Fit:
     return fitters[spec.stage(int(labels.levels))](labels, previous, seed)
-
-
-def even_shares(total: int, parts: int) -> list[int]:
-    """`total` in so many whole parts, which differ by at most 1."""
-    return [total // parts + (part < total % parts) for part in range(parts)]

@@ -1,53 +1,17 @@
-"""What the trainer asks of a transfer method, and what it returns for each target."""
+"""What a transfer method or a baseline does, and what it returns for each target."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-import torch
-from torch import Tensor
-
+from mtrl.access.generative import Tasks
 from mtrl.core.batches import Pairs
-from mtrl.core.features import FeatureMap
+from mtrl.core.errors import InputError
 from mtrl.core.policy import Policy
-from mtrl.core.protocols import DataSource, Fitter, Plan, Sampler
-from mtrl.core.seeding import stream
+from mtrl.core.protocols import DataSource, Plan, Sampler
 from mtrl.core.simulator import Spec
-from mtrl.data.tasks import Tasks
-from mtrl.induction import ValueRule
+from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
-
-# Without a prior, designs assume this signal-to-noise ratio, in at most this many dimensions.
-_SIGNAL = 30.0
-_MAX_DESIGN_DIM = 1024
-
-
-@dataclass(frozen=True)
-class Problem:
-    """One backward induction, which solves the tasks of `data`."""
-
-    data: DataSource
-    fitter: Fitter
-    rule: ValueRule
-    warnings: Sequence[str] = ()
-
-
-class Method(Protocol):
-    """A way to transfer."""
-
-    def cost(self, spec: Spec, budget: int) -> int:
-        """The queries that one target is asked at this budget."""
-        ...
-
-    def query(
-        self, knowledge: Knowledge, tasks: Tasks, sampler: Sampler, budget: int
-    ) -> list[DataSource]:
-        """The data of all `tasks` in order, in one source or in several."""
-        ...
-
-    def problems(self, knowledge: Knowledge, data: DataSource) -> Iterator[Problem]:
-        """The inductions that solve the tasks of `data`, in order."""
-        ...
 
 
 @dataclass(frozen=True)
@@ -55,26 +19,69 @@ class Solution:
     """One solved target task.
 
     Attributes:
-        pairs: The pairs that were queried for each level from 1 to H.
+        pairs: The pairs that were queried for each level from 1 to H. Without them κ is unknown.
         plans: The plan behind them at each level, or None for logged data.
         warnings: What the method noticed, in plain words.
+        data: The target's transitions, if they were kept, for a wrapper to use again.
     """
 
     policy: Policy
-    pairs: Sequence[Pairs]
-    plans: Sequence[Plan | None]
+    pairs: Sequence[Pairs] = ()
+    plans: Sequence[Plan | None] = ()
     warnings: Sequence[str] = ()
+    data: Reused | None = None
 
 
-def plain_design(features: FeatureMap, observations: Tensor, share: float = 0.0) -> Tensor:
-    """Features `[B, A, p]` for designing without a prior. `share` couples a state's actions."""
-    states = features(observations)
-    width = _MAX_DESIGN_DIM // states.num_blocks
-    if states.width > width:
-        sketch = torch.randn(states.width, width, generator=stream("sketch")).to(
-            observations.device
-        )
-        states = type(states)(states.values @ sketch, states.num_actions)
-    table = states.table()
-    table = table + share * table.mean(1, keepdim=True)
-    return table * (_SIGNAL / table.square().sum(2).mean().clamp(min=1e-300)).sqrt()
+class Method(ABC):
+    """A way to solve target tasks. A subclass defines `solve`.
+
+    Attributes:
+        nested: Whether a smaller budget's queries are the first ones of a larger budget's. A run
+            then pays for its largest budget alone, and replays the answers for the others.
+    """
+
+    nested = False
+
+    def cost(self, spec: Spec, budget: int) -> int:
+        """The most queries that one target is asked at this budget."""
+        return budget
+
+    @abstractmethod
+    def solve(
+        self,
+        knowledge: Knowledge,
+        targets: Tasks | DataSource,
+        budget: int | None,
+        sampler: Sampler,
+    ) -> list[Solution]:
+        """One solution for each target, in order. Data that is already there has no budget."""
+
+    def zero_shot(self, knowledge: Knowledge, spec: Spec) -> Policy:
+        """The policy before any query. By default it is that of the mean source head."""
+        return replace(knowledge.zero_shot_policy(), spec=spec)
+
+
+def solve_checked(
+    method: Method,
+    knowledge: Knowledge,
+    targets: Tasks | DataSource,
+    budget: int | None,
+    sampler: Sampler,
+) -> list[Solution]:
+    """`method.solve`, held to its cost and to one whole solution for each target."""
+    spec, count = targets.spec, targets.num_tasks
+    if isinstance(targets, Tasks):
+        targets = targets.limited(method.cost(spec, budget or 0))
+    found = method.solve(knowledge, targets, budget, sampler)
+    name = f"{type(method).__name__}.solve"
+    if not isinstance(found, list | tuple) or len(found) != count:
+        what = len(found) if isinstance(found, list | tuple) else f"a {type(found).__name__}"
+        raise InputError(f"{name} must return a list of {count} solutions; it returned {what}.")
+    for each in found:
+        policy = each.policy if isinstance(each, Solution) else None
+        if not isinstance(policy, Policy) or len(policy.levels) != spec.horizon:
+            raise InputError(
+                f"{name} must return a Solution for each target, whose policy is an mtrl.Policy "
+                f"with {spec.horizon} levels."
+            )
+    return list(found)

@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator
 
-from mtrl.core.errors import check_float
+from mtrl.access.generative import Tasks
+from mtrl.core.errors import check_float, check_int
 from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
-from mtrl.data.schedule import Schedule
-from mtrl.data.tasks import Tasks
+from mtrl.data.schedule import Schedule, plain_design
 from mtrl.fitters.frozen import Frozen
 from mtrl.induction import ValueRule
 from mtrl.knowledge import Knowledge
-from mtrl.methods.method import Problem, plain_design
+from mtrl.methods.method import Method, Solution
+from mtrl.methods.steps import fitted_q
 
 # The features of tasks that are solved together, few enough to stay in a processor's cache.
 _CACHED_NUMBERS = 1 << 20
 
 
-class Ridge:
+class Ridge(Method):
     """The budget is n, the pairs at each level. The defaults are the paper's.
 
     Args:
@@ -47,19 +48,29 @@ class Ridge:
     def cost(self, spec: Spec, budget: int) -> int:
         return self.schedule.cost(spec, budget)
 
-    def query(
-        self, knowledge: Knowledge, tasks: Tasks, sampler: Sampler, budget: int
-    ) -> list[DataSource]:
-        features = knowledge.features
-        return [
-            self.schedule.query(
-                tasks, budget, sampler, lambda h, x: plain_design(features[h - 1], x)
-            )
-        ]
+    def solve(
+        self,
+        knowledge: Knowledge,
+        targets: Tasks | DataSource,
+        budget: int | None,
+        sampler: Sampler,
+    ) -> list[Solution]:
+        if isinstance(targets, Tasks):
+            targets = self.data(knowledge, targets, budget, sampler)  # lines 4 to 8
+        solutions, rule = [], self._rule
+        for group in self._groups(knowledge, targets):
+            heads = Frozen(self.ridge, self.caution)  # line 9
+            solutions += fitted_q(knowledge, group, heads, clip=rule.clip, tremble=rule.tremble)
+        return solutions
 
-    def problems(self, knowledge: Knowledge, data: DataSource) -> Iterator[Problem]:
-        for group in self._groups(knowledge, data):
-            yield Problem(group, Frozen(self.ridge, self.caution), self._rule)
+    def data(
+        self, knowledge: Knowledge, tasks: Tasks, budget: int | None, sampler: Sampler
+    ) -> DataSource:
+        """n pairs of each task at each level. Without reuse they are queried for each label."""
+        features, samples = knowledge.features, check_int("budget", budget)
+        return self.schedule.query(
+            tasks, samples, sampler, lambda h, x: plain_design(features[h - 1], x)
+        )
 
     def _groups(self, knowledge: Knowledge, data: DataSource) -> Iterator[DataSource]:
         """Kept transitions, a few tasks at a time. Every level reads all of them twice."""

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors.torch
-from torch import Tensor
 
+from mtrl.access.generative import Journal, Record
 from mtrl.core.errors import InputError
 
 # Each entry: the lengths of its key and of its safetensors payload, their CRC-32, then both.
@@ -20,12 +20,13 @@ _SLOW = 0.05
 
 
 class JournalFile:
-    """Opens or creates a journal. An entry that a kill cut short is dropped."""
+    """Opens a journal, which its first entry creates. An entry that a kill cut short is dropped."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._places: dict[str, tuple[int, int]] = {}
-        path.touch()
+        if not path.exists():
+            return
         size, end = path.stat().st_size, 0
         with path.open("r+b") as file:
             while len(header := file.read(_HEADER.size)) == _HEADER.size:
@@ -39,7 +40,7 @@ class JournalFile:
                 self._places[body[:key_length].decode()], end = (start, length), start + length
             file.truncate(end)
 
-    def remember(self, key: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+    def remember(self, key: str, compute: Callable[[], Record]) -> Record:
         """The recorded answers under `key`, or else those of `compute`, which are then recorded."""
         if key in self._places:
             start, length = self._places[key]
@@ -72,5 +73,19 @@ class Section:
     journal: JournalFile
     name: str
 
-    def remember(self, key: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+    def remember(self, key: str, compute: Callable[[], Record]) -> Record:
         return self.journal.remember(f"{self.name}/{key}", compute)
+
+
+class Replay:
+    """Holds answers in memory and gives them again. New ones pass through `journal`, if any."""
+
+    def __init__(self, journal: Journal | None) -> None:
+        self._journal = journal
+        self._records: dict[str, Record] = {}
+
+    def remember(self, key: str, compute: Callable[[], Record]) -> Record:
+        if key not in self._records:
+            journal = self._journal
+            self._records[key] = compute() if journal is None else journal.remember(key, compute)
+        return self._records[key]

@@ -13,7 +13,6 @@ from mushroom import Linear, Trees, dataset_of
 from target import FAMILIES, GOAL, Target
 
 from mtrl.experiment.setup import prepare
-from mtrl.experiment.solvers import solver_for
 
 # The winners of tuning.py, but for DQN on the lake. There no setting came near the goal, and the
 # winner's discount of 0.9 would miss it on most maps even with exact values.
@@ -57,7 +56,7 @@ def search(attempt, start, limit):
 
 def attempt_mtrl(solver, target, budget):
     tasks = target.tasks()
-    (solution,), time = timed(solver.solve, tasks, budget)
+    (solution,), time = timed(solver, tasks, budget)
     return Attempt(sum(tasks.queries), time, target.gap(solution.policy.levels))
 
 
@@ -72,22 +71,25 @@ def compare(family, seed, options):
     """The sources' queries and `Time`, and each method's `Attempt` on the seed's new task."""
     target = Target(family, seed)
     setup = prepare(target.job)
-    knowledge, source_time = timed(lambda: setup.trainer.fit(setup.world.source_data()))
-    parts = setup.world, setup.trainer, setup.method, setup.sampler, lambda: knowledge
+    knowledge, source_time = timed(lambda: setup.trainer.fit(setup.env.sources.data()))
     (few, many), (online, linear, trees) = STARTS[family], TUNED[family]
+
+    def solver(name):
+        method, _ = setup.attempts[name]
+        return partial(method.solve, knowledge, sampler=setup.sampler)
 
     def least(attempt, method, start):
         return search(partial(attempt, method, target), start, options.queries)
 
     *_, last = online.curve(target, options.steps)
     attempts = {
-        LEARNED: least(attempt_mtrl, solver_for("learned", *parts), few),
-        "mtrl, scratch": least(attempt_mtrl, solver_for("scratch", *parts), many),
+        LEARNED: least(attempt_mtrl, solver("learned"), few),
+        "mtrl, scratch": least(attempt_mtrl, solver("scratch"), many),
         "SB3 DQN (online)": Attempt(*last),
         "MushroomRL, linear": least(attempt_fqi, linear, many),
         "MushroomRL, trees": least(attempt_fqi, trees, many),
     }
-    return setup.world.source_queries(), source_time, attempts
+    return sum(setup.env.sources.access.queries), source_time, attempts
 
 
 def costs(attempts):

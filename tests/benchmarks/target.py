@@ -8,7 +8,7 @@ from mtrl.core.features import FeatureMap
 from mtrl.core.values import QFunction
 from mtrl.data import Tasks
 from mtrl.evaluation.exact import ExactEvaluator
-from mtrl.experiment.simulated import build_simulator
+from mtrl.experiment.environment import build_simulator
 from mtrl.trainer import source_data
 
 GOAL = 0.05

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtrl import Policy, Tasks, Transitions, evaluate, transfer
+from mtrl.access.logged import Episodes
 from mtrl.core.features import FeatureMap, Features
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec
@@ -25,7 +26,7 @@ from mtrl.envs import (
 )
 from mtrl.evaluation import Score, bound_terms, broken_conditions, coverage, diagnose
 from mtrl.evaluation.exact import ExactEvaluator
-from mtrl.evaluation.off_policy import Episodes, estimate_value
+from mtrl.evaluation.off_policy import estimate_value
 from mtrl.evaluation.rollouts import RolloutEvaluator
 from mtrl.knowledge import Knowledge
 from mtrl.methods import Bayes, Ridge

@@ -23,4 +23,4 @@ def test_the_memory_limit_drops_no_query_when_levels_have_their_own_features():
 
     job = compose([*GRID.replace("trainer.sweeps=2", "trainer.shared=false").split()])
     job.config["source"]["memory"] = 1e-6
-    assert len(prepare(job).world.source_data().transitions(1)) == 6 * 150
+    assert len(prepare(job).env.sources.data().transitions(1)) == 6 * 150

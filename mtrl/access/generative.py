@@ -1,0 +1,267 @@
+"""The learner's only door to a simulator, and the one place where queries are counted."""
+
+import copy
+import math
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from mtrl.core.errors import InputError, check_int
+from mtrl.core.protocols import Plan
+from mtrl.core.seeding import stream
+from mtrl.core.simulator import Aggregates, Simulator, States, Step
+from mtrl.linalg.sampling import multinomial
+
+Record = dict[str, Tensor]
+Key = tuple[int | str, ...]
+
+_CHUNK_NUMBERS = 1 << 22
+
+
+class Journal(Protocol):
+    """Keeps answers, so that a resumed run does not pay for them again."""
+
+    def remember(self, key: str, compute: Callable[[], Record]) -> Record: ...
+
+
+@dataclass(frozen=True)
+class Draw:
+    """P pairs of one task: `states`, `actions [P]`, and how often each was drawn, `counts [P]`."""
+
+    states: States
+    actions: Tensor
+    counts: Tensor
+
+
+class Tasks:
+    """Some tasks of a simulator, numbered from 0, which offer states and answer queries.
+
+    Args:
+        simulator: The family.
+        indices: Its tasks that these are.
+        seed: With `purpose`, decides every random draw.
+        purpose: Keeps the draws of, say, sources and targets apart.
+        device: Where observations and answers go. By default they stay with the simulator.
+        journal: Records the answers as they arrive.
+
+    Attributes:
+        queries: How many queries each task has answered. See `Access` for the rest.
+
+    Example:
+        >>> from mtrl.envs import NoisyGrid
+        >>> len(Tasks(NoisyGrid(num_sources=80, num_targets=10), range(80)))
+        80
+    """
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        indices: Iterable[int],
+        seed: int = 0,
+        purpose: str = "source",
+        device: torch.device | str | None = None,
+        journal: Journal | None = None,
+    ) -> None:
+        self.indices = [check_int("A task", i, 0, simulator.num_tasks - 1) for i in indices]
+        if not self.indices:
+            raise InputError("There are no tasks; at least one is needed.")
+        self.spec, self.num_tasks = simulator.spec, len(self.indices)
+        self.device = simulator.device if device is None else torch.device(device)
+        self.queries = [0] * len(self.indices)
+        self._simulator, self._journal, self._key = simulator, journal, (seed, purpose)
+        self._limit: float = math.inf
+        self._parent: tuple[Tasks, Sequence[int]] | None = None
+        size = math.prod(self.spec.observation_shape)
+        self._chunk = max(min(simulator.max_batch, _CHUNK_NUMBERS // size), 1)
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @property
+    def aggregates(self) -> bool:
+        return isinstance(self._simulator, Aggregates)
+
+    def open(self, journal: Journal | None = None) -> "Tasks":
+        """The same tasks with a meter of their own, and `journal` if one is given."""
+        view = self._view(range(len(self)))
+        view._journal = journal or self._journal
+        return view
+
+    def limited(self, queries: int) -> "Tasks":
+        """The same tasks, each of which refuses a call that would take it past so many more."""
+        view = self.open()
+        view._limit = queries
+        return view
+
+    def split(self) -> list["Tasks"]:
+        """Each task on its own, with its own random draws."""
+        views = [self._view([task]) for task in range(len(self))]
+        for task, view in enumerate(views):
+            view._key = (self._key[0], f"{self._key[1]} {task}")
+        return views
+
+    def fingerprints(self) -> list[str | None]:
+        return [self._simulator.task_id(index) for index in self.indices]
+
+    def observations(self, levels: Sequence[int], count: int) -> Tensor:
+        each, home = -(-count // len(levels)), self._simulator.device
+        generators = {h: stream(self._key[0], "typical", h, device=home) for h in levels}
+        return torch.cat([self.states(each, h, generators[h]).observations for h in levels])
+
+    def generator(self, *key: int | str) -> torch.Generator:
+        return stream(*self._key, *key, device=self._simulator.device)
+
+    def states(self, count: int, level: int, generator: torch.Generator) -> States:
+        return self._simulator.states(count, level, generator).to(self.device)
+
+    def all_states(self, level: int) -> States | None:
+        states = self._simulator.all_states(level)
+        return None if states is None else states.to(self.device)
+
+    def basis(self, name: str, level: int) -> States:
+        return self._simulator.basis(name, level).to(self.device)
+
+    def draw(self, task: int, plan: Plan, budget: int, level: int, key: Key) -> Draw:
+        """`budget` pairs as the plan says. This costs no query."""
+        draw = self._draw(task, plan, budget, level, key)
+        if plan.counts is None:
+            return draw
+        # Rounding can change a design, and a resumed run needs the pairs that it has paid for.
+        chosen = {**vars(draw.states), "actions": draw.actions, "counts": draw.counts}
+        kept = self._remember(("design", task, level, *key), lambda: chosen)
+        return Draw(States(kept["handles"], kept["observations"]), kept["actions"], kept["counts"])
+
+    def ask(
+        self, task: int, draw: Draw, level: int, key: Key, keep: Callable[[Step], Record]
+    ) -> Iterator[tuple[Tensor, Record]]:
+        """Query each pair as often as its count, in chunks of bounded memory.
+
+        Yields:
+            The pair `[B]` behind each query of a chunk, and what `keep` made of the answers.
+        """
+        ends, total = draw.counts.cumsum(0), int(draw.counts.sum())
+        asked = self._fingerprint([draw])
+        self._count(task, total)
+        for start in range(0, total, self._chunk):
+            positions = torch.arange(start, min(start + self._chunk, total), device=self.device)
+            pairs = torch.searchsorted(ends, positions, right=True)
+            name = ("step", task, level, *key, start)
+            query = partial(self._step, task, draw, pairs, level, name, keep)
+            yield pairs, self._remember((*name, asked), query)
+
+    def aggregate(
+        self, draws: Sequence[Draw], value: Callable[[Tensor], Tensor] | None, level: int
+    ) -> list[Tensor]:
+        """For each task's draw, the sums `[P]` of r + γ·V(s′) over each pair's queries."""
+        simulator, home = self._simulator, self._simulator.device
+        assert isinstance(simulator, Aggregates)
+
+        def query() -> Record:
+            sums = simulator.aggregate(
+                self.indices,
+                [draw.states.handles.to(home) for draw in draws],
+                [draw.actions.to(home) for draw in draws],
+                [draw.counts.to(home) for draw in draws],
+                None if value is None else lambda batch: value(batch.to(self.device)).to(home),
+                level,
+                [self.generator("aggregate", task, level) for task in range(len(self))],
+                self.generator("pool", level),
+            )
+            return {"sums": torch.cat(sums)}
+
+        for task, draw in enumerate(draws):
+            self._count(task, int(draw.counts.sum()))
+        sums = self._remember(("aggregate", level, self._fingerprint(draws)), query)["sums"]
+        return list(sums.split([len(draw.actions) for draw in draws]))
+
+    def _view(self, tasks: Sequence[int]) -> "Tasks":
+        """Some of the tasks, whose queries count from 0 there and go on counting here."""
+        view = copy.copy(self)
+        view.indices, view.num_tasks = [self.indices[task] for task in tasks], len(tasks)
+        view.queries, view._parent = [0] * len(tasks), (self, tasks)
+        return view
+
+    def _count(self, task: int, queries: int) -> None:
+        """Put queries on the meter before they are made, or refuse them."""
+        total = self.queries[task] + queries
+        if total > self._limit:
+            raise InputError(
+                f"The method asked for {total:,} queries of a target, but its cost at this budget "
+                f"is {self._limit:,}. Ask for fewer, or have its cost(spec, budget) count them all."
+            )
+        if self._parent is not None:
+            parent, tasks = self._parent
+            parent._count(tasks[task], queries)
+        self.queries[task] = total
+
+    def _draw(self, task: int, plan: Plan, budget: int, level: int, key: Key) -> Draw:
+        generator, num_actions = self.generator("draw", task, level, *key), self.spec.num_actions
+        if plan.states is None:
+            states = self.states(budget, level, generator)
+            actions = torch.randint(
+                num_actions, (budget,), generator=generator, device=generator.device
+            )
+            return Draw(
+                states, actions.to(self.device), torch.ones_like(actions, device=self.device)
+            )
+        counts = plan.counts
+        if counts is None:
+            uniform = torch.ones(len(plan.states), num_actions)
+            weights = (uniform if plan.weights is None else plan.weights).to(generator.device)
+            trials = torch.tensor([budget], device=generator.device)
+            counts = multinomial(trials, weights.reshape(1, -1), generator)
+        counts = counts.flatten().long().to(self.device)
+        if (
+            len(counts) != len(plan.states) * num_actions
+            or counts.sum() != budget
+            or counts.min() < 0
+        ):
+            raise InputError(
+                f"The sampler's counts must have shape [{len(plan.states)}, {num_actions}], not be "
+                f"negative, and sum to the budget of {budget}; they sum to {int(counts.sum())}."
+            )
+        pairs = counts.nonzero()[:, 0]
+        return Draw(plan.states[pairs // num_actions], pairs % num_actions, counts[pairs])
+
+    def _step(
+        self,
+        task: int,
+        draw: Draw,
+        pairs: Tensor,
+        level: int,
+        key: Key,
+        keep: Callable[[Step], Record],
+    ) -> Record:
+        home = self._simulator.device
+        handles, actions = draw.states.handles[pairs].to(home), draw.actions[pairs].to(home)
+        step = self._simulator.step(
+            self.indices[task], handles, actions, level, self.generator(*key)
+        )
+        if step.rewards.shape != pairs.shape or step.terminated.shape != pairs.shape:
+            raise InputError(
+                f"step returned rewards {list(step.rewards.shape)} and terminated "
+                f"{list(step.terminated.shape)}; both must be [{len(pairs)}]."
+            )
+        if not (step.rewards.sum() + step.next_states.observations.sum()).isfinite():
+            raise InputError(f"Task {self.indices[task]} answered a query with NaN or infinity.")
+        rewards, terminated = step.rewards.to(self.device).double(), step.terminated.to(self.device)
+        return keep(Step(rewards, step.next_states.to(self.device), terminated.bool()))
+
+    def _fingerprint(self, draws: Sequence[Draw]) -> int:
+        """Part of a journal's key, so that no answer is ever attached to another question."""
+        checksum = 0
+        for draw in () if self._journal is None else draws:
+            for column in (draw.states.handles, draw.actions, draw.counts):
+                checksum = zlib.crc32(column.cpu().numpy().tobytes(), checksum)
+        return checksum
+
+    def _remember(self, key: Key, compute: Callable[[], Record]) -> Record:
+        if self._journal is None:
+            return compute()
+        record = self._journal.remember("/".join(map(str, (*self._key, *key))), compute)
+        return {name: tensor.to(self.device) for name, tensor in record.items()}

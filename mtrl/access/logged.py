@@ -1,0 +1,112 @@
+"""Tasks that are known through a log of their transitions alone."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mtrl.access.generative import Journal
+from mtrl.core.batches import Transitions
+from mtrl.core.errors import InputError
+from mtrl.core.simulator import Spec
+from mtrl.data.reused import Reused
+from mtrl.files import Log
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Logged transitions, with the episodes and levels that they belong to.
+
+    Attributes:
+        units: `[M]`, from 0. Rows of one unit depend on each other: an episode, or a single row.
+        first: `[M]`, Boolean: the rows whose states stand for the start distribution.
+        stages: `[M]`, the level whose dynamics each row follows, or all 1.
+    """
+
+    rows: Transitions
+    units: Tensor
+    first: Tensor
+    stages: Tensor
+
+    def __getitem__(self, index: Tensor) -> "Episodes":
+        return Episodes(self.rows[index], self.units[index], self.first[index], self.stages[index])
+
+    def of_task(self, task: int) -> "Episodes":
+        """One task's rows, as the only task."""
+        own = self[self.rows.tasks == task]
+        _, units = own.units.unique(return_inverse=True)
+        return replace(own, rows=own.rows.of_tasks(task), units=units)
+
+    def data(self, spec: Spec) -> Reused:
+        if not spec.level_dependent:
+            return Reused(spec, self.rows)
+        return Reused(spec, {h: self.rows[self.stages == h] for h in self.stages.unique().tolist()})
+
+
+class Logged:
+    """The tasks of the `log` that was read from `path`. See `Access`."""
+
+    def __init__(self, log: Log, path: str, spec: Spec, device: torch.device) -> None:
+        self.log, self.path, self.spec, self.device = log, path, spec, device
+        self.indices = list(range(len(log.task_names)))
+        self.queries = [0] * len(self.indices)
+        names = (each.name for each in fields(Transitions) if each.name != "num_tasks")
+        columns = {name: torch.as_tensor(getattr(log, name), device=device) for name in names}
+        rows = Transitions(**columns, num_tasks=len(self.indices))
+        stages = stages_of(log.levels, len(log), path, spec).numpy()
+        units, first = np.arange(len(log)), stages == 1
+        if log.episodes is not None:
+            _, starts, units = np.unique(log.episodes, return_index=True, return_inverse=True)
+            first = first & np.isin(np.arange(len(log)), starts)
+        marks = (torch.as_tensor(c, device=device) for c in (units, first, stages))
+        self.episodes = Episodes(rows, *marks)
+        self.open()  # A missing level is refused now.
+
+    def fingerprints(self) -> list[str]:
+        """A digest of each task's rows that does not depend on their order."""
+        log = self.log
+        flat = log.observations.reshape(len(log), -1)
+        keys = flat.sum(1, dtype=np.float64) + np.pi * log.actions + np.e * log.rewards
+        keys += np.sqrt(2) * log.next_observations.reshape(len(log), -1)[:, 0]
+        parts = np.split(keys[np.lexsort((keys, log.tasks))], np.bincount(log.tasks).cumsum()[:-1])
+        return [hashlib.blake2b(part.tobytes(), digest_size=12).hexdigest() for part in parts]
+
+    def observations(self, levels: Sequence[int], count: int) -> Tensor:
+        """Evenly spaced rows. A log may be thin at any one level, so all of them count."""
+        return self.episodes.rows.observations[:: -(-len(self.log) // count)]
+
+    def open(self, journal: Journal | None = None) -> Reused:
+        return self.episodes.data(self.spec)
+
+    def untried(self) -> np.ndarray:
+        """Whether each task's log lacks each action, `[T, A]`."""
+        untried = np.ones((len(self.indices), self.spec.num_actions), bool)
+        untried[self.log.tasks, self.log.actions] = False
+        return untried
+
+    def notes(self) -> list[str]:
+        """What the user should know about the file."""
+        notes, names = list(self.log.notes), self.log.task_names
+        actions = self.log.layout.name_actions(np.arange(self.spec.num_actions))
+        for action, untried in zip(actions, self.untried().T, strict=True):
+            if lacking := [names[task] for task in np.flatnonzero(untried)]:
+                more = f" and {len(lacking) - 3} more" if lacking[3:] else ""
+                tasks = ", ".join(lacking[:3]) + more
+                notes.append(f"{self.path} never takes action {action} in task {tasks}.")
+        return notes
+
+
+def stages_of(levels: np.ndarray | None, rows: int, path: str | Path, spec: Spec) -> Tensor:
+    """The level `[rows]` whose dynamics each row of a file follows."""
+    if not spec.level_dependent:
+        return torch.ones(rows, dtype=torch.int64)
+    if levels is None or levels.max() > spec.horizon:
+        found = "no level column" if levels is None else f"levels up to {levels.max()}"
+        raise InputError(
+            f"{path} has {found}; level-dependent dynamics need levels from 1 to {spec.horizon}."
+        )
+    return torch.as_tensor(levels)

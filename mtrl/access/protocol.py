@@ -1,0 +1,35 @@
+"""What a run asks of its source tasks and of its target tasks, whatever their kind."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from mtrl.access.generative import Journal, Tasks
+from mtrl.data.reused import Reused
+
+
+class Access(Protocol):
+    """Some tasks of one family.
+
+    Attributes:
+        indices: The numbers by which the family's scorer knows them.
+        queries: How many calls have been made to each, through everything that `open` gave.
+    """
+
+    device: torch.device
+    indices: list[int]
+    queries: list[int]
+
+    def fingerprints(self) -> Sequence[str | None]:
+        """One for each task that has one. Equal tasks have equal fingerprints."""
+        ...
+
+    def observations(self, levels: Sequence[int], count: int) -> Tensor:
+        """About `count` observations `[S, ...]` at these levels, which cost no query."""
+        ...
+
+    def open(self, journal: Journal | None = None) -> Tasks | Reused:
+        """The tasks as a trainer or a method takes them. Its `queries` are those of this use."""
+        ...

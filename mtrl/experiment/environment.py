@@ -1,0 +1,217 @@
+"""Builds a run's source tasks and target tasks, with their scorers, from its config."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mtrl.access.generative import Tasks
+from mtrl.access.logged import Logged
+from mtrl.access.protocol import Access
+from mtrl.core.errors import InputError
+from mtrl.core.protocols import DataSource, Sampler
+from mtrl.core.recipes import build, file_digest, foreign_code, locate, parameters_of
+from mtrl.core.simulator import HasMaze, Maze, Simulator, Spec
+from mtrl.data.schedule import Schedule, check_sampler
+from mtrl.envs import check_env
+from mtrl.evaluation.evaluators import evaluator_for
+from mtrl.evaluation.exact import ExactEvaluator
+from mtrl.evaluation.off_policy import OffPolicyEvaluator
+from mtrl.evaluation.score import Scorer
+from mtrl.experiment.config import Job
+from mtrl.files import Layout, read_log
+from mtrl.runs.checkpoint import Manifest
+from mtrl.trainer import source_data
+
+# How many observations stand for a family's states.
+SAMPLE = 4000
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The tasks that features are learned from.
+
+    Attributes:
+        samples: See `Trainer.fit`, as for `sampler` and `schedule`. A log has none of them.
+        cost: How many queries a whole fit makes.
+        judged: The tasks that `scorer` scores during the fit. They are the first ones.
+    """
+
+    access: Access
+    samples: int | None = None
+    sampler: Sampler | None = None
+    schedule: Schedule | None = None
+    cost: int = 0
+    scorer: Scorer | None = None
+    judged: Sequence[int] = ()
+
+    def data(self) -> DataSource:
+        return source_data(self.access.open(), self.samples, self.sampler, self.schedule)
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The tasks to solve.
+
+    Attributes:
+        budgets: In ascending order. A log has one, which is None.
+        maze: The first task's map, if it has one.
+    """
+
+    access: Access
+    scorer: Scorer
+    budgets: Sequence[int | None]
+    maze: Maze | None = None
+
+
+@dataclass(frozen=True)
+class Environment:
+    """The tasks of a run. Its sources and its targets need not be of one kind.
+
+    Attributes:
+        inputs: A digest of each file that was read, by its config key.
+        notes: What the user should be told before the run.
+        checked: The queries that checking a user's simulator took.
+        resources: Closes what the tasks hold open.
+    """
+
+    spec: Spec
+    layout: Layout
+    sources: Sources | None
+    targets: Targets | None
+    inputs: dict[str, str]
+    notes: Sequence[str] = ()
+    true_features: nn.Module | None = None
+    checked: int = 0
+    resources: ExitStack = field(default_factory=ExitStack)
+
+    def typical(self, level: int) -> Tensor:
+        """Observations `[S, ...]` that stand for the level's states, for diagnostics alone."""
+        side = self.targets or self.sources
+        assert side is not None
+        if isinstance(side.scorer, ExactEvaluator):
+            return side.scorer.observations(level).to(side.access.device)
+        return side.access.observations([level], SAMPLE)
+
+
+def build_environment(
+    job: Job, device: torch.device, sampler: Sampler, pretrained: Manifest | None
+) -> Environment:
+    """The job's tasks. `sampler` is the targets', and with `pretrained` there are no sources."""
+    if job.logged:
+        return _from_logs(job, device, pretrained)
+    return _from_simulator(job, device, sampler, learning=pretrained is None)
+
+
+def build_simulator(config: Mapping[str, Any], device: torch.device) -> Simulator:
+    """The simulator of a config. Its horizon and discount are the config's."""
+    recipe = dict(config["env"])
+    named = parameters_of(locate("env", recipe["_target_"]))
+    common = {name: recipe.pop(name) for name in ("horizon", "discount") if name in recipe}
+    offered = {
+        **common,
+        "seed": config["seed"],
+        "device": device,
+        "num_targets": config["target"]["tasks"],
+    }
+    if config["source"]["tasks"] is not None:
+        offered["num_sources"] = config["source"]["tasks"]
+    simulator = build("env", recipe, **offered)
+    if not isinstance(simulator, Simulator):
+        raise InputError(
+            f"env._target_ gave a {type(simulator).__name__}; it must subclass mtrl.Simulator or "
+            "mtrl.envs.StepwiseSimulator."
+        )
+    if hasattr(simulator, "spec"):
+        simulator.spec = replace(
+            simulator.spec, **{k: v for k, v in common.items() if k not in named}
+        )
+    return simulator
+
+
+def split_tasks(
+    config: Mapping[str, Any], simulator: Simulator, learning: bool = True
+) -> tuple[range, range]:
+    """The sources, which are the first tasks, and the targets, which are the last."""
+    wanted, count = config["source"]["tasks"] if learning else 0, config["target"]["tasks"]
+    spare = simulator.num_tasks - count
+    sources = max(spare, 1) if wanted is None else wanted
+    if sources > spare:
+        raise InputError(
+            f"source.tasks is {sources} and target.tasks is {count}, but the env has only "
+            f"{simulator.num_tasks} tasks in all."
+        )
+    return range(sources), range(spare, simulator.num_tasks)
+
+
+def _from_simulator(
+    job: Job, device: torch.device, sampler: Sampler, learning: bool
+) -> Environment:
+    config, seed, source = job.config, job.config["seed"], job.config["source"]
+    simulator, resources = build_simulator(config, device), ExitStack()
+    if hasattr(simulator, "close"):
+        resources.callback(simulator.close)
+    # The check queries the first task, and with pretrained= no source may be queried.
+    checked = check_env(simulator) if learning and any(foreign_code(config["env"])) else 0
+    spec, episodes = simulator.spec, config["evaluation"]["episodes"]
+    old, new = split_tasks(config, simulator, learning)
+    scorer, sources = evaluator_for(simulator, seed, episodes), None
+    if isinstance(scorer, ExactEvaluator):
+        job.refuse(["evaluation.episodes"], "where tables give exact values")
+    trial = Tasks(simulator, new, seed, "check", device)
+    if old:
+        memory = source["memory"] if config["trainer"]["shared"] else math.inf
+        schedule = Schedule(source["repeats"], source["reuse"], source["aggregate"], memory)
+        sources = Sources(
+            Tasks(simulator, old, seed, "source", device),
+            source["samples"],
+            check_sampler("source.sampler", build("source.sampler", source["sampler"]), trial),
+            schedule,
+            cost=len(old) * schedule.cost(spec, source["samples"]),
+            scorer=evaluator_for(simulator, seed, episodes),
+            judged=old[: config["evaluation"]["source_tasks"]],
+        )
+    check_sampler("sampler", sampler, trial)
+    maze = simulator.maze(new[0]) if isinstance(simulator, HasMaze) else None
+    targets = Targets(Tasks(simulator, new, seed, "target", device), scorer, job.budgets, maze)
+    tabular, truth = job.choices.get("env") == "tabular", simulator.true_features()
+    return Environment(
+        spec,
+        Layout.plain(spec.observation_shape, spec.num_actions),
+        sources,
+        targets,
+        inputs={"env.path": file_digest(config["env"]["path"])} if tabular else {},
+        true_features=None if truth is None else truth.to(device),
+        checked=checked,
+        resources=resources,
+    )
+
+
+def _from_logs(job: Job, device: torch.device, pretrained: Manifest | None) -> Environment:
+    env, logs = job.config["env"], {}
+    paths = {role: str(env[role]) for role in ("source", "target") if env[role] is not None}
+    columns = {role: name for role, name in env["columns"].items() if name is not None}
+    options = {"num_actions": env["num_actions"], "episode_end": env["episode_end"]}
+    layout = None if pretrained is None else pretrained.layout
+    for role, path in paths.items():
+        logs[role] = read_log(path, columns=columns or None, layout=layout, **options)
+        layout = logs[role].layout
+    assert layout is not None
+    base = pretrained.spec if pretrained else Spec(layout.observation_shape, layout.num_actions, 1)
+    given = {name: env[name] for name in ("horizon", "discount") if env[name] is not None}
+    spec = replace(base, **given, level_dependent=env["level_dependent"] or base.level_dependent)
+    tasks = {role: Logged(log, paths[role], spec, device) for role, log in logs.items()}
+    notes, targets = [note for each in tasks.values() for note in each.notes()], None
+    if new := tasks.get("target"):
+        targets = Targets(new, OffPolicyEvaluator(new, job.config["seed"]), [None])
+        if new.log.episodes is None:
+            notes.append(
+                f"{new.path} has no episodes, so the estimated value starts from all of its states."
+            )
+    sources = Sources(tasks["source"]) if "source" in tasks else None
+    inputs = {f"env.{role}": file_digest(path) for role, path in paths.items()}
+    return Environment(spec, layout, sources, targets, inputs, notes)

@@ -1,6 +1,8 @@
 """Labels from transitions that are kept, whether they were queried or logged."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from itertools import pairwise
 
 import torch
 
@@ -75,7 +77,9 @@ class Reused:
 
     def split(self) -> list["Reused"]:
         """Each task's transitions on their own."""
-        return [self.of_tasks(task) for task in range(self.num_tasks)]
+        parts = zip(*map(_by_task, self._stages.values()), strict=True)
+        stages = (dict(zip(self._stages, own, strict=True)) for own in parts)
+        return [Reused(self.spec, own, self.plans) for own in stages]
 
     def encoded(self, features: FeatureMap, whole: bool) -> "Reused":
         """The transitions with features in place of observations. `whole` adds the remainder."""
@@ -91,6 +95,15 @@ class Reused:
             states = TaskStates(features(rows.next_observations), rows.tasks, rows.num_tasks)
             self._encoded = (features, rows, states)
         return self._encoded[2]
+
+
+def _by_task(rows: Transitions) -> Iterator[Transitions]:
+    """Each task's rows as the only task, in one pass. Rows in task order are not copied."""
+    ends = torch.bincount(rows.tasks, minlength=rows.num_tasks).cumsum(0).tolist()
+    if (rows.tasks.diff() < 0).any():
+        rows = rows[rows.tasks.argsort(stable=True)]
+    rows = replace(rows, tasks=torch.zeros_like(rows.tasks), num_tasks=1)
+    return (rows[start:end] for start, end in pairwise([0, *ends]))
 
 
 def record_transitions(tasks: Tasks, task: int, draw: Draw, level: int, key: Key) -> Transitions:

@@ -80,12 +80,13 @@ def fitted_q(
     levels = [(level.q, level.labels.pairs) for level in induction][::-1]
     plans = [data.plans.get(level) for level in range(1, data.spec.horizon + 1)]
     by_task = {pairs: pairs.by_task() for pairs in {pairs for _, pairs in levels}}
+    kept = data.split() if isinstance(data, Reused) else None
     return [
         Solution(
             Policy(data.spec, [q.select(slice(task, task + 1)) for q, _ in levels]),  # line 12
             [by_task[pairs][task] for _, pairs in levels],
             plans,
-            data=data.of_tasks(task) if isinstance(data, Reused) else None,
+            data=kept[task] if kept else None,
         )
         for task in range(data.num_tasks)
     ]

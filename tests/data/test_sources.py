@@ -4,11 +4,11 @@ import pytest
 import torch
 from scipy import stats
 
-from mtrl import InputError, Simulator, Tasks, Trainer
+from mtrl import InputError, Simulator, Spec, Tasks, Trainer, Transitions
 from mtrl.core.features import FeatureMap
 from mtrl.core.seeding import stream
 from mtrl.core.values import QFunction
-from mtrl.data import Schedule
+from mtrl.data import Reused, Schedule
 from mtrl.envs import CombinationLock, NoisyGrid
 from mtrl.methods import Bayes, Ridge
 from mtrl.representations import Linear, RawInput
@@ -178,3 +178,12 @@ def test_rewards_with_an_extra_axis_are_refused_and_not_broadcast():
 
     with pytest.raises(InputError, match=r"rewards \[5, 1\]"):
         source_data(Tasks(Column(grid()), [0]), 5, None, None)
+
+
+def test_splitting_interleaved_rows_gives_each_task_its_own_in_order():
+    tasks, rows = torch.tensor([2, 0, 2, 0, 2]), torch.arange(5)
+    states = rows[:, None].float()
+    mixed = Transitions(tasks, states, 0 * rows, rows.double(), states, rows < 0, 3)
+    parts = [own.transitions(1) for own in Reused(Spec((1,), 1, 1), mixed).split()]
+    assert [own.rewards.tolist() for own in parts] == [[1, 3], [], [0, 2, 4]]
+    assert [(own.num_tasks, int(own.tasks.sum())) for own in parts] == [(1, 0)] * 3

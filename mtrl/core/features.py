@@ -1,7 +1,8 @@
 """Frozen feature maps, and the features that they produce."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 
 import torch
@@ -105,12 +106,23 @@ class FeatureMap:
     """Observations to features: `scaling`, then `module`, then a product with `mix [k′, k]`.
 
     The module is never trained in place: a fitter trains a copy and returns a new map.
+
+    Attributes:
+        skip: A skip connection around the module. The features end with a 1 and this many numbers
+            of the scaled input: all of them, none, or those of `projection [n, r]`.
     """
 
     module: nn.Module
     num_actions: int
     scaling: Scaling | None = None
     mix: Tensor | None = None
+    skip: int | None = None
+    projection: Tensor | None = None
+
+    @cached_property
+    def learned(self) -> "FeatureMap":
+        """φ alone, without the skip connection."""
+        return self if self.skip is None else replace(self, skip=None, projection=None)
 
     def inputs(self, observations: Tensor) -> Tensor:
         """What the module receives for `observations [B, ...]`."""
@@ -118,7 +130,7 @@ class FeatureMap:
 
     @torch.no_grad()
     def __call__(self, observations: Tensor) -> Features:
-        if isinstance(self.module, nn.Identity) and self.scaling is None and self.mix is None:
+        if isinstance(self.module, nn.Identity) and self.scaling is self.mix is self.skip is None:
             return Features(observations, self.num_actions)  # Already features: copy nothing.
         self.module.eval()
         rows = max(_CHUNK_NUMBERS // math.prod(observations.shape[1:]), 256)
@@ -135,10 +147,18 @@ class FeatureMap:
         return Features(values, self.num_actions)
 
     def _encode(self, observations: Tensor) -> Tensor:
-        output = self.module(self.inputs(observations))
+        inputs = self.inputs(observations)
+        output = self.module(inputs)
         check_output(self.module, output, len(observations), self.num_actions)
-        values: Tensor = output.float()
-        return values.detach() if self.mix is None else values @ self.mix
+        values: Tensor = output.detach().float() if self.mix is None else output.float() @ self.mix
+        if self.skip is None:
+            return values
+        raw = inputs.flatten(1) if self.projection is None else inputs.flatten(1) @ self.projection
+        raw = nn.functional.pad(raw[:, : self.skip], (1, 0), value=1.0)
+        if values.ndim == 3:  # Each number of the input gets a column for every action.
+            each = torch.eye(self.num_actions, device=raw.device)
+            raw = (raw[:, None, :, None] * each[:, None]).flatten(2)
+        return torch.cat([values, raw], dim=-1)
 
 
 def check_output(module: nn.Module, output: object, batch: int, num_actions: int) -> None:

@@ -44,7 +44,7 @@ def _linear(basis: Tensor, intercept: bool) -> Linear:
 
 
 CODECS: dict[str, Codec] = {
-    "FeatureMap": Codec(FeatureMap, "module num_actions scaling mix"),
+    "FeatureMap": Codec(FeatureMap, "module num_actions scaling mix skip projection"),
     "Fit": Codec(Fit, "features heads losses state bounds caution"),
     "Knowledge": Codec(Knowledge, "spec features sources priors"),
     "Linear": Codec(Linear, "basis intercept:inputs.intercept", _linear),
@@ -66,6 +66,9 @@ CODECS: dict[str, Codec] = {
 
 # For a format and a kind: the live object, from old fields whose values are already restored.
 MIGRATIONS: dict[tuple[int, str], Callable[[dict[str, Any]], Any]] = {
+    (1, "FeatureMap"): lambda old: CODECS["FeatureMap"].restore(
+        {"skip": None, "projection": None, **old}
+    ),
     (1, "QFunction"): lambda old: CODECS["QFunction"].restore({"tremble": 0.0, **old}),
 }
 

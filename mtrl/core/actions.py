@@ -1,0 +1,41 @@
+"""The action space: what can be done in a state, and how a Q-function chooses among it."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Discrete:
+    """The actions 0 to `count` − 1, all of which are legal in every state.
+
+    The pairs of S states are numbered state by state, from 0 to S·A − 1.
+    """
+
+    count: int
+
+    def sample(self, size: int, generator: torch.Generator) -> Tensor:
+        """Uniform actions `[size]`, on the generator's device."""
+        return torch.randint(self.count, (size,), generator=generator, device=generator.device)
+
+    def split(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
+        """The states `[P]` and the actions `[P]` of numbered `pairs [P]`."""
+        return pairs // self.count, pairs % self.count
+
+    def pairs(self, states: int, device: torch.device) -> tuple[Tensor, Tensor]:
+        """`split` of all pairs of so many states."""
+        return self.split(torch.arange(states * self.count, device=device))
+
+    def one_hot(self, actions: Tensor) -> Tensor:
+        """`actions [...]` as `[..., A]`."""
+        return torch.nn.functional.one_hot(actions, self.count)
+
+    def greedy(self, q_values: Tensor) -> Tensor:
+        """The best actions `[...]` under `q_values [..., A]`."""
+        return q_values.argmax(-1)
+
+    def value(self, q_values: Tensor, epsilon: float = 0.0) -> Tensor:
+        """V `[...]` of the ε-greedy policy under `q_values [..., A]`."""
+        best = q_values.amax(-1)
+        return best.lerp(q_values.mean(-1), epsilon) if epsilon else best

@@ -45,7 +45,7 @@ class Sweep:
         thinned = spec.horizon + 1 - np.geomspace(1, spec.horizon, _MAX_LEVELS).round()
         keep_all = spec.level_dependent or spec.horizon <= _MAX_LEVELS
         levels, labels = [], {}
-        identity = Fit(FeatureMap(nn.Identity(), spec.num_actions))
+        identity = Fit(FeatureMap(nn.Identity(), spec.actions))
         for level in backward_induction(encoded, heads, identity, rule):
             levels.append(replace(level.q, features=features))
             if not last and (keep_all or level.number in thinned):
@@ -65,9 +65,7 @@ class Sweep:
             own = [level for level in self.labels if spec.stage(level) == stage]
             values = [self.labels[level] for level in own]
             if next_targets:
-                encoded = Features(
-                    self.encoded.transitions(stage).next_observations, spec.num_actions
-                )
+                encoded = Features(self.encoded.transitions(stage).next_observations, spec.actions)
                 scaled = self.levels[0].features.inputs
                 entered = (
                     scaled(rows.next_observations).flatten(1) if first else encoded.of_states()

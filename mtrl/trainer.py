@@ -192,7 +192,7 @@ class Trainer:
         ]
         scaling = Scaling.of(torch.cat(samples)) if spec.standardize else None
         module = copy.deepcopy(self.representation).to(samples[0].device)
-        return FeatureMap(module, spec.num_actions, scaling)
+        return FeatureMap(module, spec.actions, scaling)
 
 
 def transfer(

@@ -28,7 +28,7 @@ def seeded_modules():
 
 
 def fixed(env, module):
-    return Knowledge.fixed(env.spec, FeatureMap(module, env.spec.num_actions))
+    return Knowledge.fixed(env.spec, FeatureMap(module, env.spec.actions))
 
 
 def scores(env, knowledge, tasks, budget, method=None, sampler=None):

@@ -200,33 +200,32 @@ class Tasks:
         self.queries[task] = total
 
     def _draw(self, task: int, plan: Plan, budget: int, level: int, key: Key) -> Draw:
-        generator, num_actions = self.generator("draw", task, level, *key), self.spec.num_actions
+        generator, space = self.generator("draw", task, level, *key), self.spec.actions
         if plan.states is None:
             states = self.states(budget, level, generator)
-            actions = torch.randint(
-                num_actions, (budget,), generator=generator, device=generator.device
-            )
+            actions = space.sample(budget, generator)
             return Draw(
                 states, actions.to(self.device), torch.ones_like(actions, device=self.device)
             )
         counts = plan.counts
         if counts is None:
-            uniform = torch.ones(len(plan.states), num_actions)
+            uniform = torch.ones(len(plan.states), space.count)
             weights = (uniform if plan.weights is None else plan.weights).to(generator.device)
             trials = torch.tensor([budget], device=generator.device)
             counts = multinomial(trials, weights.reshape(1, -1), generator)
         counts = counts.flatten().long().to(self.device)
         if (
-            len(counts) != len(plan.states) * num_actions
+            len(counts) != len(plan.states) * space.count
             or counts.sum() != budget
             or counts.min() < 0
         ):
             raise InputError(
-                f"The sampler's counts must have shape [{len(plan.states)}, {num_actions}], not be "
+                f"The sampler's counts must have shape [{len(plan.states)}, {space.count}], not be "
                 f"negative, and sum to the budget of {budget}; they sum to {int(counts.sum())}."
             )
         pairs = counts.nonzero()[:, 0]
-        return Draw(plan.states[pairs // num_actions], pairs % num_actions, counts[pairs])
+        rows, actions = space.split(pairs)
+        return Draw(plan.states[rows], actions, counts[pairs])
 
     def _step(
         self,

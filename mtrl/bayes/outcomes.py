@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from mtrl.bayes.components import on_all_actions
+from mtrl.core.actions import Discrete
 from mtrl.core.batches import Transitions
 from mtrl.core.features import Features
 from mtrl.fitters.heads import label_scales
@@ -26,18 +27,18 @@ _ROWS_PER_TASK = 3000
 _NOVELTY = 1e-3
 
 
-def transition_features(rows: Transitions, num_actions: int) -> Tensor:
+def transition_features(rows: Transitions, actions: Discrete) -> Tensor:
     """z, `[M, d + k]`, of encoded transitions."""
-    entered = Features(rows.next_observations, num_actions).of_states().double()
-    return torch.cat([Features(rows.observations, num_actions).dense(rows.actions), entered], dim=1)
+    entered = Features(rows.next_observations, actions).of_states().double()
+    return torch.cat([Features(rows.observations, actions).dense(rows.actions), entered], dim=1)
 
 
-def apply_weights(weights: Tensor, rows: Transitions, num_actions: int) -> Tensor:
+def apply_weights(weights: Tensor, rows: Transitions, actions: Discrete) -> Tensor:
     """z·weights as `[M, 2]`, for `weights [2, d + k]`, without writing z out."""
-    states, weights = Features(rows.observations, num_actions), weights.float()
+    states, weights = Features(rows.observations, actions), weights.float()
     heads = weights[:, : states.dim].unflatten(1, (states.num_blocks, -1))
     own = states.q_values(heads).gather(2, rows.actions.expand(2, -1)[:, :, None])[:, :, 0]
-    entered = Features(rows.next_observations, num_actions).of_states()
+    entered = Features(rows.next_observations, actions).of_states()
     return (own.T + entered @ weights[:, states.dim :].T).double()
 
 
@@ -64,14 +65,16 @@ class OutcomePrior:
     spread: Tensor
 
     @classmethod
-    def learn(cls, tasks: Sequence[Transitions], num_actions: int) -> tuple["OutcomePrior", Tensor]:
+    def learn(
+        cls, tasks: Sequence[Transitions], actions: Discrete
+    ) -> tuple["OutcomePrior", Tensor]:
         """The prior of some tasks' encoded transitions, and each one's offset `[T, 2, p]`."""
         tasks = [rows[:: -(-len(rows) // _ROWS_PER_TASK)] for rows in tasks]
-        components = _components(Features(tasks[0].observations, num_actions))
+        components = _components(Features(tasks[0].observations, actions))
         scales = label_scales(torch.cat([outcomes_of(rows) for rows in tasks]))
         grams, moments = [], []
         for rows in tasks:
-            z = transition_features(rows, num_actions)
+            z = transition_features(rows, actions)
             grams.append(z.T @ z)
             moments.append(z.T @ (outcomes_of(rows) / scales))
         gram, moment = torch.stack(grams), torch.stack(moments)
@@ -80,7 +83,7 @@ class OutcomePrior:
         mean = pseudo_inverse(total) @ moment.sum(0)
 
         chosen = sorted(tasks, key=len, reverse=True)[:_TUNING_TASKS]
-        designs = [transition_features(rows, num_actions) for rows in chosen]
+        designs = [transition_features(rows, actions) for rows in chosen]
         residuals = [
             outcomes_of(rows) / scales - z @ mean for rows, z in zip(chosen, designs, strict=True)
         ]
@@ -95,7 +98,7 @@ class OutcomePrior:
         weights = (torch.stack(offsets, dim=1) + mean.T) * scales[:, None]  # [T, 2, p]
 
         errors = [
-            outcomes_of(r) - apply_weights(w, r, num_actions)
+            outcomes_of(r) - apply_weights(w, r, actions)
             for r, w in zip(tasks, weights, strict=True)
         ]
         noise = torch.maximum(torch.cat(errors).square().mean(0).sqrt(), _NOISE_FLOOR * scales)
@@ -106,18 +109,18 @@ class OutcomePrior:
             root = vectors * values.sqrt()
         return cls(weights.mean(0), noise, root.unflatten(0, (2, -1)), spread), centred
 
-    def update(self, rows: Transitions, num_actions: int) -> tuple[Tensor, float]:
+    def update(self, rows: Transitions, actions: Discrete) -> tuple[Tensor, float]:
         """A target's offset `[2, p]` from the mean, given its encoded transitions.
 
         Also returns the share of that offset, where it stands well above the noise, that no mix
         of the sources accounts for.
         """
-        design = transition_features(rows, num_actions)
+        design = transition_features(rows, actions)
         compressed, size = Rows(design), design.shape[1]
         residuals = (outcomes_of(rows) - design @ self.mean.T) / self.noise
         targets = compressed.project(residuals).T.reshape(-1, 1)
         root = self.directions.flatten(0, 1)
-        plain = _components(Features(rows.observations, num_actions))
+        plain = _components(Features(rows.observations, actions))
 
         def novel(both: Tensor) -> Tensor:
             halves = zip(self.spread, both.split(size, dim=1), strict=True)

@@ -105,12 +105,12 @@ class Informed:
         dynamics: bool,
     ) -> None:
         self._features, self._discount, self._caution = prior.features, discount, caution
-        pool, num_actions = prior.pool, prior.features.num_actions
+        pool, actions = prior.pool, prior.features.actions
         rows = rows.encoded(prior.features)
         imagined, self.new_outcomes = prior.typical, False
         if outcomes:
-            offset, novelty = prior.outcomes.update(rows, num_actions)
-            imagined = imagined + apply_weights(offset, pool, num_actions)
+            offset, novelty = prior.outcomes.update(rows, actions)
+            imagined = imagined + apply_weights(offset, pool, actions)
             self.new_outcomes = novelty > _NEW_OUTCOMES and _stands_out(prior, rows)
         # A reward beyond any that was seen is an extrapolation, which a plan would loop on.
         self._rewards = imagined[:, 0].clamp(*torch.cat([pool.rewards, rows.rewards]).aminmax())
@@ -118,8 +118,8 @@ class Informed:
         self._entered = prior.entered
         self._ridge = 1e-3 / prior.unit
 
-        self._target = target = _Target(Features(rows.observations, num_actions), rows.actions)
-        seen = probes(Features(rows.next_observations, num_actions).of_states())
+        self._target = target = _Target(Features(rows.observations, actions), rows.actions)
+        seen = probes(Features(rows.next_observations, actions).of_states())
         self.columns = outcome_probes(rows.rewards, rows.terminated, seen)
         moving = ~rows.terminated & dynamics
         self._pool = prior.pool_solver(target.design[moving], seen[moving])
@@ -183,10 +183,10 @@ class Informed:
 
 def _stands_out(prior: Prior, rows: Transitions) -> bool:
     """Whether a target's outcomes depart from the mean by more than poor features explain."""
-    model, num_actions = prior.outcomes, prior.features.num_actions
+    model, actions = prior.outcomes, prior.features.actions
 
     def misfit(outcomes: Tensor, some: Transitions) -> Tensor:
-        errors = outcomes - apply_weights(model.mean, some, num_actions)
+        errors = outcomes - apply_weights(model.mean, some, actions)
         return (errors / model.noise).square().sum(1)
 
     usual = prior.nearby(rows, misfit(prior.typical, prior.pool))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mtrl.bayes.components import on_all_actions, probes
 from mtrl.bayes.outcomes import OutcomePrior, apply_weights, outcomes_of
+from mtrl.core.actions import Discrete
 from mtrl.core.batches import Transitions
 from mtrl.core.features import FeatureMap, Features
 from mtrl.core.seeding import stream
@@ -62,7 +63,7 @@ class Prior:
     @classmethod
     def learn(cls, features: FeatureMap, rows: Transitions, stages: int) -> "Prior":
         """The prior from source transitions `rows`, encoded by `features`, as one of `stages`."""
-        num_actions = features.num_actions
+        actions = features.actions
         present = rows.tasks.unique()
         if len(present) > _MAX_TASKS or len(present) < rows.num_tasks:
             present = present[:_MAX_TASKS]
@@ -75,15 +76,15 @@ class Prior:
         pool = rows[order[: max(size, 1000)]]
 
         by_task = rows.tasks.argsort(stable=True).split(torch.bincount(rows.tasks).tolist())
-        outcomes, offsets = OutcomePrior.learn([rows[index] for index in by_task], num_actions)
+        outcomes, offsets = OutcomePrior.learn([rows[index] for index in by_task], actions)
         typical = outcomes_of(pool)
         for task, offset in enumerate(offsets):
             own = pool.tasks == task
-            typical[own] -= apply_weights(offset, pool[own], num_actions)
+            typical[own] -= apply_weights(offset, pool[own], actions)
         owners, pool = pool.tasks, replace(pool, tasks=torch.zeros_like(pool.tasks), num_tasks=1)
-        heads, noise = _probe_backups(rows, num_actions)
+        heads, noise = _probe_backups(rows, actions)
         dynamics = second_moment(((heads - heads.mean(0)) * noise.rsqrt()).mT.flatten(0, 1))
-        design = _design(pool, outcomes, dynamics, num_actions)
+        design = _design(pool, outcomes, dynamics, actions)
         return cls(
             features, pool, typical, outcomes, owners, heads.float(), noise, dynamics, design
         )
@@ -104,14 +105,14 @@ class Prior:
         shares = torch.softmax(-powers[:, None] * misfit, dim=1)
         enough = shares.square().sum(1) * int(_KEPT_SOURCES * len(misfit)) <= 1 + 1e-9
         weights = (shares[enough.byte().argmax()] * len(misfit)).clamp(min=_LEAST_WEIGHT)
-        states = Features(self.pool.observations, self.features.num_actions)
+        states = Features(self.pool.observations, self.features.actions)
         return HeadSolver(states, self.pool.pairs, weights[self.owners])
 
     def nearby(self, rows: Transitions, values: Tensor) -> float:
         """The mean of the pool's `values [M]` near the pairs of encoded `rows`."""
-        num_actions, pool = self.features.num_actions, self.pool
+        actions, pool = self.features.actions, self.pool
         rows = rows[:: -(-len(rows) // _COMPARED_ROWS)]
-        own, theirs = (Features(each.observations, num_actions) for each in (rows, pool))
+        own, theirs = (Features(each.observations, actions) for each in (rows, pool))
         distances = torch.cdist(own.chosen(rows.actions), theirs.chosen(pool.actions))
         distances[own.blocks(rows.actions)[:, None] != theirs.blocks(pool.actions)] = torch.inf
         nearest = distances.topk(min(_NEIGHBOURS, len(pool)), largest=False).indices
@@ -121,19 +122,19 @@ class Prior:
     def entered(self) -> TaskStates:
         """The pool's next states."""
         return TaskStates(
-            Features(self.pool.next_observations, self.features.num_actions), self.pool.tasks, 1
+            Features(self.pool.next_observations, self.features.actions), self.pool.tasks, 1
         )
 
     @cached_property
     def probes(self) -> Tensor:
         """The probes `[M, J]` of the pool's next states."""
-        return probes(Features(self.pool.next_observations, self.features.num_actions).of_states())
+        return probes(Features(self.pool.next_observations, self.features.actions).of_states())
 
     @cached_property
     def unit(self) -> float:
         """The variance for each weight at which a pair's value has variance 1."""
         return unit_variance(
-            Features(self.pool.observations, self.features.num_actions), self.pool.actions
+            Features(self.pool.observations, self.features.actions), self.pool.actions
         )
 
 
@@ -141,11 +142,11 @@ def unit_variance(features: Features, actions: Tensor) -> float:
     return 1 / max(float(features.chosen(actions).square().sum(1).mean()), 1e-30)
 
 
-def _probe_backups(rows: Transitions, num_actions: int) -> tuple[Tensor, Tensor]:
+def _probe_backups(rows: Transitions, actions: Discrete) -> tuple[Tensor, Tensor]:
     """Each task's backups of the probes, `[T, d, J]`, and the noise `[J]` around them."""
-    states = Features(rows.observations, num_actions)
+    states = Features(rows.observations, actions)
     solver = HeadSolver(states, rows.pairs, (~rows.terminated).double())
-    targets = probes(Features(rows.next_observations, num_actions).of_states())
+    targets = probes(Features(rows.next_observations, actions).of_states())
     heads, noise = [], []
     for some in targets.split(6, dim=1):  # A few at a time, as a solve copies its labels.
         heads.append(solver.solve(some, None))
@@ -155,11 +156,11 @@ def _probe_backups(rows: Transitions, num_actions: int) -> tuple[Tensor, Tensor]
 
 
 def _design(
-    pool: Transitions, outcomes: OutcomePrior, dynamics: Tensor, num_actions: int
+    pool: Transitions, outcomes: OutcomePrior, dynamics: Tensor, actions: Discrete
 ) -> Tensor:
     """A root of the prior covariance of what a query returns, as a function of φ(s, a) alone."""
-    states = Features(pool.observations, num_actions)
-    entered = Features(pool.next_observations, num_actions).of_states().double()
+    states = Features(pool.observations, actions)
+    entered = Features(pool.next_observations, actions).of_states().double()
     expected = HeadSolver(states, pool.pairs).solve(entered, None)[0].flatten(0, 1)
     # An answer tells of the state that was left and of the one that was entered. Counting them
     # apart spreads the queries over both, so that one slip leaves no state unseen.

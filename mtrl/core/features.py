@@ -8,6 +8,7 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
+from mtrl.core.actions import Discrete
 from mtrl.core.errors import InputError
 
 _CHUNK_NUMBERS = 1 << 20
@@ -23,11 +24,11 @@ class Features:
     """
 
     values: Tensor
-    num_actions: int
+    actions: Discrete
 
     @property
     def num_blocks(self) -> int:
-        return self.num_actions if self.values.ndim == 2 else 1
+        return self.actions.count if self.values.ndim == 2 else 1
 
     @property
     def width(self) -> int:
@@ -38,7 +39,7 @@ class Features:
         return self.num_blocks * self.width
 
     def __getitem__(self, index: Tensor | slice) -> "Features":
-        return Features(self.values[index], self.num_actions)
+        return Features(self.values[index], self.actions)
 
     def blocks(self, actions: Tensor) -> Tensor:
         """The block `[B]` that each of `actions [B]` fills."""
@@ -58,7 +59,7 @@ class Features:
         """The content of each action's block, `[B, A, k]`."""
         if self.values.ndim == 3:
             return self.values
-        return self.values[:, None].expand(-1, self.num_actions, -1)
+        return self.values[:, None].expand(-1, self.actions.count, -1)
 
     def dense(self, actions: Tensor) -> Tensor:
         """φ(s, a) written out in float64, `[B, d]`."""
@@ -71,7 +72,7 @@ class Features:
         """φ(s, a) written out for every action, `[B, A, d]`."""
         if self.values.ndim == 3:
             return self.values.double()
-        identity = torch.eye(self.num_actions, dtype=torch.float64, device=self.values.device)
+        identity = torch.eye(self.actions.count, dtype=torch.float64, device=self.values.device)
         return (identity[None, :, :, None] * self.values[:, None, None]).flatten(2)
 
     def q_values(self, heads: Tensor) -> Tensor:
@@ -113,11 +114,15 @@ class FeatureMap:
     """
 
     module: nn.Module
-    num_actions: int
+    actions: Discrete
     scaling: Scaling | None = None
     mix: Tensor | None = None
     skip: int | None = None
     projection: Tensor | None = None
+
+    @property
+    def num_actions(self) -> int:
+        return self.actions.count
 
     @cached_property
     def learned(self) -> "FeatureMap":
@@ -130,8 +135,9 @@ class FeatureMap:
 
     @torch.no_grad()
     def __call__(self, observations: Tensor) -> Features:
-        if isinstance(self.module, nn.Identity) and self.scaling is self.mix is self.skip is None:
-            return Features(observations, self.num_actions)  # Already features: copy nothing.
+        bare = self.scaling is None and self.mix is None and self.skip is None
+        if bare and isinstance(self.module, nn.Identity):
+            return Features(observations, self.actions)  # Already features: copy nothing.
         self.module.eval()
         rows = max(_CHUNK_NUMBERS // math.prod(observations.shape[1:]), 256)
         first, *rest = observations.split(min(rows, 16_384))
@@ -144,19 +150,19 @@ class FeatureMap:
             for part, chunk in zip(parts[1:], rest, strict=True):
                 part.copy_(self._encode(chunk))
             values = whole
-        return Features(values, self.num_actions)
+        return Features(values, self.actions)
 
     def _encode(self, observations: Tensor) -> Tensor:
         inputs = self.inputs(observations)
         output = self.module(inputs)
-        check_output(self.module, output, len(observations), self.num_actions)
+        check_output(self.module, output, len(observations), self.actions.count)
         values: Tensor = output.detach().float() if self.mix is None else output.float() @ self.mix
         if self.skip is None:
             return values
         raw = inputs.flatten(1) if self.projection is None else inputs.flatten(1) @ self.projection
         raw = nn.functional.pad(raw[:, : self.skip], (1, 0), value=1.0)
         if values.ndim == 3:  # Each number of the input gets a column for every action.
-            each = torch.eye(self.num_actions, device=raw.device)
+            each = torch.eye(self.actions.count, device=raw.device)
             raw = (raw[:, None, :, None] * each[:, None]).flatten(2)
         return torch.cat([values, raw], dim=-1)
 

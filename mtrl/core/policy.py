@@ -42,7 +42,7 @@ class Policy:
 
     def act(self, observations: Any, level: int | None = None) -> Tensor:
         """The greedy actions `[B]`. The arguments are those of `q_values`."""
-        return self.q_values(observations, level).argmax(1)
+        return self.spec.actions.greedy(self.q_values(observations, level))
 
     def __repr__(self) -> str:
         return f"Policy({self.spec})"

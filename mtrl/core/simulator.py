@@ -8,6 +8,7 @@ from typing import Protocol, runtime_checkable
 import torch
 from torch import Tensor, nn
 
+from mtrl.core.actions import Discrete
 from mtrl.core.errors import InputError, check_flag, check_float, check_int
 
 MAX_HORIZON = 100_000
@@ -41,6 +42,11 @@ class Spec:
         check_int("env.horizon", self.horizon, maximum=MAX_HORIZON)
         check_float("env.discount", self.discount, maximum=1, open=True)
         check_flag("level_dependent", self.level_dependent)
+
+    @property
+    def actions(self) -> Discrete:
+        """The action space."""
+        return Discrete(self.num_actions)
 
     @property
     def stages(self) -> range:

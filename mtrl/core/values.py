@@ -41,7 +41,7 @@ class QFunction:
 
     def state_values(self, features: Features) -> Tensor:
         """V for every task, `[T, B]`."""
-        values = _over_actions(self.q_values(features), self.tremble)
+        values = features.actions.value(self.q_values(features), self.tremble)
         return (
             values if self.bounds is None else values.clamp(self.bounds[:, :1], self.bounds[:, 1:])
         )
@@ -76,19 +76,14 @@ class TaskStates:
 
     def values(self, q: QFunction) -> Tensor:
         """V of each state's own task, `[M]`."""
-        values = _over_actions(self.q_values(q), q.tremble)
+        values = self._features.actions.value(self.q_values(q), q.tremble)
         return values if q.bounds is None else values.clamp(*q.bounds[self._tasks].T)
-
-
-def _over_actions(q_values: Tensor, tremble: float) -> Tensor:
-    best = q_values.amax(-1)
-    return best.lerp(q_values.mean(-1), tremble) if tremble else best
 
 
 def _penalty(features: Features, caution: Tensor) -> Tensor:
     """‖φᵀ·caution‖, `[B, A]`."""
     matrix = caution.float().transpose(0, 1).flatten(1)
-    shape = (features.num_actions, features.width)
+    shape = (features.actions.count, features.width)
     # In chunks, as the product is A times the size of the features.
     norms = [
         torch.linalg.vector_norm((chunk @ matrix).view(len(chunk), *shape), dim=2)

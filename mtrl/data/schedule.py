@@ -146,7 +146,7 @@ def plain_design(features: FeatureMap, observations: Tensor, share: float = 0.0)
         sketch = torch.randn(states.width, width, generator=stream("sketch")).to(
             observations.device
         )
-        states = type(states)(states.values @ sketch, states.num_actions)
+        states = replace(states, values=states.values @ sketch)
     table = states.table()
     table = table + share * table.mean(1, keepdim=True)
     return table * (_SIGNAL / table.square().sum(2).mean().clamp(min=1e-300)).sqrt()
@@ -168,7 +168,7 @@ def check_sampler(key: str, sampler: Sampler, tasks: Tasks) -> Sampler:
 
 
 def _raw_design(spec: Spec, level: int, observations: Tensor) -> Tensor:
-    return plain_design(FeatureMap(RawInput(), spec.num_actions), observations)
+    return plain_design(FeatureMap(RawInput(), spec.actions), observations)
 
 
 def _gather(rows_of: Callable[[int], Transitions], num_tasks: int) -> Transitions:

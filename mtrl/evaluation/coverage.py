@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from mtrl.core.actions import Discrete
 from mtrl.core.batches import Pairs
 from mtrl.core.features import FeatureMap, Features
 from mtrl.core.protocols import Plan
@@ -40,9 +41,10 @@ def coverage(outputs: Tensor, weights: Tensor, candidates: Tensor | None = None)
         >>> round(coverage(torch.eye(20), torch.ones(20, 4)).kappa)
         80
     """
-    features, weights = Features(outputs, weights.shape[1]), weights.double() / weights.sum()
+    actions = Discrete(weights.shape[1])
+    features, weights = Features(outputs, actions), weights.double() / weights.sum()
     moments = []
-    for action in range(features.num_actions):
+    for action in range(actions.count):
         rows = features.by_action()[weights[:, action] > 0, action].double()
         moments.append(rows.T @ (rows * weights[weights[:, action] > 0, action, None]))
     blocks = torch.stack(moments)
@@ -52,7 +54,7 @@ def coverage(outputs: Tensor, weights: Tensor, candidates: Tensor | None = None)
     rank = int((values > RANK_TOLERANCE * values.max()).sum())
     if rank < features.dim:
         return Coverage(None, None, rank, features.dim)
-    met = features if candidates is None else Features(candidates, features.num_actions)
+    met = features if candidates is None else Features(candidates, actions)
     table = met.by_action().transpose(0, 1).double()
     leverage = (table @ (vectors * values.rsqrt()[:, None])).square().sum(2).max()
     return Coverage(
@@ -60,9 +62,9 @@ def coverage(outputs: Tensor, weights: Tensor, candidates: Tensor | None = None)
     )
 
 
-def pair_weights(pairs: Pairs, num_actions: int) -> Tensor:
+def pair_weights(pairs: Pairs, actions: Discrete) -> Tensor:
     """The weights `[M, A]` that put each row's own on its action."""
-    return torch.nn.functional.one_hot(pairs.actions, num_actions) * pairs.weights[:, None]
+    return actions.one_hot(pairs.actions) * pairs.weights[:, None]
 
 
 class CoverageMeter:
@@ -103,6 +105,6 @@ class CoverageMeter:
         # A design's pairs are the same for every task.
         key = (features, pairs if plan is None or plan.counts is None else plan)
         if key not in self._drawn:
-            weights = pair_weights(pairs, features.num_actions)
+            weights = pair_weights(pairs, features.actions)
             self._drawn[key] = coverage(features(pairs.observations).values, weights, candidates)
         return planned or self._drawn[key], self._drawn[key]

@@ -57,7 +57,7 @@ class ExactEvaluator(Scorer):
                 best, random = backup(
                     self._simulator.tables(task, level), values, self._spec.discount
                 )
-                values = torch.stack([best.amax(1), random.mean(1)])
+                values = torch.stack([self._spec.actions.value(best), random.mean(1)])
                 levels.append(best)
             self._optima[task] = Optimum(torch.stack(levels[::-1]), values[1])
         return self._optima[task]
@@ -108,18 +108,18 @@ class ExactEvaluator(Scorer):
                     .to(self._home)
                     .reshape(size, groups, -1, spec.num_actions)
                 )
-                chosen = torch.nn.functional.one_hot(estimates.argmax(3), spec.num_actions)
+                chosen = spec.actions.one_hot(spec.actions.greedy(estimates))
                 shares = chosen.double().mean(2).transpose(0, 1)
                 shares = torch.cat([shares.mean(0, keepdim=True), shares])
                 values[row] = (shares * backup(tables, values[row], spec.discount)).sum(2)
-                gaps[row, -back] = tables.initial @ (best.amax(1) - values[row, 0])
+                gaps[row, -back] = tables.initial @ (spec.actions.value(best) - values[row, 0])
                 errors[row, -back] = (estimates - best[:, None, None]).abs().max()
         return [self._summary(*parts) for parts in zip(tasks, values, gaps, errors, strict=True)]
 
     def _summary(self, task: int, values: Tensor, gaps: Tensor, errors: Tensor) -> Score:
         level, optimum = self._spec.horizon + 1 - len(gaps), self.optimum(task)
         initial = self._simulator.tables(task, level).initial
-        best = optimum.q_values[level - 1].amax(1)
+        best = self._spec.actions.value(optimum.q_values[level - 1])
         returns = values @ initial
         return Score(
             value=float(returns[0]),

@@ -159,7 +159,7 @@ class _Stage:
         q, states = self._policy.levels[level - 1], self._encode(level, True)
         same = q.features is following.features
         judged = states if same else following.features(self.log.rows.next_observations)
-        return judged.dense(q.q_values(states)[0].argmax(1)), q.state_values(states)[0]
+        return judged.dense(states.actions.greedy(q.q_values(states)[0])), q.state_values(states)[0]
 
     def own_q(self, level: int) -> Tensor:
         """The policy's Q `[M]` of the logged pairs."""

@@ -54,7 +54,8 @@ class RolloutEvaluator(Scorer):
                 observations.device
             )
 
-        returns, steps, ended = self._play(task, lambda x, level: q_values(x, level).argmax(1))
+        greedy = self._simulator.spec.actions.greedy
+        returns, steps, ended = self._play(task, lambda x, level: greedy(q_values(x, level)))
         truth = self._truth(task)
         extras: dict[str, float | None] = {
             "steps": float(steps.mean()),
@@ -80,10 +81,8 @@ class RolloutEvaluator(Scorer):
             simulator, random_value = self._simulator, None
             reference = simulator.reference(task)
             if reference is not None:
-                dice, size = stream(self._seed, "random policy"), simulator.spec.num_actions
-                played = self._play(
-                    task, lambda x, _: torch.randint(size, (len(x),), generator=dice).to(x.device)
-                )
+                dice, actions = stream(self._seed, "random policy"), simulator.spec.actions
+                played = self._play(task, lambda x, _: actions.sample(len(x), dice).to(x.device))
                 random_value = float(played[0].mean())
             known = simulator.optimal_q(task) if isinstance(simulator, HasOptimalQ) else None
             self._truths[task] = _Truth(reference, random_value, known)

@@ -47,7 +47,7 @@ def diagnose(
         true_features: φ*, as `Simulator.true_features` gives it.
     """
     levels, found, known = knowledge.sources, [], {}
-    truth = None if true_features is None else FeatureMap(true_features, knowledge.spec.num_actions)
+    truth = None if true_features is None else FeatureMap(true_features, knowledge.spec.actions)
     for remaining, q in zip(range(len(levels), 0, -1), levels, strict=True):
         if q.features not in known:
             known[q.features] = _compare(q.features, observations, truth)

@@ -197,7 +197,7 @@ def _trainer(job: Job, env: Environment) -> Trainer:
         # A shared fit has a column of labels for every level.
         tasks = len(env.sources.access.indices)
         columns = tasks * (spec.horizon if config["trainer"]["shared"] else 1)
-        fitter.check(FeatureMap(module, spec.num_actions), columns)
+        fitter.check(FeatureMap(module, spec.actions), columns)
     return Trainer(module, fitter, **config["trainer"], seed=seed)
 
 

@@ -54,8 +54,9 @@ def suggest(
         picks, summary = _design(
             knowledge, stage, observations[own], known[0][earlier], known[1][earlier], share
         )
-        rows.append(own[picks // spec.num_actions])
-        actions.append(picks % spec.num_actions)
+        places, chosen = spec.actions.split(picks)
+        rows.append(own[places])
+        actions.append(chosen)
         yield f"Level {stage}: {summary}" if spec.level_dependent else summary
     write_trials(out, states, torch.cat(rows).numpy(), torch.cat(actions).numpy(), run.layout)
     yield f"Wrote {count} trials to {out}. Fill in the outcomes, then run:"
@@ -73,11 +74,11 @@ def _design(
     count: int,
 ) -> tuple[Tensor, str]:
     """The picks `[count]` among all pairs of `observations`, and how much they improve coverage."""
-    num_actions, features = knowledge.spec.num_actions, knowledge.features[stage - 1]
+    space, features = knowledge.spec.actions, knowledge.features[stage - 1]
     size = len(knowledge.priors[stage].design)
     check_memory(
         "The candidates",
-        40 * size * num_actions * (len(observations) + len(seen)),
+        40 * size * space.count * (len(observations) + len(seen)),
         "Give fewer of them.",
     )
     table = Bayes().design(knowledge, stage, torch.cat([observations, seen]))
@@ -89,11 +90,12 @@ def _design(
         left = (
             pairs @ posterior_covariance(torch.cat([taken, pairs[new]])) * pairs
         ).sum() / pairs.square().sum()
-        chosen = torch.cat([seen_actions, new % num_actions])
+        rows, actions = space.split(new)
+        chosen = torch.cat([seen_actions, actions])
         if not len(chosen):
             return float(left), "no pairs"
-        states = features(torch.cat([seen, observations[new // num_actions]]))
-        weights = torch.nn.functional.one_hot(chosen, num_actions)
+        states = features(torch.cat([seen, observations[rows]]))
+        weights = space.one_hot(chosen)
         found = coverage(states.values, weights, features(observations).values)
         return float(left), _described(found)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from mtrl.core.actions import Discrete
 from mtrl.core.batches import Labels, Pairs
 from mtrl.core.errors import check_flag, check_float, check_int
 from mtrl.core.features import FeatureMap, Features
@@ -49,7 +50,7 @@ class Alternating:
         labels = labels.thinned(_MAX_LABELS)
         pairs, module = labels.pairs, linear_module(previous.features, "alternating")
         inputs = module.inputs(previous.features.inputs(pairs.observations))
-        problem = _Problem(inputs, pairs, previous.features.num_actions, module.blocks)
+        problem = _Problem(inputs, pairs, previous.features.actions, module.blocks)
         split, scales = Split.of(pairs, 0.1), label_scales(labels.values)
         values, basis = labels.values / scales, module.basis.detach()
         if self.auto_dim:
@@ -88,10 +89,10 @@ class _Turn:
 class _Problem:
     """The products with `inputs [M, n]` that both half-steps need, for either shape of basis."""
 
-    def __init__(self, inputs: Tensor, pairs: Pairs, num_actions: int, blocks: bool) -> None:
-        self._inputs, self._pairs, self._num_actions = inputs, pairs, num_actions
-        self._actions = None if blocks else Groups(pairs.actions, num_actions)
-        self._tiles = inputs if self._actions is None else self._actions.pack(inputs)
+    def __init__(self, inputs: Tensor, pairs: Pairs, actions: Discrete, blocks: bool) -> None:
+        self._inputs, self._pairs, self._actions = inputs, pairs, actions
+        self._groups = None if blocks else Groups(pairs.actions, actions.count)
+        self._tiles = inputs if self._groups is None else self._groups.pack(inputs)
         self._moment = second_moment(
             inputs[:: 1 + len(inputs) // (200 * inputs.shape[1] + 200_000)]
         )
@@ -101,8 +102,8 @@ class _Problem:
     def features(self, basis: Tensor) -> Features:
         rows = self._rows(basis)
         # Only the taken action's features are read, so they may stand for every action.
-        values = rows if self._actions is None else rows[:, None].expand(-1, self._num_actions, -1)
-        return Features(values, self._num_actions)
+        values = rows if self._groups is None else rows[:, None].expand(-1, self._actions.count, -1)
+        return Features(values, self._actions)
 
     def heads(self, basis: Tensor, values: Tensor, split: Split) -> _Turn:
         # Collinear inputs leave directions that no row sees, into which whitening would drift.
@@ -145,16 +146,14 @@ class _Problem:
     def _rows(self, basis: Tensor) -> Tensor:
         """Bᵀξ, `[M, k]`."""
         return (
-            self._inputs @ basis
-            if self._actions is None
-            else self._actions.times(self._tiles, basis)
+            self._inputs @ basis if self._groups is None else self._groups.times(self._tiles, basis)
         )
 
     def _back(self, rows: Tensor) -> Tensor:
         """The transpose of `_rows`: from `[M, k]` to the shape of the basis."""
-        if self._actions is None:
+        if self._groups is None:
             return self._inputs.T @ rows
-        return self._actions.outer(self._tiles, self._actions.pack(rows))
+        return self._groups.outer(self._tiles, self._groups.pack(rows))
 
 
 def _widened(basis: Tensor, seed: int) -> Tensor:

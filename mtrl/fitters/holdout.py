@@ -45,7 +45,7 @@ def useful_directions(features: Features, pairs: Pairs, labels: Tensor, split: S
         return vectors[:, :1]
     whiten = vectors[:, values > 0] * values[values > 0].rsqrt()
     solver = HeadSolver(
-        Features(features.values @ whiten.float(), features.num_actions), pairs, split.train
+        Features(features.values @ whiten.float(), features.actions), pairs, split.train
     )
     heads = solver.solve(labels, None).flatten(0, 1)
     sizes = torch.bincount(solver.cells, split.train, len(heads))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from mtrl.core.actions import Discrete
 from mtrl.core.features import Features
 
 
@@ -39,7 +40,7 @@ class Batch:
     def predict(self, outputs: Tensor, heads: Tensor) -> Tensor:
         """⟨φ(s, a), w⟩ as `[B, K]`, from the network's outputs and the rows' `heads [B, k, K]`."""
         return torch.bmm(
-            Features(outputs, self.num_actions).chosen(self.actions).unsqueeze(1), heads
+            Features(outputs, Discrete(self.num_actions)).chosen(self.actions).unsqueeze(1), heads
         ).squeeze(1)
 
 

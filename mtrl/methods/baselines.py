@@ -38,7 +38,7 @@ class Oracle(_OnFixedFeatures):
     """`method` on the true features."""
 
     def __init__(self, method: Method, spec: Spec, true_features: nn.Module) -> None:
-        super().__init__(method, spec, FeatureMap(true_features, spec.num_actions))
+        super().__init__(method, spec, FeatureMap(true_features, spec.actions))
 
 
 class Scratch(_OnFixedFeatures):
@@ -58,7 +58,7 @@ class Scratch(_OnFixedFeatures):
         train: Callable[[DataSource], Policy] | None = None,
     ) -> None:
         scaling = Scaling.of(observations) if spec.standardize else None
-        raw = FeatureMap(RawInput(spec.standardize), spec.num_actions, scaling)
+        raw = FeatureMap(RawInput(spec.standardize), spec.actions, scaling)
         super().__init__(method, spec, raw)
         self.train = train
 

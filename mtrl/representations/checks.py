@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
+from mtrl.core.actions import Discrete
 from mtrl.core.errors import InputError
 from mtrl.core.features import Features, check_output, device_of
 from mtrl.core.seeding import stream
@@ -55,7 +56,7 @@ def check_representation(
         raise InputError(
             f"{name} gives an observation other features when the rest of its batch changes."
         )
-    return Features(output, num_actions).dim
+    return Features(output, Discrete(num_actions)).dim
 
 
 def check_restorable(module: nn.Module, blank: nn.Module, observation_shape: Sequence[int]) -> None:

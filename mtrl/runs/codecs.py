@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from mtrl.bayes.outcomes import OutcomePrior
 from mtrl.bayes.prior import Prior
+from mtrl.core.actions import Discrete
 from mtrl.core.batches import Transitions
 from mtrl.core.features import FeatureMap, Scaling
 from mtrl.core.protocols import Fit
@@ -36,6 +37,17 @@ class Codec:
         return self.build(**arguments)
 
 
+def _feature_map(
+    module: nn.Module,
+    num_actions: int,
+    scaling: Scaling | None,
+    mix: Tensor | None,
+    skip: int | None,
+    projection: Tensor | None,
+) -> FeatureMap:
+    return FeatureMap(module, Discrete(num_actions), scaling, mix, skip, projection)
+
+
 def _linear(basis: Tensor, intercept: bool) -> Linear:
     """The module of exactly this `basis`, `[n, k]` or `[A, n, d]`."""
     linear = Linear.from_basis(basis, intercept)
@@ -44,7 +56,7 @@ def _linear(basis: Tensor, intercept: bool) -> Linear:
 
 
 CODECS: dict[str, Codec] = {
-    "FeatureMap": Codec(FeatureMap, "module num_actions scaling mix skip projection"),
+    "FeatureMap": Codec(FeatureMap, "module num_actions scaling mix skip projection", _feature_map),
     "Fit": Codec(Fit, "features heads losses state bounds caution"),
     "Knowledge": Codec(Knowledge, "spec features sources priors"),
     "Linear": Codec(Linear, "basis intercept:inputs.intercept", _linear),

@@ -22,7 +22,7 @@ TOLERANCE = 1e-6
 
 
 def ours(spec, rows):
-    knowledge = Knowledge.fixed(spec, FeatureMap(RawInput(), spec.num_actions))
+    knowledge = Knowledge.fixed(spec, FeatureMap(RawInput(), spec.actions))
     return transfer(knowledge, Reused(spec, rows), method=Ridge(RIDGE, repeats=1, reuse=True))
 
 

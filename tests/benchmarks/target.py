@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from mtrl.cli.compose import compose
+from mtrl.core.actions import Discrete
 from mtrl.core.features import FeatureMap
 from mtrl.core.values import QFunction
 from mtrl.data import Tasks
@@ -41,7 +42,7 @@ class Target:
         """Likewise for a function from observations `[B, ...]` to Q `[B, A]` at each level."""
         actions = self.spec.num_actions
         heads = torch.eye(actions, dtype=torch.float64)[None]
-        wrapped = {q: QFunction(FeatureMap(_Calling(q), actions), heads) for q in levels}
+        wrapped = {q: QFunction(FeatureMap(_Calling(q), Discrete(actions)), heads) for q in levels}
         return self.gap([wrapped[q] for q in levels])
 
 

@@ -29,7 +29,7 @@ def first_sweep(samples):
     data = source_data(Tasks(env, range(TASKS)), samples, None, None)
     with seeded_globally("network"):
         network = MLP(env.spec.observation_shape, env.spec.num_actions, DIM)
-    features = FeatureMap(network, env.spec.num_actions)
+    features = FeatureMap(network, env.spec.actions)
     sweep = Sweep.run(data, features, Frozen(), ValueRule(clip=True), last=False)
     return features, sweep.stacked(data, next_targets=16, first=True)
 

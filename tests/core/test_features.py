@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from mtrl import InputError, Policy, Spec
+from mtrl.core.actions import Discrete
 from mtrl.core.batches import Labels, Pairs
 from mtrl.core.features import FeatureMap, Features, Scaling
 from mtrl.core.seeding import seeded_globally, stream
@@ -19,7 +20,7 @@ def test_every_view_of_features_agrees_with_xi_written_out(seed, shape):
         torch.randn(shape, generator=generator),
         torch.randint(3, (7,), generator=generator),
     )
-    features = Features(values, 3)
+    features = Features(values, Discrete(3))
     xi = (
         values.double()
         if len(shape) == 3
@@ -32,7 +33,7 @@ def test_every_view_of_features_agrees_with_xi_written_out(seed, shape):
     torch.testing.assert_close(features.q_values(heads), q_values)
 
     tasks, bounds = actions % 2, torch.tensor([[-1.0, 0.5], [0.0, 2.0]], dtype=torch.float64)
-    q = QFunction(FeatureMap(nn.Identity(), 3), heads, bounds)
+    q = QFunction(FeatureMap(nn.Identity(), Discrete(3)), heads, bounds)
     expected = q_values[tasks, torch.arange(7)].amax(1).clamp(*bounds[tasks].T)
     torch.testing.assert_close(TaskStates(features, tasks, 2).values(q), expected)
     torch.testing.assert_close(q(values)[tasks, torch.arange(7)], expected)
@@ -51,7 +52,7 @@ def test_dropout_and_batch_norm_are_off_in_a_feature_map():
     module = nn.Sequential(nn.BatchNorm1d(4), nn.Dropout(0.9)).train()
     observations = 5 + torch.rand(6, 4, generator=stream(0))
     torch.testing.assert_close(
-        FeatureMap(module, 2)(observations).values, observations, rtol=1e-4, atol=0
+        FeatureMap(module, Discrete(2))(observations).values, observations, rtol=1e-4, atol=0
     )
     assert module[0].running_mean.tolist() == [0, 0, 0, 0]
 
@@ -74,7 +75,10 @@ def test_global_seeding_is_repeatable_and_leaves_the_callers_stream_alone():
 
 
 def policy(level_dependent=False):
-    identity, heads = FeatureMap(nn.Identity(), 2), torch.eye(2, dtype=torch.float64)[None]
+    identity, heads = (
+        FeatureMap(nn.Identity(), Discrete(2)),
+        torch.eye(2, dtype=torch.float64)[None],
+    )
     return Policy(
         Spec((2,), 2, 2, level_dependent=level_dependent),
         [QFunction(identity, heads), QFunction(identity, -heads)],

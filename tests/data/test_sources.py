@@ -5,6 +5,7 @@ import torch
 from scipy import stats
 
 from mtrl import InputError, Simulator, Spec, Tasks, Trainer, Transitions
+from mtrl.core.actions import Discrete
 from mtrl.core.features import FeatureMap
 from mtrl.core.seeding import stream
 from mtrl.core.values import QFunction
@@ -83,7 +84,7 @@ def test_a_transfer_makes_exactly_the_queries_that_it_reports(method, each, samp
 
 def random_value(tasks):
     heads = 10 * torch.randn(tasks, 4, 24, generator=stream(1), dtype=torch.float64)
-    return QFunction(FeatureMap(RawInput(), 4), heads)
+    return QFunction(FeatureMap(RawInput(), Discrete(4)), heads)
 
 
 @pytest.mark.parametrize(

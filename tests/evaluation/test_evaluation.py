@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from mtrl import Policy, Tasks, Transitions, evaluate, transfer
 from mtrl.access.logged import Episodes
+from mtrl.core.actions import Discrete
 from mtrl.core.features import FeatureMap, Features
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec
@@ -36,7 +37,7 @@ from mtrl.trainer import source_data
 
 
 def raw(env):
-    return Knowledge.fixed(env.spec, FeatureMap(RawInput(), env.spec.num_actions))
+    return Knowledge.fixed(env.spec, FeatureMap(RawInput(), env.spec.actions))
 
 
 def rough_policy(env, budget):
@@ -127,7 +128,7 @@ def test_normalized_gap_is_one_for_the_random_policy_and_undefined_if_that_is_op
 def test_coverage_follows_its_definition_at_any_scale(seed, shape, scale):
     generator = stream(seed)
     values, weights = torch.randn(shape, generator=generator), torch.rand(9, 2, generator=generator)
-    rows = Features(values, 2).table().flatten(0, 1).numpy()
+    rows = Features(values, Discrete(2)).table().flatten(0, 1).numpy()
     rows /= np.linalg.norm(rows, axis=1).max()
     moment = rows.T * (weights / weights.sum()).flatten().numpy() @ rows
     found = coverage(values * scale, weights)
@@ -138,7 +139,7 @@ def test_coverage_follows_its_definition_at_any_scale(seed, shape, scale):
 
 
 def test_diversity_of_heads_worked_out_on_paper():
-    features = FeatureMap(RawInput(), 2)
+    features = FeatureMap(RawInput(), Discrete(2))
     heads = torch.tensor([[[3.0], [0.0]], [[0.0], [1.0]]], dtype=torch.float64)
     spec = Spec((1,), features.num_actions, 2)
     knowledge = Knowledge(spec, [features] * 2, [QFunction(features, heads)] * 2)

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from mtrl import InputError
+from mtrl.core.actions import Discrete
 from mtrl.core.batches import Labels, Pairs
 from mtrl.core.errors import DivergenceError
 from mtrl.core.features import FeatureMap
@@ -41,7 +42,7 @@ def problem(tasks=30, samples=200, size=12, dim=3, blocks=False, noise=0.1, skew
 
 
 def fit(fitter, labels, module):
-    return fitter(labels, Fit(FeatureMap(module, 2)), 0)
+    return fitter(labels, Fit(FeatureMap(module, Discrete(2))), 0)
 
 
 def error(found, labels):

@@ -51,7 +51,7 @@ def learned(**settings):
 
 
 def raw(env):
-    return Knowledge.fixed(env.spec, FeatureMap(RawInput(), env.spec.num_actions))
+    return Knowledge.fixed(env.spec, FeatureMap(RawInput(), env.spec.actions))
 
 
 def solve(env, knowledge, budget, method=None, sampler=None, count=6):

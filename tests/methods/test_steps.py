@@ -12,7 +12,7 @@ from mtrl.representations import RawInput
 from mtrl.samplers import Uniform, Variance
 
 LAKE = FrozenLake(num_sources=0, num_targets=2, size=4, success_rate=[1, 1])
-RAW = Knowledge.fixed(LAKE.spec, FeatureMap(RawInput(), LAKE.spec.num_actions))
+RAW = Knowledge.fixed(LAKE.spec, FeatureMap(RawInput(), LAKE.spec.actions))
 
 
 def test_one_query_of_each_pair_solves_deterministic_tasks():

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from mtrl import InputError, Tasks, transfer
+from mtrl.core.actions import Discrete
 from mtrl.core.features import FeatureMap
 from mtrl.envs import NoisyGrid
 from mtrl.evaluation.coverage import CoverageMeter
@@ -11,7 +12,7 @@ from mtrl.methods import Bayes, Ridge
 from mtrl.samplers import Basis, Choice, Design, EOptimal, GOptimal, Uniform, Variance
 
 ENV = NoisyGrid(num_sources=0, num_targets=1, horizon=1)
-TRUE = Knowledge.fixed(ENV.spec, FeatureMap(ENV.true_features(), 4))
+TRUE = Knowledge.fixed(ENV.spec, FeatureMap(ENV.true_features(), Discrete(4)))
 
 
 def measure(sampler, budget, method=None):

@@ -7,34 +7,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mtrl.access.generative import Tasks
-    from mtrl.core.batches import Transitions
-    from mtrl.core.errors import InputError
-    from mtrl.core.policy import Policy
-    from mtrl.core.simulator import Reference, Simulator, Spec, States, Step
-    from mtrl.envs import check_env
-    from mtrl.evaluation import evaluate
-    from mtrl.representations import check_representation
-    from mtrl.runs.checkpoint import load
-    from mtrl.trainer import Trainer, transfer
-
-__all__ = [
-    "InputError",
-    "Policy",
-    "Reference",
-    "Simulator",
-    "Spec",
-    "States",
-    "Step",
-    "Tasks",
-    "Trainer",
-    "Transitions",
-    "check_env",
-    "check_representation",
-    "evaluate",
-    "load",
-    "transfer",
-]
+    from mtrl.access.generative import Tasks as Tasks
+    from mtrl.core.batches import Transitions as Transitions
+    from mtrl.core.errors import InputError as InputError
+    from mtrl.core.policy import Policy as Policy
+    from mtrl.core.simulator import Reference as Reference
+    from mtrl.core.simulator import Simulator as Simulator
+    from mtrl.core.simulator import Spec as Spec
+    from mtrl.core.simulator import States as States
+    from mtrl.core.simulator import Step as Step
+    from mtrl.envs import check_env as check_env
+    from mtrl.evaluation import evaluate as evaluate
+    from mtrl.representations import check_representation as check_representation
+    from mtrl.runs.checkpoint import load as load
+    from mtrl.trainer import Trainer as Trainer
+    from mtrl.trainer import transfer as transfer
 
 _HOMES = {
     "InputError": "core.errors",
@@ -53,6 +40,7 @@ _HOMES = {
     "load": "runs.checkpoint",
     "transfer": "trainer",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -99,6 +99,15 @@ def foreign_code(config: object) -> Iterator[str]:
         yield from foreign_code(list(config.values()))
 
 
+def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value of a nested config, under its dotted key."""
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
 def code_digests(config: object) -> dict[str, str]:
     """A fingerprint of the source file of each foreign target that is already imported."""
     digests = {}

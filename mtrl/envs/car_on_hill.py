@@ -6,10 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from mtrl.core.errors import check_int
-from mtrl.core.simulator import MAX_HORIZON, Reference, Spec, Step
-from mtrl.envs.physics import PhysicsFamily, Ranges, fully_observed
-from mtrl.envs.search import search_q
+from mtrl.core.simulator import Reference, Spec, Step
+from mtrl.envs.physics import PhysicsFamily, fully_observed
+from mtrl.envs.search import grid_over, search_q
 
 PUBLISHED_TASKS = (
     (1.0, 4.0),
@@ -53,7 +52,6 @@ class CarOnHill(PhysicsFamily):
 
     state_box = ((-1.0, 1.0), (-3.0, 3.0))
     start_box = ((-0.5, -0.5), (0.0, 0.0))
-    episode_length: int
 
     def __init__(
         self,
@@ -71,10 +69,9 @@ class CarOnHill(PhysicsFamily):
         device: torch.device | str = "cpu",
     ) -> None:
         self.device = torch.device(device)
-        self.spec = Spec((2,), 2, horizon, discount)
-        self.episode_length = check_int("env.episode_length", episode_length, maximum=MAX_HORIZON)
-        ranges = Ranges(mass=(source_mass, target_mass), force=(source_force, target_force))
-        self._draw_tasks(num_sources, num_targets, seed, ranges.draw)
+        ranges = {"mass": (source_mass, target_mass), "force": (source_force, target_force)}
+        super().__init__(Spec((2,), 2, horizon, discount), episode_length, ranges)
+        self._draw_tasks(num_sources, num_targets, seed)
         for task, (mass, force) in enumerate(PUBLISHED_TASKS[:num_sources]):
             self.tasks[task] = {"mass": mass, "force": force}
 
@@ -89,11 +86,7 @@ class CarOnHill(PhysicsFamily):
 
     def optimal_q(self, task: int) -> tuple[Tensor, Tensor]:
         """The observations `[100, 2]` of the published 10×10 grid, and Q* `[100, 2]` by search."""
-        axes = (
-            torch.linspace(low, high, 10, dtype=torch.float64, device=self.device)
-            for low, high in self.state_box
-        )
-        grid = torch.cartesian_prod(*axes)
+        grid = grid_over(self.state_box, 10, self.device)
         return grid.float(), self._search(task, grid)
 
     def _search(self, task: int, handles: Tensor) -> Tensor:

@@ -9,9 +9,8 @@ import torch
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from torch import Tensor
 
-from mtrl.core.errors import check_int
-from mtrl.core.simulator import MAX_HORIZON, Reference, Spec, Step
-from mtrl.envs.physics import PhysicsFamily, Ranges, fully_observed
+from mtrl.core.simulator import Reference, Spec, Step
+from mtrl.envs.physics import PhysicsFamily, fully_observed
 
 _FAILING_ANGLE = np.radians(12).item()
 
@@ -46,7 +45,6 @@ class CartPole(PhysicsFamily):
 
     state_box = ((-2.4, 2.4), (-2.0, 2.0), (-_FAILING_ANGLE, _FAILING_ANGLE), (-2.0, 2.0))
     start_box = ((-0.05, 0.05),) * 4
-    episode_length: int
 
     def __init__(
         self,
@@ -67,15 +65,14 @@ class CartPole(PhysicsFamily):
         target_force: Sequence[float] = (5.0, 15.0),
         reversed_motors: float = 0.0,
     ) -> None:
-        self.spec = Spec((4,), 2, horizon, discount)
-        self.episode_length = check_int("env.episode_length", episode_length, maximum=MAX_HORIZON)
-        ranges = Ranges(
-            length=(source_length, target_length),
-            pole_mass=(source_pole_mass, target_pole_mass),
-            cart_mass=(source_cart_mass, target_cart_mass),
-            force=(source_force, target_force),
-        )
-        self._draw_tasks(num_sources, num_targets, seed, ranges.draw, reversed_motors)
+        ranges = {
+            "length": (source_length, target_length),
+            "pole_mass": (source_pole_mass, target_pole_mass),
+            "cart_mass": (source_cart_mass, target_cart_mass),
+            "force": (source_force, target_force),
+        }
+        super().__init__(Spec((4,), 2, horizon, discount), episode_length, ranges)
+        self._draw_tasks(num_sources, num_targets, seed, reversed_motors)
 
     def step(
         self, task: int, handles: Tensor, actions: Tensor, level: int, generator: torch.Generator

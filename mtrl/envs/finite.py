@@ -66,14 +66,9 @@ class FiniteSimulator(Simulator):
         digest = hashlib.blake2b(digest_size=12)
         for level in self.spec.stages:
             tables = self.tables(task, level)
-            for table in (
-                tables.probabilities,
-                tables.next_states,
-                tables.rewards,
-                tables.terminated,
-            ):
+            for name in ("probabilities", "next_states", "rewards", "terminated"):
                 # float32 hides the last bits, which differ between devices.
-                digest.update(table.float().cpu().contiguous().numpy().tobytes())
+                digest.update(getattr(tables, name).float().cpu().contiguous().numpy().tobytes())
         return digest.hexdigest()
 
     def step(

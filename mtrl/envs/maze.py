@@ -78,14 +78,9 @@ class MazeFamily(FiniteSimulator):
         check_flag("env.permute_target", permute_target)
         check_float("env.target_deviation", target_deviation, maximum=1)
         low, high = check_range("env.source_deviation", source_deviation, maximum=1)
-        self._ground, self._fire, self._destination = (
-            check_float(f"env.{name}_reward", value, -1e30)
-            for name, value in (
-                ("ground", ground_reward),
-                ("fire", fire_reward),
-                ("destination", destination_reward),
-            )
-        )
+        self._ground = check_float("env.ground_reward", ground_reward, -1e30)
+        self._fire = check_float("env.fire_reward", fire_reward, -1e30)
+        self._destination = check_float("env.destination_reward", destination_reward, -1e30)
         number = {cell: index for index, cell in enumerate(self.cells)}
         self._neighbours = torch.tensor(
             [[number.get((r + dr, c + dc), i) for dr, dc in MOVES] for (r, c), i in number.items()]

@@ -1,16 +1,15 @@
 """Gymnasium's MountainCar as a family over its physics."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import torch
 from gymnasium.envs.classic_control.mountain_car import MountainCarEnv
 from torch import Tensor
 
-from mtrl.core.errors import InputError, check_int
-from mtrl.core.simulator import MAX_HORIZON, Spec, Step
-from mtrl.envs.physics import Physics, PhysicsFamily, Ranges, fully_observed
+from mtrl.core.errors import InputError
+from mtrl.core.simulator import Spec, Step
+from mtrl.envs.physics import Physics, PhysicsFamily, fully_observed
 
 _LEFT, _RIGHT = 0, 2
 _CHECKED_STARTS = 41
@@ -47,7 +46,6 @@ class MountainCar(PhysicsFamily):
 
     state_box = ((-1.2, 0.5), (-0.07, 0.07))
     start_box = ((-0.6, -0.4), (0.0, 0.0))
-    episode_length: int
 
     def __init__(
         self,
@@ -64,15 +62,13 @@ class MountainCar(PhysicsFamily):
         target_gravity: Sequence[float] = (0.002, 0.003),
         reversed_motors: float = 0.0,
     ) -> None:
-        self.spec = Spec((2,), 3, horizon, discount)
-        self.episode_length = check_int("env.episode_length", episode_length, maximum=MAX_HORIZON)
+        ranges = {
+            "force": (source_force, target_force),
+            "gravity": (source_gravity, target_gravity),
+        }
+        super().__init__(Spec((2,), 3, horizon, discount), episode_length, ranges)
         self._env = MountainCarEnv()
-        ranges = Ranges(
-            force=(source_force, target_force), gravity=(source_gravity, target_gravity)
-        )
-        self._draw_tasks(
-            num_sources, num_targets, seed, partial(self._draw_solvable, ranges), reversed_motors
-        )
+        self._draw_tasks(num_sources, num_targets, seed, reversed_motors)
 
     def step(
         self, task: int, handles: Tensor, actions: Tensor, level: int, generator: torch.Generator
@@ -92,10 +88,10 @@ class MountainCar(PhysicsFamily):
         self._env.force, self._env.gravity = physics["force"], physics["gravity"]
         return self._env
 
-    def _draw_solvable(self, ranges: Ranges, role: str, rng: np.random.Generator) -> Physics:
+    def _draw(self, role: str, rng: np.random.Generator) -> Physics:
         positions = np.linspace(*self.start_box[0], _CHECKED_STARTS)
         for _ in range(_MAX_DRAWS):
-            physics = ranges.draw(role, rng)
+            physics = super()._draw(role, rng)
             if all(self._pumping_succeeds(physics, position) for position in positions):
                 return physics
         raise InputError(

@@ -1,14 +1,14 @@
 """What the control families share: a box of states, and tasks that differ in a few constants."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mtrl.core.errors import check_float, check_range
-from mtrl.core.simulator import Simulator, States
+from mtrl.core.errors import check_float, check_int, check_range
+from mtrl.core.simulator import MAX_HORIZON, Simulator, Spec, States
 from mtrl.envs.task_draws import task_streams
 
 Physics = dict[str, float]
@@ -18,6 +18,9 @@ Box = Sequence[tuple[float, float]]
 class PhysicsFamily(Simulator):
     """Fully observed control tasks. A handle is the state in float64.
 
+    Args:
+        ranges: For each constant, the settings `source_<name>` and `target_<name>`.
+
     Attributes:
         state_box: The (low, high) of each coordinate, over which `states` is uniform.
         start_box: The same for the first state of an episode.
@@ -26,7 +29,23 @@ class PhysicsFamily(Simulator):
 
     state_box: Box
     start_box: Box
-    tasks: list[Physics]
+    episode_length: int
+
+    def __init__(
+        self,
+        spec: Spec,
+        episode_length: int,
+        ranges: Mapping[str, tuple[Sequence[float], Sequence[float]]],
+    ) -> None:
+        self.spec = spec
+        self.episode_length = check_int("env.episode_length", episode_length, maximum=MAX_HORIZON)
+        self._ranges = {
+            role: {
+                name: check_range(f"env.{role}_{name}", pair[side], minimum=1e-6)
+                for name, pair in ranges.items()
+            }
+            for side, role in enumerate(("source", "target"))
+        }
 
     def states(self, count: int, level: int, generator: torch.Generator) -> States:
         return self._uniform(self.state_box, count, generator)
@@ -39,22 +58,21 @@ class PhysicsFamily(Simulator):
         return hashlib.blake2b(description.encode(), digest_size=12).hexdigest()
 
     def _draw_tasks(
-        self,
-        num_sources: int,
-        num_targets: int,
-        seed: int,
-        draw: Callable[[str, np.random.Generator], Physics],
-        reversed_motors: float = 0.0,
+        self, num_sources: int, num_targets: int, seed: int, reversed_motors: float = 0.0
     ) -> None:
-        """Set `tasks` and `num_tasks`. `draw` gets "source" or "target" and the task's stream."""
+        """Set `tasks` and `num_tasks`."""
         check_float("env.reversed_motors", reversed_motors, maximum=1)
-        self.tasks = []
+        self.tasks: list[Physics] = []
         for task, rng in enumerate(task_streams(seed, num_sources, num_targets, task_bytes=400)):
-            physics = draw("source" if task < num_sources else "target", rng)
+            physics = self._draw("source" if task < num_sources else "target", rng)
             if rng.random() < reversed_motors:
                 physics["force"] *= -1
             self.tasks.append(physics)
         self.num_tasks = len(self.tasks)
+
+    def _draw(self, role: str, rng: np.random.Generator) -> Physics:
+        """Draw each constant uniformly from its range for a "source" or a "target"."""
+        return {name: rng.uniform(*bounds) for name, bounds in self._ranges[role].items()}
 
     def _uniform(self, box: Box, count: int, generator: torch.Generator) -> States:
         low, high = torch.tensor(box, dtype=torch.float64, device=self.device).T
@@ -62,27 +80,6 @@ class PhysicsFamily(Simulator):
             count, len(box), generator=generator, dtype=torch.float64, device=self.device
         )
         return fully_observed(low + (high - low) * draws)
-
-
-class Ranges:
-    """The ranges of a family's constants, from the settings `source_<name>` and `target_<name>`.
-
-    Args:
-        ranges: For each constant, its range in the sources and its range in the targets.
-    """
-
-    def __init__(self, **ranges: tuple[Sequence[float], Sequence[float]]) -> None:
-        self._ranges = {
-            role: {
-                name: check_range(f"env.{role}_{name}", pair[side], minimum=1e-6)
-                for name, pair in ranges.items()
-            }
-            for side, role in enumerate(("source", "target"))
-        }
-
-    def draw(self, role: str, rng: np.random.Generator) -> Physics:
-        """Draw each constant uniformly from its range for a "source" or a "target"."""
-        return {name: rng.uniform(*bounds) for name, bounds in self._ranges[role].items()}
 
 
 def fully_observed(handles: Tensor) -> States:

@@ -30,7 +30,7 @@ def search_q(move: Move, handles: Tensor, box: Box, spec: Spec, max_steps: int) 
         max_steps: The most steps in an episode.
     """
     guide = _grid_values(move, box, spec, max_steps, handles.device)
-    step = _expand(move, handles, spec.num_actions)
+    step = _expand(move, handles, spec)
     best = torch.full_like(step.rewards, -torch.inf)
     roots = torch.arange(len(best), device=handles.device)
     for depth in range(max_steps):
@@ -43,24 +43,27 @@ def search_q(move: Move, handles: Tensor, box: Box, spec: Spec, max_steps: int) 
             break
         kept = _best_of_each(roots, _interpolate(guide, box, states))
         roots = roots[kept].repeat_interleave(spec.num_actions)
-        step = _expand(move, states[kept], spec.num_actions)
+        step = _expand(move, states[kept], spec)
     # The paths that are left ran out of time, and so earned nothing.
     best[roots] = best[roots].clamp(min=0)
     return best.view(-1, spec.num_actions)
 
 
-def _expand(move: Move, states: Tensor, num_actions: int) -> Step:
+def grid_over(box: Box, points: int, device: torch.device) -> Tensor:
+    """The states `[points², 2]` of an evenly spaced grid."""
+    axes = (torch.linspace(*ends, points, dtype=torch.float64, device=device) for ends in box)
+    return torch.cartesian_prod(*axes)
+
+
+def _expand(move: Move, states: Tensor, spec: Spec) -> Step:
     """The `n·A` answers to every action in each of `states [n, 2]`."""
-    actions = torch.arange(num_actions, device=states.device).repeat(len(states))
-    return move(states.repeat_interleave(num_actions, 0), actions)
+    rows, actions = spec.actions.pairs(len(states), states.device)
+    return move(states[rows], actions)
 
 
 def _grid_values(move: Move, box: Box, spec: Spec, max_steps: int, device: torch.device) -> Tensor:
     """An estimate of V* `[points, points]` on a grid over the box."""
-    axes = (
-        torch.linspace(*ends, _GUIDE_POINTS, dtype=torch.float64, device=device) for ends in box
-    )
-    step = _expand(move, torch.cartesian_prod(*axes), spec.num_actions)
+    step = _expand(move, grid_over(box, _GUIDE_POINTS, device), spec)
     # Without a discount nothing would draw the beam towards a goal that it can reach later.
     weight = min(spec.discount, 0.99) * ~step.terminated
     values = step.rewards.new_zeros(_GUIDE_POINTS, _GUIDE_POINTS)

@@ -16,6 +16,7 @@ from mtrl.report.runs import Run
 from mtrl.runs.folder import read_json
 
 _RESAMPLES = 2000
+_COLUMNS = ("against", "measure", "slope", "low", "high", "theorem")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ _AXES = (
 
 def theory(runs: Sequence[Run], stem: Path) -> None:
     figure, grid = new_figure(2, 3, panel=(4.3, 3.5))
-    slopes: dict[str, list[Any]] = defaultdict(list)
+    slopes = []
     for axis, axes in zip(_AXES, grid, strict=True):
         curves = []
         for measure, (x, values) in _measurements(axis, runs).items():
@@ -54,26 +55,18 @@ def theory(runs: Sequence[Run], stem: Path) -> None:
             curves.append(
                 Curve(f"{measure}: {fitted[0]:+.2f}", x.tolist(), means[0].tolist(), low, high)
             )
-            entries = (
-                axis.symbol,
-                measure,
-                fitted[0],
-                *np.quantile(fitted[1:], [0.025, 0.975]),
-                axis.bound,
-            )
-            for name, entry in zip(
-                ("against", "measure", "slope", "low", "high", "theorem"), entries, strict=True
-            ):
-                slopes[name].append(entry)
+            interval = np.quantile(fitted[1:], [0.025, 0.975])
+            slopes.append((axis.symbol, measure, fitted[0], *interval, axis.bound))
         draw_curves(axes, curves, log_y=True)
         label_axes(
             axes, axis.symbol, "", f"Against {axis.symbol}; Theorem 1's slope is {axis.bound:+g}"
         )
     save_figure(figure, stem)
-    write_csv(stem.with_name("slopes.csv"), slopes)
-    table = Table(*slopes, box=None)
-    for row in zip(*slopes.values(), strict=True):
-        table.add_row(*row[:2], *(f"{number:+.2f}" for number in row[2:]))
+    columns = {name: [row[place] for row in slopes] for place, name in enumerate(_COLUMNS)}
+    write_csv(stem.with_name("slopes.csv"), columns)
+    table = Table(*_COLUMNS, box=None)
+    for symbol, measure, *numbers in slopes:
+        table.add_row(symbol, measure, *(f"{number:+.2f}" for number in numbers))
     terminal.console().print(table)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from mtrl.core.errors import InputError, check_int
-from mtrl.files.encoding import encode
 from mtrl.files.fields import OBS, Field, encoded_shape, fields_from_space
+from mtrl.files.vectorize import encode
 
 
 @dataclass(frozen=True)

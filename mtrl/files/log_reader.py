@@ -154,9 +154,10 @@ def _episode_labels(cells: Cells, column: str | None) -> np.ndarray:
     if column is None:
         return np.zeros(len(cells), np.int64)
     cells.check_thousands(column)
-    keys = cells.convert(column, lambda v: label_key(v) or None, "the name or number of an episode")
-    places = {key: place for place, key in enumerate(keys)}
-    return cells.texts[column].spread([places[key] for key in keys], np.int64)
+    places = {label_key(value): place for place, value in enumerate(cells.texts[column].values)}
+    places.pop("", None)
+    allowed = "the name or number of an episode"
+    return cells.convert(column, lambda value: places.get(label_key(value)), allowed)
 
 
 def _remarks(schema: Schema, vocabularies: Sequence[Sequence[str]]) -> Iterator[str]:
@@ -200,16 +201,7 @@ def _without_loose_ends(path: Path, log: Log, episodes: Episodes) -> Log:
             "each of its episodes is cut off after one row. Check env.columns.episode."
         )
     truncated = log.truncated | (~episodes.last & loose[episodes.successors])
-    return replace(
-        log,
-        tasks=log.tasks[keep],
-        observations=log.observations[keep],
-        actions=log.actions[keep],
-        rewards=log.rewards[keep],
-        next_observations=log.next_observations[keep],
-        terminated=log.terminated[keep],
-        truncated=truncated[keep],
-        episodes=episodes.numbers[keep],
-        levels=None if log.levels is None else log.levels[keep],
-        left_out=LeftOut(log.tasks[loose], episodes.numbers[loose], log.rewards[loose]),
-    )
+    columns = vars(log) | {"truncated": truncated}
+    kept = {name: rows[keep] for name, rows in columns.items() if isinstance(rows, np.ndarray)}
+    left_out = LeftOut(log.tasks[loose], episodes.numbers[loose], log.rewards[loose])
+    return replace(log, **kept, left_out=left_out)

@@ -6,14 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
 from mtrl.core.errors import InputError
 from mtrl.files.names import column_key, label_key, listing, natural_order, quoted, whole_number
-
-T = TypeVar("T")
 
 # Spreadsheets save Booleans in the language of their menus.
 TRUE_WORDS = ("true", "yes", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
@@ -38,11 +35,6 @@ class Text:
     values: Sequence[str]
     codes: np.ndarray
 
-    def spread(self, results: Sequence[object], dtype: type) -> np.ndarray:
-        """Each row's result `[M]`, from one result for each distinct value."""
-        rows: np.ndarray = np.array(results, dtype)[self.codes]
-        return rows
-
 
 @dataclass(frozen=True)
 class Cells:
@@ -66,8 +58,8 @@ class Cells:
         """An error about the cell in `column` of the data row with index `row`."""
         return self.table.error(int(self.row_numbers[row]), column, problem)
 
-    def convert(self, column: str, parse: Callable[[str], T | None], allowed: str) -> list[T]:
-        """`parse` of each distinct value of a text column. None marks one that is not `allowed`."""
+    def convert(self, column: str, parse: Callable[[str], int | None], allowed: str) -> np.ndarray:
+        """`parse` of each row of a text column, `[M]`. None marks a value that is not `allowed`."""
         text = self.texts[column]
         parsed = [parse(value) for value in text.values]
         wrong = np.array([value is None for value in parsed])
@@ -76,13 +68,16 @@ class Cells:
             value = text.values[text.codes[row]]
             found = f"the value is {quoted(value)}" if value else "the cell is empty"
             raise self.error(row, column, f"{found}; it must be {allowed}.")
-        return [value for value in parsed if value is not None]
+        return np.array(parsed).take(text.codes)
+
+    def require(self, column: str, accepts: Callable[[str], bool], allowed: str) -> None:
+        """Refuse the first value of a text column that is not accepted."""
+        self.convert(column, lambda value: accepts(value) or None, allowed)
 
     def flags(self, column: str) -> np.ndarray:
         """A Boolean column, `[M]`."""
         allowed = "true or false, or 1 or 0"
-        flags = self.convert(column, lambda value: _FLAGS.get(label_key(value).lower()), allowed)
-        return self.texts[column].spread(flags, bool)
+        return self.convert(column, lambda value: _FLAGS.get(label_key(value).lower()), allowed)
 
     def integers(self, column: str, minimum: int, maximum: int, advice: str = "") -> np.ndarray:
         """A column of whole numbers within the bounds, `[M]`."""
@@ -93,7 +88,7 @@ class Cells:
 
         self.check_thousands(column)
         allowed = f"a whole number from {minimum} to {maximum:,}{advice}"
-        return self.texts[column].spread(self.convert(column, parse, allowed), np.int64)
+        return self.convert(column, parse, allowed)
 
     def indices(self, column: str, vocabulary: Sequence[str], optional: bool = False) -> np.ndarray:
         """The place of each row's value in `vocabulary`, `[M]`; −1 if empty and `optional`."""
@@ -102,8 +97,7 @@ class Cells:
             places[""] = -1
         allowed = f"one of the known values: {listing(vocabulary)}" if vocabulary else "a name"
         self.check_thousands(column)
-        found = self.convert(column, lambda value: places.get(label_key(value)), allowed)
-        return self.texts[column].spread(found, np.int64)
+        return self.convert(column, lambda value: places.get(label_key(value)), allowed)
 
     def vocabulary(self, *columns: str) -> tuple[str, ...]:
         """The distinct labels in `columns`, sorted. Whole numbers get their plain spelling."""
@@ -123,7 +117,7 @@ class Cells:
         }
         if doubtful and any(value.isdigit() for value in values):
             allowed = "written without a thousands separator, or without decimals"
-            self.convert(column, lambda value: None if value in doubtful else value, allowed)
+            self.require(column, lambda value: value not in doubtful, allowed)
 
 
 class Table(ABC):

@@ -61,7 +61,9 @@ def read_states(path: str | Path, layout: Layout) -> Candidates:
     tasks, task_names = values.tasks(cells, roles.get("task"))
     levels = values.levels(cells, roles.get("level"))
 
-    kept = {name: cells.texts[name].spread(cells.texts[name].values, object) for name in extras}
+    kept = {
+        name: np.array(cells.texts[name].values, object)[cells.texts[name].codes] for name in extras
+    }
     for name, texts in kept.items():
         # Unlike a transition, a state has nothing that a row of totals would fail to have.
         if texts[-1].casefold().rstrip(":") in _TOTALS and texts[-1] not in texts[:-1]:

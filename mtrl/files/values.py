@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from mtrl.core.errors import InputError, check_int, check_memory
-from mtrl.files.encoding import one_hot
 from mtrl.files.fields import Field
 from mtrl.files.limits import MAX_ACTIONS, MAX_CATEGORIES, MAX_LEVEL, check_count
 from mtrl.files.names import is_number, label_key, listing, quoted
 from mtrl.files.schema import Schema
 from mtrl.files.table import Cells
+from mtrl.files.vectorize import one_hot
 
 Sources = Sequence[Sequence[str]]
 
@@ -91,7 +91,7 @@ def tasks(cells: Cells, column: str | None) -> tuple[np.ndarray, tuple[str, ...]
     """Each row's task `[M]`, and the tasks' names. A file without the column has one task."""
     if column is None:
         return np.zeros(len(cells), np.int64), ("0",)
-    cells.convert(column, lambda name: name or None, "the name or number of a task")
+    cells.require(column, bool, "the name or number of a task")
     names = cells.vocabulary(column)
     return cells.indices(column, names), names
 
@@ -158,12 +158,12 @@ def _action_names(schema: Schema, cells: Cells, column: str) -> tuple[str, ...]:
     text = cells.texts[column]
     numeric = np.array([is_number(value) for value in text.values])
     if schema.columns.is_categorical(column):
-        cells.convert(column, lambda name: name or None, "the name of an action")
+        cells.require(column, bool, "the name of an action")
     elif numeric[text.codes].mean() > 0.5:  # In a mixture, the rarer kind is the mistake.
         return ()
     else:
         allowed = "a name like the other actions, unless env.columns.categorical lists the column"
-        cells.convert(column, lambda name: None if is_number(name) else name or None, allowed)
+        cells.require(column, lambda name: bool(name) and not is_number(name), allowed)
     names = cells.vocabulary(column)
     check_count(cells.table.path, "different actions", len(names), MAX_ACTIONS)
     return names

@@ -63,25 +63,18 @@ def read_runs(folders: Iterable[str | Path] | str | Path) -> tuple[list[Run], li
     for root in roots:
         if not root.is_dir():
             raise InputError(f"{root} is not a folder; give run folders, or folders of runs.")
-    runs, problems = [], []
+    found: list[Run | Problem] = []
     visited: dict[Path, bool] = {}
     for root in roots:
-        for found in _find(root, visited):
-            if isinstance(found, Problem):
-                problems.append(found)
-                continue
-            try:
-                runs.append(_read(found))
-            except _UnusableError as error:
-                problems.append(Problem(found, *error.args))
+        found += _find(root, visited)
         if not visited[root.resolve()]:
-            problems.append(Problem(root, "empty", "It holds no run."))
-    runs, repeats = _without_repeats(runs)
-    return runs, problems + repeats
+            found.append(Problem(root, "empty", "It holds no run."))
+    runs, repeats = _without_repeats(each for each in found if isinstance(each, Run))
+    return runs, [each for each in found if isinstance(each, Problem)] + repeats
 
 
-def _find(folder: Path, visited: dict[Path, bool]) -> Iterator[Path | Problem]:
-    """The run folders at and below `folder`. `visited` says of each folder whether it has any."""
+def _find(folder: Path, visited: dict[Path, bool]) -> Iterator[Run | Problem]:
+    """The runs at and below `folder`. `visited` says of each folder whether it has any."""
     real = folder.resolve()
     if real in visited:
         return
@@ -94,7 +87,10 @@ def _find(folder: Path, visited: dict[Path, bool]) -> Iterator[Path | Problem]:
         return
     if "run.json" in names or "results.json" in names:
         visited[real] = True
-        yield folder
+        try:
+            yield _read(folder)
+        except _UnusableError as error:
+            yield Problem(folder, *error.args)
     for child in (folder / name for name, is_folder in names.items() if is_folder):
         yield from _find(child, visited)
         visited[real] |= visited[child.resolve()]

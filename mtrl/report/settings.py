@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
+from mtrl.core.recipes import flatten
+
 # These say which repeat a run is, where it ran or which rows it has, but not what it measures.
 _NOT_SETTINGS = frozenset(
     {
@@ -82,7 +84,10 @@ def _settings(record: Mapping[str, Any], prefix: str) -> Iterator[Setting]:
     for name, digest in (record.get("code") or {}).items():
         yield Setting("code", prefix + name, digest, f"#{digest[:6]}")
     inputs = record.get("inputs") or {}
-    for key, value in _flatten(record["config"], ""):
+    for key, given in flatten(record["config"]):
+        if any(f"{key}.".startswith(f"{other}.") for other in _NOT_SETTINGS):
+            continue
+        value = _plain(given)
         if key in inputs:
             # A file counts by its content, wherever it lies.
             text = f"{PurePath(str(value)).name}#{inputs[key][:6]}"
@@ -91,17 +96,6 @@ def _settings(record: Mapping[str, Any], prefix: str) -> Iterator[Setting]:
             written = json.dumps(value, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
             text = value if isinstance(value, str) else written
             yield Setting("value", prefix + key, written, text)
-
-
-def _flatten(config: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in config.items():
-        key = prefix + name
-        if key in _NOT_SETTINGS:
-            continue
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{key}.")
-        else:
-            yield key, _plain(value)
 
 
 def _plain(value: Any) -> Any:

@@ -11,11 +11,12 @@ from rich.console import Console
 from mtrl.core.errors import InputError, check_choice, check_float
 from mtrl.files.csv_writer import write_csv
 from mtrl.report.curves import X_LABELS, curves_figure
-from mtrl.report.runs import read_runs
+from mtrl.report.runs import Problem, read_runs
 from mtrl.report.statistics import Estimate
 from mtrl.report.style import save_figure
 from mtrl.report.summary import (
     GAPS,
+    Cost,
     Difference,
     Point,
     choose_metric,
@@ -25,7 +26,8 @@ from mtrl.report.summary import (
 )
 from mtrl.report.terminal import print_line, print_problems, print_results
 
-_ESTIMATES = ("mean", "iqm")
+_COST_COLUMNS = ("group", "method", "metric", "gap", "status", "most_queries", "queries")
+_ENDS = {"": "value", "_low": "low", "_high": "high"}
 
 
 def write_report(
@@ -59,17 +61,10 @@ def write_report(
     points, paired = summarize(runs, metric), differences(runs, metric)
     costs = queries_to_gap(runs, gap, metric if metric in GAPS else GAPS[0])
 
-    write_csv(out / "summary.csv", _columns(points, [f.name for f in fields(Point)]))
-    write_csv(out / "differences.csv", _columns(paired, [f.name for f in fields(Difference)]))
-    write_csv(
-        out / "queries_to_gap.csv",
-        _columns(costs, ["group", "method", "metric", "gap", "status", "most_queries"])
-        | _estimate_columns("queries", [cost.queries for cost in costs]),
-    )
-    write_csv(
-        out / "problems.csv",
-        {"folder": [str(p.folder) for p in problems]} | _columns(problems, ["status", "detail"]),
-    )
+    write_csv(out / "summary.csv", _columns(Point, points))
+    write_csv(out / "differences.csv", _columns(Difference, paired))
+    write_csv(out / "queries_to_gap.csv", _columns(Cost, costs, _COST_COLUMNS))
+    write_csv(out / "problems.csv", _columns(Problem, problems))
     save_figure(curves_figure(points, x, title), out / "curves")
 
     # Printed last, so that a reader who closes the pipe early still gets the files.
@@ -78,18 +73,15 @@ def write_report(
     print_line(console, f"Wrote the report to {out}")
 
 
-def _columns(records: Sequence[object], names: Iterable[str]) -> dict[str, list[Any]]:
-    columns: dict[str, list[Any]] = {}
-    for name in names:
+def _columns(kind: type, records: Sequence[object], names: Sequence[str] = ()) -> dict[str, Any]:
+    """A column for each field. An estimate takes three, empty where it is unknown or infinite."""
+    columns, types = {}, {field.name: field.type for field in fields(kind)}
+    for name in names or types:
         values = [getattr(record, name) for record in records]
-        columns |= _estimate_columns(name, values) if name in _ESTIMATES else {name: values}
-    return columns
-
-
-def _estimate_columns(name: str, estimates: Sequence[Estimate | None]) -> dict[str, list[Any]]:
-    """Three numeric columns, empty where a number is unknown or infinite."""
-    columns = {}
-    for column, part in ((name, "value"), (f"{name}_low", "low"), (f"{name}_high", "high")):
-        values = [estimate and getattr(estimate, part) for estimate in estimates]
-        columns[column] = [None if value == math.inf else value for value in values]
+        if types.get(name) not in (Estimate, Estimate | None):
+            columns[name] = values
+            continue
+        for suffix, part in _ENDS.items():
+            numbers = [estimate and getattr(estimate, part) for estimate in values]
+            columns[name + suffix] = [None if number == math.inf else number for number in numbers]
     return columns

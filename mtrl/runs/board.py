@@ -3,7 +3,7 @@
 import math
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
+
+from mtrl.core.recipes import flatten
 
 _LAYOUT = {
     "κ and value gaps": {
@@ -56,7 +58,8 @@ class Board:
     def finish(self, config: Mapping[str, Any], metrics: Mapping[str, float | None]) -> None:
         """Log the hyperparameters beside the final metrics."""
         known = {tag: value for tag, value in metrics.items() if value is not None}
-        for part in summary.hparams(dict(_flatten(config)), known):
+        settings = {k: v if isinstance(v, int | float) else str(v) for k, v in flatten(config)}
+        for part in summary.hparams(settings, known):
             self._write(summary=part)
         for tag, value in known.items():
             self.scalar(tag, value, 0)
@@ -67,14 +70,3 @@ class Board:
     def _write(self, **content: Any) -> None:
         RecordWriter(self._file).write(Event(wall_time=time.time(), **content).SerializeToString())
         self._file.flush()
-
-
-def _flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield (
-                f"{prefix}{key}",
-                value if isinstance(value, bool | int | float | str) else str(value),
-            )

@@ -138,9 +138,13 @@ class SavedRun:
             named = {row["task_name"]: row["task"] for row in rows if "task_name" in row}
             task = named[check_choice("task", task, named)] if named else task
         learned = self.manifest.source is not None
-        # Without a target, the zero-shot policy is all that was learned.
         if method == "learned" and learned and not self._policies.get("learned"):
-            method = "zero_shot"
+            if any(row["method"] == "learned" for row in self.results["rows"]):
+                raise InputError(
+                    f"The learned policies of {self.folder} were not saved, as their module has "
+                    "no recipe. Have the method use the run's representation, and run it again."
+                )
+            method = "zero_shot"  # Without a target, that is all that was learned.
         derived = ["zero_shot", "source"] if learned else []
         check_choice("method", method, list(dict.fromkeys([*self._policies, *derived])))
         if method == "zero_shot":

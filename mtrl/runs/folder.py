@@ -26,7 +26,7 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     """Read what `write_json` wrote, in this or an earlier format."""
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes(), object_hook=_restore_infinity)
     except OSError as error:
         raise InputError(
             f"{path} cannot be read: {error.strerror}. Is {path.parent} a run folder?"
@@ -90,6 +90,14 @@ def recording_status(folder: Path, record: Mapping[str, Any]) -> Iterator[None]:
             )
         raise
     write_json(folder / "run.json", {**record, "status": "finished", "error": None})
+
+
+def _restore_infinity(section: dict[str, Any]) -> dict[str, Any]:
+    """Strict JSON stores an infinite `source.memory` as null, which no user can set it to."""
+    source = section.get("source")
+    if isinstance(source, dict) and source.get("memory", 0) is None:
+        source["memory"] = math.inf
+    return section
 
 
 def _strict(value: Any) -> Any:

@@ -50,6 +50,12 @@ def test_a_policy_on_a_module_without_a_recipe_is_scored_and_not_saved():
     assert results["rows"] == train(f"{MDP} {choosing('Bare')} baselines=[]", "bare")["rows"]
 
 
+def test_the_zero_shot_policy_does_not_stand_in_for_one_that_was_not_saved():
+    train(f"{MDP} {choosing('OwnModule')} baselines=[]", "run")
+    with pytest.raises(mtrl.InputError, match="learned policies of run were not saved"):
+        mtrl.load("run").policy()
+
+
 @pytest.mark.parametrize("name", ["Unrelated", "Unfinished"])
 def test_what_is_not_a_method_is_refused_before_the_run_starts(name):
     message = refusal(f"{MDP} {choosing(name)} hydra.run.dir=run")

@@ -24,6 +24,7 @@ from tests.fixtures import metered
 from tests.fixtures.commands import (
     GRID,
     MDP,
+    MDP_ENV,
     MLP,
     PAPER,
     call,
@@ -94,6 +95,17 @@ def test_a_run_resumes_from_every_checkpoint_to_the_same_results(command, fits):
         else:  # The same job finds its own folder, as one that Slurm has queued again does.
             run(job, Path(f"cut{count}"), quiet=True)
         assert_same(f"cut{count}", "whole")
+
+
+def test_runs_with_and_after_an_infinite_memory_limit_resume():
+    commands = {"first": f"{MDP} source.memory=inf", "second": f"{MDP_ENV} pretrained=first"}
+    for name, command in commands.items():
+        job = compose(command.split())
+        run(job, Path(f"whole_{name}"), quiet=True)
+        with interrupting_after(2), pytest.raises(KeyboardInterrupt):
+            run(job, Path(name), quiet=True)
+        succeed(f"resume={name}")
+        assert_same(name, f"whole_{name}")
 
 
 def test_a_signal_among_the_targets_queries_has_no_answer_paid_for_twice():

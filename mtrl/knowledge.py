@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from mtrl.bayes.prior import Prior
+from mtrl.belief.prior import Prior
 from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap
 from mtrl.core.policy import Policy

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from mtrl.bayes.prior import Prior
+from mtrl.belief.bases import with_skip
+from mtrl.belief.learning import learn_prior
 from mtrl.core.errors import DivergenceError, InputError, check_flag, check_float, check_int
 from mtrl.core.features import FeatureMap, Scaling
 from mtrl.core.protocols import DataSource, Fit, Fitter, Sampler
@@ -123,14 +124,15 @@ class Trainer:
         data = source_data(sources, samples, sampler, schedule)
         progress = resume or Progress(0, Fit(self._untrained(data)), [])
         if self.shared:
-            levels, data = self._fit_shared(data, progress, on_progress)
+            levels = self._fit_shared(data, progress, on_progress)
         else:
             levels = self._fit_each_level(data, progress, on_progress)
-        priors = {}
+        priors, widened = {}, {}
         for stage in data.spec.stages if prior else ():
             features, rows = levels[stage - 1].features, data.transitions(stage)
-            encoded = rows if self.shared else rows.encoded(features)
-            priors[stage] = Prior.learn(features, encoded, len(data.spec.stages))
+            if features not in widened:
+                widened[features] = with_skip(features, rows.observations)
+            priors[stage] = learn_prior(widened[features], rows, len(data.spec.stages))
         self.knowledge = Knowledge(data.spec, [q.features for q in levels], levels, priors)
         return self.knowledge
 
@@ -161,8 +163,7 @@ class Trainer:
 
     def _fit_shared(
         self, data: DataSource, start: Progress, report: Callable[[Progress], None]
-    ) -> tuple[list[QFunction], Reused]:
-        """The Q-functions, and the data with features in place of observations."""
+    ) -> list[QFunction]:
         if not isinstance(data, Reused):
             raise InputError("trainer.shared=true needs reused transitions: set source.reuse=true.")
 
@@ -183,7 +184,7 @@ class Trainer:
             del labels
             found = sweep(fit, step)
             report(Progress(step, fit, found.levels))
-        return found.levels, found.encoded
+        return found.levels
 
     def _untrained(self, data: DataSource) -> FeatureMap:
         spec = data.spec

@@ -37,6 +37,17 @@ class Draw:
     actions: Tensor
     counts: Tensor
 
+    def __getitem__(self, index: slice) -> "Draw":
+        return Draw(self.states[index], self.actions[index], self.counts[index])
+
+    def record(self) -> Record:
+        return {**vars(self.states), "actions": self.actions, "counts": self.counts}
+
+    @classmethod
+    def of(cls, record: Record) -> "Draw":
+        states = States(record["handles"], record["observations"])
+        return cls(states, record["actions"], record["counts"])
+
 
 class Tasks:
     """Some tasks of a simulator, numbered from 0, which offer states and answer queries.
@@ -132,19 +143,25 @@ class Tasks:
         if plan.counts is None:
             return draw
         # Rounding can change a design, and a resumed run needs the pairs that it has paid for.
-        chosen = {**vars(draw.states), "actions": draw.actions, "counts": draw.counts}
-        kept = self._remember(("design", task, level, *key), lambda: chosen)
-        return Draw(States(kept["handles"], kept["observations"]), kept["actions"], kept["counts"])
+        return Draw.of(self.remember(("design", task, level, *key), draw.record))
 
     def ask(
-        self, task: int, draw: Draw, level: int, key: Key, keep: Callable[[Step], Record]
+        self,
+        task: int,
+        draw: Draw,
+        level: int,
+        key: Key,
+        keep: Callable[[Step], Record],
+        limit: float = math.inf,
     ) -> Iterator[tuple[Tensor, Record]]:
         """Query each pair as often as its count, in chunks of bounded memory.
+
+        Only the first `limit` queries are made. A journal that has more of them gives just those.
 
         Yields:
             The pair `[B]` behind each query of a chunk, and what `keep` made of the answers.
         """
-        ends, total = draw.counts.cumsum(0), int(draw.counts.sum())
+        ends, total = draw.counts.cumsum(0), int(min(int(draw.counts.sum()), limit))
         asked = self._fingerprint([draw])
         self._count(task, total)
         for start in range(0, total, self._chunk):
@@ -152,7 +169,8 @@ class Tasks:
             pairs = torch.searchsorted(ends, positions, right=True)
             name = ("step", task, level, *key, start)
             query = partial(self._step, task, draw, pairs, level, name, keep)
-            yield pairs, self._remember((*name, asked), query)
+            record = self.remember((*name, asked), query)
+            yield pairs, {column: values[: len(pairs)] for column, values in record.items()}
 
     def aggregate(
         self, draws: Sequence[Draw], value: Callable[[Tensor], Tensor] | None, level: int
@@ -176,8 +194,15 @@ class Tasks:
 
         for task, draw in enumerate(draws):
             self._count(task, int(draw.counts.sum()))
-        sums = self._remember(("aggregate", level, self._fingerprint(draws)), query)["sums"]
+        sums = self.remember(("aggregate", level, self._fingerprint(draws)), query)["sums"]
         return list(sums.split([len(draw.actions) for draw in draws]))
+
+    def remember(self, key: Key, compute: Callable[[], Record]) -> Record:
+        """What the journal has under `key`, or else what `compute` gives, which it then keeps."""
+        if self._journal is None:
+            return compute()
+        record = self._journal.remember("/".join(map(str, (*self._key, *key))), compute)
+        return {name: tensor.to(self.device) for name, tensor in record.items()}
 
     def _view(self, tasks: Sequence[int]) -> "Tasks":
         """Some of the tasks, whose queries count from 0 there and go on counting here."""
@@ -258,9 +283,3 @@ class Tasks:
             for column in (draw.states.handles, draw.actions, draw.counts):
                 checksum = zlib.crc32(column.cpu().numpy().tobytes(), checksum)
         return checksum
-
-    def _remember(self, key: Key, compute: Callable[[], Record]) -> Record:
-        if self._journal is None:
-            return compute()
-        record = self._journal.remember("/".join(map(str, (*self._key, *key))), compute)
-        return {name: tensor.to(self.device) for name, tensor in record.items()}

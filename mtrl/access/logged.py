@@ -32,6 +32,19 @@ class Episodes:
     first: Tensor
     stages: Tensor
 
+    @classmethod
+    def of(cls, log: Log, path: str | Path, spec: Spec, device: torch.device) -> "Episodes":
+        names = (each.name for each in fields(Transitions) if each.name != "num_tasks")
+        columns = {name: torch.as_tensor(getattr(log, name), device=device) for name in names}
+        rows = Transitions(**columns, num_tasks=len(log.task_names))
+        stages = stages_of(log.levels, len(log), path, spec).numpy()
+        units, first = np.arange(len(log)), stages == 1
+        if log.episodes is not None:
+            _, starts, units = np.unique(log.episodes, return_index=True, return_inverse=True)
+            first = first & np.isin(np.arange(len(log)), starts)
+        marks = (torch.as_tensor(c, device=device) for c in (units, first, stages))
+        return cls(rows, *marks)
+
     def __getitem__(self, index: Tensor) -> "Episodes":
         return Episodes(self.rows[index], self.units[index], self.first[index], self.stages[index])
 
@@ -54,16 +67,7 @@ class Logged:
         self.log, self.path, self.spec, self.device = log, path, spec, device
         self.indices = list(range(len(log.task_names)))
         self.queries = [0] * len(self.indices)
-        names = (each.name for each in fields(Transitions) if each.name != "num_tasks")
-        columns = {name: torch.as_tensor(getattr(log, name), device=device) for name in names}
-        rows = Transitions(**columns, num_tasks=len(self.indices))
-        stages = stages_of(log.levels, len(log), path, spec).numpy()
-        units, first = np.arange(len(log)), stages == 1
-        if log.episodes is not None:
-            _, starts, units = np.unique(log.episodes, return_index=True, return_inverse=True)
-            first = first & np.isin(np.arange(len(log)), starts)
-        marks = (torch.as_tensor(c, device=device) for c in (units, first, stages))
-        self.episodes = Episodes(rows, *marks)
+        self.episodes = Episodes.of(log, path, spec, device)
         self.open()  # A missing level is refused now.
 
     def fingerprints(self) -> list[str]:

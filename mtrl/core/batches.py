@@ -71,6 +71,12 @@ class Transitions:
         return replace(self, **{name: getattr(self, name)[index] for name in _COLUMNS})
 
     @classmethod
+    def none(cls, like: Tensor) -> "Transitions":
+        """No rows of one task, whose observations would be `like [B, ...]`."""
+        empty = like.new_zeros(0)
+        return cls(empty.long(), like[:0], empty.long(), empty.double(), like[:0], empty.bool(), 1)
+
+    @classmethod
     def join(cls, parts: Sequence["Transitions"]) -> "Transitions":
         """All the rows of `parts`, which number their tasks alike."""
         if len(parts) == 1:

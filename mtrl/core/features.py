@@ -160,7 +160,11 @@ class FeatureMap:
         if self.skip is None:
             return values
         raw = inputs.flatten(1) if self.projection is None else inputs.flatten(1) @ self.projection
-        raw = nn.functional.pad(raw[:, : self.skip], (1, 0), value=1.0)
+        return self.appended(values, raw[:, : self.skip])
+
+    def appended(self, values: Tensor, raw: Tensor) -> Tensor:
+        """φ, as `values [B, k]` or `[B, A, d]`, followed by a 1 and `raw [B, skip]`."""
+        raw = nn.functional.pad(raw, (1, 0), value=1.0)
         if values.ndim == 3:  # Each number of the input gets a column for every action.
             each = torch.eye(self.actions.count, device=raw.device)
             raw = (raw[:, None, :, None] * each[:, None]).flatten(2)

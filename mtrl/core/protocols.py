@@ -36,6 +36,7 @@ class Request:
         features: Maps observations `[B, ...]` to `[B, A, p]`, scaled as signal to noise.
         generator: For every random choice, `source.states` included.
         answers: The task's transitions from earlier rounds, if there were any.
+        conditioned: Whether `features` already allow for those, as a posterior's do.
     """
 
     source: StateSource
@@ -44,6 +45,7 @@ class Request:
     features: Callable[[Tensor], Tensor]
     generator: torch.Generator
     answers: Transitions | None = None
+    conditioned: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,16 +57,21 @@ class Plan:
         weights: `[S, A]`, summing to 1. None means uniform.
         counts: `[S, A]`, summing to the budget. None means independent draws from `weights`.
         efficiency: A lower bound on how good the weights are, where 1 is optimal.
+        order: `[budget]`, the numbers of the counted pairs, the most useful first.
     """
 
     states: States | None = None
     weights: Tensor | None = None
     counts: Tensor | None = None
     efficiency: float | None = None
+    order: Tensor | None = None
 
 
 class Sampler(Protocol):
-    """Decides which state-action pairs to query."""
+    """Decides which state-action pairs to query.
+
+    One with the attribute `sequential = True` may be asked for a budget in many small rounds.
+    """
 
     def __call__(self, request: Request) -> Plan: ...
 

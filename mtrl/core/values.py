@@ -27,6 +27,12 @@ class QFunction:
     caution: Tensor | None = None
     tremble: float = 0.0
 
+    @property
+    def dim(self) -> int:
+        """d, the number of weights on φ. Those on a skip connection do not count."""
+        (_, blocks, width), skip = self.heads.shape, self.features.skip
+        return blocks * width - (0 if skip is None else (1 + skip) * self.features.actions.count)
+
     def select(self, tasks: slice) -> "QFunction":
         """The Q-function of some of the tasks."""
         bounds = None if self.bounds is None else self.bounds[tasks]

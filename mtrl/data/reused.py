@@ -1,5 +1,6 @@
 """Labels from transitions that are kept, whether they were queried or logged."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
@@ -106,8 +107,10 @@ def _by_task(rows: Transitions) -> Iterator[Transitions]:
     return (rows[start:end] for start, end in pairwise([0, *ends]))
 
 
-def record_transitions(tasks: Tasks, task: int, draw: Draw, level: int, key: Key) -> Transitions:
-    """Query each of a task's pairs as often as its count, and keep every answer."""
+def record_transitions(
+    tasks: Tasks, task: int, draw: Draw, level: int, key: Key, limit: float = math.inf
+) -> Transitions:
+    """Query each of a task's pairs as often as its count, up to `limit`, and keep the answers."""
 
     def keep(step: Step) -> Record:
         entered = step.next_states.observations.float()
@@ -117,7 +120,7 @@ def record_transitions(tasks: Tasks, task: int, draw: Draw, level: int, key: Key
             "terminated": step.terminated,
         }
 
-    chunks, records = zip(*tasks.ask(task, draw, level, key, keep), strict=True)
+    chunks, records = zip(*tasks.ask(task, draw, level, key, keep, limit), strict=True)
     pairs = torch.cat(chunks)
     return Transitions(
         tasks=torch.full_like(pairs, task),

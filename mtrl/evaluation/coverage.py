@@ -86,7 +86,8 @@ class CoverageMeter:
         plans = solution.plans or [None] * len(solution.pairs)
         levels = zip(solution.policy.levels, plans, solution.pairs, strict=True)
         return [
-            self._level(h, q.features, plan, pairs) for h, (q, plan, pairs) in enumerate(levels, 1)
+            self._level(h, q.features.learned, plan, pairs)
+            for h, (q, plan, pairs) in enumerate(levels, 1)
         ]
 
     def _level(

@@ -1,14 +1,14 @@
 """A policy's value from logged transitions alone, by cross-fitted linear Q-evaluation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
 from mtrl.access.logged import Episodes, Logged
-from mtrl.core.features import Features
 from mtrl.core.policy import Policy
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec
@@ -144,9 +144,15 @@ class _Stage:
     """The held-out rows of one set of dynamics, in the features of the policy's level there."""
 
     def __init__(self, policy: Policy, level: int, log: Episodes) -> None:
-        self.log, self._policy, self.features = log, policy, policy.levels[level - 1].features
-        self._encoded: Mapping[bool, dict[object, Features]] = {False: {}, True: {}}
-        self.design = self._encode(level, False).dense(log.rows.actions)
+        self.log, self._policy, self.features = (
+            log,
+            policy,
+            policy.levels[level - 1].features.learned,
+        )
+        # Levels mostly share their features, so the last ones are kept.
+        self._own = lru_cache(1)(lambda features: features(log.rows.observations))
+        self._next = lru_cache(2)(lambda features: features(log.rows.next_observations))
+        self.design = self.features(log.rows.observations).dense(log.rows.actions)
         self.system = RidgeSystem(self.design.T @ self.design)
         # Small enough to bias no covered pair, and large enough to ignore directions of noise.
         self.ridge = 1e-3 * float(self.design.square().sum(1).mean())
@@ -156,21 +162,12 @@ class _Stage:
 
     def entered(self, following: "_Stage", level: int) -> tuple[Tensor, Tensor]:
         """`following`'s φ(s′, π(s′)), `[M, d]`, and the policy's own V(s′), `[M]`."""
-        q, states = self._policy.levels[level - 1], self._encode(level, True)
-        same = q.features is following.features
-        judged = states if same else following.features(self.log.rows.next_observations)
+        q = self._policy.levels[level - 1]
+        states, judged = (self._next(each) for each in (q.features, following.features))
         return judged.dense(states.actions.greedy(q.q_values(states)[0])), q.state_values(states)[0]
 
     def own_q(self, level: int) -> Tensor:
         """The policy's Q `[M]` of the logged pairs."""
-        q_values = self._policy.levels[level - 1].q_values(self._encode(level, False))[0]
+        q = self._policy.levels[level - 1]
+        q_values = q.q_values(self._own(q.features))[0]
         return q_values.gather(1, self.log.rows.actions[:, None])[:, 0]
-
-    def _encode(self, level: int, after: bool) -> Features:
-        features, known = self._policy.levels[level - 1].features, self._encoded[after]
-        if features not in known:
-            known.clear()
-            known[features] = features(
-                self.log.rows.next_observations if after else self.log.rows.observations
-            )
-        return known[features]

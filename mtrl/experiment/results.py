@@ -46,7 +46,7 @@ def row_of(
         "leverage": [planned.leverage for planned, _ in levels] or unknown,
         "rank": [planned.rank for planned, _ in levels] or unknown,
         "rank_sample": [drawn.rank for _, drawn in levels] or unknown,
-        "dim": [q.heads[0].numel() for q in solution.policy.levels],
+        "dim": [q.dim for q in solution.policy.levels],
         "pairs": [round(float(pairs.weights.sum())) for pairs in solution.pairs] or unknown,
         "design_efficiency": [plan and plan.efficiency for plan in solution.plans] or unknown,
         "warnings": [*solution.warnings, *score.warnings],

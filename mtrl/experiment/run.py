@@ -59,7 +59,7 @@ def costs(setup: Setup) -> dict[str, int]:
     if targets:
         tasks = targets.access.indices
         for method, budgets in setup.attempts.values():
-            paid = filter(None, budgets[-1:] if method.nested else budgets)
+            paid = filter(None, budgets[-1:] if method.nested(setup.sampler) else budgets)
             total["target"] += len(tasks) * sum(method.cost(env.spec, budget) for budget in paid)
         total["evaluation"] += targets.scorer.cost(tasks, setup.num_attempts)
     return total

@@ -1,8 +1,6 @@
 """The source stage of a run: fit, checkpoint and log, or take what a pretrained run learned."""
 
 import copy
-import os
-import shutil
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
@@ -10,7 +8,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from mtrl.core.atomic import replacing
 from mtrl.core.protocols import DataSource
 from mtrl.data import Reused
 from mtrl.evaluation import Score, diagnose
@@ -33,7 +30,7 @@ def learn(
     manifest = Manifest(env.spec, setup.training["representation"], env.layout)
     if setup.pretrained is not None:
         origin = setup.pretrained.manifest
-        _share(setup.pretrained.folder / KNOWLEDGE, folder / KNOWLEDGE)
+        archive.save(folder / KNOWLEDGE, setup.pretrained.knowledge)
         replace(manifest, source_ids=origin.source_ids, source=origin.source).write(folder)
         summary = {**(origin.source or {}), "queries": 0, "evaluation_queries": 0}
         return setup.pretrained.knowledge, summary | {
@@ -131,13 +128,3 @@ def _mean_figures(scores: list[Score]) -> dict[str, float]:
         name for name in (tables[0] if tables else ()) if all(t[name] is not None for t in tables)
     ]
     return {name: fmean(table[name] for table in tables) for name in names}
-
-
-def _share(source: Path, twin: Path) -> None:
-    """Give the new run its own name for the file, so that it outlives the old run's folder."""
-    twin.parent.mkdir(exist_ok=True)
-    try:
-        os.link(source, twin)
-    except OSError:
-        with source.open("rb") as original, replacing(twin) as file:
-            shutil.copyfileobj(original, file)

@@ -1,4 +1,4 @@
-"""The greedy variance design on a user's own candidate states."""
+"""The loop's acquire step, on a user's own candidate states."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 import mtrl
-from mtrl.access.logged import stages_of
+from mtrl.access.logged import Episodes, stages_of
+from mtrl.belief.design import design_features
+from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError, check_memory
 from mtrl.evaluation import Coverage, coverage
 from mtrl.files import read_log, read_states, write_trials
 from mtrl.knowledge import Knowledge
-from mtrl.linalg.greedy import greedy_variance, posterior_covariance
+from mtrl.linalg.greedy import greedy_variance, posterior_kernel
 from mtrl.methods.bayes import Bayes
 from mtrl.methods.steps import even_shares
 
@@ -33,7 +35,7 @@ def suggest(
     yield from states.notes
     observations = torch.as_tensor(states.observations)
     stages = stages_of(states.levels, len(observations), candidates, spec)
-    known = (observations[:0], stages[:0], stages[:0])
+    known = None
     if have is not None:
         log = read_log(have, layout=run.layout, episode_end=episode_end)
         yield from log.notes
@@ -42,18 +44,15 @@ def suggest(
                 f"{have} has {len(log.task_names)} tasks; "
                 "--have takes the new task's transitions alone."
             )
-        known = (
-            torch.as_tensor(log.observations),
-            torch.as_tensor(log.actions),
-            stages_of(log.levels, len(log), have, spec),
-        )
+        known = Episodes.of(log, have, spec, observations.device)
 
     rows, actions, present = [], [], stages.unique().tolist()
     for stage, share in zip(present, even_shares(count, len(present)), strict=True):
-        own, earlier = (stages == stage).nonzero()[:, 0], known[2] == stage
-        picks, summary = _design(
-            knowledge, stage, observations[own], known[0][earlier], known[1][earlier], share
+        own = (stages == stage).nonzero()[:, 0]
+        earlier = (
+            Transitions.none(observations) if known is None else known.rows[known.stages == stage]
         )
+        picks, summary = _design(knowledge, stage, observations[own], earlier, share)
         places, chosen = spec.actions.split(picks)
         rows.append(own[places])
         actions.append(chosen)
@@ -66,35 +65,28 @@ def suggest(
 
 
 def _design(
-    knowledge: Knowledge,
-    stage: int,
-    observations: Tensor,
-    seen: Tensor,
-    seen_actions: Tensor,
-    count: int,
+    knowledge: Knowledge, stage: int, observations: Tensor, earlier: Transitions, count: int
 ) -> tuple[Tensor, str]:
     """The picks `[count]` among all pairs of `observations`, and how much they improve coverage."""
     space, features = knowledge.spec.actions, knowledge.features[stage - 1]
-    size = len(knowledge.priors[stage].design)
+    size = knowledge.priors[stage].features(observations[:1]).dim
     check_memory(
-        "The candidates",
-        40 * size * space.count * (len(observations) + len(seen)),
-        "Give fewer of them.",
+        "The candidates", 40 * size * space.count * len(observations), "Give fewer of them."
     )
-    table = Bayes().design(knowledge, stage, torch.cat([observations, seen]))
-    pairs = table[: len(observations)].flatten(0, 1)
-    taken = table[len(observations) :][torch.arange(len(seen)), seen_actions]
-    picks = greedy_variance(pairs, count, taken)
+    prior = Bayes().belief(knowledge, torch.cat([observations, earlier.observations]), stage)
+    pairs = design_features(prior.condition(earlier), observations).flatten(0, 1)
+    picks = greedy_variance(pairs, count)
+    some = slice(None, None, -(-len(observations) // 200))
+    total = design_features(prior, observations[some]).square().sum()
 
     def state(new: Tensor) -> tuple[float, str]:
-        left = (
-            pairs @ posterior_covariance(torch.cat([taken, pairs[new]])) * pairs
-        ).sum() / pairs.square().sum()
+        judged = pairs.unflatten(0, (len(observations), -1))[some].flatten(0, 1)
+        left = posterior_kernel(judged, pairs[new]).trace() / total
         rows, actions = space.split(new)
-        chosen = torch.cat([seen_actions, actions])
+        chosen = torch.cat([earlier.actions, actions])
         if not len(chosen):
             return float(left), "no pairs"
-        states = features(torch.cat([seen, observations[rows]]))
+        states = features(torch.cat([earlier.observations, observations[rows]]))
         weights = space.one_hot(chosen)
         found = coverage(states.values, weights, features(observations).values)
         return float(left), _described(found)

@@ -36,9 +36,9 @@ def solve_targets(
     policies = {}
     for name, (method, budgets) in setup.attempts.items():
         found: dict[int | None, list[Row]] = {budget: [] for budget in budgets}
-        shared = Replay(section(name))
-        for budget in reversed(budgets) if method.nested else budgets:
-            tasks = targets.access.open(shared if method.nested else section(f"{name}/{budget}"))
+        shared, nested = Replay(section(name)), method.nested(setup.sampler)
+        for budget in reversed(budgets) if nested else budgets:
+            tasks = targets.access.open(shared if nested else section(f"{name}/{budget}"))
             solutions = solve_checked(method, knowledge, tasks, budget, setup.sampler)
             levels = [each.policy.levels for each in solutions]
             scores = targets.scorer.score(targets.access.indices, levels, partial(refit, method))

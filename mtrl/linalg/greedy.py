@@ -2,59 +2,79 @@
 
 import torch
 from torch import Tensor
+from torch.linalg import cholesky, solve_triangular
 
-from mtrl.linalg.spectra import eigen, pseudo_inverse, second_moment
+from mtrl.core.seeding import stream
+
+# Candidates are compared in random groups of at most this many.
+_GROUP = 1024
+# A group that gets more picks than this takes several at a time.
+_TURNS = 64
 
 
-def posterior_covariance(taken: Tensor) -> Tensor:
-    """(I + XᵀX)⁻¹, `[p, p]`: a standard normal prior after unit-noise answers at `taken [m, p]`."""
-    precision = taken.double().T @ taken.double()
-    precision.diagonal().add_(1.0)
-    return torch.cholesky_inverse(torch.linalg.cholesky(precision))
+def posterior_kernel(features: Tensor, taken: Tensor) -> Tensor:
+    """The covariance `[C, C]` at `features [C, p]` after unit-noise answers at `taken [m, p]`.
 
-
-def candidate_weights(features: Tensor) -> Tensor:
-    """The leverages `[C]` of `features [C, p]`. Copies of a candidate share one between them."""
-    if features.shape[1] > len(features):
-        values, vectors = eigen(features @ features.T)
-        return vectors[:, values > 0].square().sum(1)
-    return (features @ pseudo_inverse(features.T @ features) * features).sum(1).clamp(min=0)
+    The weights have a standard normal prior.
+    """
+    few = len(taken) < taken.shape[1]
+    inner = taken @ taken.T if few else taken.T @ taken
+    inner.diagonal().add_(1.0)
+    half = solve_triangular(cholesky(inner), taken @ features.T if few else features.T, upper=False)
+    return features @ features.T - half.T @ half if few else half.T @ half  # type: ignore[no-any-return]
 
 
 def greedy_variance(
-    features: Tensor, budget: int, taken: Tensor | None = None, variety: float = 0.0
+    features: Tensor, budget: int, taken: Tensor | None = None, run: int = 0
 ) -> Tensor:
-    """The indices `[budget]` of the candidates to query, in order. They may repeat.
+    """The indices `[budget]` of the candidates to query, the most useful first. They may repeat.
 
-    The weights have a standard normal prior and each answer has unit noise, so the scale of
-    `features [C, p]` is the signal-to-noise ratio. Each pick most lowers the posterior variance
-    averaged over all candidates with `candidate_weights`. Picking the largest variance instead
-    would chase outliers, such as ambiguous images, that say little about the rest. `taken [m, p]`
-    are earlier queries. A candidate that was picked before counts less by the share `variety`.
+    The scale of `features [C, p]` is the signal-to-noise ratio. Each pick most lowers the total
+    posterior variance of its group. Picking the largest variance instead would chase outliers,
+    such as ambiguous images, that say little about the rest.
+
+    Args:
+        taken: `[m, p]`, earlier queries.
+        run: Candidates come in runs of this many, and no run is picked twice while others wait.
     """
-    features = features.double()
-    shares = candidate_weights(features).sqrt()[:, None]
-    if taken is not None and len(taken):
-        features = features @ torch.linalg.cholesky(posterior_covariance(taken))
-    if features.shape[1] > len(features):
-        values, vectors = eigen(features @ features.T)
-        features = vectors * values.sqrt()
-    # In the eigenbasis of the candidates, the mean variance is a weighted trace.
-    importance, vectors = eigen(second_moment(features * shares))
-    features, importance = features @ vectors[:, importance > 0], importance[importance > 0]
-    covariance = torch.eye(len(importance), dtype=features.dtype, device=features.device)
-    variances, benefits = features.square().sum(1), features.square() @ importance
-    picks = torch.empty(budget, dtype=torch.int64, device=features.device)
-    appeal = torch.ones_like(variances)
-    for turn in range(budget):
-        scores = appeal * benefits / (1 + variances)
+    features, size = features.double(), max(run, 1)
+    taken = features[:0] if taken is None else taken.double()
+    runs = torch.arange(len(features), device=features.device).view(-1, size)
+    if len(features) > _GROUP:
+        runs = runs[torch.randperm(len(runs), generator=stream("groups")).to(runs.device)]
+    groups = [
+        each.flatten() for each in runs.tensor_split(min(-(-len(features) // _GROUP), len(runs)))
+    ]
+    # A group's share follows how many of its candidates are still unknown.
+    variances = features.square().sum(1)
+    unknown = torch.ones_like(variances) if run else variances / (1 + variances) + 1e-12
+    totals = torch.stack([unknown[group].sum() for group in groups]).cumsum(0)
+    ends = (totals / totals[-1] * budget).round().long().tolist()
+    picks, urgency = [], []
+    for group, start, end in zip(groups, [0, *ends], ends, strict=False):
+        if end > start:
+            picks.append(group[_picks(posterior_kernel(features[group], taken), end - start, run)])
+            urgency.append(torch.arange(end - start, device=features.device) / (end - start))
+            taken = torch.cat([taken, features[picks[-1]]])
+    return torch.cat(picks)[torch.cat(urgency).argsort(stable=True)]
+
+
+def _picks(kernel: Tensor, count: int, run: int) -> Tensor:
+    """`count` rows of the posterior covariance `kernel [C, C]`, which is updated in place."""
+    size = max(run, 1)
+    waiting = kernel.new_ones(len(kernel) // size)
+    batch, picks = max(min(-(-count // _TURNS), len(waiting) // 8), 1), []
+    for start in range(0, count, batch):
+        scores = torch.linalg.vector_norm(kernel, dim=1).square() / (1 + kernel.diagonal())
+        scores, within = scores.view(-1, size).max(1)
         # Ties go to the first candidate, and not to whichever rounding favours.
-        picks[turn] = pick = (scores >= scores.max() * (1 - 1e-6)).byte().argmax()
-        appeal[pick] = 1 - variety
-        gain = covariance @ features[pick] / (1 + variances[pick]).sqrt()
-        weighted = importance * gain
-        along, across = torch.stack([gain, covariance @ weighted]) @ features.T
-        benefits = (benefits + along * (along * (gain @ weighted) - 2 * across)).clamp(min=0)
-        variances = (variances - along.square()).clamp(min=0)
-        covariance.addr_(gain, gain, alpha=-1)
-    return picks
+        scores = (scores / scores.max().clamp(min=1e-300)).round(decimals=6) + 2 * waiting
+        best = scores.argsort(descending=True, stable=True)[: min(batch, count - start)]
+        if run:
+            waiting[best] -= 1
+        picks.append(rows := best * size + within[best])
+        inner = kernel[rows][:, rows]
+        inner.diagonal().add_(1.0)
+        half = solve_triangular(cholesky(inner), kernel[rows], upper=False)
+        kernel.addmm_(half.T, half, alpha=-1)
+    return torch.cat(picks)

@@ -22,8 +22,10 @@ class _OnFixedFeatures(Method):
     """`method` on the given features, with nothing from any source task."""
 
     def __init__(self, method: Method, spec: Spec, features: FeatureMap) -> None:
-        self.method, self.nested = method, method.nested
-        self._fixed = Knowledge.fixed(spec, features)
+        self.method, self._fixed = method, Knowledge.fixed(spec, features)
+
+    def nested(self, sampler: Sampler) -> bool:
+        return self.method.nested(sampler)
 
     def cost(self, spec: Spec, budget: int) -> int:
         return self.method.cost(spec, budget)
@@ -46,8 +48,8 @@ class Scratch(_OnFixedFeatures):
 
     Args:
         observations: `[S, ...]`, by which the input is standardised.
-        train: Algorithm 1 with T = 1. If given, `method` chooses the queries, and this learns
-            features and a policy from the answers.
+        train: Algorithm 1 with T = 1. If given, it learns features from the answers to `method`'s
+            queries, and `method` solves the target on those.
     """
 
     def __init__(
@@ -67,23 +69,31 @@ class Scratch(_OnFixedFeatures):
     ) -> list[Solution]:
         if self.train is None:
             return super().solve(knowledge, targets, budget, sampler)
-        solutions, levels = [], range(1, targets.spec.horizon + 1)
-        for own in targets.split() if isinstance(targets, Tasks | Reused) else [targets]:
-            if not isinstance(own, Tasks):
-                data = own
-            elif isinstance(self.method, Ridge):
-                # Algorithm 2 may query for the labels of its learner's V, which no other can use.
-                data = self.method.data(self._fixed, own, budget, sampler)
-            else:
-                (solution,) = super().solve(knowledge, own, budget, sampler)
-                if solution.data is None:  # With nothing to train on, the raw input's policy stays.
-                    solutions.append(solution)
-                    continue
-                data = solution.data
-            policy, kept = self.train(data), data if isinstance(data, Reused) else None
-            pairs, plans = [data.pairs(h) for h in levels], [data.plans.get(h) for h in levels]
-            solutions.append(Solution(policy, pairs, plans, data=kept))
-        return solutions
+        each = targets.split() if isinstance(targets, Tasks | Reused) else [targets]
+        return [self._with_network(self.train, own, budget, sampler) for own in each]
+
+    def _with_network(
+        self,
+        train: Callable[[DataSource], Policy],
+        own: Targets,
+        budget: int | None,
+        sampler: Sampler,
+    ) -> Solution:
+        spec, method = own.spec, self.method
+        if isinstance(method, Ridge):
+            # Algorithm 2 queries for the labels of its learner's V, so the network is that learner.
+            data = method.data(self._fixed, own, budget, sampler) if isinstance(own, Tasks) else own
+            policy, levels = train(data), range(1, spec.horizon + 1)
+            return Solution(
+                policy, [data.pairs(h) for h in levels], [data.plans.get(h) for h in levels]
+            )
+        if isinstance(own, Tasks):
+            (raw,) = solve_checked(method, self._fixed, own, budget, sampler)
+            if raw.data is None:  # With nothing to train on, the raw input's policy stays.
+                return raw
+            own = raw.data
+        features = [q.features for q in train(own).levels]
+        return solve_checked(method, Knowledge(spec, features), own, None, sampler)[0]
 
 
 class ZeroShot(Method):

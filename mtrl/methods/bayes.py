@@ -1,56 +1,56 @@
-"""The few-query method: a design, one set of transitions, and a prior from the sources."""
+"""The few-query method: one belief, which chooses the queries and is planned on."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
 import torch
 from torch import Tensor
 
 from mtrl.access.generative import Tasks
-from mtrl.bayes.posterior import Informed, Uninformed
-from mtrl.core.batches import Labels
+from mtrl.belief.bases import with_skip
+from mtrl.belief.belief import Belief
+from mtrl.belief.design import design_features
+from mtrl.belief.hypotheses import Hypotheses, Switches
+from mtrl.belief.notes import departures
+from mtrl.belief.pool import fingerprints
+from mtrl.core.batches import Labels, Transitions
 from mtrl.core.errors import InputError, check_flag, check_float, check_int, check_memory
+from mtrl.core.features import FeatureMap
 from mtrl.core.policy import Policy
-from mtrl.core.protocols import DataSource, Fit, Fitter, Sampler
+from mtrl.core.protocols import DataSource, Fit, Sampler
 from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
-from mtrl.data.schedule import plain_design
-from mtrl.fitters.heads import label_scales
 from mtrl.knowledge import Knowledge
+from mtrl.methods.loop import Loop
 from mtrl.methods.method import Method, Solution
-from mtrl.methods.steps import fitted_q, query_targets
-from mtrl.representations.linear import RawInput
+from mtrl.methods.steps import even_shares, fitted_q, query_targets
+from mtrl.planning.backup import ExpectedBackup
 
-# The raw input takes over if it predicts better by this much, with this much evidence.
-_WORTHWHILE = 0.02
-_DECISIVE = 15.0
-# With this many queries for each weight, a prior that predicts worse than scratch is dropped.
-_AMPLE = 5
-
-_WRONG_FEATURES = "The learned features miss what the target needs; it used the raw input instead."
-_WRONG_DYNAMICS = "The target's dynamics are unlike the sources'; it relied on its own queries."
-_WRONG_OUTCOMES = "The target's rewards or endings are unlike the sources'; it relied on its own."
+# How many observations, which cost no query, stand for the states of all levels, and of each.
+_TYPICAL = 6000
+_LEAST_TYPICAL = 500
 
 
 class Bayes(Method):
     """The budget is all of a target's queries. Without a prior this is strong scratch.
 
     Args:
-        rounds: Spend the budget in this many rounds. From the second, samplers see the answers.
+        rounds: "auto" lets a sequential sampler choose each round by the belief so far, and nests
+            the budgets. A number splits each budget evenly, and designs by the prior alone.
         caution: Subtract this many standard errors from Q where data is thin.
         impatience: Planning counts each step ahead less by this share. Where waiting seems to cost
             nothing, that breaks the tie toward progress.
-        tremble: Plan as if this share of actions were random, which keeps a margin from failure.
+        tremble: Plan for an ε-greedy policy with this ε, which keeps a margin from failure.
         prior: Use the sources' prior. This and the next three switches are for ablations.
         outcomes: Update the prior's reward and termination by the target's transitions.
-        dynamics: Correct the prior's backups by the target's transitions.
-        fallback: Drop a prior that misleads, and the features too if the raw input does better.
+        dynamics: Update the prior's next state by the target's transitions.
+        fallback: Include the rivals that ignore the sources, and residuals in the raw input.
     """
 
     def __init__(
         self,
         *,
-        rounds: int = 1,
+        rounds: int | str = "auto",
         caution: float = 0.0,
         impatience: float = 0.0,
         tremble: float = 0.0,
@@ -59,7 +59,9 @@ class Bayes(Method):
         dynamics: bool = True,
         fallback: bool = True,
     ) -> None:
-        self.rounds = check_int("transfer.rounds", rounds)
+        self.rounds = rounds
+        name = "transfer.rounds (a number, or auto)"
+        self._even_rounds = 1 if rounds == "auto" else check_int(name, rounds)
         self.caution = check_float("transfer.caution", caution)
         self.impatience = check_float("transfer.impatience", impatience, maximum=0.99)
         self.tremble = check_float("transfer.tremble", tremble, maximum=1)
@@ -68,23 +70,27 @@ class Bayes(Method):
         self.dynamics = check_flag("transfer.dynamics", dynamics)
         self.fallback = check_flag("transfer.fallback", fallback)
 
+    def nested(self, sampler: Sampler) -> bool:
+        return self.rounds == "auto" and getattr(sampler, "sequential", False)
+
     def cost(self, spec: Spec, budget: int) -> int:
-        needed = len(spec.stages) * self.rounds
+        needed = len(spec.stages) * self._even_rounds
         if budget < needed:
             raise InputError(
                 f"transfer.queries is {budget}; it must be at least {needed}: one for each round "
                 "at each level that has dynamics of its own."
             )
-        size = torch.Size(spec.observation_shape).numel() * spec.num_actions
+        size = torch.Size(spec.observation_shape).numel() * spec.actions.count
         check_memory(f"transfer.queries={budget}", 32 * budget * size, "Lower it.")
         return budget
 
-    def design(self, knowledge: Knowledge, level: int, observations: Tensor) -> Tensor:
-        """The features `[B, A, p]` in which the prior on a target is standard normal."""
-        if self.prior and knowledge.priors:
-            prior = knowledge.priors[knowledge.spec.stage(level)]
-            return prior.features(observations).table() @ prior.design
-        return plain_design(knowledge.features[level - 1], observations, share=1.0)
+    def belief(self, knowledge: Knowledge, observations: Tensor, level: int = 1) -> Belief:
+        """The belief about a new task's dynamics at `level`, before any of its data.
+
+        `observations [S, ...]` are typical states, which give the raw input its scale.
+        """
+        stage = knowledge.spec.stage(check_int("level", level, 1, knowledge.spec.horizon))
+        return self._beliefs(knowledge, {stage: observations})[stage]
 
     def solve(
         self,
@@ -93,65 +99,111 @@ class Bayes(Method):
         budget: int | None,
         sampler: Sampler,
     ) -> list[Solution]:
-        design = partial(self.design, knowledge)
-        each = query_targets(knowledge, targets, budget, sampler, rounds=self.rounds, design=design)
-        return [self._solve(knowledge, data) for data in each]
+        spec = targets.spec
+        if not isinstance(targets, Tasks):
+            logs = query_targets(knowledge, targets, None, sampler)
+            return [self._fitted(self._beliefs(knowledge, _states_of(log)), log) for log in logs]
+        beliefs = self._beliefs(knowledge, {h: _typical(targets, h) for h in spec.stages})
+        budget = self.cost(spec, check_int("budget", budget))
+        if not self.nested(sampler):
+            answers = query_targets(
+                knowledge,
+                targets,
+                budget,
+                sampler,
+                rounds=self._even_rounds,
+                design=lambda stage, observations: design_features(beliefs[stage], observations),
+            )
+            return [self._fitted(beliefs, data) for data in answers]
 
-    def _solve(self, knowledge: Knowledge, data: Reused) -> Solution:
-        spec, own, warnings = data.spec, data.of_tasks(0), set[str]()
-        own.spec = replace(spec, discount=spec.discount * (1 - self.impatience))
-        fitters = {stage: self._fitter(knowledge, stage, own, warnings) for stage in spec.stages}
-        (found,) = fitted_q(knowledge, own, partial(_by_stage, spec, fitters), tremble=self.tremble)
-        policy = Policy(spec, found.policy.levels)
-        return replace(found, policy=policy, warnings=sorted(warnings), data=data)
+        loops = {h: Loop(targets, h, belief, sampler) for h, belief in beliefs.items()}
+        shares = dict(zip(loops, even_shares(budget, len(loops)), strict=True))
+        # No one plan describes the rounds of a design, whose pairs stand for themselves.
+        plans = {h: loops[spec.stage(h)].plan for h in range(1, spec.horizon + 1)}
+        plans = {h: plan for h, plan in plans.items() if plan.counts is None}
+        solutions = []
+        for task in range(len(targets)):
+            found = {h: loop.run(task, shares[h]) for h, loop in loops.items()}
+            data = Reused(spec, {h: rows for h, (_, rows) in found.items()}, plans)
+            solutions.append(self._planned({h: each for h, (each, _) in found.items()}, data))
+        return solutions
 
-    def _fitter(self, knowledge: Knowledge, stage: int, data: Reused, warnings: set[str]) -> Fitter:
-        features, rows = knowledge.features[stage - 1], data.transitions(stage)
-        if not (self.prior and knowledge.priors):
-            return Uninformed(features, rows, self.caution)
-        informed = Informed(
-            knowledge.priors[stage],
-            rows,
-            data.spec.discount,
-            self.caution,
-            self.outcomes,
-            self.dynamics,
+    def zero_shot(self, knowledge: Knowledge, spec: Spec) -> Policy:
+        """The policy of the belief with no data."""
+        # A prior keeps no raw states, by which one level's features could value another's pool.
+        if len({prior.features for prior in knowledge.priors.values()}) != 1:
+            return super().zero_shot(knowledge, spec)
+        beliefs = {
+            stage: Belief.before_data(
+                Hypotheses(prior.features, None, prior, Switches(fallback=False))
+            )
+            for stage, prior in knowledge.priors.items()
+        }
+        rows = Transitions.none(
+            beliefs[1].hypotheses.states.values.new_zeros(0, *spec.observation_shape)
         )
-        # The pool holds one set of features, so levels with pools of their own cannot change them.
-        if self.fallback and not data.spec.level_dependent:
-            raw = replace(features, module=RawInput(knowledge.spec.standardize), mix=None)
-            scratch, columns = Uninformed(raw, rows, self.caution), informed.columns
-            errors = scratch.errors(columns)
-            beaten = _smaller(errors, informed.errors, columns)
-            misled = informed.unlike and informed.misleading
-            if beaten or misled:
-                plain = Uninformed(features, rows, self.caution)
-                if beaten and _smaller(errors, plain.errors(columns), columns):
-                    warnings.add(_WRONG_FEATURES)
-                    return scratch
-                if misled:
-                    warnings.add(_WRONG_DYNAMICS)
-                if misled or len(rows) >= _AMPLE * len(knowledge.priors[stage].design):
-                    return plain
-        if informed.new_outcomes:
-            warnings.add(_WRONG_OUTCOMES)
-        if informed.unlike:
-            warnings.add(_WRONG_DYNAMICS)
-        return informed
+        return self._planned(beliefs, Reused(spec, dict.fromkeys(spec.stages, rows))).policy
+
+    def _beliefs(self, knowledge: Knowledge, typical: Mapping[int, Tensor]) -> dict[int, Belief]:
+        """The belief before any data, for each stage that has `typical` observations."""
+        switches, beliefs = Switches(self.outcomes, self.dynamics, self.fallback), {}
+        widened: dict[FeatureMap, FeatureMap] = {}
+        for stage, observations in typical.items():
+            prior, own = (
+                knowledge.priors.get(stage) if self.prior else None,
+                knowledge.features[stage - 1],
+            )
+            if own not in widened:
+                widened[own] = (
+                    prior.features if prior else with_skip(own, torch.cat([*typical.values()]))
+                )
+            hypotheses = Hypotheses(widened[own], observations, prior, switches)
+            beliefs[stage] = Belief.before_data(hypotheses)
+        return beliefs
+
+    def _fitted(self, beliefs: Mapping[int, Belief], data: Reused) -> Solution:
+        return self._planned(
+            {h: b.condition(data.transitions(h)) for h, b in beliefs.items()}, data
+        )
+
+    def _planned(self, beliefs: Mapping[int, Belief], data: Reused) -> Solution:
+        """Backward induction on `beliefs`, which are conditioned on `data`."""
+        spec, own = data.spec, data.of_tasks(0)
+        own.spec = replace(spec, discount=spec.discount * (1 - self.impatience))
+        backups = {
+            stage: ExpectedBackup(
+                belief,
+                data.transitions(stage),
+                beliefs.get(stage + 1, belief).hypotheses,
+                own.spec.discount,
+                self.caution,
+            )
+            for stage, belief in beliefs.items()
+        }
+
+        def backup(labels: Labels, previous: Fit, seed: int) -> Fit:
+            return backups[spec.stage(int(labels.levels))](labels, previous, seed)
+
+        features = Knowledge.fixed(spec, beliefs[1].hypotheses.features)
+        (found,) = fitted_q(features, own, backup, clip=False, tremble=self.tremble)
+        warnings = sorted({text for belief in beliefs.values() for text in departures(belief)})
+        return replace(
+            found, policy=Policy(spec, found.policy.levels), warnings=warnings, data=data
+        )
 
 
-def _smaller(errors: Tensor, others: Tensor, columns: Tensor) -> bool:
-    """Whether `errors` in predicting `columns` are clearly below `others`. All are `[n, 2 + J]`."""
-    floor = 1e-3 * label_scales(columns).square()
-    ours, theirs = (each.square().mean(0) + floor for each in (errors, others))
-    # One slip onto a rare reward can swing a column, so each is capped.
-    ratios = (theirs / ours).log().clamp(-1, 1)
-    # A log likelihood ratio in which reward, termination and all probes count a third each.
-    advantage = float(ratios[0] + ratios[1] + ratios[2:].mean()) / 3
-    return advantage > _WORTHWHILE and len(columns) / 2 * advantage > _DECISIVE
+def _typical(targets: Tasks, stage: int) -> Tensor:
+    count = max(_TYPICAL // len(targets.spec.stages), _LEAST_TYPICAL)
+    states = targets.all_states(stage)
+    return targets.observations([stage], count) if states is None else states.observations
 
 
-def _by_stage(
-    spec: Spec, fitters: dict[int, Fitter], labels: Labels, previous: Fit, seed: int
-) -> Fit:
-    return fitters[spec.stage(int(labels.levels))](labels, previous, seed)
+def _states_of(log: Reused) -> dict[int, Tensor]:
+    """Each stage's logged states, or a part of them that does not depend on the order of rows."""
+    found = {}
+    for stage in log.spec.stages:
+        rows = log.transitions(stage)
+        both = [rows.observations, rows.next_observations][: 1 if log.spec.level_dependent else 2]
+        states = torch.cat(both)
+        found[stage] = states[fingerprints(states).argsort()[:: -(-len(states) // _TYPICAL)]]
+    return found

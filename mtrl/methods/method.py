@@ -33,14 +33,14 @@ class Solution:
 
 
 class Method(ABC):
-    """A way to solve target tasks. A subclass defines `solve`.
+    """A way to solve target tasks. A subclass defines `solve`."""
 
-    Attributes:
-        nested: Whether a smaller budget's queries are the first ones of a larger budget's. A run
-            then pays for its largest budget alone, and replays the answers for the others.
-    """
+    def nested(self, sampler: Sampler) -> bool:
+        """Whether a smaller budget's queries are the first ones of a larger budget's.
 
-    nested = False
+        A run then pays for its largest budget alone, and replays the answers for the others.
+        """
+        return False
 
     def cost(self, spec: Spec, budget: int) -> int:
         """The most queries that one target is asked at this budget."""

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from mtrl.bayes.outcomes import OutcomePrior
-from mtrl.bayes.prior import Prior
+from mtrl.belief.pool import Pool
+from mtrl.belief.prior import Prior, ViewPrior
 from mtrl.core.actions import Discrete
 from mtrl.core.batches import Transitions
 from mtrl.core.features import FeatureMap, Scaling
@@ -16,6 +16,7 @@ from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
 from mtrl.knowledge import Knowledge
 from mtrl.representations.linear import Linear, RawInput
+from mtrl.runs.format_1 import knowledge_from_format_1
 from mtrl.trainer import Progress
 
 
@@ -60,10 +61,8 @@ CODECS: dict[str, Codec] = {
     "Fit": Codec(Fit, "features heads losses state bounds caution"),
     "Knowledge": Codec(Knowledge, "spec features sources priors"),
     "Linear": Codec(Linear, "basis intercept:inputs.intercept", _linear),
-    "OutcomePrior": Codec(OutcomePrior, "mean noise directions spread"),
-    "Prior": Codec(
-        Prior, "features pool typical outcomes owners probe_heads probe_noise dynamics design"
-    ),
+    "Pool": Codec(Pool, "states origins actions destinations counts misfit tilt"),
+    "Prior": Codec(Prior, "features basis shared_basis units rewards probes views pool"),
     "Progress": Codec(Progress, "step fit levels"),
     "QFunction": Codec(QFunction, "features heads bounds caution tremble"),
     "RawInput": Codec(RawInput, "intercept"),
@@ -71,9 +70,7 @@ CODECS: dict[str, Codec] = {
     "Spec": Codec(
         Spec, "observation_shape num_actions horizon discount level_dependent standardize"
     ),
-    "Transitions": Codec(
-        Transitions, "tasks observations actions rewards next_observations terminated num_tasks"
-    ),
+    "ViewPrior": Codec(ViewPrior, "mean loadings mixing noise scatter own shared power"),
 }
 
 # For a format and a kind: the live object, from old fields whose values are already restored.
@@ -81,6 +78,10 @@ MIGRATIONS: dict[tuple[int, str], Callable[[dict[str, Any]], Any]] = {
     (1, "FeatureMap"): lambda old: CODECS["FeatureMap"].restore(
         {"skip": None, "projection": None, **old}
     ),
+    (1, "Knowledge"): knowledge_from_format_1,
+    (1, "OutcomePrior"): dict,
+    (1, "Prior"): dict,
+    (1, "Transitions"): lambda old: Transitions(**old),
     (1, "QFunction"): lambda old: CODECS["QFunction"].restore({"tremble": 0.0, **old}),
 }
 

@@ -1,7 +1,7 @@
 """Samplers that look at the features of candidate pairs, which cost no query, and choose."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -11,13 +11,15 @@ from mtrl.core.protocols import Plan, Request
 from mtrl.linalg import design
 from mtrl.linalg.greedy import greedy_variance
 
+_MOST_STATES = 4000
+
 
 @dataclass(frozen=True)
 class Choice:
     """A design's decision over C candidates.
 
     Attributes:
-        indices: `[budget]`. A candidate may repeat.
+        indices: `[budget]`. A candidate may repeat. The first are asked first.
         weights: `[C]`, the distribution that the indices round, if there is one.
         efficiency: A lower bound on how good those weights are, where 1 is optimal.
     """
@@ -47,7 +49,7 @@ class Design(ABC):
         source, level, answers = request.source, request.level, request.answers
         states = source.all_states(level) if self.basis is None else source.basis(self.basis, level)
         if states is None:
-            states = source.states(self.candidates, level, request.generator)
+            states = source.states(self._count(request), level, request.generator)
         table = request.features(states.observations)
         features = table.flatten(0, 1)
         taken = features[:0]
@@ -64,7 +66,11 @@ class Design(ABC):
             )
         counts = torch.bincount(indices, minlength=len(features)).view(table.shape[:2])
         weights = counts / request.budget if choice.weights is None else choice.weights
-        return Plan(states, weights.view_as(counts), counts, choice.efficiency)
+        return Plan(states, weights.view_as(counts), counts, choice.efficiency, indices)
+
+    def _count(self, request: Request) -> int:
+        """How many fresh states to choose from."""
+        return self.candidates
 
 
 class EOptimal(Design):
@@ -82,12 +88,28 @@ class GOptimal(Design):
 
 
 class Variance(Design):
-    """Greedily picks the pair that most lowers the posterior variance of all candidates."""
+    """Greedily picks the pair that most lowers the posterior variance of all candidates.
+
+    A large round draws more than `candidates` fresh states: two for each of its queries.
+    """
+
+    sequential = True
+
+    def __init__(self, candidates: int = 128, basis: str | None = None) -> None:
+        super().__init__(candidates, basis)
+
+    def __call__(self, request: Request) -> Plan:
+        return super().__call__(replace(request, answers=None) if request.conditioned else request)
 
     def choose(self, features: Tensor, taken: Tensor, request: Request) -> Choice:
-        # A fresh state that is nearly as good beats a repeat: it also shows what φ leaves out.
-        fresh = self.basis is None and request.source.all_states(request.level) is None
-        return Choice(greedy_variance(features, request.budget, taken, variety=0.1 * fresh))
+        # A fresh state beats another action in a known one: it also shows what φ leaves out.
+        source = request.source
+        fresh = self.basis is None and source.all_states(request.level) is None
+        run = source.spec.actions.count * fresh
+        return Choice(greedy_variance(features, request.budget, taken, run))
+
+    def _count(self, request: Request) -> int:
+        return max(self.candidates, min(2 * request.budget, _MOST_STATES))
 
 
 def _rounded(features: Tensor, optimum: design.Design, budget: int) -> Choice:

@@ -1,0 +1,143 @@
+"""The inputs in which a task's model is linear: φ, a constant and the raw input."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from mtrl.core.features import FeatureMap, Features
+from mtrl.core.seeding import seeded_globally, stream
+from mtrl.linalg.regression import Inputs
+from mtrl.linalg.spectra import eigen, second_moment
+from mtrl.representations.linear import RawInput
+
+# A wider raw input is reduced to this many principal components.
+MAX_INPUTS = 2048
+_COMPONENTS = 256
+
+
+def with_skip(features: FeatureMap, observations: Tensor) -> FeatureMap:
+    """`features` with a skip connection for inputs like `observations [S, ...]`.
+
+    A wide input is reduced to its principal components. Features that are the raw input already
+    only gain a constant.
+    """
+    raw, projection = isinstance(features.module, RawInput), None
+    observations, size = observations[:: -(-len(observations) // 4000)], observations[0].numel()
+    # Features of pairs need a column for each action.
+    copies = features.actions.count // features(observations[:1]).num_blocks
+    if size * copies > MAX_INPUTS:
+        inputs = features(observations).values if raw else features.inputs(observations).flatten(1)
+        with seeded_globally("principal components"):
+            size = min(max(_COMPONENTS // copies, 1), *inputs.shape)
+            projection = torch.pca_lowrank(inputs, size)[2]
+    if raw:
+        return replace(features, mix=projection, skip=0)
+    return replace(features, skip=size, projection=projection)
+
+
+@dataclass(frozen=True, eq=False)
+class Bases:
+    """Roots T `[k, m]` of prior covariances over the weights of features with a skip connection.
+
+    Each centres some of the features and scales them to a total variance of 1, beside a constant.
+
+    Attributes:
+        rows: `[n, k]`, the features of typical pairs.
+        learned: The features begin with this many columns of φ.
+        narrow: φ and the constant take this many.
+    """
+
+    rows: Tensor
+    learned: int
+    narrow: int
+
+    @classmethod
+    def of(cls, features: FeatureMap, states: Features) -> "Bases":
+        assert features.skip is not None
+        copies = states.actions.count // states.num_blocks
+        narrow = states.width - features.skip * copies
+        return cls(states.values.flatten(0, -2).double(), narrow - copies, narrow)
+
+    @property
+    def has_raw(self) -> bool:
+        return self.narrow < self.rows.shape[1]
+
+    @property
+    def constant(self) -> Tensor:
+        """The weights `[k, 1]` whose value is 1 at every pair."""
+        constant = self.rows.new_zeros(self.rows.shape[1], 1)
+        constant[self.learned : self.narrow] = 1.0
+        return constant
+
+    def root(self, raw: bool) -> Tensor:
+        """Of φ, and of the `raw` input too."""
+        parts = [self._centred(0, self.learned)]
+        if raw and self.has_raw:
+            parts = [part / 2**0.5 for part in (*parts, self._centred(self.narrow, None))]
+        return self._with_constant(torch.cat(parts, dim=1))
+
+    def principal_root(self) -> Tensor | None:
+        """Of the input's principal components before the clearest gap in its spectrum, if any."""
+        part = self._centred(self.narrow, None) if self.has_raw else self._centred(0, self.learned)
+        values, vectors = eigen(part.T @ self._moment @ part)
+        values, vectors = values[values > 0].flip(0), vectors[:, values > 0].flip(1)
+        # A gap counts by the variance behind it, which is what the cut would remove.
+        gaps = (values[:-1] / values[1:]).log() * (1 - values.cumsum(0)[:-1])
+        if not len(gaps) or gaps.max() < 0.01:
+            return None
+        kept = int(gaps.argmax()) + 1
+        return self._with_constant(part @ vectors[:, :kept] / values[:kept].sum().sqrt())
+
+    def probes(self, root: Tensor, count: int) -> Tensor:
+        """Fixed random linear functions `[k, count]` within the span of `root`."""
+        mix = torch.randn(root.shape[1] - 1, count, generator=stream("probes", count))
+        varies = self.rows.amax(0) > self.rows.amin(0)
+        return (root[:, 1:] @ mix.to(root)) * (varies[:, None] + self.constant)
+
+    @cached_property
+    def _moment(self) -> Tensor:
+        return second_moment(self.rows)
+
+    def _with_constant(self, part: Tensor) -> Tensor:
+        """The constant goes first, with the variance of a typical direction of `part`.
+
+        For one-hot states the kernel is then the identity, so one pair's data never shifts
+        another's. Even a tiny shift adds up over the levels, and makes waiting seem to pay.
+        """
+        typical = torch.linalg.matrix_norm(part.T @ self._moment @ part)
+        return torch.cat([self.constant * (typical if typical > 1e-6 else 1), part], dim=1)
+
+    def _centred(self, start: int, stop: int | None) -> Tensor:
+        variance, mean = torch.var_mean(self.rows[:, start:stop], 0, correction=0)
+        chosen = torch.eye(self.rows.shape[1]).to(mean)[:, start:stop]
+        spread = variance.sum().sqrt()
+        # Features that vary by rounding alone are constant.
+        return (chosen - self.constant * mean) / (spread if spread > 1e-6 * mean.norm() else 1)
+
+
+def inputs_of(states: Features, actions: Tensor, entered: Tensor, root: Tensor | None) -> Inputs:
+    """The inputs of n transitions, whose next states have the features `entered [n, k]`.
+
+    The shared inputs are the next state and the state itself, in the basis `root [m, m′]` of the
+    first m features. With them, what entering a state pays is learned once for all ways in.
+    """
+    shared = entered[:, :0].double()
+    if root is not None:
+        ends = (entered, states.of_states())
+        shared = torch.cat([each[:, : len(root)].double() @ root for each in ends], dim=1)
+    values = states.chosen(actions).double()
+    return Inputs(values, states.blocks(actions), states.num_blocks, shared)
+
+
+def moving(
+    states: Tensor, before: Tensor, after: Tensor, terminated: Tensor, root: Tensor
+) -> Tensor:
+    """Which of n transitions show the dynamics: all but those that end where they began.
+
+    Such a query was put to a terminal state, in which no episode can be. `before` and `after` are
+    rows `[n]` of the features `states [S, k]`, which `root [k, m]` scales to a variance of 1.
+    """
+    steps = (states[after[terminated]] - states[before[terminated]]).double() @ root
+    return (~terminated).masked_scatter(terminated, steps.square().sum(1) > 0.1)

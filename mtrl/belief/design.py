@@ -1,0 +1,53 @@
+"""What a query would teach under a belief, in the form that samplers take."""
+
+import torch
+from torch import Tensor
+
+from mtrl.belief.belief import Belief
+from mtrl.belief.posterior import block_covariance
+from mtrl.belief.prior import NEXT_STATE
+
+# No answer counts as more exact than this share of an output's variance.
+_LEAST_NOISE = 0.01
+
+
+def design_features(belief: Belief, observations: Tensor) -> Tensor:
+    """Features `[B, A, p]` whose inner products are posterior covariances, over a query's noise.
+
+    The views are summed, each as a share of its own variance. The part that is due to the task
+    vector and the shared weights is that of the likeliest informed choice of rivals.
+    """
+    model, posterior = belief.hypotheses, belief.posterior
+    states = model.features(observations)
+    origins, actions = states.actions.pairs(len(observations), observations.device)
+    inputs = belief.expected_inputs(states[origins], actions)
+    weighted, columns, noise = [], [], inputs.values.new_full((states.num_blocks,), _LEAST_NOISE)
+    for view, unit in _variances(belief).items():
+        for weight, rival, _ in posterior.rivals(view):
+            weighted.append((weight / unit, rival))
+            noise += weight / unit * rival.level * rival.rivals.noise
+        if (share := belief.probability(view)) > 1e-3:
+            choices = posterior.weights.argsort(descending=True).tolist()
+            best = next(each for each in choices if posterior.rival(view, each).rivals.informed)
+            root = posterior.gaussian(view, best, own_factors=True)[1]
+            columns.append(inputs.times(root).flatten(1) * (share / unit / root.shape[1]) ** 0.5)
+    covariance = block_covariance(weighted)
+    diagonal = covariance.diagonal(dim1=1, dim2=2)
+    diagonal += 1e-7 * diagonal.max() + 1e-12
+    own = inputs.times(torch.linalg.cholesky(covariance).flatten(0, 1))
+    scale = noise[inputs.blocks, None].rsqrt()
+    table = own.new_zeros(len(own), states.num_blocks, states.width)
+    table[torch.arange(len(own), device=own.device), inputs.blocks] = own * scale
+    table = torch.cat([table.flatten(1), *(each * scale for each in columns)], dim=1)
+    return table.unflatten(0, (len(observations), -1))
+
+
+def _variances(belief: Belief) -> dict[int, float]:
+    """The variance of each view's outputs. One that the data shows no sign of is left out."""
+    model = belief.hypotheses
+    probes = float((model.states.of_states().double() @ model.probes).square().mean())
+    if model.prior is not None:
+        return {0: 1.0, 1: 1.0, NEXT_STATE: max(probes, 1.0)}
+    moments = [each[False] for each in belief.data]
+    sizes = [float(own.energy[:, 0, 0].sum() / own.counts.sum().clamp(min=1)) for own in moments]
+    return {view: size for view, size in enumerate([*sizes[:NEXT_STATE], probes or 1.0]) if size}

@@ -1,0 +1,132 @@
+"""How source tasks differ: variance components by marginal likelihood, then a factor analysis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mtrl.linalg.regression import Moments, Regression, Spectrum
+from mtrl.linalg.spectra import eigen
+
+# The least noise variance, for outputs whose variance is 1.
+NOISE_FLOOR = 1e-5
+_ITERATIONS = 12
+_MAX_FACTORS = 128
+
+
+@dataclass(frozen=True)
+class Variances:
+    """The variance components of one view. See `Regression`.
+
+    Attributes:
+        noise: σ², `[C]`.
+        own: `[C]`, the variance of each of a block's weights.
+        shared: v, `[q]`, of which each half has one value.
+    """
+
+    noise: Tensor
+    own: Tensor
+    shared: Tensor
+
+    def regression(self, spectrum: Spectrum, moments: Moments) -> Regression:
+        values, vectors = spectrum
+        scaled = (values * self.own[:, None], vectors * self.own.sqrt()[:, None, None])
+        return Regression(scaled, moments, self.noise, self.shared, values.new_ones(1))
+
+    def solve(self, spectrum: Spectrum, moments: Moments) -> Tensor:
+        """The posterior mean `[C·m + q, J]` of the weights."""
+        return self.regression(spectrum, moments).mean(0, self.own.new_ones(1, 1))[:, :, 0]
+
+    @classmethod
+    def fit(cls, tasks: Sequence[tuple[Spectrum, Moments]]) -> "Variances":
+        """Maximise the tasks' marginal likelihood by MacKay's fixed point, τ = ‖w‖² / γ.
+
+        γ is the number of weights that the data determines. The moments' columns are y and g, and
+        each spectrum is that of the identity.
+        """
+        blocks, _, outputs, columns = tasks[0][1].cross.shape
+        counts = torch.stack([moments.counts for _, moments in tasks]).sum(0)
+        energy = torch.stack([moments.energy[:, 0, 0] for _, moments in tasks]).sum(0) / outputs
+        size = (energy.sum() / counts.sum().clamp(min=1)).clamp(min=NOISE_FLOOR)
+        found = cls(*((size / 4).expand(count) for count in (blocks, blocks, columns - 1)))
+        for _ in range(_ITERATIONS):
+            parts = zip(*(found._expectations(*task) for task in tasks), strict=True)
+            errors, used, squares, freedom, halves = (torch.stack(each).sum(0) for each in parts)
+            # Each block leans a little on all of them, so that one with few rows stays sane.
+            noise = _ratio(errors, (counts - used).clamp(min=0), 3.0)
+            shared = (halves[0] / halves[1].clamp(min=1e-12)).repeat_interleave((columns - 1) // 2)
+            least = 1e-4 * NOISE_FLOOR
+            found = cls(
+                noise.clamp(min=NOISE_FLOOR),
+                _ratio(squares, freedom, 1e-3).clamp(min=least),
+                shared.clamp(min=least),
+            )
+        return found
+
+    def _expectations(self, spectrum: Spectrum, moments: Moments) -> tuple[Tensor, ...]:
+        """By block: the squared errors, all its γ, its ‖w‖² and their γ. Then u's two, by half."""
+        (values, vectors), fit = spectrum, self.regression(spectrum, moments)
+        blocks, width, outputs, _ = moments.cross.shape
+        sizes = [blocks * width, len(self.shared)]
+        own, shared = fit.mean(0, values.new_ones(1, 1))[:, :, 0].split(sizes)
+        own, mix = own.view(blocks, width, outputs), torch.cat([values.new_ones(1), -shared[:, 0]])
+        errors = moments.energy @ mix @ mix - 2 * (own * (moments.cross @ mix)).sum((1, 2))
+        errors += ((vectors.mT @ own).square().sum(2) * values).sum(1)
+        spread, uncertain = fit.shared_root(0)[:, 0].square().sum(1).split(sizes)
+        freedom = (fit.values * fit.gains[0]).sum(1) - spread.view(blocks, -1).sum(1) / self.own
+        halves = torch.stack([shared[:, 0].square(), 1 - uncertain / self.shared])
+        halves = halves.unflatten(1, (2, len(shared) // 2)).sum(2)
+        used = freedom + halves[1].sum() * moments.counts / moments.counts.sum().clamp(min=1)
+        squares = own.square().sum((1, 2)) / outputs
+        return errors.clamp(min=0) / outputs, used, squares, freedom.clamp(min=0), halves
+
+
+def _ratio(totals: Tensor, counts: Tensor, trust: float) -> Tensor:
+    return (totals + trust * totals.sum() / counts.sum().clamp(min=1e-12)) / (counts + trust)
+
+
+def principal_factors(offsets: Tensor, nulls: Tensor) -> tuple[Tensor, Tensor]:
+    """The directions in which tasks differ by more than noise, by parallel analysis.
+
+    Args:
+        offsets: `[T, N]`, each task's centred departure from the mean, at the same N points.
+        nulls: `[T, N]`, the departures that noise alone gives.
+
+    Returns:
+        The tasks' coordinates `[T, r]`, which have unit covariance, and the share `[r]` of each
+        direction's variance that is no noise.
+    """
+    values, vectors = eigen(offsets @ offsets.T)
+    noise = torch.linalg.eigvalsh(nulls @ nulls.T)
+    kept = (values > noise[-1]) & (values > 1e-6 * values[-1])
+    kept[:-_MAX_FACTORS] = False
+    return vectors[:, kept] * len(offsets) ** 0.5, 1 - noise.mean() / values[kept]
+
+
+def task_vector(coordinates: Sequence[Tensor]) -> list[Tensor]:
+    """Each view's factors as mixing·z, `[r, R]`, from the tasks' `coordinates [T, r]` in the view.
+
+    A view's factors are regressed on the task vector so far, and what is left extends it. They
+    share only as much variance as a lower confidence bound on the adjusted R² allows, since with
+    as many factors as tasks anything fits.
+    """
+    known, mixings = coordinates[0][:, :0], []
+    for own in coordinates:
+        count = len(own)
+        slopes = (torch.linalg.pinv(known, rtol=1e-6) @ own).T
+        left = own - known @ slopes.T
+        spare = count - 1 - int(torch.linalg.matrix_rank(known, rtol=1e-6))
+        spare = max(spare - (2 * max(spare, 0)) ** 0.5, 0) if known.shape[1] else count - 1
+        variances, directions = eigen(left.T @ left / count)
+        private = (variances * (count - 1) / spare).clamp(max=1) if spare else variances * 0 + 1
+        slopes = torch.nn.functional.normalize(directions.T @ slopes, dim=1)
+        new = private > 1e-3
+        mixing = torch.cat(
+            [slopes * (1 - private).sqrt()[:, None], private.sqrt().diag()[:, new]], 1
+        )
+        mixings.append(directions @ mixing)
+        extension = (own @ directions - known @ mixing[:, : known.shape[1]].T)[:, new]
+        known = torch.cat([known, extension / private[new].sqrt()], dim=1)
+    pad = torch.nn.functional.pad
+    return [pad(mixing, (0, known.shape[1] - mixing.shape[1])) for mixing in mixings]

@@ -1,0 +1,94 @@
+"""Source transitions with their copies merged. They stand for the distribution of next states."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from mtrl.belief.bases import inputs_of
+from mtrl.core.actions import Discrete
+from mtrl.core.features import Features
+from mtrl.core.seeding import stream
+from mtrl.linalg.regression import Inputs
+
+# A pool holds at most this many transitions, and this many features of states, over all levels.
+_MAX_ROWS = 40_000
+_MAX_NUMBERS = 5_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """M distinct transitions between S distinct states.
+
+    Attributes:
+        states: The states' features, `[S, m]` or `[S, A, m]`.
+        origins: `[M]`, the state that each transition left.
+        actions: `[M]`.
+        destinations: `[M]`, the state that it entered.
+        counts: `[M]`, how often the sources showed it.
+        misfit: `[M, 2]`, its reward and termination less what its own tasks' models predict.
+        tilt: `[M, r]`. A task whose dynamics have the factors c shows it 1 + tilt·c times as often.
+    """
+
+    states: Tensor
+    origins: Tensor
+    actions: Tensor
+    destinations: Tensor
+    counts: Tensor
+    misfit: Tensor
+    tilt: Tensor
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def __getitem__(self, index: Tensor | slice) -> "Pool":
+        columns = {name: value[index] for name, value in vars(self).items() if name != "states"}
+        return replace(self, **columns)
+
+    def inputs(self, actions: Discrete, shared_basis: Tensor | None = None) -> Inputs:
+        """See `inputs_of`."""
+        states = Features(self.states, actions)
+        left = states[self.origins]
+        entered = left if shared_basis is None else states[self.destinations]
+        return inputs_of(left, self.actions, entered.of_states(), shared_basis)
+
+    def chunks(self) -> list[slice]:
+        """Ranges of rows that are few enough to be written out."""
+        return [slice(start, start + 8192) for start in range(0, len(self), 8192)]
+
+    def merged(self) -> "Pool":
+        """Each transition once, with the mean misfit and tilt of its copies."""
+        key = (self.actions * len(self.states) + self.origins) * len(self.states)
+        first, index = distinct(key + self.destinations)
+        columns = torch.cat([torch.ones_like(self.misfit[:, :1]), self.misfit, self.tilt], dim=1)
+        sums = columns.new_zeros(len(first), columns.shape[1])
+        sums.index_add_(0, index, columns * self.counts[:, None])
+        misfit, tilt = (sums[:, 1:] / sums[:, :1]).tensor_split([self.misfit.shape[1]], dim=1)
+        return replace(self[first], counts=sums[:, 0], misfit=misfit, tilt=tilt)
+
+    def thinned(self, share: float) -> "Pool":
+        """A random part that takes at most this `share` of what pools may hold."""
+        order = torch.randperm(len(self), generator=stream("pool")).to(self.actions.device)
+        numbers = self.states[0].numel()
+        size = (
+            len(self) if len(self.states) * numbers <= _MAX_NUMBERS else _MAX_NUMBERS / 2 / numbers
+        )
+        kept = self[order[: max(int(min(size, share * _MAX_ROWS)), 2000)]]
+        used, index = torch.stack([kept.origins, kept.destinations]).unique(return_inverse=True)
+        return replace(kept, states=self.states[used], origins=index[0], destinations=index[1])
+
+
+def fingerprints(observations: Tensor) -> Tensor:
+    """A 64-bit hash `[B]` of each of `observations [B, ...]`."""
+    bits = observations.flatten(1).float().contiguous().view(torch.int32)
+    mix = torch.randint(2**62, bits.shape[1:], generator=stream("hash")).to(bits.device) * 2 + 1
+    return torch.cat([(chunk * mix).sum(1) for chunk in bits.split(4096)])
+
+
+def distinct(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """The first row `[K]` with each distinct one of `keys [n]`, and which of them each row has."""
+    values, index = keys.unique(return_inverse=True)
+    rows = torch.arange(len(keys), device=keys.device)
+    return torch.zeros_like(values).scatter_reduce(
+        0, index, rows, "amin", include_self=False
+    ), index

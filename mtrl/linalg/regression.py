@@ -1,0 +1,201 @@
+"""Bayesian linear regression in which each row has its block's weights and some shared ones.
+
+    y = x·w[block] + g·u + ε,   w[c] ~ N(0, ρ·T[c]T[c]ᵀ),   u ~ N(0, ρ·diag(v)),   ε ~ N(0, σ²[c])
+
+The blocks are eliminated one by one, so the cost is linear in their number. One eigendecomposition
+serves every scale ρ. Weights are stacked as `[C·k + q, ...]`, with the q shared ones last.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.linalg import solve_triangular
+
+from mtrl.linalg.spectra import eigen
+
+Spectrum = tuple[Tensor, Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """n rows, in float64: x as `values [n, k]`, their `blocks [n]`, and g as `shared [n, q]`."""
+
+    values: Tensor
+    blocks: Tensor
+    num_blocks: int
+    shared: Tensor
+
+    @cached_property
+    def members(self) -> tuple[Tensor, ...]:
+        """The rows of each block."""
+        sizes = torch.bincount(self.blocks, minlength=self.num_blocks)
+        return self.blocks.argsort(stable=True).split(sizes.tolist())
+
+    @cached_property
+    def by_block(self) -> list[Tensor]:
+        return [self.values[rows] for rows in self.members]
+
+    def scaled(self, factors: Tensor) -> "Inputs":
+        """Each row times its entry of `factors [n]`."""
+        values, shared = self.values * factors[:, None], self.shared * factors[:, None]
+        return Inputs(values, self.blocks, self.num_blocks, shared)
+
+    def times(self, weights: Tensor) -> Tensor:
+        """x·w + g·u as `[n, ...]`, for `weights [C·k + q, ...]` or, without u, `[C·k, ...]`."""
+        flat, size = weights.flatten(1), self.num_blocks * self.values.shape[1]
+        result = self.shared[:, : len(flat) - size] @ flat[size:]
+        own = flat[:size].unflatten(0, (self.num_blocks, -1))
+        for rows, values, block in zip(self.members, self.by_block, own, strict=True):
+            result.index_add_(0, rows, values @ block)
+        return result.view(len(result), *weights.shape[1:])
+
+    def moments(self, columns: Tensor) -> Tensor:
+        """Xᵀy of each block, `[C, k, K]`, for `columns [n, K]`."""
+        pairs = zip(self.members, self.by_block, strict=True)
+        return torch.stack([values.T @ columns[rows] for rows, values in pairs])
+
+
+@dataclass(frozen=True, eq=False)
+class Gram:
+    """XᵀX of each block, `matrix [C, k, k]`, and X itself, `rows [C, r, k]`, while r < k."""
+
+    matrix: Tensor
+    rows: Tensor | None
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> "Gram":
+        blocks = inputs.by_block
+        few = max(map(len, blocks)) < inputs.values.shape[1]
+        rows = torch.nn.utils.rnn.pad_sequence(blocks, batch_first=True) if few else None
+        return cls(torch.stack([values.T @ values for values in blocks]), rows)
+
+    def __add__(self, other: "Gram") -> "Gram":
+        rows = None
+        if self.rows is not None and other.rows is not None:
+            rows = torch.cat([self.rows, other.rows], dim=1)
+            rows = rows if rows.shape[1] < rows.shape[2] else None
+        return Gram(self.matrix + other.matrix, rows)
+
+    def spectrum(self, root: Tensor) -> Spectrum:
+        """The eigenvalues `[C, r]` of TᵀXᵀXT, and T times its eigenvectors, `[C, k, r]`.
+
+        T is `root`, `[k, m]` or `[C, k, m]`. Directions that no row has may be left out.
+        """
+        if self.rows is None or self.rows.shape[1] >= root.shape[-1]:
+            values, vectors = eigen(root.mT @ self.matrix @ root)
+            return values, root @ vectors
+        rows = self.rows @ root
+        values, vectors = eigen(rows @ rows.mT)
+        lengths = torch.where(values > 0, values.rsqrt(), 0.0)
+        return values, root @ (rows.mT @ (vectors * lengths[:, None]))
+
+
+def ridge_inverse(gram: Tensor, root: Tensor, ridge: float) -> Tensor:
+    """T(TᵀGT + λI)⁻¹Tᵀ as `[..., k, k]`, which takes Xᵀy to a ridge fit in the basis `root`."""
+    inner = root.T @ gram @ root
+    inner.diagonal(dim1=-2, dim2=-1).add_(ridge)
+    half = solve_triangular(torch.linalg.cholesky(inner), root.T, upper=False)
+    return half.mT @ half  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """The sufficient statistics of columns Z `[n, J, c]`, whose J outputs share one kernel.
+
+    Attributes:
+        cross: XᵀZ of each block, `[C, k, J, c]`.
+        energy: ZᵀZ of each block, summed over the outputs, `[C, c, c]`.
+        counts: `[C]`, how many rows were observed.
+        log_jacobian: Of the outputs' scaling, if the rows were scaled to equal noise.
+    """
+
+    gram: Gram
+    cross: Tensor
+    energy: Tensor
+    counts: Tensor
+    log_jacobian: float = 0.0
+
+    @classmethod
+    def of(
+        cls, inputs: Inputs, gram: Gram, columns: Tensor, observed: Tensor | None = None
+    ) -> "Moments":
+        """Rows where `observed [n]` is false count as showing no departure from the prior mean."""
+        seen = columns.new_ones(len(columns)) if observed is None else observed.to(columns.dtype)
+        columns = columns if observed is None else columns * seen[:, None, None]
+        parts = [columns[rows] for rows in inputs.members]
+        cross = [x.T @ part.flatten(1) for x, part in zip(inputs.by_block, parts, strict=True)]
+        return cls(
+            gram,
+            torch.stack(cross).unflatten(2, columns.shape[1:]),
+            torch.stack([part.flatten(0, 1).T @ part.flatten(0, 1) for part in parts]),
+            torch.stack([seen[rows].sum() for rows in inputs.members]),
+        )
+
+    def __add__(self, other: "Moments") -> "Moments":
+        return Moments(*(value + getattr(other, name) for name, value in vars(self).items()))
+
+    def __getitem__(self, columns: slice | list[int]) -> "Moments":
+        energy = self.energy[:, columns][:, :, columns]
+        return replace(self, cross=self.cross[..., columns], energy=energy)
+
+
+class Regression:
+    """The model above, for every column of `moments` as y, and for each of `scales [L]` as ρ.
+
+    Args:
+        spectrum: From `Gram.spectrum`.
+        moments: If there are shared inputs, J is 1 and they are the last q columns.
+        noise: σ², `[C]`.
+        shared: v, `[q]`.
+
+    Attributes:
+        quadratic: Zᵀ(K + σ²)⁻¹Z over the other columns, `[L, c − q, c − q]`, for the kernel K.
+        log_determinant: J·log|K + σ²|, `[L]`.
+    """
+
+    def __init__(
+        self,
+        spectrum: Spectrum,
+        moments: Moments,
+        noise: Tensor,
+        shared: Tensor,
+        scales: Tensor,
+    ) -> None:
+        self.values, self.vectors = spectrum
+        outputs, columns = moments.cross.shape[2:]
+        self._cross = (self.vectors.mT @ moments.cross.flatten(2)).unflatten(2, (outputs, columns))
+        self._size = size = columns - len(shared)
+        signal = self.values * scales[:, None, None] / noise[:, None]
+        self.gains = scales[:, None, None] / noise[:, None] / (1 + signal)  # [L, C, r]
+        flat = self._cross.flatten(0, 2)
+        shares = (self.gains / noise[:, None]).flatten(1).repeat_interleave(outputs, dim=1)
+        full = (moments.energy / noise[:, None, None]).sum(0) - (flat.T * shares[:, None]) @ flat
+        self._deviations = (scales[:, None] * shared).sqrt()[:, :, None]
+        precision = self._deviations * full[:, size:, size:] * self._deviations.mT
+        precision.diagonal(dim1=1, dim2=2).add_(1.0)
+        self._factor = torch.linalg.cholesky(precision)
+        self._half = solve_triangular(
+            self._factor, self._deviations * full[:, size:, :size], upper=False
+        )
+        self.quadratic = full[:, :size, :size] - self._half.mT @ self._half
+        self.log_determinant = outputs * (signal.log1p().sum((1, 2)) + moments.counts @ noise.log())
+        self.log_determinant += 2 * self._factor.diagonal(dim1=1, dim2=2).log().sum(1)
+
+    def mean(self, scale: int, mix: Tensor) -> Tensor:
+        """The posterior mean `[C·k + q, J, K]` of the weights, for y = Z·`mix [c − q, K]`."""
+        shared = solve_triangular(self._factor[scale].T, self._half[scale] @ mix, upper=True)
+        return self._stacked(scale, mix, self._deviations[scale] * shared)
+
+    def shared_root(self, scale: int) -> Tensor:
+        """A root `[C·k + q, J, q]` of the part of the posterior covariance that is due to u."""
+        deviations = self._deviations[scale]
+        root = solve_triangular(self._factor[scale], deviations[:, 0].diag(), upper=False).T
+        return self._stacked(scale, root.new_zeros(self._size, len(root)), root)
+
+    def _stacked(self, scale: int, mix: Tensor, shared: Tensor) -> Tensor:
+        left = self._cross @ torch.cat([mix, -shared])
+        own = self.vectors @ (self.gains[scale, :, :, None] * left.flatten(2))
+        own = own.flatten(0, 1).unflatten(1, left.shape[2:])
+        return torch.cat([own, shared[:, None].expand(-1, own.shape[1], -1)])

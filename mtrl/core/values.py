@@ -88,7 +88,7 @@ class TaskStates:
 
 def _penalty(features: Features, caution: Tensor) -> Tensor:
     """‖φᵀ·caution‖, `[B, A]`."""
-    matrix = caution.float().transpose(0, 1).flatten(1)
+    matrix = caution.to(features.values).transpose(0, 1).flatten(1)
     shape = (features.actions.count, features.width)
     # In chunks, as the product is A times the size of the features.
     norms = [

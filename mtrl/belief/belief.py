@@ -12,7 +12,9 @@ from mtrl.belief.hypotheses import Hypotheses
 from mtrl.belief.posterior import Posterior, block_covariance
 from mtrl.belief.prior import COLUMNS, NEXT_STATE
 from mtrl.core.batches import Transitions
+from mtrl.core.errors import InputError
 from mtrl.core.features import Features
+from mtrl.core.policy import checked_observations
 from mtrl.linalg.regression import Gram, Inputs, Moments, ridge_inverse
 
 
@@ -54,9 +56,19 @@ class Belief:
 
     def condition(self, transitions: Transitions) -> "Belief":
         """The belief after these transitions of the task as well, in any order."""
-        belief = self
+        if len(transitions.tasks.unique()) > 1:
+            raise InputError("A belief is about one task, but these transitions are of several.")
+        if not transitions.rewards.isfinite().all():
+            raise InputError("The rewards contain NaN or infinity.")
+        belief, space = self, self.hypotheses.features.actions
         for start in range(0, len(transitions), 4096):
-            rows = transitions[start : start + 4096].encoded(self.hypotheses.features)
+            rows = transitions[start : start + 4096]
+            rows = replace(
+                rows,
+                observations=self._states(rows.observations).values,
+                actions=space.checked(rows.actions, len(rows.observations)),
+                next_observations=self._states(rows.next_observations).values,
+            )
             new = _of(self.hypotheses, rows)
             pairs = zip(belief.data, new.data, strict=True)
             data = [{key: old[key] + added[key] for key in old} for old, added in pairs]
@@ -76,7 +88,7 @@ class Belief:
 
     def probes(self, observations: Tensor) -> Tensor:
         """The J functions of a state, `[B, J]`, whose expectations are the last outputs."""
-        return self.hypotheses.features(observations).of_states().double() @ self.hypotheses.probes
+        return self._states(observations).of_states().double() @ self.hypotheses.probes
 
     def mean(
         self, observations: Tensor, actions: Tensor, next_observations: Tensor | None = None
@@ -181,11 +193,19 @@ class Belief:
         mean = self.pool_mean(self.hypotheses.pool.shared.chunk(2, dim=1)[0])
         return self.expectation({True: mean, False: 0 * mean}, self.entered).flatten(0, 1)
 
+    def _states(self, observations: Tensor) -> Features:
+        features, typical = self.hypotheses.features, self.hypotheses.observations
+        assert typical is not None
+        return features(checked_observations(observations, typical.shape[1:]).to(typical.device))
+
     def _inputs(self, observations: Tensor, actions: Tensor, entered: Tensor | None) -> Inputs:
-        model = self.hypotheses
+        states, count = self._states(observations), len(observations)
+        actions = states.actions.checked(actions, count).to(states.values.device)
         if entered is None:
-            return self.expected_inputs(model.features(observations), actions)
-        return model.inputs(model.features(observations), actions, model.features(entered))
+            return self.expected_inputs(states, actions)
+        if len(entered) != count:
+            raise InputError(f"There are {len(entered)} next observations for {count} pairs.")
+        return self.hypotheses.inputs(states, actions, self._states(entered))
 
     def _in_units(self, views: list[Tensor]) -> Tensor:
         outcomes = torch.cat(views[:NEXT_STATE], dim=-1) * self.hypotheses.units

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from mtrl.core.errors import InputError
+
 
 @dataclass(frozen=True)
 class Discrete:
@@ -18,6 +20,16 @@ class Discrete:
     def sample(self, size: int, generator: torch.Generator) -> Tensor:
         """Uniform actions `[size]`, on the generator's device."""
         return torch.randint(self.count, (size,), generator=generator, device=generator.device)
+
+    def checked(self, actions: object, size: int) -> Tensor:
+        """A user's array as `size` actions."""
+        given = torch.as_tensor(actions)
+        if given.shape != (size,) or (given != given.long().clamp(0, self.count - 1)).any():
+            raise InputError(
+                f"The actions must be {size} whole numbers from 0 to {self.count - 1}, "
+                "one for each observation."
+            )
+        return given.long()
 
     def split(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
         """The states `[P]` and the actions `[P]` of numbered `pairs [P]`."""

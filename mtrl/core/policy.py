@@ -37,7 +37,9 @@ class Policy:
                 f"These dynamics depend on the level, so give one from 1 to {self.spec.horizon}."
             )
         q = self.levels[0 if level is None else check_int("level", level, 1, self.spec.horizon) - 1]
-        batch = self._batch(observations)
+        if self.encode is not None and not isinstance(observations, Tensor):
+            observations = self.encode(observations)
+        batch = checked_observations(observations, self.spec.observation_shape)
         return q.q_values(q.features(batch.to(q.heads.device)))[0].to(batch.device)
 
     def act(self, observations: Any, level: int | None = None) -> Tensor:
@@ -47,20 +49,20 @@ class Policy:
     def __repr__(self) -> str:
         return f"Policy({self.spec})"
 
-    def _batch(self, observations: Any) -> Tensor:
-        if not isinstance(observations, Tensor):
-            records = observations if self.encode is None else self.encode(observations)
-            try:
-                observations = torch.from_numpy(np.array(records, dtype=np.float32))
-            except (TypeError, ValueError) as error:
-                raise InputError(f"The observations are not an array of numbers: {error}") from None
-        batch: Tensor = observations.float()
-        shape = self.spec.observation_shape
-        if batch.ndim == 0 or batch.shape[1:] != shape:
-            raise InputError(
-                f"The observations have shape {list(batch.shape)}; the policy takes a batch "
-                f"[{', '.join(['B', *map(str, shape)])}]. For a single one, pass observation[None]."
-            )
-        if not batch.isfinite().all():
-            raise InputError("The observations contain NaN or infinity.")
-        return batch
+
+def checked_observations(observations: Any, shape: Sequence[int]) -> Tensor:
+    """A user's array as a finite batch `[B, *shape]` of float32."""
+    if not isinstance(observations, Tensor):
+        try:
+            observations = torch.from_numpy(np.array(observations, dtype=np.float32))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The observations are not an array of numbers: {error}") from None
+    batch: Tensor = observations.float()
+    if batch.ndim == 0 or batch.shape[1:] != shape:
+        raise InputError(
+            f"The observations have shape {list(batch.shape)}; they must be a batch "
+            f"[{', '.join(['B', *map(str, shape)])}]. For a single one, pass observation[None]."
+        )
+    if not batch.isfinite().all():
+        raise InputError("The observations contain NaN or infinity.")
+    return batch

@@ -16,7 +16,7 @@ from mtrl.belief.pool import fingerprints
 from mtrl.core.batches import Labels, Transitions
 from mtrl.core.errors import InputError, check_flag, check_float, check_int, check_memory
 from mtrl.core.features import FeatureMap
-from mtrl.core.policy import Policy
+from mtrl.core.policy import Policy, checked_observations
 from mtrl.core.protocols import DataSource, Fit, Sampler
 from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
@@ -90,7 +90,8 @@ class Bayes(Method):
         `observations [S, ...]` are typical states, which give the raw input its scale.
         """
         stage = knowledge.spec.stage(check_int("level", level, 1, knowledge.spec.horizon))
-        return self._beliefs(knowledge, {stage: observations})[stage]
+        typical = checked_observations(observations, knowledge.spec.observation_shape)
+        return self._beliefs(knowledge, {stage: typical})[stage]
 
     def solve(
         self,

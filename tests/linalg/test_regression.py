@@ -1,17 +1,15 @@
-"""The grouped, ridge, Gaussian and greedy routines against slow literal versions."""
-
-import math
+"""The grouped, ridge and greedy routines against slow literal versions."""
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import linalg, stats
+from scipy import linalg
 
-from mtrl.linalg.gaussian import Mixture, Rows, climb
-from mtrl.linalg.greedy import greedy_variance, posterior_covariance
+from mtrl.linalg.greedy import greedy_variance, posterior_kernel
 from mtrl.linalg.groups import Groups
+from mtrl.linalg.regression import ridge_inverse
 from mtrl.linalg.ridge import RidgeSystem
 from mtrl.linalg.spectra import divergence, principal_angles, subspace_distance
 
@@ -57,59 +55,45 @@ def test_likeliest_ridge_is_the_ratio_of_noise_to_signal(noise):
     assert noise**2 / 2 < ridge.item() < noise**2 * 2
 
 
-@pytest.mark.parametrize("count", [4, 30])
-def test_mixture_matches_a_gaussian_process_written_out(count):
-    x, y, root = normal(0, count, 6), normal(1, count, 1), normal(2, 6, 2)
-    rows = Rows(x)
-    model = Mixture(rows.matrix, [lambda r: r, lambda r: r @ root @ root.T])
-
-    def prior(a, b):
-        return a * torch.eye(6) + b * root @ root.T
-
-    def literal_cost(a, b):
-        # With the noise level profiled out, the likelihood is a multivariate t's.
-        shape = x @ prior(a, b) @ x.T + torch.eye(count)
-        return -stats.multivariate_t(shape=shape.numpy(), df=5).logpdf(y[:, 0].numpy())
-
-    def cost(*weights):
-        return model.cost(weights, rows.project(y), y.square().sum(0), count, 5.0)
-
-    assert cost(2, 0.5) - cost(0.1, 3) == pytest.approx(
-        literal_cost(2, 0.5) - literal_cost(0.1, 3), abs=1e-5
-    )
-
-    def mean(keep):
-        return torch.linalg.solve(
-            x[keep].T @ x[keep] + prior(2, 0.5).inverse(), x[keep].T @ y[keep]
-        )
-
-    torch.testing.assert_close(model.gain([2, 0.5]) @ rows.project(y), mean(slice(None)))
-    errors = torch.stack([y[i] - x[i] @ mean(torch.arange(count) != i) for i in range(count)])
-    torch.testing.assert_close(rows.leave_one_out(model.inverse([2, 0.5]), y), errors)
+@given(seeds, st.integers(1, 12))
+def test_ridge_in_a_basis_is_ridge_on_the_rows_in_that_basis(seed, rows):
+    x, y, root = normal(seed, rows, 5), normal(seed + 1, rows, 2), normal(seed + 2, 5, 3)
+    augmented = np.vstack([x @ root, 0.5 * np.eye(3)]), np.vstack([y, np.zeros((3, 2))])
+    expected = root.numpy() @ linalg.lstsq(*augmented)[0]
+    np.testing.assert_allclose(ridge_inverse(x.T @ x, root, 0.25) @ x.T @ y, expected, atol=1e-8)
 
 
-def test_climb_finds_the_minimum_and_stays_put_when_the_toll_is_higher():
-    def cost(weights):
-        return abs(math.log(weights[0] / 81, 3)) + abs(math.log(weights[1] * 9, 3))
+def covariance_after(features, taken):
+    return features @ (torch.eye(taken.shape[1]) + taken.T @ taken).inverse() @ features.T
 
-    assert climb(cost, [1.0, 1.0], toll=0.1) == pytest.approx([81, 1 / 9])
-    assert climb(cost, [1.0, 1.0], toll=1.1) == [1.0, 1.0]
+
+@given(seeds, st.integers(0, 12))
+def test_the_posterior_kernel_is_the_same_with_fewer_and_more_answers_than_weights(seed, count):
+    features, taken = normal(seed, 7, 5), normal(seed + 1, count, 5)
+    torch.testing.assert_close(posterior_kernel(features, taken), covariance_after(features, taken))
 
 
 @given(seeds, st.sampled_from([(25, 4), (5, 9)]), st.integers(0, 3))
-def test_each_greedy_pick_lowers_the_mean_variance_most(seed, shape, earlier):
+def test_each_greedy_pick_lowers_the_total_variance_most(seed, shape, earlier):
     features, taken = normal(seed, *shape), normal(seed + 1, earlier, shape[1])
-    weights = (features @ features.pinverse()).diagonal()
     for pick in greedy_variance(features, 8, taken):
-        left = [
-            float(
-                weights
-                @ (features @ posterior_covariance(torch.cat([taken, row[None]])) * features).sum(1)
-            )
-            for row in features
-        ]
+        after = [torch.cat([taken, row[None]]) for row in features]
+        left = [float(covariance_after(features, each).trace()) for each in after]
         assert left[pick] == pytest.approx(min(left), rel=1e-5)
-        taken = torch.cat([taken, features[pick][None]])
+        taken = after[pick]
+
+
+def test_greedy_picks_from_every_run_before_it_returns_to_one():
+    features = normal(0, 6, 3, 4) * torch.logspace(2, -2, 6)[:, None, None]
+    runs = greedy_variance(features.flatten(0, 1), 12, run=3) // 3
+    assert [sorted(half.tolist()) for half in runs.chunk(2)] == [list(range(6))] * 2
+
+
+@pytest.mark.parametrize("budget", [1, 700, 2500])
+def test_greedy_takes_each_of_thousands_of_unrelated_candidates_before_any_again(budget):
+    picks = greedy_variance(10 * torch.eye(1250), budget)
+    assert len(picks) == budget
+    assert torch.bincount(picks).max() == -(-budget // 1250)
 
 
 def test_greedy_spends_the_budget_on_features_that_are_all_zero():

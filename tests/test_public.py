@@ -14,15 +14,19 @@ from mtrl.cli.compose import CONFIG_FOLDER
 
 PROMISED = Path(__file__).parent / "fixtures/public.txt"
 PACKAGES = ["", ".data", ".envs", ".evaluation", ".files", ".fitters", ".methods", ".report"]
-PACKAGES += [".representations", ".samplers"]
+PACKAGES += [".belief", ".representations", ".samplers"]
 METHODS = {
     "mtrl.Trainer": ["fit", "transfer"],
     "mtrl.Policy": ["act", "q_values"],
     "mtrl.Simulator": ["states", "step", "starts", "all_states", "basis", "task_id", "reference"],
+    "mtrl.belief.Belief": ["condition", "mean", "variance", "sample", "probes"],
     "mtrl.fitters.Batch": ["predict"],
-    "mtrl.methods.Method": ["cost", "solve", "zero_shot"],
+    "mtrl.methods.Bayes": ["belief"],
+    "mtrl.methods.Method": ["cost", "nested", "solve", "zero_shot"],
     "mtrl.samplers.Design": ["choose"],
 }
+# Users are handed these, so their constructors are no promise.
+NOT_CONSTRUCTED = {"mtrl.belief.Belief"}
 
 
 def signature_lines(name, function):
@@ -49,7 +53,7 @@ def offered():
     for package in (importlib.import_module(f"mtrl{suffix}") for suffix in PACKAGES):
         for short in package.__all__:
             name, item = f"{package.__name__}.{short}", getattr(package, short)
-            yield from signature_lines(name, item)
+            yield from [name] if name in NOT_CONSTRUCTED else signature_lines(name, item)
             for method in METHODS.get(name, ()):
                 yield from signature_lines(f"{name}.{method}", getattr(item, method))
     for path in CONFIG_FOLDER.rglob("*.yaml"):

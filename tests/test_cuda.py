@@ -39,7 +39,7 @@ def gap(opened):
 def test_a_run_learns_and_stays_on_the_gpu(tmp_path, overrides):
     opened = finished(tmp_path, overrides)
     assert gap(opened) < 0.1
-    assert opened.knowledge.priors[1].pool.observations.is_cuda
+    assert opened.knowledge.priors[1].pool.states.is_cuda
     assert opened.policy().levels[0].heads.is_cuda
 
 

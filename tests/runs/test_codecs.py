@@ -15,7 +15,7 @@ from mtrl.core.features import Scaling
 from mtrl.runs import archive
 from mtrl.runs.checkpoint import KNOWLEDGE, POLICIES
 from mtrl.runs.codecs import CODECS, MIGRATIONS, Codec
-from tests.fixtures.commands import ROOT
+from tests.fixtures.commands import ROOT, editing
 
 STORED = ROOT / "tests/fixtures/format_1"
 PATH = Path("value.safetensors")
@@ -116,6 +116,9 @@ def test_zero_shot_is_the_stored_policy_or_else_the_mean_source_head(stored, tar
         zero_shot = replace(zero_shot, levels=old.policy(0, "scratch").levels)
         policies["zero_shot"] = [list(zero_shot.levels)]
     archive.save(path, policies)
+    if not targets:
+        with editing("run/results.json") as results:
+            results["rows"] = [row for row in results["rows"] if row["method"] == "zero_shot"]
 
     run, learned = mtrl.load("run"), old.policy(1) if targets else zero_shot
     for task, method, expected in [

@@ -111,8 +111,9 @@ def test_runs_with_and_after_an_infinite_memory_limit_resume():
 def test_a_signal_among_the_targets_queries_has_no_answer_paid_for_twice():
     train(RING, "whole")
     whole = metered.calls()
-    # The target's 80 queries come in five calls.
-    paid = [index for index, (task, size, _) in enumerate(whole) if (task, size) == (3, 16)][-5:]
+    # The target's 80 queries come in 16 calls. The checks before them make other sizes.
+    paid = [index for index, (task, size, _) in enumerate(whole) if (task, size) == (3, 5)]
+    assert len(paid) == 16
     for number, moment in zip(SIGNALS, random.Random(0).sample(paid[1:], 3), strict=True):
         Path("calls").unlink()
         metered.set_alarm(number, moment)
@@ -122,7 +123,7 @@ def test_a_signal_among_the_targets_queries_has_no_answer_paid_for_twice():
             assert read(f"cut{moment}/run.json")["status"] == "interrupted"
         succeed(f"resume=cut{moment} trust=true")
         assert_same(f"cut{moment}", "whole")
-        assert [metered.calls().count(whole[index]) for index in paid] == [1] * 5
+        assert [metered.calls().count(whole[index]) for index in paid] == [1] * 16
 
 
 def test_a_design_that_rounding_can_change_is_the_same_after_a_resume():

@@ -11,6 +11,9 @@ from mtrl.samplers import Choice, Design
 class Farthest(Design):
     """Queries the pair that is farthest from all earlier ones, again and again."""
 
+    # Its first picks do not depend on the budget, so it can be asked in adaptive rounds.
+    sequential = True
+
     def choose(self, features, taken, request):
         """Pick `request.budget` rows of `features [C, p]`. `taken [m, p]` were queried before."""
         origin = features.new_zeros(1, features.shape[1])

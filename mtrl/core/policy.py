@@ -39,8 +39,7 @@ class Policy:
         q = self.levels[0 if level is None else check_int("level", level, 1, self.spec.horizon) - 1]
         if self.encode is not None and not isinstance(observations, Tensor):
             observations = self.encode(observations)
-        batch = checked_observations(observations, self.spec.observation_shape)
-        return q.q_values(q.features(batch.to(q.heads.device)))[0].to(batch.device)
+        return q.at(checked_observations(observations, self.spec.observation_shape))
 
     def act(self, observations: Any, level: int | None = None) -> Tensor:
         """The greedy actions `[B]`. The arguments are those of `q_values`."""

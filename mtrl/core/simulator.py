@@ -104,6 +104,21 @@ class Reference:
     name: str
 
 
+@dataclass(frozen=True)
+class Maze:
+    """A task's map.
+
+    Attributes:
+        cells: The (row, column) of each hidden state.
+        moves: The (row, column) step of each action.
+        marks: A short label for each special hidden state.
+    """
+
+    cells: Sequence[tuple[int, int]]
+    moves: Sequence[tuple[int, int]]
+    marks: dict[int, str]
+
+
 class Simulator(ABC):
     """A family of tasks over one state and action space, which can be queried at any state.
 
@@ -159,6 +174,14 @@ class Simulator(ABC):
 
     def reference(self, task: int) -> Reference | None:
         """The value that gaps are measured against where there are no tables, if one is known."""
+        return None
+
+    def optimal_q(self, task: int) -> tuple[Tensor, Tensor] | None:
+        """Some observations `[B, ...]` and Q* `[B, A]` at them, if that is known."""
+        return None
+
+    def maze(self, task: int) -> Maze | None:
+        """The map whose cells are the hidden states, if there is one to draw a policy on."""
         return None
 
 
@@ -217,25 +240,3 @@ class Aggregates(Protocol):
         `value` maps observations `[B, ...]` to V for every task, `[T, B]`. None means V = 0.
         """
         ...
-
-
-@runtime_checkable
-class HasMaze(Protocol):
-    """A simulator whose hidden states are cells of a map, so that a policy can be drawn."""
-
-    def maze(self, task: int) -> "Maze": ...
-
-
-@dataclass(frozen=True)
-class Maze:
-    """A task's map.
-
-    Attributes:
-        cells: The (row, column) of each hidden state.
-        moves: The (row, column) step of each action.
-        marks: A short label for each special hidden state.
-    """
-
-    cells: Sequence[tuple[int, int]]
-    moves: Sequence[tuple[int, int]]
-    marks: dict[int, str]

@@ -45,6 +45,11 @@ class QFunction:
             return q_values
         return q_values - _penalty(features, self.caution)
 
+    def at(self, observations: Tensor) -> Tensor:
+        """The first task's Q `[B, A]` at `observations [B, ...]`, on their device."""
+        features = self.features(observations.to(self.heads.device))
+        return self.q_values(features)[0].to(observations.device)
+
     def state_values(self, features: Features) -> Tensor:
         """V for every task, `[T, B]`."""
         values = features.actions.value(self.q_values(features), self.tremble)

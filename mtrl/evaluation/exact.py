@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -9,7 +10,6 @@ from torch import Tensor
 from mtrl.core.features import FeatureMap, Features
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import HasTables, Simulator, Tables
-from mtrl.core.values import QFunction
 from mtrl.evaluation.score import Levels, Refit, Score, Scorer
 
 # With noisy observations: how many fresh ones stand for each hidden state, in how many groups.
@@ -44,23 +44,17 @@ class ExactEvaluator(Scorer):
         assert isinstance(simulator, HasTables)
         self._simulator: HasTables = simulator
         self._spec, self._home, self._seed = simulator.spec, simulator.device, seed
-        self._optima: dict[int, Optimum] = {}
+        self.optimum = cache(self._optimum)
         self._stock: tuple[int, Tensor] | None = None
 
-    def optimum(self, task: int) -> Optimum:
-        if task not in self._optima:
-            values = torch.zeros(
-                2, self._simulator.num_states, dtype=torch.float64, device=self._home
-            )
-            levels = []
-            for level in range(self._spec.horizon, 0, -1):
-                best, random = backup(
-                    self._simulator.tables(task, level), values, self._spec.discount
-                )
-                values = torch.stack([self._spec.actions.value(best), random.mean(1)])
-                levels.append(best)
-            self._optima[task] = Optimum(torch.stack(levels[::-1]), values[1])
-        return self._optima[task]
+    def _optimum(self, task: int) -> Optimum:
+        values = torch.zeros(2, self._simulator.num_states, dtype=torch.float64, device=self._home)
+        levels = []
+        for level in range(self._spec.horizon, 0, -1):
+            best, random = backup(self._simulator.tables(task, level), values, self._spec.discount)
+            values = torch.stack([self._spec.actions.value(best), random.mean(1)])
+            levels.append(best)
+        return Optimum(torch.stack(levels[::-1]), values[1])
 
     def observations(self, level: int) -> Tensor:
         """Equally many observations `[S·R, ...]` of each hidden state in turn, all unseen."""
@@ -71,15 +65,6 @@ class ExactEvaluator(Scorer):
             generator = stream(self._seed, "evaluation", stage, device=self._home)
             self._stock = (stage, self._simulator.observe(hidden, stage, generator, unseen=True))
         return self._stock[1]
-
-    def q_values(self, q: QFunction, level: int) -> Tensor:
-        """One task's estimated Q on those observations, `[S, R, A]`."""
-        features = q.features(self.observations(level).to(q.heads.device))
-        return (
-            q.q_values(features)[0]
-            .reshape(self._simulator.num_states, -1, self._spec.num_actions)
-            .to(self._home)
-        )
 
     def score(
         self, tasks: Sequence[int], policies: Sequence[Levels], refit: Refit | None = None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from mtrl.core.features import FeatureMap, Features
+from mtrl.core.features import FeatureMap
 from mtrl.knowledge import Knowledge
 from mtrl.linalg.spectra import divergence, principal_angles, subspace_distance
 from mtrl.representations.linear import Linear
@@ -69,19 +69,16 @@ def _compare(
     longest = float(found.values.norm(dim=-1).max())
     if truth is None:
         return longest, None, None, None
-    missed = feature_divergence(found, truth(observations))
+    true = truth(observations)
+    if found.num_blocks > 1 and true.num_blocks > 1:  # Every action's block gives the same.
+        missed = divergence(found.values, true.values)
+    else:
+        missed = divergence(found.table().flatten(0, 1), true.table().flatten(0, 1))
     ours, theirs = learned.module, truth.module
     if not (isinstance(ours, Linear) and isinstance(theirs, Linear) and learned.scaling is None):
         return longest, missed, None, None
     bases = ours.matrix(learned.num_actions), theirs.matrix(learned.num_actions)
     return longest, missed, subspace_distance(*bases), principal_angles(*bases).tolist()
-
-
-def feature_divergence(learned: Features, true: Features) -> float:
-    """Tr D_q(φ̂, φ*) over the states of both and all actions."""
-    if learned.num_blocks > 1 and true.num_blocks > 1:
-        return divergence(learned.values, true.values)
-    return divergence(learned.table().flatten(0, 1), true.table().flatten(0, 1))
 
 
 def bound_terms(

@@ -55,14 +55,15 @@ def log_results(board: Board, results: Mapping[str, Any], config: Mapping[str, A
 
 def log_maze(board: Board, targets: Targets, policies: Mapping[str, Sequence[Policy]]) -> None:
     """Draw the first target under each method's Q-function at level 1, if it has a map."""
-    scorer = targets.scorer
-    if targets.maze is not None and isinstance(scorer, ExactEvaluator):
+    scorer, maze = targets.scorer, targets.maze
+    if maze is not None and isinstance(scorer, ExactEvaluator):
         from mtrl.runs.maze_picture import maze_picture  # Matplotlib takes a while to import.
 
         panels = {"optimal": scorer.optimum(targets.access.indices[0]).q_values[0]}
         for name, (policy, *_) in policies.items():
-            panels[name] = scorer.q_values(policy.levels[0], 1).mean(1)
-        board.image("representation/policy_on_the_maze", maze_picture(targets.maze, panels))
+            q_values = policy.levels[0].at(scorer.observations(1))
+            panels[name] = q_values.unflatten(0, (len(maze.cells), -1)).mean(1)
+        board.image("representation/policy_on_the_maze", maze_picture(maze, panels))
 
 
 def _log_representation(board: Board, levels: Sequence[Mapping[str, Any]]) -> None:

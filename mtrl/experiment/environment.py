@@ -15,7 +15,7 @@ from mtrl.access.protocol import Access
 from mtrl.core.errors import InputError
 from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.recipes import build, file_digest, foreign_code, locate, parameters_of
-from mtrl.core.simulator import HasMaze, Maze, Simulator, Spec
+from mtrl.core.simulator import Maze, Simulator, Spec
 from mtrl.data.schedule import Schedule, check_sampler
 from mtrl.envs import check_env
 from mtrl.evaluation.evaluators import evaluator_for
@@ -176,7 +176,7 @@ def _from_simulator(
             judged=old[: config["evaluation"]["source_tasks"]],
         )
     check_sampler("sampler", sampler, trial)
-    maze = simulator.maze(new[0]) if isinstance(simulator, HasMaze) else None
+    maze = simulator.maze(new[0])
     targets = Targets(Tasks(simulator, new, seed, "target", device), scorer, job.budgets, maze)
     tabular, truth = job.choices.get("env") == "tabular", simulator.true_features()
     return Environment(

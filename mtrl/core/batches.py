@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -32,15 +33,16 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.actions)
 
+    def __getitem__(self, index: Tensor | slice) -> "Pairs":
+        columns = (self.tasks, self.observations, self.actions, self.weights)
+        tasks, observations, actions, weights = (column[index] for column in columns)
+        return Pairs(tasks, observations, actions, weights, self.num_tasks)
+
     def by_task(self) -> list["Pairs"]:
         """Each task's pairs. If the rows are in the order of their tasks, nothing is copied."""
-        columns = [self.tasks, self.observations, self.actions, self.weights]
-        if (self.tasks.diff() < 0).any():
-            order = self.tasks.argsort(stable=True)
-            columns = [column[order] for column in columns]
-        sizes = torch.bincount(self.tasks, minlength=self.num_tasks).tolist()
-        parts = zip(*(column.split(sizes) for column in columns), strict=True)
-        return [Pairs(t, x, a, w, self.num_tasks) for t, x, a, w in parts]
+        ordered = self[self.tasks.argsort(stable=True)] if (self.tasks.diff() < 0).any() else self
+        ends = torch.bincount(self.tasks, minlength=self.num_tasks).cumsum(0).tolist()
+        return [ordered[start:end] for start, end in pairwise([0, *ends])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,16 +139,8 @@ class Labels:
         """A fixed random share of the rows, with at most `limit` labels and no transitions."""
         if self.values.numel() <= limit:
             return self
-        pairs, order = self.pairs, torch.randperm(len(self.pairs), generator=stream("thinning"))
+        order = torch.randperm(len(self.pairs), generator=stream("thinning"))
         kept = order[: limit // self.values.shape[1]].sort().values.to(self.values.device)
-        columns = (pairs.tasks, pairs.observations, pairs.actions, pairs.weights, self.values)
-        tasks, observations, actions, weights, values = (column[kept] for column in columns)
         levels = self.levels.to(kept.device).expand_as(self.values)[kept]
-        return Labels(
-            Pairs(tasks, observations, actions, weights, pairs.num_tasks),
-            values,
-            levels,
-            self.next_value,
-            None,
-            self.stages,
-        )
+        values = self.values[kept]
+        return replace(self, pairs=self.pairs[kept], values=values, levels=levels, transitions=None)

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -182,11 +181,4 @@ def check_output(module: nn.Module, output: object, batch: int, num_actions: int
     raise InputError(
         f"The representation {type(module).__name__} returned {found} for {batch} observations; "
         f"it must return a tensor [{batch}, k] or [{batch}, {num_actions}, d]."
-    )
-
-
-def device_of(module: nn.Module) -> torch.device:
-    """Where a module's tensors are, or the CPU if it has none."""
-    return next(
-        (t.device for t in chain(module.parameters(), module.buffers())), torch.device("cpu")
     )

@@ -138,17 +138,14 @@ class Schedule:
         )
 
 
-def plain_design(features: FeatureMap, observations: Tensor, share: float = 0.0) -> Tensor:
-    """Features `[B, A, p]` for designing without a prior. `share` couples a state's actions."""
+def plain_design(features: FeatureMap, observations: Tensor) -> Tensor:
+    """Features `[B, A, p]` for designing without a prior."""
     states = features(observations)
     width = _MAX_DESIGN_DIM // states.num_blocks
     if states.width > width:
-        sketch = torch.randn(states.width, width, generator=stream("sketch")).to(
-            observations.device
-        )
-        states = replace(states, values=states.values @ sketch)
+        sketch = torch.randn(states.width, width, generator=stream("sketch"))
+        states = replace(states, values=states.values @ sketch.to(observations.device))
     table = states.table()
-    table = table + share * table.mean(1, keepdim=True)
     return table * (_SIGNAL / table.square().sum(2).mean().clamp(min=1e-300)).sqrt()
 
 

@@ -13,12 +13,8 @@ class HeadSystem:
     """The normal equations of every task and block: `gram [T, C, k, k]`, over `rows` rows."""
 
     def __init__(self, gram: Tensor, rows: int) -> None:
-        self._gram, self._rows = gram, rows
-        self._own, self._pooled = RidgeSystem(gram), RidgeSystem(gram.sum(0))
-
-    def ridged(self, moments: Tensor, ridge: float) -> Tensor:
-        """(ΦᵀΦ + λI)⁻¹Φᵀy as `[T, C, k, K]`, from Φᵀy of that shape."""
-        return self._own.solve(moments, ridge)
+        self._rows = rows
+        self.own, self._pooled = RidgeSystem(gram), RidgeSystem(gram.sum(0))
 
     def shrunk(self, moments: Tensor, energy: Tensor) -> Tensor:
         """Heads shrunk toward the fit of all tasks together, as far as marginal likelihood says.
@@ -30,11 +26,11 @@ class HeadSystem:
         common = self._pooled.solve(totals, ridge)
         if len(moments) == 1:
             return common[None]
-        fitted = self._gram @ common
+        fitted = self.own.gram @ common
         explained = ((2 * totals - fitted.sum(0)) * common).sum((0, 1))
         left = (energy - explained).clamp(min=1e-12 * energy)
-        own_ridge = self._own.likeliest_ridge(moments - fitted, left, self._rows)
-        return common + self._own.solve(moments - fitted, own_ridge)
+        own_ridge = self.own.likeliest_ridge(moments - fitted, left, self._rows)
+        return common + self.own.solve(moments - fitted, own_ridge)
 
 
 class HeadSolver:
@@ -65,7 +61,7 @@ class HeadSolver:
         moments = moments.unflatten(0, self._shape)
         if ridge is None:
             return self._system.shrunk(moments, (weighted * labels).sum(0))
-        return self._system.ridged(moments, ridge)
+        return self._system.own.solve(moments, ridge)
 
     def predict(self, heads: Tensor) -> Tensor:
         """The fitted labels `[M, K]` of `heads [T, C, k, K]`."""

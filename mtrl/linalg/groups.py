@@ -33,12 +33,10 @@ class Groups:
 
     def pack(self, rows: Tensor) -> Tensor:
         """`[M, ...]` to tiles `[tiles, length, ...]`."""
-        if self._slots is None:
-            return rows.reshape(len(self.owners), self.length, *rows.shape[1:])
-        tiles = rows.new_zeros(len(self.owners) * self.length, *rows.shape[1:])
-        return tiles.index_copy_(0, self._slots, rows).view(
-            len(self.owners), self.length, *rows.shape[1:]
-        )
+        if self._slots is not None:
+            padded = rows.new_zeros(len(self.owners) * self.length, *rows.shape[1:])
+            rows = padded.index_copy_(0, self._slots, rows)
+        return rows.reshape(len(self.owners), self.length, *rows.shape[1:])
 
     def unpack(self, tiles: Tensor) -> Tensor:
         """Tiles `[tiles, length, ...]` back to `[M, ...]`."""

@@ -4,11 +4,11 @@ import copy
 from collections.abc import Sequence
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from mtrl.core.actions import Discrete
 from mtrl.core.errors import InputError
-from mtrl.core.features import Features, check_output, device_of
+from mtrl.core.features import Features, check_output
 from mtrl.core.seeding import stream
 
 
@@ -30,7 +30,7 @@ def check_representation(
     name, module = f"The representation {type(module).__name__}", copy.deepcopy(module).eval()
     # A batch that is as long as no other axis, so that a transposed output cannot pass.
     size = next(n for n in (7, 11, 13) if n != num_actions)
-    batch = torch.rand(size, *observation_shape, generator=stream("check")).to(device_of(module))
+    batch = _batch_for(module, size, observation_shape)
     output = module(batch.clone())
     check_output(module, output, size, num_actions)
     if output.dtype != torch.float32:
@@ -62,10 +62,17 @@ def check_representation(
 def check_restorable(module: nn.Module, blank: nn.Module, observation_shape: Sequence[int]) -> None:
     """Refuse a module whose `state_dict` does not turn a newly built `blank` into its equal."""
     blank.load_state_dict(module.state_dict())
-    batch = torch.rand(7, *observation_shape, generator=stream("check")).to(device_of(module))
+    batch = _batch_for(module, 7, observation_shape)
     outputs, restored = (copy.deepcopy(each).eval()(batch) for each in (module, blank))
     if not torch.allclose(restored, outputs, rtol=1e-3, atol=1e-4):
         raise InputError(
             f"The representation {type(module).__name__} keeps random values outside its "
             "state_dict, so a saved run would load wrongly. Store them with register_buffer."
         )
+
+
+def _batch_for(module: nn.Module, size: int, observation_shape: Sequence[int]) -> Tensor:
+    """Fixed observations `[size, ...]` in [0, 1), where the module's tensors are, if it has any."""
+    batch = torch.rand(size, *observation_shape, generator=stream("check"))
+    tensors = [*module.parameters(), *module.buffers()]
+    return batch.to(tensors[0].device) if tensors else batch

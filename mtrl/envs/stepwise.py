@@ -18,15 +18,6 @@ from mtrl.envs.workers import Workers
 
 
 @dataclass(frozen=True)
-class _Query:
-    task: int
-    state: NDArray[Any]
-    action: int
-    level: int
-    rng: np.random.Generator
-
-
-@dataclass(frozen=True)
 class _Answer:
     reward: float
     state: NDArray[Any]
@@ -137,10 +128,10 @@ class StepwiseSimulator(Simulator):
         self.__enter(level)
         rngs = numpy_stream(generator).spawn(len(handles))
         queries = [
-            _Query(task, state.copy(), action, level, rng)
+            (task, state.copy(), action, level, rng)
             for state, action, rng in zip(handles.numpy(), actions.tolist(), rngs, strict=True)
         ]
-        answers = self.__workers.map(self._answer_query, queries)
+        answers = self.__workers.starmap(self._answer_query, queries)
         return Step(
             torch.tensor([answer.reward for answer in answers], dtype=torch.float64),
             self.__batch([a.state for a in answers], [a.observation for a in answers]),
@@ -157,9 +148,11 @@ class StepwiseSimulator(Simulator):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _answer_query(self, query: _Query) -> _Answer:
-        self.__level = query.level
-        result: object = self.transition(query.task, query.state, query.action, query.rng)
+    def _answer_query(
+        self, task: int, state: NDArray[Any], action: int, level: int, rng: np.random.Generator
+    ) -> _Answer:
+        self.__level = level
+        result: object = self.transition(task, state, action, rng)
         if not isinstance(result, tuple | list) or len(result) != 3:
             raise InputError(
                 f"{type(self).__name__}.transition returned {result!r}; it must return "
@@ -173,8 +166,8 @@ class StepwiseSimulator(Simulator):
                 f"{type(self).__name__}.transition returned {result[2]!r} as terminated; it must "
                 "be True or False. The order is (next_state, reward, terminated)."
             )
-        self.__level = query.level + 1
-        return _Answer(float(reward), state, self.__observation(state, query.rng), bool(terminated))
+        self.__level = level + 1
+        return _Answer(float(reward), state, self.__observation(state, rng), bool(terminated))
 
     def __enter(self, level: int) -> None:
         # The spec comes first, because working it out moves the level.

@@ -14,14 +14,13 @@ from gymnasium.vector.utils import CloudpickleWrapper
 
 from mtrl.core.errors import InputError
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_function: Callable[[Any], Any]  # Set in worker processes only.
+_function: Callable[..., Any]  # Set in worker processes only.
 
 
 class Workers:
-    """A pool of `count` processes, which start at the first `map` that has work to share."""
+    """A pool of `count` processes, which start at the first `starmap` that has work to share."""
 
     def __init__(self, count: int) -> None:
         self._count = count
@@ -31,10 +30,10 @@ class Workers:
         # The simulator that owns this pool is itself pickled, and processes cannot be.
         return Workers, (self._count,)
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Apply `function` to `items` in order. The workers keep the function they started with."""
+    def starmap(self, function: Callable[..., Result], items: Sequence[Any]) -> list[Result]:
+        """`function(*item)` for each item. The workers keep the function they started with."""
         if self._count == 1 or len(items) <= 1:
-            return [function(item) for item in items]
+            return [function(*item) for item in items]
         if self._pool is None:
             # A forked copy of a process that has used torch's threads or a GPU can deadlock.
             context = multiprocessing.get_context("spawn")
@@ -50,7 +49,7 @@ class Workers:
             self._pool = None
 
 
-def _pack(function: Callable[[Any], Any]) -> bytes:
+def _pack(function: Callable[..., Any]) -> bytes:
     """Unlike plain pickle, this also carries a class that was defined in a notebook."""
     try:
         return pickle.dumps(CloudpickleWrapper(lambda: function))
@@ -78,4 +77,4 @@ def _exit_with_parent() -> None:
 
 
 def _call(item: Any) -> Any:
-    return _function(item)
+    return _function(*item)

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from mtrl.core.errors import InputError, check_int
 from mtrl.files.fields import OBS, Field, encoded_shape, fields_from_space
@@ -53,25 +54,12 @@ class Layout:
     def from_json(cls, text: str) -> "Layout":
         """Undo `to_json`."""
         try:
-            saved = json.loads(text)
-            fields = tuple(
-                Field(
-                    str(field["name"]),
-                    tuple(check_int("a size", size) for size in field["shape"]),
-                    tuple(map(str, field["categories"])),
-                    field["next_name"] and str(field["next_name"]),
-                )
-                for field in saved["fields"]
-            )
-            check_int("the number of fields", len(fields))
-            return cls(
-                fields,
-                check_int("num_actions", saved["num_actions"]),
-                tuple(map(str, saved["action_names"])),
-                tuple((str(role), str(name)) for role, name in saved["roles"]),
-            )
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"The saved layout is damaged: {error!r}.") from error
+            layout = TypeAdapter(cls).validate_json(text, strict=True)
+            sizes = [size for field in layout.fields for size in field.shape]
+            check_int("The least of its sizes", min(len(layout.fields), layout.num_actions, *sizes))
+        except ValueError as error:
+            raise InputError(f"The saved layout is damaged: {error}") from error
+        return layout
 
     def to_json(self) -> str:
         """The layout as JSON text."""

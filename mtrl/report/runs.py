@@ -1,6 +1,5 @@
 """Find run folders and read them. Whatever cannot be used is returned as a problem."""
 
-import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +8,7 @@ from typing import Any
 
 from mtrl.core.errors import InputError
 from mtrl.report.settings import Experiment, experiment_of
-from mtrl.runs.folder import FORMAT, READABLE
+from mtrl.runs.folder import NewerFormatError, read_json
 
 
 @dataclass(frozen=True)
@@ -49,10 +48,6 @@ class Problem:
     detail: str
 
 
-class _UnusableError(Exception):
-    """Raised with a `Problem`'s status and detail."""
-
-
 def read_runs(folders: Iterable[str | Path] | str | Path) -> tuple[list[Run], list[Problem]]:
     """The finished runs in and below `folders`, and the problems with the others.
 
@@ -89,8 +84,12 @@ def _find(folder: Path, visited: dict[Path, bool]) -> Iterator[Run | Problem]:
         visited[real] = True
         try:
             yield _read(folder)
-        except _UnusableError as error:
-            yield Problem(folder, *error.args)
+        except NewerFormatError as error:
+            yield Problem(folder, "newer format", str(error))
+        except InputError as error:
+            yield Problem(folder, "damaged", str(error))
+        except (AttributeError, KeyError, OverflowError, TypeError) as error:
+            yield Problem(folder, "damaged", f"Its files are malformed: {error!r}.")
     for child in (folder / name for name, is_folder in names.items() if is_folder):
         yield from _find(child, visited)
         visited[real] |= visited[child.resolve()]
@@ -99,58 +98,37 @@ def _find(folder: Path, visited: dict[Path, bool]) -> Iterator[Run | Problem]:
         yield Problem(folder, "unfinished", "It stopped before it wrote run.json.")
 
 
-def _read(folder: Path) -> Run:
-    record = _load(folder / "run.json")
+def _read(folder: Path) -> Run | Problem:
+    """The run, or why it has no results. Damage raises an error."""
+    record = read_json(folder / "run.json")
     status = record.get("status")
     if status == "running":
-        raise _UnusableError("unfinished", "It is still running, or was killed.")
+        return Problem(folder, "unfinished", "It is still running, or was killed.")
     if status == "interrupted":
-        raise _UnusableError(status, f"To finish: mtrl resume={folder}")
+        return Problem(folder, status, f"To finish: mtrl resume={folder}")
     if status == "failed":
         lines = str(record.get("error") or "").strip().splitlines()
-        raise _UnusableError(status, " ".join(lines) or "It recorded no error.")
+        return Problem(folder, status, " ".join(lines) or "It recorded no error.")
     if status != "finished":
-        raise _UnusableError("damaged", f"run.json has the unknown status {status!r}.")
-    results = _load(folder / "results.json")
-    try:
-        pretrained = record.get("pretrained")
-        run = Run(
-            folder,
-            _field(results, "seed", int),
-            _field(pretrained, "id", str) if pretrained else None,
-            _field(record, "config", dict),
-            experiment_of(record),
-            tuple(map(_row, _field(results, "rows", list))),
-        )
-    except (AttributeError, KeyError, OverflowError, TypeError) as error:
-        raise _UnusableError("damaged", f"Its files are malformed: {error!r}.") from error
-    if not run.rows:
-        raise _UnusableError("empty", "results.json has no rows.")
+        raise InputError(f"run.json has the unknown status {status!r}.")
+    results, pretrained = read_json(folder / "results.json"), record.get("pretrained")
+    run = Run(
+        folder,
+        _field(results, "seed", int),
+        _field(pretrained, "id", str) if pretrained else None,
+        _field(record, "config", dict),
+        experiment_of(record),
+        tuple(map(_row, _field(results, "rows", list))),
+    )
     if len({(row.method, row.task, row.budget) for row in run.rows}) < len(run.rows):
-        raise _UnusableError("damaged", "results.json has one method, task and budget twice.")
-    return run
-
-
-def _load(path: Path) -> dict[str, Any]:
-    try:
-        record = json.loads(path.read_bytes())
-    except OSError as error:
-        raise _UnusableError("damaged", f"{path.name} cannot be read: {error.strerror}.") from error
-    except (ValueError, RecursionError) as error:
-        raise _UnusableError("damaged", f"{path.name} is not JSON: {error}.") from error
-    version = record.get("format") if isinstance(record, dict) else None
-    if isinstance(version, int) and version > FORMAT:
-        detail = f"{path.name} has format {version}, and this mtrl reads {FORMAT}. Upgrade it."
-        raise _UnusableError("newer format", detail)
-    if version not in READABLE:
-        raise _UnusableError("damaged", f"{path.name} has format {version!r}, not 1 to {FORMAT}.")
-    return dict(record)
+        raise InputError("results.json has one method, task and budget twice.")
+    return run if run.rows else Problem(folder, "empty", "results.json has no rows.")
 
 
 def _field(record: Mapping[str, Any], key: str, kind: type) -> Any:
     value = record.get(key)
     if not isinstance(value, kind):
-        raise _UnusableError("damaged", f"{key} is {value!r:.40}; it must be a {kind.__name__}.")
+        raise InputError(f"{key} is {value!r:.40}; it must be a {kind.__name__}.")
     return value
 
 
@@ -161,7 +139,7 @@ def _row(record: Mapping[str, Any]) -> Row:
         if type(value) in (int, float) and math.isfinite(value) and key not in ("task", "budget")
     }
     if numbers.get("queries", -1) < 0:
-        raise _UnusableError("damaged", f"A row's queries is {record.get('queries')!r:.40}.")
+        raise InputError(f"A row's queries is {record.get('queries')!r:.40}.")
     method, task = _field(record, "method", str), _field(record, "task", int)
     return Row(method, task, _field(record, "budget", int), numbers["queries"], numbers)
 

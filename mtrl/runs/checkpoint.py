@@ -5,7 +5,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -123,10 +123,7 @@ class SavedRun:
         """The learned features and prior, which `mtrl.transfer` takes."""
         if self.manifest.source is None:
             raise InputError(f"{self.folder} had no source tasks, so it holds no learned features.")
-        knowledge: Knowledge = archive.load(
-            self.folder / KNOWLEDGE, self.blank_module, self._device
-        )
-        return knowledge
+        return cast(Knowledge, self._load(KNOWLEDGE))
 
     def policy(self, task: int | str = 0, method: str = "learned") -> Policy:
         """A target's policy at the largest budget. The method "source" gives a source task's.
@@ -147,18 +144,14 @@ class SavedRun:
             method = "zero_shot"  # Without a target, that is all that was learned.
         derived = ["zero_shot", "source"] if learned else []
         check_choice("method", method, list(dict.fromkeys([*self._policies, *derived])))
+        spec, saved = self.manifest.spec, self._policies.get(method, [])
         if method == "zero_shot":
-            spec, own = self.manifest.spec, self._policies.get(method)
-            policy = Policy(spec, own[0]) if own else self.knowledge.zero_shot_policy()
+            policy = Policy(spec, saved[0]) if saved else self.knowledge.zero_shot_policy()
         elif method == "source":
-            policy = self.knowledge.source_policy(
-                check_int(_POSITION, task, 0, len(self.knowledge.sources[0].heads) - 1)
-            )
+            last = len(self.knowledge.sources[0].heads) - 1
+            policy = self.knowledge.source_policy(check_int(_POSITION, task, 0, last))
         else:
-            tasks = self._policies[method]
-            policy = Policy(
-                self.manifest.spec, tasks[check_int(_POSITION, task, 0, len(tasks) - 1)]
-            )
+            policy = Policy(spec, saved[check_int(_POSITION, task, 0, len(saved) - 1)])
         return replace(policy, encode=functools.partial(_encode, self.layout))
 
     def blank_module(self) -> nn.Module:
@@ -169,10 +162,10 @@ class SavedRun:
 
     @functools.cached_property
     def _policies(self) -> dict[str, list[list[QFunction]]]:
-        policies: dict[str, list[list[QFunction]]] = archive.load(
-            self.folder / POLICIES, self.blank_module, self._device
-        )
-        return policies
+        return dict(self._load(POLICIES))
+
+    def _load(self, path: Path) -> Any:
+        return archive.load(self.folder / path, self.blank_module, self._device)
 
 
 def _encode(layout: Layout, observations: Any) -> Any:

@@ -16,6 +16,10 @@ FORMAT = 2
 READABLE = range(1, FORMAT + 1)
 
 
+class NewerFormatError(InputError):
+    """A later version of mtrl wrote the file."""
+
+
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     """Write strict JSON atomically, with the format number. NaN and infinity become null."""
     text = json.dumps(_strict({"format": FORMAT, **content}), ensure_ascii=False, indent=1)
@@ -39,7 +43,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def check_format(path: Path, version: object) -> None:
     if isinstance(version, int) and version > FORMAT:
-        raise InputError(
+        raise NewerFormatError(
             f"{path} has format {version}, and this mtrl reads up to {FORMAT}. Upgrade mtrl."
         )
     if version not in READABLE:
@@ -77,19 +81,20 @@ def claim(folder: Path) -> Iterator[None]:
 @contextmanager
 def recording_status(folder: Path, record: Mapping[str, Any]) -> Iterator[None]:
     """Keep `run.json` true: running, and then finished, interrupted or failed."""
-    write_json(folder / "run.json", {**record, "status": "running", "error": None})
+
+    def write(status: str, error: str | None = None) -> None:
+        write_json(folder / "run.json", {**record, "status": status, "error": error})
+
+    write("running")
     try:
         yield
     except BaseException as error:
         status = "failed" if isinstance(error, Exception) else "interrupted"
         # A full disk must not hide the first error.
         with suppress(InputError):
-            write_json(
-                folder / "run.json",
-                {**record, "status": status, "error": f"{type(error).__name__}: {error}"},
-            )
+            write(status, f"{type(error).__name__}: {error}")
         raise
-    write_json(folder / "run.json", {**record, "status": "finished", "error": None})
+    write("finished")
 
 
 def _restore_infinity(section: dict[str, Any]) -> dict[str, Any]:

@@ -42,7 +42,7 @@ _AXES = (
 
 def theory(runs: Sequence[Run], stem: Path) -> None:
     figure, grid = new_figure(2, 3, panel=(4.3, 3.5))
-    slopes = []
+    slopes: list[tuple[Any, ...]] = []
     for axis, axes in zip(_AXES, grid, strict=True):
         curves = []
         for measure, (x, values) in _measurements(axis, runs).items():

@@ -144,11 +144,8 @@ class _Stage:
     """The held-out rows of one set of dynamics, in the features of the policy's level there."""
 
     def __init__(self, policy: Policy, level: int, log: Episodes) -> None:
-        self.log, self._policy, self.features = (
-            log,
-            policy,
-            policy.levels[level - 1].features.learned,
-        )
+        self.log, self._policy = log, policy
+        self.features = policy.levels[level - 1].features.learned
         # Levels mostly share their features, so the last ones are kept.
         self._own = lru_cache(1)(lambda features: features(log.rows.observations))
         self._next = lru_cache(2)(lambda features: features(log.rows.next_observations))

@@ -38,15 +38,15 @@ def test_a_preempted_job_is_queued_again_and_resumes_in_its_folder(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     command = f"{metered.SETTINGS} {metered.SOURCES} transfer.queries=80 baselines=[]"
     expected, whole = train(command, "whole"), metered.calls()
-    paid = [index for index, (task, size, _) in enumerate(whole) if (task, size) == (3, 16)][-5:]
+    paid = [index for index, (task, size, _) in enumerate(whole) if (task, size) == (3, 5)]
     Path("calls").unlink()
     # Slurm announces a pre-emption with this signal. The default folder is named by the time.
-    metered.set_alarm(signal.SIGUSR2, paid[3])
+    metered.set_alarm(signal.SIGUSR2, paid[9])
     succeed(f"--multirun hydra/launcher=submitit_local {command}")
     assert not Path("alarm").exists()
     assert [read(path) for path in Path("outputs").rglob("results.json")] == [expected]
     assert len(list(Path("outputs").rglob("run.json"))) == 1
-    assert [metered.calls().count(whole[index]) for index in paid] == [1] * 5
+    assert [metered.calls().count(whole[index]) for index in paid] == [1] * 16
 
 
 def test_the_slurm_config_submits_jobs_that_may_be_queued_again(monkeypatch):

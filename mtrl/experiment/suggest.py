@@ -46,7 +46,7 @@ def suggest(
             )
         known = Episodes.of(log, have, spec, observations.device)
 
-    rows, actions, present = [], [], stages.unique().tolist()
+    rows, actions, present = [], [], stages.unique()[:count].tolist()
     for stage, share in zip(present, even_shares(count, len(present)), strict=True):
         own = (stages == stage).nonzero()[:, 0]
         earlier = (

@@ -12,7 +12,7 @@ from gymnasium import spaces
 import mtrl
 from mtrl.envs import NoisyGrid
 from mtrl.files import read_log
-from tests.fixtures.commands import refusal, succeed, train
+from tests.fixtures.commands import ROOT, refusal, succeed, train
 
 
 def write_rows(path, rows):
@@ -72,6 +72,14 @@ def test_suggested_trials_solve_the_noisy_grid_and_beat_random_ones():
     designed = gap("suggested", suggested)
     assert designed < gap("random", random)
     assert designed <= 0.03
+
+
+def test_fewer_trials_than_levels_go_to_the_first_levels():
+    lock = "env=combination_lock env.horizon=3 env.num_actions=3 env.donors=3 target.tasks=1"
+    succeed(f"collect {lock} --targets --samples 20 --out states.csv")
+    run = ROOT / "tests/fixtures/format_1/lock"
+    succeed(f"suggest {run} --candidates states.csv --count 2 --out t.csv")
+    assert [row["level"] for row in read_rows("t.csv")] == ["1", "2"]
 
 
 def mean_return(env, policy, episodes=40):

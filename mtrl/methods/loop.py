@@ -13,8 +13,8 @@ from mtrl.access.generative import Draw, Record, Tasks
 from mtrl.belief.belief import Belief
 from mtrl.belief.design import design_features
 from mtrl.core.batches import Transitions
+from mtrl.core.errors import InputError
 from mtrl.core.protocols import Plan, Request, Sampler
-from mtrl.core.simulator import States
 from mtrl.data.reused import record_transitions
 
 # Rounds have this many queries at first. From the fifth they double the total, up to a limit.
@@ -42,35 +42,23 @@ class Loop:
             # Rounding can change a design, and a resumed run needs the pairs that it has paid for.
             acquire = partial(self._acquire, task, belief, answers, size)
             pairs = Draw.of(targets.remember(("round", task, stage, done), acquire))
+            ask = partial(record_transitions, targets, task)
             calls = [
-                record_transitions(
-                    targets,
-                    task,
-                    pairs[start - done : stop - done],
-                    stage,
-                    (start,),
-                    budget - start,
-                )
+                ask(pairs[start - done : stop - done], stage, (start,), budget - start)
                 for start, stop in _calls(done, done + size)
                 if start < budget
             ]
             new = Transitions.join(calls).of_tasks(task)
-            belief = belief.condition(new)
-            answers, done = (
-                new if answers is None else Transitions.join([answers, new]),
-                done + size,
-            )
+            belief, done = belief.condition(new), done + size
+            answers = new if answers is None else Transitions.join([answers, new])
         assert answers is not None
         return belief, answers
 
     def _plan(self, task: int, belief: Belief, answers: Transitions | None, size: int) -> Plan:
         generator = self._targets.generator("plan", self._stage, task, len(answers or ()))
         features = partial(design_features, belief)
-        return self._sampler(
-            Request(
-                self._targets, self._stage, size, features, generator, answers, conditioned=True
-            )
-        )
+        request = Request(self._targets, self._stage, size, features, generator, answers, True)
+        return self._sampler(request)
 
     def _acquire(self, task: int, belief: Belief, answers: Transitions | None, size: int) -> Record:
         """A round's pairs, one for each query, in the order in which to ask them."""
@@ -78,7 +66,9 @@ class Loop:
         key = ("round", len(answers or ()))
         if plan.states is not None and plan.order is not None:
             rows, actions = self._targets.spec.actions.split(plan.order)
-            states: States = plan.states[rows]
+            if rows.shape != (size,) or rows.min() < 0 or rows.max() >= len(plan.states):
+                raise InputError(f"The sampler's order must number {size} pairs of its states.")
+            states = plan.states[rows]
         else:
             draw = self._targets.draw(task, plan, size, self._stage, key)
             generator = self._targets.generator("order", task, self._stage, *key)

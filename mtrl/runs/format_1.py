@@ -15,7 +15,8 @@ from mtrl.knowledge import Knowledge
 
 def knowledge_from_format_1(old: dict[str, Any]) -> Knowledge:
     """A prior of format 1 has a `pool` of transitions in φ alone, and their tasks as `owners`."""
-    spec, priors, widened = old["spec"], {}, {}
+    spec, priors = old["spec"], {}
+    widened: dict[FeatureMap, FeatureMap] = {}
     for stage, prior in old["priors"].items():
         own, pool, owners = prior["features"], prior["pool"], prior["owners"]
         size = math.prod(spec.observation_shape)

@@ -96,6 +96,27 @@ def test_nested_budgets_give_the_same_rows_for_the_price_of_the_largest(journal)
     assert torch.equal(q_values, largest)
 
 
+@pytest.mark.parametrize(
+    ("settings", "each"),
+    [
+        ("", 23),
+        ("representation=mlp representation.hidden=[8] fitter.steps=5", 23),
+        ("sampler=uniform target.journal=false", 23),
+        ("sampler=g_optimal", 7 + 23),
+        ("transfer.rounds=1", 7 + 23),
+    ],
+)
+def test_the_belief_and_its_scratch_nest_budgets_in_adaptive_rounds_alone(settings, each):
+    command = f"{RING} transfer.queries=[7,23] {settings}"
+    announced = succeed(f"{command} dry_run=true").splitlines()[1]
+    Path("calls").unlink()
+    results = train(command, "run")
+    others = results["source"]["queries"] + results["evaluation_queries"]
+    assert sum(size for _, size, _ in metered.calls()) - others == 2 * each
+    assert announced == f"target queries: {2 * each}"
+    assert [row["queries"] for row in results["rows"]] == [7, 23, 7, 23, 0]
+
+
 def test_logged_sources_serve_a_live_target(monkeypatch):
     succeed(f"collect {MDP_ENV} source.tasks=6 --samples 300 --out old.npz")
     build = setup.build_environment

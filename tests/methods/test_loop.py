@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import torch
 
-from mtrl import Simulator, Tasks, Trainer, transfer
+from mtrl import InputError, Simulator, Tasks, Trainer, transfer
 from mtrl.core.seeding import seeded_globally, stream
 from mtrl.core.simulator import States
 from mtrl.data import Reused
@@ -123,6 +123,16 @@ def test_a_sequential_sampler_sees_every_earlier_answer_and_rounds_that_grow():
     seen = []
     solve(ENVS["finite"], learned("finite"), 100, Watching())
     assert seen == [(0, 5), (5, 5), (10, 5), (15, 5), (20, 20), (40, 40), (80, 80)]
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [0, 1, 2, 3, 40], [-1, 0, 1, 2, 3]])
+def test_an_order_that_is_not_the_rounds_pairs_is_refused(order):
+    class Ordered(Uniform):
+        def __call__(self, request):
+            return replace(super().__call__(request), order=torch.tensor(order))
+
+    with pytest.raises(InputError, match="order must number 5 pairs"):
+        solve(ENVS["finite"], learned("finite"), 5, Ordered())
 
 
 class Scrambled(Simulator):

@@ -105,7 +105,9 @@ class Variance(Design):
         # A fresh state beats another action in a known one: it also shows what φ leaves out.
         source = request.source
         fresh = self.basis is None and source.all_states(request.level) is None
-        run = source.spec.actions.count * fresh
+        # A small round leaves repeats to the next one, which knows whether the answer was noisy.
+        small = request.conditioned and 4 * request.budget <= len(features)
+        run = source.spec.actions.count if fresh else int(small)
         return Choice(greedy_variance(features, request.budget, taken, run))
 
     def _count(self, request: Request) -> int:

@@ -1,5 +1,7 @@
 """What a query would teach under a belief, in the form that samplers take."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -23,9 +25,10 @@ def design_features(belief: Belief, observations: Tensor) -> Tensor:
     inputs = belief.expected_inputs(states[origins], actions)
     weighted, columns, noise = [], [], inputs.values.new_full((states.num_blocks,), _LEAST_NOISE)
     for view, unit in _variances(belief).items():
-        for weight, rival, _ in posterior.rivals(view):
-            weighted.append((weight / unit, rival))
-            noise += weight / unit * rival.level * rival.rivals.noise
+        rivals = posterior.rivals(view)
+        weighted += [(weight / unit, rival) for weight, rival, _ in rivals]
+        # The mean of rival noises would be that of the loudest, and ask for needless repeats.
+        noise += math.prod((own.level * own.rivals.noise) ** w for w, own, _ in rivals) / unit
         if (share := belief.probability(view)) > 1e-3:
             choices = posterior.weights.argsort(descending=True).tolist()
             best = next(each for each in choices if posterior.rival(view, each).rivals.informed)

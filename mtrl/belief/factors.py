@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize, pad
 
 from mtrl.linalg.regression import Moments, Regression, Spectrum
 from mtrl.linalg.spectra import eigen
@@ -94,33 +95,38 @@ def principal_factors(offsets: Tensor, nulls: Tensor) -> tuple[Tensor, Tensor]:
         nulls: `[T, N]`, the departures that noise alone gives.
 
     Returns:
-        The tasks' coordinates `[T, r]`, which have unit covariance, and the share `[r]` of each
-        direction's variance that is no noise.
+        The tasks' coordinates `[T, r]`, strongest first and with unit covariance, and the share
+        `[r]` of each direction's variance that is no noise.
     """
     values, vectors = eigen(offsets @ offsets.T)
     noise = torch.linalg.eigvalsh(nulls @ nulls.T)
     kept = (values > noise[-1]) & (values > 1e-6 * values[-1])
     kept[:-_MAX_FACTORS] = False
-    return vectors[:, kept] * len(offsets) ** 0.5, 1 - noise.mean() / values[kept]
+    return vectors[:, kept].flip(1) * len(offsets) ** 0.5, 1 - noise.mean() / values[kept].flip(0)
 
 
 def task_vector(coordinates: Sequence[Tensor]) -> list[Tensor]:
     """Each view's factors as mixing·z, `[r, R]`, from the tasks' `coordinates [T, r]` in the view.
 
-    A view's factors are regressed on the task vector so far, and what is left extends it. They
-    share only as much variance as a lower confidence bound on the adjusted R² allows, since with
-    as many factors as tasks anything fits.
+    A view's factors are regressed on the leading part of the task vector so far, and what is left
+    extends it. They share only as much variance as a lower confidence bound on the adjusted R²
+    allows, since with as many factors as tasks anything fits. That bound also decides the part.
     """
     known, mixings = coordinates[0][:, :0], []
     for own in coordinates:
         count = len(own)
-        slopes = (torch.linalg.pinv(known, rtol=1e-6) @ own).T
-        left = own - known @ slopes.T
-        spare = count - 1 - int(torch.linalg.matrix_rank(known, rtol=1e-6))
-        spare = max(spare - (2 * max(spare, 0)) ** 0.5, 0) if known.shape[1] else count - 1
-        variances, directions = eigen(left.T @ left / count)
-        private = (variances * (count - 1) / spare).clamp(max=1) if spare else variances * 0 + 1
-        slopes = torch.nn.functional.normalize(directions.T @ slopes, dim=1)
+        # What is left after each leading part, as covariances `[K, r, r]`.
+        parts = pad(torch.linalg.qr(known).Q.T @ own, (0, 0, 1, 0))
+        lefts = own.T @ own - (parts[:, :, None] * parts[:, None]).cumsum(0)
+        spare = count - 1 - torch.arange(len(parts)).to(own)
+        spare[1:] -= (2 * spare[1:].abs()).sqrt()
+        variances, bases = eigen(lefts / count)
+        shares = (variances * (count - 1) / spare[:, None]).clamp(max=1)
+        shares[spare <= 0] = 1.0
+        used = int(shares.sum(1).argmin())
+        private, directions = shares[used], bases[used]
+        slopes = torch.linalg.pinv(known[:, :used], rtol=1e-6) @ own @ directions
+        slopes = normalize(pad(slopes.T, (0, known.shape[1] - used)), dim=1)
         new = private > 1e-3
         mixing = torch.cat(
             [slopes * (1 - private).sqrt()[:, None], private.sqrt().diag()[:, new]], 1
@@ -128,5 +134,4 @@ def task_vector(coordinates: Sequence[Tensor]) -> list[Tensor]:
         mixings.append(directions @ mixing)
         extension = (own @ directions - known @ mixing[:, : known.shape[1]].T)[:, new]
         known = torch.cat([known, extension / private[new].sqrt()], dim=1)
-    pad = torch.nn.functional.pad
     return [pad(mixing, (0, known.shape[1] - mixing.shape[1])) for mixing in mixings]

@@ -1,6 +1,5 @@
 """The rival explanations of a target, before any of its data."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -174,7 +173,9 @@ class Hypotheses:
         """The rivals that ignore the sources."""
         scales = self.probes.new_tensor(_SIGNAL_TO_NOISE)
         noise, share = scales.new_ones(self.states.num_blocks), _UNLIKE if self.prior else 1.0
-        log_prior = torch.full_like(scales, math.log(share / len(scales) / len(self.roots)))
+        # Until a pair is asked twice, signal and noise look alike. The prior leans to signal.
+        chances = scales / (1 + scales)
+        log_prior = (share / len(self.roots) * chances / chances.sum()).log()
         constant = self.bases.rows[0, : len(self.shared_basis)] @ self.shared_basis[:, :1]
         offset = noise[:0] if view == NEXT_STATE else (_OFFSET / constant).square()
         # Until a rare reward is found, "all rewards are alike" would beat any Gaussian prior. So

@@ -176,7 +176,10 @@ class Posterior:
         self.means = torch.cholesky_solve(linear[:, :, None], self._factors)[:, :, 0]
         total += (self.means * linear).sum(1) / 2
         total -= self._factors.diagonal(dim1=1, dim2=2).log().sum(1)
-        self.weights, self.log_evidence = total.softmax(0), float(total.logsumexp(0))
+        # The choices beyond the beam count with their views taken as independent.
+        whole = sum(float(each.alone.logsumexp(0)) for each in self._evidence)
+        self.weights = total.softmax(0)
+        self.log_evidence = whole + float(total.logsumexp(0) - scores.logsumexp(0))
 
     @cached_property
     def roots(self) -> Tensor:

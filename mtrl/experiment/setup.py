@@ -148,9 +148,10 @@ def _baselines(
 
     def scratch() -> Attempts:
         # The linear class can learn nothing from one task that the raw input lacks.
-        train = None if isinstance(trainer.representation, Linear) else partial(_alone, trainer)
+        network = trainer.representation
+        own = () if isinstance(network, Linear) else (network, partial(_alone, trainer))
         observations = targets.access.observations(spec.stages, SAMPLE)
-        return Scratch(method, spec, observations, train), targets.budgets
+        return Scratch(method, spec, observations, *own), targets.budgets
 
     def oracle() -> Attempts:
         if env.true_features is None:

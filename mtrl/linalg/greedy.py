@@ -64,12 +64,21 @@ def _picks(kernel: Tensor, count: int, run: int) -> Tensor:
     size = max(run, 1)
     waiting = kernel.new_ones(len(kernel) // size)
     batch, picks = max(min(-(-count // _TURNS), len(waiting) // 8), 1), []
-    for start in range(0, count, batch):
-        scores = torch.linalg.vector_norm(kernel, dim=1).square() / (1 + kernel.diagonal())
+    # Copies of a candidate count once in all, so that rare states matter as much as common ones.
+    variances = kernel.diagonal().clamp(min=1e-150)
+    weights = variances / (kernel.square() @ (1 / variances)).clamp(min=variances)
+    while count:
+        scores = kernel.square() @ weights / (1 + kernel.diagonal())
         scores, within = scores.view(-1, size).max(1)
         # Ties go to the first candidate, and not to whichever rounding favours.
         scores = (scores / scores.max().clamp(min=1e-300)).round(decimals=6) + 2 * waiting
-        best = scores.argsort(descending=True, stable=True)[: min(batch, count - start)]
+        best = scores.argsort(descending=True, stable=True)[: 8 * batch]
+        # Of candidates that would teach much the same, a batch takes the first alone.
+        rows = best * size + within[best]
+        inner = kernel[rows][:, rows]
+        alike = (4 * inner.square() > inner.diagonal().outer(inner.diagonal())).tril(-1).any(1)
+        best = best[~alike][: min(batch, count)]
+        count -= len(best)
         if run:
             waiting[best] -= 1
         picks.append(rows := best * size + within[best])

@@ -1,6 +1,7 @@
 """What a run's method achieves without the learned features, or without queries."""
 
 from collections.abc import Callable
+from copy import deepcopy
 
 from torch import Tensor, nn
 
@@ -48,8 +49,10 @@ class Scratch(_OnFixedFeatures):
 
     Args:
         observations: `[S, ...]`, by which the input is standardised.
-        train: Algorithm 1 with T = 1. If given, it learns features from the answers to `method`'s
-            queries, and `method` solves the target on those.
+        network: Untrained features, which choose the queries. A design for the raw input alone
+            would ask only at its extremes, from which no network can learn.
+        train: Algorithm 1 with T = 1. It learns features from the answers, and `method` solves the
+            target on those.
     """
 
     def __init__(
@@ -57,11 +60,14 @@ class Scratch(_OnFixedFeatures):
         method: Method,
         spec: Spec,
         observations: Tensor,
+        network: nn.Module | None = None,
         train: Callable[[DataSource], Policy] | None = None,
     ) -> None:
         scaling = Scaling.of(observations) if spec.standardize else None
-        raw = FeatureMap(RawInput(spec.standardize), spec.actions, scaling)
-        super().__init__(method, spec, raw)
+        module = RawInput(spec.standardize) if network is None else deepcopy(network)
+        super().__init__(
+            method, spec, FeatureMap(module.to(observations.device), spec.actions, scaling)
+        )
         self.train = train
 
     def solve(
@@ -89,7 +95,7 @@ class Scratch(_OnFixedFeatures):
             )
         if isinstance(own, Tasks):
             (raw,) = solve_checked(method, self._fixed, own, budget, sampler)
-            if raw.data is None:  # With nothing to train on, the raw input's policy stays.
+            if raw.data is None:  # With nothing to train on, the first policy stays.
                 return raw
             own = raw.data
         features = [q.features for q in train(own).levels]

@@ -7,7 +7,7 @@ _FEATURES = "The learned features miss what the target needs; it used the raw in
 _DYNAMICS = "The target's dynamics are unlike the sources'; it relied on its own queries."
 _OUTCOMES = "The target's rewards or endings are unlike the sources'; it relied on its own."
 # A residual is remarkable from this variance. An outcome's spread is 1, as is a probe's noise.
-_REMARKABLE = (0.05, 0.05, 3.0)
+_REMARKABLE = (0.5, 0.5, 3.0)
 
 
 def departures(belief: Belief) -> list[str]:

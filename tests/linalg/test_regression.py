@@ -74,11 +74,14 @@ def test_the_posterior_kernel_is_the_same_with_fewer_and_more_answers_than_weigh
 
 
 @given(seeds, st.sampled_from([(25, 4), (5, 9)]), st.integers(0, 3))
-def test_each_greedy_pick_lowers_the_total_variance_most(seed, shape, earlier):
+def test_each_greedy_pick_lowers_the_weighted_variance_most(seed, shape, earlier):
     features, taken = normal(seed, *shape), normal(seed + 1, earlier, shape[1])
+    kernel = covariance_after(features, taken)
+    # A candidate counts as one over the sum of its squared correlations with all of them.
+    weights = 1 / (kernel.square() / kernel.diag().outer(kernel.diag())).sum(1)
     for pick in greedy_variance(features, 8, taken):
         after = [torch.cat([taken, row[None]]) for row in features]
-        left = [float(covariance_after(features, each).trace()) for each in after]
+        left = [float(weights @ covariance_after(features, each).diag()) for each in after]
         assert left[pick] == pytest.approx(min(left), rel=1e-5)
         taken = after[pick]
 

@@ -11,7 +11,8 @@ from mtrl.core.protocols import Plan, Request
 from mtrl.linalg import design
 from mtrl.linalg.greedy import greedy_variance
 
-_MOST_STATES = 4000
+# The fresh states that an adaptive round chooses from.
+_FEWEST_STATES, _MOST_STATES = 128, 4000
 
 
 @dataclass(frozen=True)
@@ -90,13 +91,15 @@ class GOptimal(Design):
 class Variance(Design):
     """Greedily picks the pair that most lowers the posterior variance of all candidates.
 
-    A large round draws more than `candidates` fresh states: two for each of its queries.
+    Args:
+        candidates: "auto" is 1,000, but an adaptive round draws two for each of its queries.
     """
 
     sequential = True
 
-    def __init__(self, candidates: int = 128, basis: str | None = None) -> None:
-        super().__init__(candidates, basis)
+    def __init__(self, candidates: int | str = "auto", basis: str | None = None) -> None:
+        self._auto, name = candidates == "auto", "sampler.candidates (a number, or auto)"
+        super().__init__(1000 if self._auto else check_int(name, candidates), basis)
 
     def __call__(self, request: Request) -> Plan:
         return super().__call__(replace(request, answers=None) if request.conditioned else request)
@@ -111,7 +114,8 @@ class Variance(Design):
         return Choice(greedy_variance(features, request.budget, taken, run))
 
     def _count(self, request: Request) -> int:
-        return max(self.candidates, min(2 * request.budget, _MOST_STATES))
+        own = min(max(2 * request.budget, _FEWEST_STATES), _MOST_STATES)
+        return own if self._auto and request.conditioned else self.candidates
 
 
 def _rounded(features: Tensor, optimum: design.Design, budget: int) -> Choice:

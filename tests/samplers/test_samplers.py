@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 import torch
 
@@ -48,6 +50,17 @@ def test_below_d_every_query_adds_a_direction_and_kappa_is_infinite(kind):
 def test_later_rounds_avoid_the_pairs_that_were_answered():
     _, drawn, _ = measure(Variance(300), 76, Bayes(rounds=4))
     assert drawn.rank == 76
+
+
+@pytest.mark.parametrize(
+    ("candidates", "rounds", "counts"),
+    [("auto", 1, {1000}), ("auto", "auto", {128, 160}), (20, 1, {20}), (20, "auto", {20})],
+)
+def test_only_auto_fits_the_candidates_to_the_round(candidates, rounds, counts):
+    sampler = Variance(candidates)
+    with mock.patch.object(sampler, "choose", wraps=sampler.choose) as choose:
+        measure(sampler, 100, Bayes(rounds=rounds))
+    assert {len(call.args[0]) // 4 for call in choose.call_args_list} == counts
 
 
 def test_a_design_that_misses_the_budget_is_refused():

@@ -108,30 +108,24 @@ def principal_factors(offsets: Tensor, nulls: Tensor) -> tuple[Tensor, Tensor]:
 def task_vector(coordinates: Sequence[Tensor]) -> list[Tensor]:
     """Each view's factors as mixing·z, `[r, R]`, from the tasks' `coordinates [T, r]` in the view.
 
-    A view's factors are regressed on the leading part of the task vector so far, and what is left
-    extends it. They share only as much variance as a lower confidence bound on the adjusted R²
-    allows, since with as many factors as tasks anything fits. That bound also decides the part.
+    Each factor is regressed on the leading part of the task vector so far, and what is left extends
+    it. They share only as much variance as a lower confidence bound on the adjusted R² allows,
+    since with as many factors as tasks anything fits. That bound also decides the part.
     """
     known, mixings = coordinates[0][:, :0], []
     for own in coordinates:
-        count = len(own)
-        # What is left after each leading part, as covariances `[K, r, r]`.
+        count, rank = own.shape
         parts = pad(torch.linalg.qr(known).Q.T @ own, (0, 0, 1, 0))
-        lefts = own.T @ own - (parts[:, :, None] * parts[:, None]).cumsum(0)
-        spare = count - 1 - torch.arange(len(parts)).to(own)
+        explained = parts.square().cumsum(0) / count  # R² `[K, r]` by each leading part
+        spare = count - 1 - torch.arange(len(parts)).to(own)[:, None]
         spare[1:] -= (2 * spare[1:].abs()).sqrt()
-        variances, bases = eigen(lefts / count)
-        shares = (variances * (count - 1) / spare[:, None]).clamp(max=1)
-        shares[spare <= 0] = 1.0
-        used = int(shares.sum(1).argmin())
-        private, directions = shares[used], bases[used]
-        slopes = torch.linalg.pinv(known[:, :used], rtol=1e-6) @ own @ directions
-        slopes = normalize(pad(slopes.T, (0, known.shape[1] - used)), dim=1)
-        new = private > 1e-3
-        mixing = torch.cat(
-            [slopes * (1 - private).sqrt()[:, None], private.sqrt().diag()[:, new]], 1
-        )
-        mixings.append(directions @ mixing)
-        extension = (own @ directions - known @ mixing[:, : known.shape[1]].T)[:, new]
-        known = torch.cat([known, extension / private[new].sqrt()], dim=1)
+        shared = (1 - (1 - explained) * (count - 1) / spare).clamp(0, 1).where(spare > 0, 0)
+        used = int(shared.sum(1).argmax())
+        slopes = normalize(own.T @ torch.linalg.pinv(known[:, :used], rtol=1e-6).T, dim=1)
+        slopes = pad(slopes * shared[used, :, None].sqrt(), (0, known.shape[1] - used))
+        private, directions = eigen(torch.eye(rank).to(own) - slopes @ slopes.T)
+        # The symmetric root keeps the factors in their order, strongest first.
+        roots = [directions * private.clamp(min=1e-4) ** p @ directions.T for p in (0.5, -0.5)]
+        mixings.append(torch.cat([slopes, roots[0]], dim=1))
+        known = torch.cat([known, (own - known @ slopes.T) @ roots[1]], dim=1)
     return [pad(mixing, (0, known.shape[1] - mixing.shape[1])) for mixing in mixings]

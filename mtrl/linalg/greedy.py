@@ -7,9 +7,9 @@ from torch.linalg import cholesky, solve_triangular
 from mtrl.core.seeding import stream
 
 # Candidates are compared in random groups of at most this many.
-_GROUP = 1024
+_GROUP = 512
 # A group that gets more picks than this takes several at a time.
-_TURNS = 64
+_TURNS = 16
 
 
 def posterior_kernel(features: Tensor, taken: Tensor) -> Tensor:
@@ -67,8 +67,9 @@ def _picks(kernel: Tensor, count: int, run: int) -> Tensor:
     # Copies of a candidate count once in all, so that rare states matter as much as common ones.
     variances = kernel.diagonal().clamp(min=1e-150)
     weights = variances / (kernel.square() @ (1 / variances)).clamp(min=variances)
+    squares = torch.empty_like(kernel)
     while count:
-        scores = kernel.square() @ weights / (1 + kernel.diagonal())
+        scores = torch.mul(kernel, kernel, out=squares) @ weights / (1 + kernel.diagonal())
         scores, within = scores.view(-1, size).max(1)
         # Ties go to the first candidate, and not to whichever rounding favours.
         scores = (scores / scores.max().clamp(min=1e-300)).round(decimals=6) + 2 * waiting
@@ -77,7 +78,7 @@ def _picks(kernel: Tensor, count: int, run: int) -> Tensor:
         rows = best * size + within[best]
         inner = kernel[rows][:, rows]
         alike = (4 * inner.square() > inner.diagonal().outer(inner.diagonal())).tril(-1).any(1)
-        best = best[~alike][: min(batch, count)]
+        best = best[~alike][: min(batch, -(-count // 8))]
         count -= len(best)
         if run:
             waiting[best] -= 1

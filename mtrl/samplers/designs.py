@@ -12,7 +12,7 @@ from mtrl.linalg import design
 from mtrl.linalg.greedy import greedy_variance
 
 # The fresh states that an adaptive round chooses from.
-_FEWEST_STATES, _MOST_STATES = 128, 4000
+_FEWEST_STATES, _MOST_STATES = 128, 2000
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,8 @@ class Variance(Design):
     """Greedily picks the pair that most lowers the posterior variance of all candidates.
 
     Args:
-        candidates: "auto" is 1,000, but an adaptive round draws two for each of its queries.
+        candidates: "auto" is 1,000, but an adaptive round draws two for each of its queries,
+            from 128 to 2,000.
     """
 
     sequential = True

@@ -167,10 +167,9 @@ class Belief:
 
     def pool_mean(self, labels: Tensor) -> Tensor:
         """The fit `[C, k, K]` of `labels [M, K]` of the pool, under `pool_weights`."""
-        fitted = self._pool_inverse @ self.hypotheses.pool.moments(
-            labels * self.pool_weights[:, None]
-        )
-        return self.hypotheses.widened(fitted.flatten(0, 1)).unflatten(0, (len(fitted), -1))
+        moments = self.hypotheses.pool.moments(labels, self.pool_weights)
+        fitted = self._pool_inverse @ moments
+        return self.hypotheses.widened(fitted.flatten(0, 1)).view(len(fitted), -1, labels.shape[1])
 
     def expected_inputs(self, states: Features, actions: Tensor) -> Inputs:
         """The inputs of pairs, with the expected features of the next state in place of its own."""
@@ -183,10 +182,10 @@ class Belief:
 
     @cached_property
     def _pool_inverse(self) -> Tensor:
-        pool, prior = self.hypotheses.pool, self.hypotheses.prior
-        assert prior is not None
-        gram = pool.moments(pool.values * self.pool_weights[:, None])
-        return ridge_inverse(gram, prior.basis, 1e-3)
+        model = self.hypotheses
+        assert model.prior is not None
+        gram = model.pool.moments(model.pool.values, self.pool_weights)
+        return ridge_inverse(gram, model.prior.basis, 1e-3)
 
     @cached_property
     def _successors(self) -> Tensor:

@@ -42,7 +42,7 @@ def design_features(belief: Belief, observations: Tensor) -> Tensor:
     table = own.new_zeros(len(own), states.num_blocks, states.width)
     table[torch.arange(len(own), device=own.device), inputs.blocks] = own * scale
     table = torch.cat([table.flatten(1), *(each * scale for each in columns)], dim=1)
-    return table.unflatten(0, (len(observations), -1))
+    return table.view(len(observations), -1, table.shape[1])
 
 
 def _variances(belief: Belief) -> dict[int, float]:

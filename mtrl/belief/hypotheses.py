@@ -133,7 +133,7 @@ class Hypotheses:
     def support(self) -> Tensor:
         """XᵀX `[C, m, m]` of all the transitions that the pool stands for."""
         assert self.prior is not None
-        return self.pool.moments(self.pool.values * self.prior.pool.counts[:, None])
+        return self.pool.moments(self.pool.values, self.prior.pool.counts)
 
     @cached_property
     def projection(self) -> Tensor:

@@ -12,7 +12,6 @@ averaged in proportion to their prior times that likelihood.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -181,12 +180,6 @@ class Posterior:
         self.weights = total.softmax(0)
         self.log_evidence = whole + float(total.logsumexp(0) - scores.logsumexp(0))
 
-    @cached_property
-    def roots(self) -> Tensor:
-        """Roots `[B, R, R]` of the posterior covariance of z."""
-        identity = torch.eye(self.means.shape[1]).to(self.means)
-        return torch.linalg.solve_triangular(self._factors, identity, upper=False).mT
-
     def rival(self, view: int, choice: int) -> Rival:
         return self._evidence[view].fitted[int(self.choices[choice, view])]
 
@@ -231,7 +224,7 @@ class Posterior:
         """
         rival, mixing = self.rival(view, choice), self.views[view].mixing
         mean = self.given(view, rival, mixing @ self.means[choice, :, None], 1.0)[:, :, 0]
-        factors = mixing @ self.roots[choice]
+        factors = torch.linalg.solve_triangular(self._factors[choice], mixing.T, upper=False).T
         root = self.given(
             view, rival, square_root(factors @ factors.T) if own_factors else factors, 0.0
         )

@@ -31,7 +31,7 @@ class Inputs:
     def members(self) -> tuple[Tensor, ...]:
         """The rows of each block."""
         sizes = torch.bincount(self.blocks, minlength=self.num_blocks)
-        return self.blocks.argsort(stable=True).split(sizes.tolist())
+        return tuple(self.blocks.argsort(stable=True).split(sizes.tolist()))
 
     @cached_property
     def by_block(self) -> list[Tensor]:
@@ -51,10 +51,12 @@ class Inputs:
             result.index_add_(0, rows, values @ block)
         return result.view(len(result), *weights.shape[1:])
 
-    def moments(self, columns: Tensor) -> Tensor:
-        """Xᵀy of each block, `[C, k, K]`, for `columns [n, K]`."""
-        pairs = zip(self.members, self.by_block, strict=True)
-        return torch.stack([values.T @ columns[rows] for rows, values in pairs])
+    def moments(self, columns: Tensor, weights: Tensor | None = None) -> Tensor:
+        """XᵀWy of each block, `[C, k, K]`, for `columns [n, K]` and the rows' `weights [n]`."""
+        parts = (columns.index_select(0, rows) for rows in self.members)
+        if weights is not None:
+            parts = (y * weights[rows, None] for y, rows in zip(parts, self.members, strict=True))
+        return torch.stack([x.T @ y for x, y in zip(self.by_block, parts, strict=True)])
 
 
 @dataclass(frozen=True, eq=False)

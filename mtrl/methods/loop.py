@@ -17,7 +17,7 @@ from mtrl.core.errors import InputError
 from mtrl.core.protocols import Plan, Request, Sampler
 from mtrl.data.reused import record_transitions
 
-# Rounds have this many queries at first. From the fifth they double the total, up to a limit.
+# Each later round doubles the total, up to a limit.
 _FIRST_ROUND = 5
 _LARGEST_ROUND = 2000
 
@@ -38,7 +38,7 @@ class Loop:
         targets, stage, belief = self._targets, self._stage, self._belief
         answers, done = None, 0
         while done < budget:
-            size = _FIRST_ROUND if done < 4 * _FIRST_ROUND else min(done, _LARGEST_ROUND)
+            size = min(max(done, _FIRST_ROUND), _LARGEST_ROUND)
             # Rounding can change a design, and a resumed run needs the pairs that it has paid for.
             acquire = partial(self._acquire, task, belief, answers, size)
             pairs = Draw.of(targets.remember(("round", task, stage, done), acquire))

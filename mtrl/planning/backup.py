@@ -63,9 +63,7 @@ class ExpectedBackup:
         if self._pool is not None:
             imagined, means[True] = self._pool(labels.next_value)
             seen = torch.cat([own, imagined])
-        moments = {
-            key: self._inputs.moments(own * w[:, None]) for key, w in self._precisions.items()
-        }
+        moments = {key: self._inputs.moments(own, w) for key, w in self._precisions.items()}
         heads = self._belief.expectation(means, moments)
         if not len(seen):
             return Fit(model.features, heads[None])

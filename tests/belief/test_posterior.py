@@ -62,7 +62,7 @@ class World:
         return data
 
     def priors(self, inputs):
-        """For each choice of rivals: its probability, and all outputs' mean, covariance and noise."""
+        """Each choice of rivals' probability, and all outputs' mean, covariance and noise."""
         dense = torch.zeros(len(inputs.values), BLOCKS, WIDTH, dtype=torch.float64)
         dense[torch.arange(len(dense)), inputs.blocks] = inputs.values
         dense = torch.cat([dense.flatten(1), inputs.shared], dim=1)

@@ -1,7 +1,7 @@
 """Measure mtrl against its peers and its targets: make bench ARGS="[PART ...] [OPTION ...]".
 
-The parts are peers, fqi, training and scaling, which all run by default, and tuning, which finds
-the peers' settings. `PART --help` lists a part's options. Tables go to outputs/bench/.
+The parts are budgets, peers, fqi, training and scaling, which all run by default, and tuning, which
+finds the peers' settings. `PART --help` lists a part's options. Results go to outputs/bench/.
 """
 
 import os
@@ -10,9 +10,9 @@ import sys
 from itertools import takewhile
 from pathlib import Path
 
-DEFAULT_PARTS = ["peers", "fqi", "training", "scaling"]
+DEFAULT_PARTS = ["budgets", "peers", "fqi", "training", "scaling"]
 # Small networks and trees gain nothing from threads, so here every method gets one.
-SINGLE_THREADED = ["peers", "training", "tuning"]
+SINGLE_THREADED = ["budgets", "peers", "training", "tuning"]
 
 
 def main(arguments):

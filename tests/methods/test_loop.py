@@ -122,7 +122,7 @@ def test_a_sequential_sampler_sees_every_earlier_answer_and_rounds_that_grow():
 
     seen = []
     solve(ENVS["finite"], learned("finite"), 100, Watching())
-    assert seen == [(0, 5), (5, 5), (10, 5), (15, 5), (20, 20), (40, 40), (80, 80)]
+    assert seen == [(0, 5), (5, 5), (10, 10), (20, 20), (40, 40), (80, 80)]
 
 
 @pytest.mark.parametrize("order", [[0, 1, 2], [0, 1, 2, 3, 40], [-1, 0, 1, 2, 3]])

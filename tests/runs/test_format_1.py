@@ -98,7 +98,12 @@ def test_the_papers_fit_resumes_from_its_first_level_to_the_same_rows():
 
 def test_a_networks_fit_resumes_from_its_first_sweep():
     succeed(f"resume={fetch('cut_mlp')}")
-    assert_transferred(read("cut_mlp/results.json")["rows"])
+    results, whole = read("cut_mlp/results.json"), read(STORED / "mlp/results.json")
+    assert results["source"]["gap"] == pytest.approx(whole["source"]["gap"], abs=0.01)
+    assert [row["queries"] for row in results["rows"]] == [row["queries"] for row in whole["rows"]]
+    # The stored config asks for one design before any answer, which can miss a rare destination.
+    command = f"{expected('mlp')['targets']} pretrained=cut_mlp baselines=[zero_shot]"
+    assert_transferred(train(command, "new")["rows"])
 
 
 def test_resume_pays_for_no_journalled_answer_again():

@@ -28,7 +28,8 @@ class Belief:
 
     Attributes:
         data: Each view's moments. See `Posterior`.
-        entered: Xᵀψ(s′) as `[C, k, q / 2]`, with the weights of the next state's two moments.
+        entered: XᵀWψ(s′) as `[C, k, q / 2]`, for the shared inputs ψ of the next state. Its keys
+            and the rows' weights W are those of the next state's `data`.
 
     Example:
         >>> import mtrl
@@ -237,9 +238,7 @@ def _of(model: Hypotheses, rows: Transitions) -> Belief:
             if view != NEXT_STATE:
                 columns.append(inputs.shared[:, None, : None if informed else 1])
             else:
-                entered[informed] = weighted.moments(
-                    inputs.shared.chunk(2, 1)[0] * factors[:, None]
-                )
+                entered[informed] = weighted.moments(inputs.shared.chunk(2, 1)[0], factors)
             scaled = torch.cat(columns, dim=2) * factors[:, None, None]
             moments = Moments.of(
                 weighted, Gram.of(weighted) if informed else gram, scaled, observed

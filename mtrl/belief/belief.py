@@ -168,9 +168,12 @@ class Belief:
 
     def pool_mean(self, labels: Tensor) -> Tensor:
         """The fit `[C, k, K]` of `labels [M, K]` of the pool, under `pool_weights`."""
-        moments = self.hypotheses.pool.moments(labels, self.pool_weights)
-        fitted = self._pool_inverse @ moments
-        return self.hypotheses.widened(fitted.flatten(0, 1)).view(len(fitted), -1, labels.shape[1])
+        model, weights = self.hypotheses, self.pool_weights
+        # The ridge shrinks toward the labels' mean, so that a constant reward changes no policy.
+        centre = weights @ labels / weights.sum()
+        fitted = self._pool_inverse @ model.pool.moments(labels - centre, weights)
+        fitted = model.widened(fitted.flatten(0, 1)).view(len(fitted), -1, labels.shape[1])
+        return fitted + model.bases.constant * centre
 
     def expected_inputs(self, states: Features, actions: Tensor) -> Inputs:
         """The inputs of pairs, with the expected features of the next state in place of its own."""

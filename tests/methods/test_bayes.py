@@ -17,6 +17,7 @@ from mtrl.envs import (
     MountainCar,
     NoisyGrid,
     StepwiseSimulator,
+    Tabular,
 )
 from mtrl.evaluation.exact import ExactEvaluator
 from mtrl.fitters import Gradient
@@ -176,3 +177,12 @@ def test_the_prior_can_be_used_with_another_discount():
     env = grid(discount=0.5)
     assert env.spec == replace(learned().spec, discount=0.5)
     assert solve(env, learned(), 40)[0] < 0.02
+
+
+@pytest.mark.parametrize("offset", [1e3, -1e4])
+def test_a_large_constant_in_all_rewards_does_not_drown_their_differences(offset, tmp_path):
+    rng = np.random.default_rng(0)
+    transitions, rewards = rng.dirichlet([0.3] * 5, (20, 5, 2)), rng.random((20, 5, 2))
+    np.savez(tmp_path / "tasks.npz", transitions=transitions, rewards=rewards + offset)
+    env = Tabular(tmp_path / "tasks.npz", horizon=4)
+    assert solve(env, learn(env, 12, 10, 100), 40)[0] < 0.05

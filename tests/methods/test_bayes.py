@@ -179,10 +179,11 @@ def test_the_prior_can_be_used_with_another_discount():
     assert solve(env, learned(), 40)[0] < 0.02
 
 
-@pytest.mark.parametrize("offset", [1e3, -1e4])
-def test_a_large_constant_in_all_rewards_does_not_drown_their_differences(offset, tmp_path):
-    rng = np.random.default_rng(0)
-    transitions, rewards = rng.dirichlet([0.3] * 5, (20, 5, 2)), rng.random((20, 5, 2))
-    np.savez(tmp_path / "tasks.npz", transitions=transitions, rewards=rewards + offset)
+def test_a_constant_reward_is_worth_as_much_at_pairs_that_the_sources_seldom_show(tmp_path):
+    transitions = np.random.default_rng(0).dirichlet([0.3] * 8, (5, 8, 2))
+    np.savez(tmp_path / "tasks.npz", transitions=transitions, rewards=np.full((5, 8, 2), -100.0))
     env = Tabular(tmp_path / "tasks.npz", horizon=4)
-    assert solve(env, learn(env, 12, 10, 100), 40)[0] < 0.05
+    policy = Bayes().zero_shot(learn(env, 4, 16, 5), env.spec)
+    # The bounds would hide an error, as all labels are equal.
+    q_values = replace(policy.levels[0], bounds=None).at(torch.eye(8))
+    torch.testing.assert_close(q_values, torch.full_like(q_values, -400.0), atol=0.5, rtol=0)

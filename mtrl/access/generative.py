@@ -156,7 +156,8 @@ class Tasks:
     ) -> Iterator[tuple[Tensor, Record]]:
         """Query each pair as often as its count, in chunks of bounded memory.
 
-        Only the first `limit` queries are made. A journal that has more of them gives just those.
+        Only the first `limit` queries are made. A journal that has more of them gives just those,
+        and with one that has fewer the rest are asked.
 
         Yields:
             The pair `[B]` behind each query of a chunk, and what `keep` made of the answers.
@@ -164,13 +165,16 @@ class Tasks:
         ends, total = draw.counts.cumsum(0), int(min(int(draw.counts.sum()), limit))
         asked = self._fingerprint([draw])
         self._count(task, total)
-        for start in range(0, total, self._chunk):
+        start = 0
+        while start < total:
             positions = torch.arange(start, min(start + self._chunk, total), device=self.device)
             pairs = torch.searchsorted(ends, positions, right=True)
             name = ("step", task, level, *key, start)
             query = partial(self._step, task, draw, pairs, level, name, keep)
             record = self.remember((*name, asked), query)
-            yield pairs, {column: values[: len(pairs)] for column, values in record.items()}
+            size = min(len(pairs), *map(len, record.values()))
+            yield pairs[:size], {column: values[:size] for column, values in record.items()}
+            start += size
 
     def aggregate(
         self, draws: Sequence[Draw], value: Callable[[Tensor], Tensor] | None, level: int

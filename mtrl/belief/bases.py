@@ -12,8 +12,9 @@ from mtrl.linalg.regression import Inputs
 from mtrl.linalg.spectra import eigen, second_moment
 from mtrl.representations.linear import RawInput
 
-# A wider raw input is reduced to this many principal components.
-MAX_INPUTS = 2048
+# A wider raw input is reduced to this many principal components. A sparse one, such as a one-hot
+# state, would lose most by that, and may be wider.
+_MAX_DENSE, MAX_INPUTS = 640, 2048
 _COMPONENTS = 256
 
 
@@ -27,7 +28,8 @@ def with_skip(features: FeatureMap, observations: Tensor) -> FeatureMap:
     observations, size = observations[:: -(-len(observations) // 4000)], observations[0].numel()
     # Features of pairs need a column for each action.
     copies = features.actions.count // features(observations[:1]).num_blocks
-    if size * copies > MAX_INPUTS:
+    sparse = observations.count_nonzero() < 0.02 * observations.numel()
+    if size * copies > (MAX_INPUTS if sparse else _MAX_DENSE):
         inputs = features(observations).values if raw else features.inputs(observations).flatten(1)
         with seeded_globally("principal components"):
             size = min(max(_COMPONENTS // copies, 1), *inputs.shape)

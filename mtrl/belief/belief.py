@@ -61,14 +61,16 @@ class Belief:
             raise InputError("A belief is about one task, but these transitions are of several.")
         if not transitions.rewards.isfinite().all():
             raise InputError("The rewards contain NaN or infinity.")
-        belief, space = self, self.hypotheses.features.actions
+        belief, space, device = self, self.hypotheses.features.actions, self.hypotheses.units.device
         for start in range(0, len(transitions), 4096):
             rows = transitions[start : start + 4096]
             rows = replace(
                 rows,
                 observations=self._states(rows.observations).values,
-                actions=space.checked(rows.actions, len(rows.observations)),
+                actions=space.checked(rows.actions, len(rows.observations)).to(device),
+                rewards=rows.rewards.to(device),
                 next_observations=self._states(rows.next_observations).values,
+                terminated=rows.terminated.to(device),
             )
             new = _of(self.hypotheses, rows)
             pairs = zip(belief.data, new.data, strict=True)
@@ -146,12 +148,9 @@ class Belief:
         parts = []
         for weight, rival, _ in self.posterior.rivals(NEXT_STATE):
             key, fit = rival.rivals.informed, rival.regression
-            left = fit.vectors.mT @ (
-                moments[key] - self.data[NEXT_STATE][key].gram.matrix @ means[key]
-            )
-            parts.append(
-                weight * (means[key] + fit.vectors @ (fit.gains[rival.scale, :, :, None] * left))
-            )
+            left = moments[key] - self.data[NEXT_STATE][key].gram.matrix @ means[key]
+            shift = fit.vectors @ (fit.gains[rival.scale, :, :, None] * (fit.vectors.mT @ left))
+            parts.append(weight * (means[key] + shift))
         return torch.stack(parts).sum(0)
 
     @cached_property
@@ -175,12 +174,18 @@ class Belief:
         fitted = model.widened(fitted.flatten(0, 1)).view(len(fitted), -1, labels.shape[1])
         return fitted + model.bases.constant * centre
 
-    def expected_inputs(self, states: Features, actions: Tensor) -> Inputs:
-        """The inputs of pairs, with the expected features of the next state in place of its own."""
-        inputs = self.hypotheses.inputs(states, actions, states)
+    def expected_inputs(self, states: Features, origins: Tensor, actions: Tensor) -> Inputs:
+        """The inputs of n pairs, with the next state's expected features in place of its own.
+
+        `origins [n]` are the pairs' rows of `states`.
+        """
+        basis = self.hypotheses.shared_basis
+        here = (states.of_states()[:, : len(basis)].double() @ basis)[origins]
+        values = states.by_action()[origins, actions].double()
+        inputs = Inputs(values, states.blocks(actions), states.num_blocks, here.repeat(1, 2))
         if self.hypotheses.prior is None:
             return inputs
-        entered, here = inputs.times(self._successors), inputs.shared.chunk(2, dim=1)[1]
+        entered = inputs.times(self._successors)
         entered[:, 0] = here[:, 0]  # The constant is known.
         return replace(inputs, shared=torch.cat([entered, here], dim=1))
 
@@ -205,7 +210,7 @@ class Belief:
         states, count = self._states(observations), len(observations)
         actions = states.actions.checked(actions, count).to(states.values.device)
         if entered is None:
-            return self.expected_inputs(states, actions)
+            return self.expected_inputs(states, torch.arange(count).to(actions), actions)
         if len(entered) != count:
             raise InputError(f"There are {len(entered)} next observations for {count} pairs.")
         return self.hypotheses.inputs(states, actions, self._states(entered))

@@ -8,6 +8,7 @@ from torch import Tensor
 from mtrl.belief.belief import Belief
 from mtrl.belief.posterior import block_covariance
 from mtrl.belief.prior import NEXT_STATE
+from mtrl.core.errors import check_memory
 
 # No answer counts as more exact than this share of an output's variance.
 _LEAST_NOISE = 0.01
@@ -21,8 +22,9 @@ def design_features(belief: Belief, observations: Tensor) -> Tensor:
     """
     model, posterior = belief.hypotheses, belief.posterior
     states = model.features(observations)
-    origins, actions = states.actions.pairs(len(observations), observations.device)
-    inputs = belief.expected_inputs(states[origins], actions)
+    pairs = states.actions.pairs(len(observations), observations.device)
+    check_memory("The design", 16 * len(pairs[0]) * states.dim, "Give it fewer candidates.")
+    inputs = belief.expected_inputs(states, *pairs)
     weighted, columns, noise = [], [], inputs.values.new_full((states.num_blocks,), _LEAST_NOISE)
     for view, unit in _variances(belief).items():
         rivals = posterior.rivals(view)

@@ -11,7 +11,7 @@ from mtrl.core.features import Features
 from mtrl.core.seeding import stream
 from mtrl.linalg.regression import Inputs
 
-# A pool holds at most this many transitions, and this many features of states, over all levels.
+# The pools of all levels hold about this many transitions, and each this many features of states.
 _MAX_ROWS = 40_000
 _MAX_NUMBERS = 5_000_000
 
@@ -67,7 +67,7 @@ class Pool:
         return replace(self[first], counts=sums[:, 0], misfit=misfit, tilt=tilt)
 
     def thinned(self, share: float) -> "Pool":
-        """A random part that takes at most this `share` of what pools may hold."""
+        """A random part with this `share` of the rows that pools may hold, but at least 2,000."""
         order = torch.randperm(len(self), generator=stream("pool")).to(self.actions.device)
         numbers = self.states[0].numel()
         size = (

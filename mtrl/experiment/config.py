@@ -80,7 +80,9 @@ def check_files(job: Job, pretrained: bool) -> None:
 
 def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
     """For each setting, whether the job has it, and the keys that it leaves without effect."""
-    config, source = job.config, job.config["source"]
+    config, source, untargeted = job.config, job.config["source"], "transfer"
+    if job.choices.get("transfer") == "bayes":  # It plans without data too, so its planner counts.
+        untargeted = "transfer.prior transfer.outcomes transfer.dynamics transfer.fallback"
     return {
         "with source.tasks=0": (
             source["tasks"] == 0,
@@ -98,7 +100,7 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
         ),
         "without env.target": (
             job.logged and config["env"]["target"] is None,
-            "transfer baselines" if set(config["baselines"]) - {"zero_shot"} else "transfer",
+            f"{untargeted} baselines" if set(config["baselines"]) - {"zero_shot"} else untargeted,
         ),
         "with trainer.shared=false": (
             not config["trainer"]["shared"],

@@ -91,7 +91,8 @@ class Bayes(Method):
         """
         stage = knowledge.spec.stage(check_int("level", level, 1, knowledge.spec.horizon))
         typical = checked_observations(observations, knowledge.spec.observation_shape)
-        return self._beliefs(knowledge, {stage: typical})[stage]
+        device = knowledge.sources[0].heads.device if knowledge.sources else typical.device
+        return self._beliefs(knowledge, {stage: typical.to(device)})[stage]
 
     def solve(
         self,
@@ -121,7 +122,9 @@ class Bayes(Method):
         shares = dict(zip(loops, even_shares(budget, len(loops)), strict=True))
         # No one plan describes the rounds of a design, whose pairs stand for themselves.
         plans = {h: loops[spec.stage(h)].plan for h in range(1, spec.horizon + 1)}
-        plans = {h: plan for h, plan in plans.items() if plan.counts is None}
+        plans = {
+            h: plan for h, plan in plans.items() if plan.counts is None and plan.weights is None
+        }
         solutions = []
         for task in range(len(targets)):
             found = {h: loop.run(task, shares[h]) for h, loop in loops.items()}
@@ -205,6 +208,7 @@ def _states_of(log: Reused) -> dict[int, Tensor]:
     for stage in log.spec.stages:
         rows = log.transitions(stage)
         both = [rows.observations, rows.next_observations][: 1 if log.spec.level_dependent else 2]
-        states = torch.cat(both)
-        found[stage] = states[fingerprints(states).argsort()[:: -(-len(states) // _TYPICAL)]]
-    return found
+        if len(states := torch.cat(both)):
+            found[stage] = states[fingerprints(states).argsort()[:: -(-len(states) // _TYPICAL)]]
+    # A stage without rows takes those of the others.
+    return {h: found[h] if h in found else torch.cat([*found.values()]) for h in log.spec.stages}

@@ -65,7 +65,7 @@ class Loop:
         plan = self.plan if answers is None else self._plan(task, belief, answers, size)
         key = ("round", len(answers or ()))
         if plan.states is not None and plan.order is not None:
-            rows, actions = self._targets.spec.actions.split(plan.order)
+            rows, actions = self._targets.spec.actions.split(plan.order.to(self._targets.device))
             if rows.shape != (size,) or rows.min() < 0 or rows.max() >= len(plan.states):
                 raise InputError(f"The sampler's order must number {size} pairs of its states.")
             states = plan.states[rows]

@@ -51,8 +51,8 @@ class ExpectedBackup:
             self._pool = _PoolBackup(belief, weights, seen, following, discount)
         self._rewards = weights.new_zeros(states.num_blocks, states.width)
         if False in kinds and len(seen):
-            origins, actions = states.actions.pairs(len(model.states.values), weights.device)
-            rewards = belief.expected_inputs(model.states[origins], actions).times(weights[:, :1])
+            pairs = states.actions.pairs(len(model.states.values), weights.device)
+            rewards = belief.expected_inputs(model.states, *pairs).times(weights[:, :1])
             rewards = rewards.clamp(*seen.aminmax()).view(len(model.bases.rows), -1)
             self._rewards = (model.projection @ rewards).T
 

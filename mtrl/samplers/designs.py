@@ -12,7 +12,7 @@ from mtrl.linalg import design
 from mtrl.linalg.greedy import greedy_variance
 
 # The fresh states that an adaptive round chooses from.
-_FEWEST_STATES, _MOST_STATES = 128, 2000
+_FEWEST_STATES, _MOST_STATES, _MOST_PAIRS = 128, 2000, 8000
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ class Design(ABC):
         features = table.flatten(0, 1)
         taken = features[:0]
         if answers is not None:
-            rows = torch.arange(len(answers), device=features.device)
-            taken = request.features(answers.observations)[rows, answers.actions]
+            chunks = zip(answers.observations.split(512), answers.actions.split(512), strict=True)
+            taken = torch.cat([request.features(x)[range(len(x)), a] for x, a in chunks])
         choice = self.choose(features, taken, request)
         indices = choice.indices
         valid = indices.shape == (request.budget,) and not indices.is_floating_point()
@@ -93,7 +93,7 @@ class Variance(Design):
 
     Args:
         candidates: "auto" is 1,000, but an adaptive round draws two for each of its queries,
-            from 128 to 2,000.
+            from 128 to 2,000, or fewer with many actions.
     """
 
     sequential = True
@@ -115,7 +115,8 @@ class Variance(Design):
         return Choice(greedy_variance(features, request.budget, taken, run))
 
     def _count(self, request: Request) -> int:
-        own = min(max(2 * request.budget, _FEWEST_STATES), _MOST_STATES)
+        most = min(_MOST_STATES, _MOST_PAIRS // request.source.spec.actions.count)
+        own = max(min(2 * request.budget, most), _FEWEST_STATES)
         return own if self._auto and request.conditioned else self.candidates
 
 

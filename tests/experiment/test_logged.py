@@ -215,3 +215,13 @@ def test_the_unit_of_a_column_changes_no_action(features):
         chosen.append(moves(name, {"speed": speeds * unit, "road": ["dry", "wet"] * 20}))
     assert chosen[0] == chosen[1]
     assert len(set(chosen[0])) > 1
+
+
+def test_without_a_target_the_planners_settings_decide_the_policy():
+    succeed("collect env=linear_mdp env.input_dim=20 source.tasks=4 --samples 40 --out source.npz")
+    command = "env=logged env.source=source.npz env.horizon=3"
+    for caution in (0, 3):
+        train(f"{command} transfer.caution={caution}", f"run{caution}")
+    bold, careful = (mtrl.load(f"run{n}").policy().q_values(torch.eye(5), 1) for n in (0, 3))
+    assert careful.mean() < bold.mean()
+    assert "no effect without env.target" in refusal(f"{command} transfer.fallback=false")

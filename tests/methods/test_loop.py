@@ -14,6 +14,7 @@ from mtrl.data import Reused
 from mtrl.envs import CombinationLock, LinearMDP, NoisyGrid
 from mtrl.methods import Bayes
 from mtrl.representations import Linear
+from mtrl.runs.journal import Replay
 from mtrl.samplers import Plan, Uniform, Variance
 
 SOURCES = 10
@@ -163,3 +164,37 @@ def test_scrambling_the_handles_changes_nothing(name):
     assert torch.equal(whole(plain.data.transitions(1)), whole(other.data.transitions(1)))
     observations = env.states(20, 1, stream(0)).observations
     assert torch.equal(plain.policy.q_values(observations), other.policy.q_values(observations))
+
+
+def test_a_journal_that_ends_within_a_call_serves_a_larger_budget():
+    env, journal = ENVS["finite"], Replay(None)
+
+    def answers(budget):
+        tasks = Tasks(env, [SOURCES], purpose="target", journal=journal)
+        return whole(transfer(learned("finite"), tasks, budget)[0].data.transitions(1))
+
+    first = answers(12)
+    with mock.patch.object(env, "step", wraps=env.step) as step:
+        assert torch.equal(answers(20)[:12], first)
+    assert sum(len(call.args[2]) for call in step.call_args_list) == 8
+
+
+def test_the_weights_of_a_first_round_do_not_stand_for_the_later_ones():
+    def moving(request):
+        states = request.source.all_states(request.level)
+        weights = torch.zeros(len(states), 4, dtype=torch.float64)
+        weights[len(request.answers or ()) // 5] = 0.25
+        return Plan(states, weights)
+
+    moving.sequential = True
+    assert not any(solve(ENVS["finite"], learned("finite"), 20, moving).plans)
+
+
+def test_a_level_at_which_a_target_has_no_rows_is_left_to_the_prior():
+    env, knowledge = ENVS["levels"], learned("levels")
+    rows = solve(env, knowledge, 20).data.transitions(2)
+    (found,) = transfer(knowledge, Reused(env.spec, {1: rows[:0], 2: rows}))
+    alone = Bayes().zero_shot(knowledge, env.spec)
+    last = [each.q_values(rows.observations, 2) for each in (found.policy, alone)]
+    assert not torch.allclose(*last)
+    assert found.policy.q_values(rows.observations, 1).isfinite().all()

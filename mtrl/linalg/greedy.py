@@ -40,8 +40,8 @@ def greedy_variance(
     features, size = features.double(), max(run, 1)
     taken = features[:0] if taken is None else taken.double()
     runs = torch.arange(len(features), device=features.device).view(-1, size)
-    if len(features) > _GROUP:
-        runs = runs[torch.randperm(len(runs), generator=stream("groups")).to(runs.device)]
+    # In a table's own order, ties would leave its last states, and often the goal, to the end.
+    runs = runs[torch.randperm(len(runs), generator=stream("groups")).to(runs.device)]
     groups = [
         each.flatten() for each in runs.tensor_split(min(-(-len(features) // _GROUP), len(runs)))
     ]

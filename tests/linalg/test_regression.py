@@ -100,7 +100,13 @@ def test_greedy_takes_each_of_thousands_of_unrelated_candidates_before_any_again
 
 
 def test_greedy_spends_the_budget_on_features_that_are_all_zero():
-    assert greedy_variance(torch.zeros(3, 2), 4).tolist() == [0, 0, 0, 0]
+    picks = greedy_variance(torch.zeros(3, 2), 4).tolist()
+    assert len(picks) == 4
+    assert set(picks) <= {0, 1, 2}
+
+
+def test_ties_do_not_follow_the_order_of_the_candidates():
+    assert 30 < greedy_variance(torch.eye(100), 30).double().mean() < 70
 
 
 @given(seeds)

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
 import numpy as np
+from known import RiverSwim
 from measure import ROOT, count
 
 from mtrl.report.statistics import Bootstrap, Trial
@@ -26,20 +27,6 @@ FAMILIES = {
     "river": (["env=tabular", "env.path=river.npz", "env.horizon=40"], 10),
     "taxi": (["env=taxi"], 1),
 }
-
-
-def write_river(path, tasks=50, states=12):
-    """RiverSwim. Tasks differ in the current, and in the small reward on the left bank."""
-    draws = np.random.default_rng(1).uniform([0.2, 0.02, 0.02], [0.7, 0.25, 0.2], (tasks, 3))
-    up, down, small = draws.T
-    left, stay, right = (
-        np.eye(states)[(np.arange(states) + step).clip(0, states - 1)] for step in (-1, 0, 1)
-    )
-    upstream = np.tensordot(np.stack([down, 1 - up - down, up], 1), [left, stay, right], 1)
-    transitions = np.stack([np.broadcast_to(left, upstream.shape), upstream], axis=2)
-    rewards = np.zeros((tasks, states, 2))
-    rewards[:, 0, 0], rewards[:, -1, 1] = small, 1.0
-    np.savez(path, transitions=transitions, rewards=rewards, initial=stay[0])
 
 
 def rows_of(family, seed):
@@ -92,7 +79,7 @@ def main():
     options = parser.parse_args()
     FOLDER.mkdir(parents=True, exist_ok=True)
     if not (FOLDER / "river.npz").exists():
-        write_river(FOLDER / "river.npz")
+        np.savez(FOLDER / "river.npz", **RiverSwim.arrays())
     with ThreadPoolExecutor(options.workers) as pool:
         runs = {
             family: [pool.submit(rows_of, family, seed) for seed in range(options.seeds)]

@@ -252,6 +252,10 @@ def _of(model: Hypotheses, rows: Transitions) -> Belief:
                 weighted, Gram.of(weighted) if informed else gram, scaled, observed
             )
             logs = (factors if observed is None else factors[observed]).log()
+            if model.prior is None:
+                # With no known noise level, uncounted rows would favour the rivals without signal.
+                counts = torch.bincount(inputs.blocks, minlength=inputs.num_blocks).double()
+                moments = replace(moments, counts=counts)
             found[informed] = replace(moments, log_jacobian=y.shape[1] * float(logs.sum()))
         data.append(found)
     return Belief(model, data, entered)

@@ -17,33 +17,34 @@ _LEAST_NOISE = 0.01
 def design_features(belief: Belief, observations: Tensor) -> Tensor:
     """Features `[B, A, p]` whose inner products are posterior covariances, over a query's noise.
 
-    The views are summed, each as a share of its own variance. The part that is due to the task
-    vector and the shared weights is that of the likeliest informed choice of rivals.
+    The views are summed, each over its own noise, so that a noisy reward cannot hide what a query
+    would show of the dynamics. The part that is due to the task vector and the shared weights is
+    that of the likeliest informed choice of rivals.
     """
     model, posterior = belief.hypotheses, belief.posterior
     states = model.features(observations)
     pairs = states.actions.pairs(len(observations), observations.device)
     check_memory("The design", 16 * len(pairs[0]) * states.dim, "Give it fewer candidates.")
     inputs = belief.expected_inputs(states, *pairs)
-    weighted, columns, noise = [], [], inputs.values.new_full((states.num_blocks,), _LEAST_NOISE)
+    covariance, columns = inputs.values.new_zeros(states.num_blocks, *[states.width] * 2), []
     for view, unit in _variances(belief).items():
         rivals = posterior.rivals(view)
-        weighted += [(weight / unit, rival) for weight, rival, _ in rivals]
         # The mean of rival noises would be that of the loudest, and ask for needless repeats.
-        noise += math.prod((own.level * own.rivals.noise) ** w for w, own, _ in rivals) / unit
+        noise = math.prod((own.level * own.rivals.noise) ** w for w, own, _ in rivals)
+        noise = noise + _LEAST_NOISE * unit
+        covariance += block_covariance([(w, own) for w, own, _ in rivals]) / noise[:, None, None]
         if (share := belief.probability(view)) > 1e-3:
             choices = posterior.weights.argsort(descending=True).tolist()
             best = next(each for each in choices if posterior.rival(view, each).rivals.informed)
             root = posterior.gaussian(view, best, own_factors=True)[1]
-            columns.append(inputs.times(root).flatten(1) * (share / unit / root.shape[1]) ** 0.5)
-    covariance = block_covariance(weighted)
+            scale = (share / root.shape[1] / noise[inputs.blocks, None]).sqrt()
+            columns.append(inputs.times(root).flatten(1) * scale)
     diagonal = covariance.diagonal(dim1=1, dim2=2)
     diagonal += 1e-7 * diagonal.max() + 1e-12
     own = inputs.times(torch.linalg.cholesky(covariance).flatten(0, 1))
-    scale = noise[inputs.blocks, None].rsqrt()
     table = own.new_zeros(len(own), states.num_blocks, states.width)
-    table[torch.arange(len(own), device=own.device), inputs.blocks] = own * scale
-    table = torch.cat([table.flatten(1), *(each * scale for each in columns)], dim=1)
+    table[torch.arange(len(own), device=own.device), inputs.blocks] = own
+    table = torch.cat([table.flatten(1), *columns], dim=1)
     return table.view(len(observations), -1, table.shape[1])
 
 

@@ -18,11 +18,13 @@ def departures(belief: Belief) -> list[str]:
     typical = model.bases.rows[:: -(-len(model.bases.rows) // 200)]
     for view, limit in enumerate(_REMARKABLE):
         unlike = raw = 0.0
+        # What φ cannot express looks like noise in the sources, and like a residual under a design.
+        misfit = 0.0 if view == NEXT_STATE else float(model.prior.views[view].noise.mean())
         for weight, rival, _ in belief.posterior.rivals(view):
             own = rival.rivals
             size = float((typical @ own.root).square().sum(-1).mean())
             size += 2 * float(own.shared.mean()) if len(own.shared) else 0.0
-            if not own.informed or rival.variance * size > limit:
+            if not own.informed or rival.variance * size > limit + misfit:
                 unlike += weight
                 raw += weight * (not own.informed and own.root is not model.roots[0])
         if unlike > 0.5:

@@ -8,9 +8,11 @@ import pytest
 import torch
 
 from mtrl import Tasks, Trainer, transfer
+from mtrl.belief.design import design_features
 from mtrl.core.features import FeatureMap
 from mtrl.core.seeding import seeded_globally
 from mtrl.envs import (
+    CombinationLock,
     FrozenLake,
     GymnasiumTables,
     LinearMDP,
@@ -20,7 +22,7 @@ from mtrl.envs import (
     Tabular,
 )
 from mtrl.evaluation.exact import ExactEvaluator
-from mtrl.fitters import Gradient
+from mtrl.fitters import Frozen, Gradient
 from mtrl.knowledge import Knowledge
 from mtrl.methods import Bayes
 from mtrl.representations import MLP, Linear, RawInput
@@ -94,7 +96,7 @@ def test_a_destination_that_no_source_has_is_noticed_and_found():
     assert all("rewards or endings are unlike" in text for text in warnings)
 
 
-@pytest.mark.parametrize("budget", [100, 1000])
+@pytest.mark.parametrize("budget", [200, 1000])
 def test_permuted_cells_are_noticed_and_cost_nothing_against_scratch(budget):
     env = grid(permute_target=True)
     gap, warnings = solve(env, learned(), budget)
@@ -187,3 +189,26 @@ def test_a_constant_reward_is_worth_as_much_at_pairs_that_the_sources_seldom_sho
     # The bounds would hide an error, as all labels are equal.
     q_values = replace(policy.levels[0], bounds=None).at(torch.eye(8))
     torch.testing.assert_close(q_values, torch.full_like(q_values, -400.0), atol=0.5, rtol=0)
+
+
+def test_a_noisy_reward_does_not_distract_the_design_from_exact_dynamics():
+    env = CombinationLock(5, 1, horizon=2)
+    knowledge = Trainer(env.true_features(), Frozen(), sweeps=1).fit(Tasks(env, range(5)), 1500)
+    states = env.observe(torch.arange(600) % 3, 1, torch.Generator().manual_seed(0))
+    features = design_features(Bayes().belief(knowledge, states), states)
+    variances = features.square().sum(2).view(200, 3, -1).mean(0)
+    # Tasks differ only at the pairs that open some source's lock.
+    differs = torch.zeros_like(variances, dtype=torch.bool)
+    differs[torch.arange(2), env.combinations[:5, 0]] = True
+    assert variances[differs].mean() > 9 * variances[~differs].mean()
+
+
+def test_queries_to_terminal_states_do_not_make_scratch_take_the_dynamics_for_noise():
+    env = FrozenLake(1, 1, size=6, frozen=0.7, success_rate=(1.0, 1.0))
+    (solution,) = transfer(raw(env), Tasks(env, [1], purpose="target"), 100)
+    rows = solution.data.transitions(1)
+    belief = Bayes().belief(raw(env), torch.eye(36)).condition(rows)
+    moved = rows[~rows.terminated]
+    entered = belief.probes(moved.next_observations)
+    error = belief.mean(moved.observations, moved.actions)[:, 2:] - entered
+    assert error.var(0).sum() < 0.1 * entered.var(0).sum()

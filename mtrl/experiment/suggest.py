@@ -59,7 +59,7 @@ def suggest(
         yield f"Level {stage}: {summary}" if spec.level_dependent else summary
     write_trials(out, states, torch.cat(rows).numpy(), torch.cat(actions).numpy(), run.layout)
     yield f"Wrote {count} trials to {out}. Fill in the outcomes, then run:"
-    yield f"  mtrl env=logged env.target={out} pretrained={folder}"
+    yield f"  mtrl env=logged env.target={out} pretrained={folder}" + " trust=true" * trust
     if have is not None:
         yield f"Copy the rows of {have} into that file as well, so that the run uses both."
 

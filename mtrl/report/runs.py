@@ -8,7 +8,7 @@ from typing import Any
 
 from mtrl.core.errors import InputError
 from mtrl.report.settings import Experiment, experiment_of
-from mtrl.runs.folder import NewerFormatError, read_json
+from mtrl.runs.folder import NewerFormatError, read_json, resume_command
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def _read(folder: Path) -> Run | Problem:
     if status == "running":
         return Problem(folder, "unfinished", "It is still running, or was killed.")
     if status == "interrupted":
-        return Problem(folder, status, f"To finish: mtrl resume={folder}")
+        return Problem(folder, status, f"To finish: {resume_command(folder, record)}")
     if status == "failed":
         lines = str(record.get("error") or "").strip().splitlines()
         return Problem(folder, status, " ".join(lines) or "It recorded no error.")

@@ -10,7 +10,7 @@ from typing import Any, cast
 import torch
 from torch import nn
 
-from mtrl.core.errors import InputError, check_choice, check_int
+from mtrl.core.errors import InputError, check_choice, check_flag, check_int
 from mtrl.core.policy import Policy
 from mtrl.core.recipes import build, foreign_code, locate, parameters_of
 from mtrl.core.seeding import seeded_globally
@@ -19,7 +19,7 @@ from mtrl.core.values import QFunction
 from mtrl.files.layout import Layout
 from mtrl.knowledge import Knowledge
 from mtrl.runs import archive, codecs
-from mtrl.runs.folder import read_json, require_trust, write_json
+from mtrl.runs.folder import read_json, require_trust, resume_command, write_json
 
 MANIFEST = Path("checkpoint/manifest.json")
 KNOWLEDGE = Path("checkpoint/knowledge.safetensors")
@@ -107,7 +107,8 @@ class SavedRun:
         self.record = read_json(folder / "run.json")
         self.config: dict[str, Any] = self.record.get("config", {})
         if self.record.get("status") != "finished" and not (folder / MANIFEST).exists():
-            raise InputError(f"{folder} has no features yet. Finish it with: mtrl resume={folder}")
+            command = resume_command(folder, self.record)
+            raise InputError(f"{folder} has no features yet. Finish it with: {command}")
         self.manifest = Manifest.read(folder)
         self.layout = self.manifest.layout
         foreign = foreign_code(self.manifest.representation)
@@ -189,7 +190,7 @@ def load(
         trust: Build that module from the class that the folder names instead.
         device: Where the policies compute, wherever they were trained.
     """
-    run = SavedRun(Path(folder).expanduser(), module, trust, device)
+    run = SavedRun(Path(folder).expanduser(), module, check_flag("trust", trust), device)
     # Fail here, and not at some later call, if a file is damaged.
     if run.manifest.source is not None:
         run.knowledge  # noqa: B018

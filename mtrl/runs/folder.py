@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import filelock
 
 from mtrl.core.atomic import replacing
-from mtrl.core.errors import InputError
+from mtrl.core.errors import InputError, check_flag
 
 FORMAT = 2
 READABLE = range(1, FORMAT + 1)
@@ -52,11 +53,22 @@ def check_format(path: Path, version: object) -> None:
 
 def require_trust(code: Iterable[str], folder: Path, trust: bool) -> None:
     """Refuse to run the foreign `code` that a folder names, unless the user trusts the folder."""
-    if not trust and (names := sorted(set(code))):
+    if not check_flag("trust", trust) and (names := sorted(set(code))):
         raise InputError(
             f"{folder} may run code outside mtrl: {', '.join(names)}. If you trust the folder, add "
             "trust=true (in Python: trust=True, or pass your module as module=)."
         )
+
+
+def needs_trust(record: Mapping[str, Any]) -> bool:
+    """Whether a run.json names code outside mtrl. An older one has only digests to show it."""
+    origin = record.get("pretrained") or {}
+    return bool(record.get("foreign", record.get("code") or origin.get("code")))
+
+
+def resume_command(folder: Path, record: Mapping[str, Any]) -> str:
+    """The command that finishes the run in `folder`, whose run.json is `record`."""
+    return f"mtrl resume={shlex.quote(str(folder))}" + " trust=true" * needs_trust(record)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Write a file completely or not at all."""
+"""Write a file completely or not at all, or add to its end."""
 
 import os
 import uuid
@@ -34,3 +34,15 @@ def check_new(path: Path, suffixes: tuple[str, ...]) -> None:
     check_choice(f"The extension of {path}", path.suffix.lower(), suffixes)
     if path.expanduser().exists():
         raise InputError(f"{path} already exists. Choose another name.")
+
+
+def append(path: Path, content: bytes, sync: bool = False) -> None:
+    """Add to the end of a file. With `sync`, wait until the disk has it."""
+    try:
+        with path.open("ab") as file:
+            file.write(content)
+            file.flush()
+            if sync:
+                os.fsync(file.fileno())
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from None

@@ -20,6 +20,7 @@ dry_run: false      # print the number of queries and stop
 pretrained: null    # a run folder to take the features from
 resume: null        # an interrupted run folder to finish
 trust: false        # let pretrained and resume import the code that the folder names
+allow_edits: false  # let resume go on although your code has changed
 study: null         # a preset's set of runs
 
 source:
@@ -31,7 +32,8 @@ source:
   memory: 0.75      # GiB of observations to keep; further transitions are kept as features only
 
 target:
-  tasks: ${oc.select:env.recommended.targets,10}      # held-out tasks, each solved on its own
+  tasks: ${oc.select:env.recommended.targets,10}      # held-out tasks, each solved on its own; 0 learns and stops
+  limit: null       # the most calls to each target, for all purposes; defaults give way to it
   journal: true     # record the answers, so that resume pays for none of them again
 
 trainer:
@@ -45,7 +47,7 @@ trainer:
   tremble: ${oc.select:env.recommended.tremble,0.0}   # plan as if this share of actions were random
 
 evaluation:
-  episodes: 100     # rollouts of each policy, where there are no tables
+  episodes: 100     # rollouts of each policy, where there are no tables; 0 makes none
   source_tasks: 8   # how many source tasks are evaluated during the fit
   alone: false      # also train each of those on its own data alone, to compare with joint training
 

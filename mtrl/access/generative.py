@@ -1,4 +1,4 @@
-"""The learner's only door to a simulator, and the one place where queries are counted."""
+"""The learner's only door to a simulator, which counts the queries of each use."""
 
 import copy
 import math
@@ -11,6 +11,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from mtrl.access.meter import Meter
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.protocols import Plan
 from mtrl.core.seeding import stream
@@ -59,6 +60,7 @@ class Tasks:
         purpose: Keeps the draws of, say, sources and targets apart.
         device: Where observations and answers go. By default they stay with the simulator.
         journal: Records the answers as they arrive.
+        meter: Is charged for each call that reaches the simulator, and may refuse it.
 
     Attributes:
         queries: How many queries each task has answered. See `Access` for the rest.
@@ -77,6 +79,7 @@ class Tasks:
         purpose: str = "source",
         device: torch.device | str | None = None,
         journal: Journal | None = None,
+        meter: Meter | None = None,
     ) -> None:
         self.indices = [check_int("A task", i, 0, simulator.num_tasks - 1) for i in indices]
         if not self.indices:
@@ -85,6 +88,7 @@ class Tasks:
         self.device = simulator.device if device is None else torch.device(device)
         self.queries = [0] * len(self.indices)
         self._simulator, self._journal, self._key = simulator, journal, (seed, purpose)
+        self._meter = meter or Meter()
         self._limit: float = math.inf
         self._parent: tuple[Tasks, Sequence[int]] | None = None
         size = math.prod(self.spec.observation_shape)
@@ -98,7 +102,7 @@ class Tasks:
         return isinstance(self._simulator, Aggregates)
 
     def open(self, journal: Journal | None = None) -> "Tasks":
-        """The same tasks with a meter of their own, and `journal` if one is given."""
+        """The same tasks with a count of their own, and `journal` if one is given."""
         view = self._view(range(len(self)))
         view._journal = journal or self._journal
         return view
@@ -184,6 +188,7 @@ class Tasks:
         assert isinstance(simulator, Aggregates)
 
         def query() -> Record:
+            self._meter.charge(dict(zip(self.indices, totals, strict=True)))
             sums = simulator.aggregate(
                 self.indices,
                 [draw.states.handles.to(home) for draw in draws],
@@ -196,8 +201,9 @@ class Tasks:
             )
             return {"sums": torch.cat(sums)}
 
-        for task, draw in enumerate(draws):
-            self._count(task, int(draw.counts.sum()))
+        totals = [int(draw.counts.sum()) for draw in draws]
+        for task, total in enumerate(totals):
+            self._count(task, total)
         sums = self.remember(("aggregate", level, self._fingerprint(draws)), query)["sums"]
         return list(sums.split([len(draw.actions) for draw in draws]))
 
@@ -216,7 +222,7 @@ class Tasks:
         return view
 
     def _count(self, task: int, queries: int) -> None:
-        """Put queries on the meter before they are made, or refuse them."""
+        """Count queries before they are answered, or refuse them."""
         total = self.queries[task] + queries
         if total > self._limit:
             raise InputError(
@@ -267,6 +273,7 @@ class Tasks:
     ) -> Record:
         home = self._simulator.device
         handles, actions = draw.states.handles[pairs].to(home), draw.actions[pairs].to(home)
+        self._meter.charge({self.indices[task]: len(pairs)})
         step = self._simulator.step(
             self.indices[task], handles, actions, level, self.generator(*key)
         )
@@ -282,8 +289,14 @@ class Tasks:
 
     def _fingerprint(self, draws: Sequence[Draw]) -> int:
         """Part of a journal's key, so that no answer is ever attached to another question."""
-        checksum = 0
-        for draw in () if self._journal is None else draws:
-            for column in (draw.states.handles, draw.actions, draw.counts):
-                checksum = zlib.crc32(column.cpu().numpy().tobytes(), checksum)
-        return checksum
+        if self._journal is None:
+            return 0
+        return checksum(x for d in draws for x in (d.states.handles, d.actions, d.counts))
+
+
+def checksum(tensors: Iterable[Tensor]) -> int:
+    """The CRC-32 of the tensors' bytes."""
+    total = 0
+    for tensor in tensors:
+        total = zlib.crc32(tensor.cpu().numpy().tobytes(), total)
+    return total

@@ -3,7 +3,6 @@
 import errno
 import os
 import re
-import shlex
 import sys
 import traceback
 from contextlib import suppress
@@ -19,9 +18,9 @@ from mtrl.cli.compose import CONFIG_FOLDER, compose, explaining, job_of, spelled
 from mtrl.cli.help import show_help
 from mtrl.cli.main import prepare_process
 from mtrl.core.errors import InputError, check_flag
-from mtrl.core.recipes import foreign_code
-from mtrl.experiment.config import Job, check_files, check_job
-from mtrl.runs.folder import read_json, require_trust, write_json
+from mtrl.core.recipes import flatten, foreign_code
+from mtrl.experiment.config import Job, check_files, check_job, resumable_keys
+from mtrl.runs.folder import read_json, require_trust, resume_command, write_json
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # A class, an interpolation, a nested mapping, a Gymnasium module, Hydra's search path, further
@@ -94,24 +93,39 @@ def _dispatch(job: Job, overrides: list[str], folder: Path) -> None:
 
             run_study(job, overrides, shown)
     except (KeyboardInterrupt, SystemExit):
-        if (folder / "run.json").exists() or (folder / "study.json").exists():
-            print(f"Interrupted. To finish: mtrl resume={shlex.quote(str(shown))}", file=sys.stderr)
+        with suppress(InputError):  # There is nothing to finish before the folder has a record.
+            print(f"Interrupted. To finish: {_finishing(shown)}", file=sys.stderr)
         raise
     except OSError as error:
         if error.errno not in _NO_SPACE:
             raise
-        raise InputError(
-            f"{shown} cannot be written: {error.strerror}. Make room, then resume={shown}."
-        ) from error
+        advice = "Make room"
+        with suppress(InputError):
+            advice += f", then run: {_finishing(shown)}"
+        raise InputError(f"{shown} cannot be written: {error.strerror}. {advice}") from error
+
+
+def _finishing(folder: Path) -> str:
+    """The command that finishes the run or the study in `folder`."""
+    if not (folder / "study.json").exists():
+        return resume_command(folder, read_json(folder / "run.json"))
+    try:
+        _saved_overrides(read_json(folder / "study.json"), folder, trust=False)
+    except InputError:
+        return resume_command(folder, {"foreign": True})
+    return resume_command(folder, {})
 
 
 def _resume(job: Job, folder: Path) -> None:
     study = (folder / "study.json").exists()
-    kept = ("resume", "trust") if study else ("resume", "trust", "device")
-    job.refuse(list(set(job.given) - set(kept)), "with resume=, which uses the run's own config")
-    trust = check_flag("trust", job.config.get("trust"))
-    path = folder / ("study.json" if study else "run.json")
-    record = read_json(path)
+    trust, path = check_flag("trust", job.config.get("trust")), folder / "run.json"
+    record = {}
+    with suppress(InputError):  # A setting without effect is the first thing to report.
+        record = read_json(path)
+    free = ["trust", "allow_edits"] if study else resumable_keys(record)
+    unused = set(job.given) - {"resume", *free}
+    job.refuse(list(unused), "with resume=, which uses the run's own config")
+    record = read_json(folder / "study.json") if study else record or read_json(path)
     if record.get("status") == "finished":
         print(f"{folder} is already finished.")
         return
@@ -123,10 +137,13 @@ def _resume(job: Job, folder: Path) -> None:
         if not (isinstance(config, dict) and isinstance(choices, dict)) or config.get("study"):
             raise InputError(f"{path} holds no config of a run that began. Start the run anew.")
         require_trust(foreign_code(config), folder, trust)
-        saved = Job(config, choices)
-    saved.config["trust"] = trust
-    if "device" in job.given:
-        saved.config["device"] = job.config["device"]
+        saved = Job(config, choices, job.given)
+        if isinstance(config.get("target"), dict):
+            config["target"].setdefault("limit", None)  # An older run has no such key.
+    given = dict(flatten(job.config))
+    for key in {"trust", "allow_edits", *job.given} & {*free}:
+        section, _, name = key.rpartition(".")
+        (saved.config[section] if section else saved.config)[name] = given.get(key)
     _dispatch(saved, overrides, folder.resolve())
 
 

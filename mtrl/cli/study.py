@@ -15,12 +15,15 @@ import torch
 from mtrl.cli.compose import compose, key_of
 from mtrl.cli.main import prepare_process
 from mtrl.core.errors import InputError, check_choice, check_float
+from mtrl.core.recipes import foreign_code
 from mtrl.experiment import terminal
 from mtrl.experiment.config import TRAINING_KEYS, Job, check_files, check_job
+from mtrl.experiment.costs import totals
 from mtrl.experiment.figures import FIGURES
-from mtrl.experiment.run import costs, run
+from mtrl.experiment.run import run
 from mtrl.experiment.setup import prepare
 from mtrl.report import read_runs, write_report
+from mtrl.report.summary import choose_metric
 from mtrl.runs.folder import FORMAT, claim, read_json, write_json
 
 
@@ -32,12 +35,14 @@ def run_study(job: Job, overrides: Sequence[str], folder: Path) -> None:
     seeds = range(job.config["seed"], job.config["seed"] + study["seeds"])
     common = _without(overrides, ("experiment", "study", "seed"))
     runs = {name: _variant(name, variant, common) for name, variant in study["variants"].items()}
+    for own, _ in runs.values():
+        own.config["allow_edits"] = job.config["allow_edits"]
     if job.config["dry_run"]:
         _show_costs(runs, len(seeds))
         return
 
     with claim(folder):
-        kept, marker = _without(overrides, ["trust"]), folder / "study.json"
+        kept, marker = _without(overrides, ["trust", "allow_edits"]), folder / "study.json"
         record = {"format": FORMAT, "overrides": kept, "status": "running"}
         earlier = read_json(marker) | {"format": FORMAT} if marker.exists() else record
         if (folder / "run.json").exists() or earlier != record:
@@ -63,8 +68,11 @@ def run_study(job: Job, overrides: Sequence[str], folder: Path) -> None:
                     worker.terminate()
                 raise
         write_report([folder], folder / "report", gap=gap)
+        finished = read_runs([folder])[0]
+        if choose_metric(finished) == "queries":  # No policy was scored, so there is no gap.
+            figure = None
         if figure:
-            FIGURES[figure](read_runs([folder])[0], folder / figure)
+            FIGURES[figure](finished, folder / figure)
         write_json(marker, {**record, "status": "finished"})
     stem = folder / (figure or "report/curves")
     screen.print(f"\nFigure:      {stem}.png (and .pdf)", soft_wrap=True)
@@ -88,10 +96,12 @@ def _variant(name: str, variant: dict[str, Any], common: list[str]) -> tuple[Job
 
 
 def _show_costs(runs: Mapping[str, tuple[Job, str | None]], seeds: int) -> None:
-    totals = Counter[str]()
+    counts = Counter[str]()
     for job, origin in runs.values():
-        totals.update(costs(prepare(job)) | ({"source": 0} if origin else {}))
-    for kind, count in totals.items():
+        setup = prepare(job)
+        with setup.env.resources:
+            counts.update(totals(setup) | ({"source": 0} if origin else {}))
+    for kind, count in counts.items():
         print(f"{kind} queries: {seeds * count:,}")
 
 
@@ -108,7 +118,8 @@ def _run_seed(runs: Mapping[str, tuple[Job, str | None]], seed: int, folder: Pat
         if (own / "run.json").exists() and read_json(own / "run.json")["status"] == "finished":
             continue
         pretrained = origin and str((folder / origin / str(seed)).resolve())
-        # A preset's simulators are cheap, and its journals would be large.
-        target = job.config["target"] | {"journal": False}
+        # The built-in simulators are cheap, and their journals would be large.
+        costly = "target.journal" in job.given or any(foreign_code(job.config["env"]))
+        target = job.config["target"] | ({} if costly else {"journal": False})
         settings = {"seed": seed, "pretrained": pretrained, "trust": True, "target": target}
         run(replace(job, config=job.config | settings), own, quiet=True)

@@ -33,8 +33,7 @@ def check_env(simulator: object) -> int:
         >>> check_env(NoisyGrid(num_sources=2, num_targets=1))
         36
     """
-    probe = _Probe(_check_declarations(simulator))
-    probe.check_draws()
+    probe = Probe(simulator)
     probe.check_queries()
     return probe.queries
 
@@ -69,17 +68,23 @@ def _check_declarations(simulator: object) -> Simulator:
     return simulator
 
 
-class _Probe:
-    """Calls a simulator, checks the form of each result, and counts the queries."""
+class Probe:
+    """Checks all of a simulator that costs no query, and then its answers on request.
 
-    def __init__(self, simulator: Simulator) -> None:
+    Attributes:
+        queries: How many `check_queries` makes, all of task 0.
+    """
+
+    def __init__(self, candidate: object) -> None:
+        simulator = _check_declarations(candidate)
         self.simulator, self.spec, self.name = simulator, simulator.spec, type(simulator).__name__
         self.size = min(_BATCH, simulator.max_batch)
         self.later_levels = sorted({min(2, self.spec.horizon), self.spec.horizon} - {1})
-        self.queries = 0
+        self.queries = self.size * (4 + len(self.later_levels))
         self.handle: Tensor | None = None
+        self._check_draws()
 
-    def check_draws(self) -> None:
+    def _check_draws(self) -> None:
         """`states` and `starts` repeat, and `states` ignores the level if the spec says so."""
         first = self._repeated("states", lambda: self._states(1))
         self._repeated("starts", lambda: self._starts(0))
@@ -155,7 +160,6 @@ class _Probe:
     ) -> Fields:
         originals = {"handles": handles, "actions": actions}
         given = _copy(originals)
-        self.queries += self.size
         step: object = self.simulator.step(
             0, given["handles"], given["actions"], level, generator or self._generator()
         )

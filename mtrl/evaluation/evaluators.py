@@ -1,5 +1,6 @@
 """The most exact evaluation that a simulator allows."""
 
+from mtrl.access.meter import Meter
 from mtrl.core.policy import Policy
 from mtrl.core.simulator import HasTables, Simulator
 from mtrl.evaluation.exact import ExactEvaluator
@@ -7,10 +8,12 @@ from mtrl.evaluation.rollouts import RolloutEvaluator
 from mtrl.evaluation.score import Score, Scorer
 
 
-def evaluator_for(simulator: Simulator, seed: int, episodes: int) -> Scorer:
+def evaluator_for(
+    simulator: Simulator, seed: int, episodes: int, meter: Meter | None = None
+) -> Scorer:
     if isinstance(simulator, HasTables):
         return ExactEvaluator(simulator, seed)
-    return RolloutEvaluator(simulator, seed, episodes)
+    return RolloutEvaluator(simulator, seed, episodes, meter)
 
 
 def evaluate(

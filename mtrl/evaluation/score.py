@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from mtrl.access.generative import Journal
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource
 from mtrl.core.values import QFunction
@@ -59,10 +60,14 @@ class Scorer(Protocol):
     Attributes:
         queries: The simulator steps taken so far. No learner sees them.
         partial: Whether it also scores Q-functions that start after level 1.
+        episodes: How many it plays of each policy.
+        journal: Keeps the steps of those episodes.
     """
 
     queries: int = 0
     partial: bool = False
+    episodes: int = 0
+    journal: Journal | None = None
 
     def cost(self, tasks: Sequence[int], policies: int) -> int:
         """The most queries for scoring so many policies on each task."""

@@ -29,6 +29,9 @@ def from_family(
         raise InputError("env is logged; collect needs a simulator.")
     simulator, seed = build_simulator(job.config, torch.device("cpu")), job.config["seed"]
     indices, spec = split_tasks(job.config, simulator)[targets], simulator.spec
+    if not indices:
+        key = "target.tasks" if targets else "source.tasks"
+        raise InputError(f"{key} is 0; there must be at least 1 task to collect from.")
     names, purpose = tuple(map(str, indices)), f"collect {'target' if targets else 'source'}"
     if episodes is not None:
         envs = (as_gymnasium(simulator, task) for task in indices)

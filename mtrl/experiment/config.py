@@ -1,6 +1,6 @@
 """A job's settings, and the checks on them that need no torch and so answer at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,12 +60,30 @@ def check_job(job: Job) -> None:
         raise InputError(
             "source.tasks is 0; it must be at least 1, unless baselines has only scratch or oracle."
         )
+    if config["target"]["tasks"] == 0 and (
+        source["tasks"] == 0 or config["pretrained"] is not None or study
+    ):
+        raise InputError(
+            "target.tasks is 0, which learns from the sources and stops; with source.tasks=0, "
+            "pretrained= or a study, it must be at least 1."
+        )
+    if study and config["target"]["limit"] is not None:
+        raise InputError(
+            "target.limit holds for one run, and a study makes many on the same targets. "
+            "Leave it out, or make the runs one by one."
+        )
     for section, flag in (("trainer", "shared"), ("evaluation", "alone")):
         if config[section][flag] and not source["reuse"]:
             raise InputError(f"{section}.{flag} is true, which needs source.reuse=true.")
     for reason, (applies, keys) in _without_effect(job).items():
         if applies:
             job.refuse(keys.split(), reason)
+
+
+def resumable_keys(record: Mapping[str, Any]) -> list[str]:
+    """The keys that may change when the run of `record` resumes. Digests vouch for moved files."""
+    moved = [*(record.get("inputs") or ()), *(["pretrained"] if record.get("pretrained") else [])]
+    return ["trust", "allow_edits", "device", "target.limit", "target.journal", *moved]
 
 
 def check_files(job: Job, pretrained: bool) -> None:
@@ -83,6 +101,7 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
     config, source, untargeted = job.config, job.config["source"], "transfer"
     if job.choices.get("transfer") == "bayes":  # It plans without data too, so its planner counts.
         untargeted = "transfer.prior transfer.outcomes transfer.dynamics transfer.fallback"
+    baselines = "baselines" if set(config["baselines"]) - {"zero_shot"} else ""
     return {
         "with source.tasks=0": (
             source["tasks"] == 0,
@@ -100,8 +119,9 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
         ),
         "without env.target": (
             job.logged and config["env"]["target"] is None,
-            f"{untargeted} baselines" if set(config["baselines"]) - {"zero_shot"} else untargeted,
+            f"{untargeted} {baselines}",
         ),
+        "with target.tasks=0": (config["target"]["tasks"] == 0, f"target.limit {baselines}"),
         "with trainer.shared=false": (
             not config["trainer"]["shared"],
             "trainer.sweeps trainer.next_targets trainer.next_sweeps trainer.ridge "

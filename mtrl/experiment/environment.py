@@ -1,7 +1,7 @@
 """Builds a run's source tasks and target tasks, with their scorers, from its config."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,13 +11,14 @@ from torch import Tensor, nn
 
 from mtrl.access.generative import Tasks
 from mtrl.access.logged import Logged
+from mtrl.access.meter import Meter
 from mtrl.access.protocol import Access
 from mtrl.core.errors import InputError
 from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.recipes import build, file_digest, foreign_code, locate, parameters_of
 from mtrl.core.simulator import Maze, Simulator, Spec
 from mtrl.data.schedule import Schedule, check_sampler
-from mtrl.envs import check_env
+from mtrl.envs.checks import Probe
 from mtrl.evaluation.evaluators import evaluator_for
 from mtrl.evaluation.exact import ExactEvaluator
 from mtrl.evaluation.off_policy import OffPolicyEvaluator
@@ -75,7 +76,9 @@ class Environment:
     Attributes:
         inputs: A digest of each file that was read, by its config key.
         notes: What the user should be told before the run.
-        checked: The queries that checking a user's simulator took.
+        check: Tries the answers of a user's simulator. Nothing has queried it before that.
+        checked: The queries that this takes.
+        meter: Counts every call to the tasks.
         resources: Closes what the tasks hold open.
     """
 
@@ -86,7 +89,9 @@ class Environment:
     inputs: dict[str, str]
     notes: Sequence[str] = ()
     true_features: nn.Module | None = None
+    check: Callable[[], None] = lambda: None
     checked: int = 0
+    meter: Meter = field(default_factory=Meter)
     resources: ExitStack = field(default_factory=ExitStack)
 
     def typical(self, level: int) -> Tensor:
@@ -155,29 +160,40 @@ def _from_simulator(
     simulator, resources = build_simulator(config, device), ExitStack()
     if hasattr(simulator, "close"):
         resources.callback(simulator.close)
-    # The check queries the first task, and with pretrained= no source may be queried.
-    checked = check_env(simulator) if learning and any(foreign_code(config["env"])) else 0
+    probe = Probe(simulator) if learning and any(foreign_code(config["env"])) else None
     spec, episodes = simulator.spec, config["evaluation"]["episodes"]
     old, new = split_tasks(config, simulator, learning)
-    scorer, sources = evaluator_for(simulator, seed, episodes), None
+    meter = Meter(new, config["target"]["limit"])
+    # The check queries task 0, which must be no target. With pretrained= no source may be queried.
+    checked = probe.queries if probe and 0 not in new else 0
+
+    def check() -> None:
+        if probe and checked:
+            meter.charge({0: checked})
+            probe.check_queries()
+
+    scorer, sources, targets = evaluator_for(simulator, seed, episodes, meter), None, None
     if isinstance(scorer, ExactEvaluator):
-        job.refuse(["evaluation.episodes"], "where tables give exact values")
-    trial = Tasks(simulator, new, seed, "check", device)
+        job.refuse(["evaluation.episodes"] if episodes else [], "where tables give exact values")
+    elif not episodes:
+        job.refuse(["evaluation.source_tasks", "evaluation.alone"], "with evaluation.episodes=0")
+    trial = Tasks(simulator, new or old, seed, "check", device, meter=meter)
     if old:
         memory = source["memory"] if config["trainer"]["shared"] else math.inf
         schedule = Schedule(source["repeats"], source["reuse"], source["aggregate"], memory)
         sources = Sources(
-            Tasks(simulator, old, seed, "source", device),
+            Tasks(simulator, old, seed, "source", device, meter=meter),
             source["samples"],
             check_sampler("source.sampler", build("source.sampler", source["sampler"]), trial),
             schedule,
             cost=len(old) * schedule.cost(spec, source["samples"]),
-            scorer=evaluator_for(simulator, seed, episodes),
+            scorer=evaluator_for(simulator, seed, episodes, meter),
             judged=old[: config["evaluation"]["source_tasks"]],
         )
     check_sampler("sampler", sampler, trial)
-    maze = simulator.maze(new[0])
-    targets = Targets(Tasks(simulator, new, seed, "target", device), scorer, job.budgets, maze)
+    if new:
+        access = Tasks(simulator, new, seed, "target", device, meter=meter)
+        targets = Targets(access, scorer, job.budgets, simulator.maze(new[0]))
     tabular, truth = job.choices.get("env") == "tabular", simulator.true_features()
     return Environment(
         spec,
@@ -186,7 +202,9 @@ def _from_simulator(
         targets,
         inputs={"env.path": file_digest(config["env"]["path"])} if tabular else {},
         true_features=None if truth is None else truth.to(device),
+        check=check,
         checked=checked,
+        meter=meter,
         resources=resources,
     )
 
@@ -214,4 +232,5 @@ def _from_logs(job: Job, device: torch.device, pretrained: Manifest | None) -> E
             )
     sources = Sources(tasks["source"]) if "source" in tasks else None
     inputs = {f"env.{role}": file_digest(path) for role, path in paths.items()}
-    return Environment(spec, layout, sources, targets, inputs, notes)
+    meter = Meter(new.indices if new else ())
+    return Environment(spec, layout, sources, targets, inputs, notes, meter=meter)

@@ -29,7 +29,8 @@ class Source(_Section):
 
 
 class Target(_Section):
-    tasks: int = Field(ge=1, le=_MAX_TASKS)
+    tasks: int = Field(ge=0, le=_MAX_TASKS)
+    limit: _Count | None
     journal: bool
 
 
@@ -45,7 +46,7 @@ class Trainer(_Section):
 
 
 class Evaluation(_Section):
-    episodes: int = Field(ge=2)
+    episodes: int = Field(ge=0)
     source_tasks: int = Field(ge=0)
     alone: bool
 
@@ -99,6 +100,7 @@ class Config(_Section):
     pretrained: Any
     resume: Any
     trust: bool
+    allow_edits: bool
     study: Study | None
 
 

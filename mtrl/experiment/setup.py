@@ -3,10 +3,11 @@
 import copy
 import inspect
 import platform
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,18 +20,17 @@ from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.recipes import build, code_digests, file_digest, foreign_code, locate, parameters_of
 from mtrl.core.seeding import seeded_globally
 from mtrl.data import Reused
+from mtrl.experiment.allowance import Allowance, Attempts, allow
 from mtrl.experiment.config import TRAINING_KEYS, Job
 from mtrl.experiment.environment import SAMPLE, Environment, build_environment
 from mtrl.methods.baselines import Oracle, Scratch, ZeroShot
 from mtrl.methods.method import Method
 from mtrl.representations import Linear, check_representation
 from mtrl.representations.checks import check_restorable
-from mtrl.runs.checkpoint import KNOWLEDGE, SavedRun, build_representation
+from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, SavedRun, build_representation
 from mtrl.runs.folder import require_trust
+from mtrl.runs.imports import import_digests
 from mtrl.trainer import Trainer
-
-# A method, and its budgets in ascending order.
-Attempts = tuple[Method, Sequence[int | None]]
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Setup:
     Attributes:
         training: The config that trains the features: the job's own, or the pretrained run's.
         attempts: Those of "learned", if there are features, and then the baselines.
+        allowance: What those and their evaluation cost each target.
     """
 
     job: Job
@@ -51,6 +52,7 @@ class Setup:
     training: dict[str, Any]
     pretrained: SavedRun | None
     attempts: dict[str, Attempts]
+    allowance: Allowance
 
     @property
     def fits(self) -> int:
@@ -64,8 +66,13 @@ class Setup:
         """How many times the targets will be solved."""
         return sum(len(budgets) for _, budgets in self.attempts.values())
 
-    def record(self) -> dict[str, Any]:
-        """What run.json says about the run."""
+    @property
+    def notes(self) -> list[str]:
+        """What the user should be told before the run."""
+        return [*self.env.notes, *self.allowance.notes]
+
+    def record(self, imported: Iterable[str] = ()) -> dict[str, Any]:
+        """What run.json says about the run, which is known to have `imported` these files."""
         config, origin = self.job.config, None
         if self.pretrained is not None:
             record = self.pretrained.record
@@ -85,16 +92,22 @@ class Setup:
             "device": str(self.device),
             "threads": torch.get_num_threads(),
             "code": code_digests(config),
+            "imports": import_digests([config, self.training], imported),
+            "edits": [],
+            "foreign": sorted({*foreign_code([config, self.training])}),
+            "allowance": asdict(self.allowance),
             "inputs": self.env.inputs,
             "pretrained": origin,
         }
 
 
-def prepare(job: Job) -> Setup:
+def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None = None) -> Setup:
+    """The job's objects. `earlier` is the run.json of its unfinished run in `folder`, if any."""
     config = training = job.config
     device, pretrained = _device(config["device"]), None
     if config["pretrained"] is not None:
-        pretrained = mtrl.load(str(config["pretrained"]), trust=config["trust"], device=device)
+        lender = _lender(Path(str(config["pretrained"])), folder, resumed=bool(earlier))
+        pretrained = mtrl.load(lender, trust=config["trust"], device=device)
         origin = (pretrained.record.get("pretrained") or pretrained.record)["config"]
         training = {
             **{key: origin[key] for key in TRAINING_KEYS},
@@ -125,7 +138,27 @@ def prepare(job: Job) -> Setup:
     trains = any(isinstance(each, Scratch) and each.train for each, _ in attempts.values())
     if not (env.sources or trains):
         job.refuse(["representation", "fitter", "trainer"], "where no features are trained")
-    return Setup(job, device, env, trainer, method, sampler, training, pretrained, attempts)
+    allowance = Allowance()
+    if env.targets is not None:
+        stored = (earlier or {}).get("allowance")
+        allowance = Allowance(**stored) if stored else allow(job, env, attempts, sampler)
+        attempts = {name: (attempts[name][0], own) for name, own in allowance.budgets.items()}
+        env.targets.scorer.episodes = allowance.episodes
+    return Setup(
+        job, device, env, trainer, method, sampler, training, pretrained, attempts, allowance
+    )
+
+
+def _lender(origin: Path, folder: Path, resumed: bool) -> Path:
+    """Where the features are. A run's first step is to copy them to its own `folder`."""
+    if resumed and (folder / MANIFEST).exists():
+        return folder
+    if resumed and not origin.expanduser().exists():
+        raise InputError(
+            f"{folder} takes its features from {origin}, which is no longer there. "
+            "If it has moved, add pretrained=NEW_PLACE."
+        )
+    return origin
 
 
 def _method(job: Job) -> Method:
@@ -149,7 +182,7 @@ def _baselines(
     def scratch() -> Attempts:
         # The linear class can learn nothing from one task that the raw input lacks.
         network = trainer.representation
-        own = () if isinstance(network, Linear) else (network, partial(_alone, trainer))
+        own = () if isinstance(network, Linear) else (network, partial(fit_alone, trainer))
         observations = targets.access.observations(spec.stages, SAMPLE)
         return Scratch(method, spec, observations, *own), targets.budgets
 
@@ -169,10 +202,10 @@ def _baselines(
     return {name: table[name]() for name in names}
 
 
-def _alone(trainer: Trainer, data: DataSource) -> Policy:
-    """The policy that the run's network learns from one target's data."""
+def fit_alone(trainer: Trainer, data: DataSource, shared: bool = True) -> Policy:
+    """The policy that the run's module learns from one task's data. Only kept data is `shared`."""
     alone = copy.copy(trainer)
-    alone.shared = isinstance(data, Reused)
+    alone.shared = shared and isinstance(data, Reused)
     return alone.fit(data, prior=False).source_policy(0)
 
 

@@ -8,16 +8,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from mtrl.core.protocols import DataSource
 from mtrl.data import Reused
 from mtrl.evaluation import Score, diagnose
 from mtrl.evaluation.score import Levels
-from mtrl.experiment.setup import Setup
+from mtrl.experiment.setup import Setup, fit_alone
 from mtrl.knowledge import Knowledge
 from mtrl.runs import archive
 from mtrl.runs.board import Board
 from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, Manifest
-from mtrl.trainer import Progress, Trainer
+from mtrl.trainer import Progress
 
 PROGRESS = Path("checkpoint/progress.safetensors")
 
@@ -79,7 +78,7 @@ def learn(
         spent += saved["summary"].get("evaluation_queries", 0)
         figures = _mean_figures(scores)
         points = {f"loss/source/{name}": value for name, value in progress.fit.losses.items()}
-        points |= {f"gap/source/{name}": value for name, value in figures.items()}
+        points |= {f"gap/source/{name}": x for name, x in figures.items() if x is not None}
         saved["points"] += [(tag, value, progress.step) for tag, value in points.items()]
         saved.update(
             progress=progress,
@@ -102,7 +101,9 @@ def learn(
         "levels": [asdict(level) for level in levels],
     }
     if setup.job.config["evaluation"]["alone"]:
-        scores, spent = judge(partial(_alone, setup.trainer, data))
+        assert isinstance(data, Reused)
+        alone = partial(fit_alone, setup.trainer, shared=setup.trainer.shared)
+        scores, spent = judge(lambda task: alone(data.of_tasks(task)).levels)
         summary["alone"] = _mean_figures(scores)
         summary["evaluation_queries"] += spent
     archive.save(folder / KNOWLEDGE, knowledge)
@@ -113,18 +114,11 @@ def learn(
     return restore(KNOWLEDGE), summary
 
 
-def _alone(trainer: Trainer, data: DataSource, task: int) -> Levels:
-    """The Q-functions that the same trainer finds from one source's transitions."""
-    assert isinstance(data, Reused)
-    return copy.copy(trainer).fit(data.of_tasks(task), prior=False).sources
-
-
-def _mean_figures(scores: list[Score]) -> dict[str, float]:
+def _mean_figures(scores: list[Score]) -> dict[str, float | None]:
+    """The mean of each figure, or None where it is unknown for some task."""
     tables = [
         {"value": s.value, "gap": s.gap, "normalized_gap": s.normalized_gap, **s.extras}
         for s in scores
     ]
-    names = [
-        name for name in (tables[0] if tables else ()) if all(t[name] is not None for t in tables)
-    ]
-    return {name: fmean(table[name] for table in tables) for name in names}
+    columns = {name: [table[name] for table in tables] for name in (tables[0] if tables else ())}
+    return {name: None if None in each else fmean(each) for name, each in columns.items()}

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from mtrl.access.generative import Journal
+from mtrl.access.meter import LimitError
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource
 from mtrl.evaluation.coverage import CoverageMeter
@@ -13,45 +13,78 @@ from mtrl.experiment.results import Row, row_of
 from mtrl.experiment.setup import Setup
 from mtrl.knowledge import Knowledge
 from mtrl.methods.method import Method, Solution, solve_checked
-from mtrl.runs.journal import JournalFile, Replay, Section
+from mtrl.runs.journal import Replay, Section
 
 
 def solve_targets(
-    setup: Setup, knowledge: Knowledge, folder: Path, advance: Callable[[], None]
-) -> tuple[list[Row], dict[str, list[Policy]]]:
-    """The rows of the results, and each method's policies at its largest budget."""
+    setup: Setup, knowledge: Knowledge, journal: Journal | None, advance: Callable[[], None]
+) -> tuple[list[Row], dict[str, list[Policy]], list[str]]:
+    """The rows of the results, each method's policies at its largest budget, and warnings.
+
+    Calls that an interruption cut off count toward `target.limit`, so a resumed run can fall
+    short of its allowance. What comes last then gives way.
+    """
     env, targets = setup.env, setup.env.targets
-    if targets is None:
-        alone = Solution(setup.method.zero_shot(knowledge, env.spec))
-        return [row_of("zero_shot", 0, 0, 0, None, alone, Score(), [])], {}
+    assert targets is not None
+    warnings: list[str] = []
 
     def refit(method: Method, data: DataSource) -> Policy:
         return solve_checked(method, knowledge, data, None, setup.sampler)[0].policy
 
     def section(name: str) -> Journal | None:
-        return file and Section(file, name)
+        return journal and Section(journal, name)
 
-    file = JournalFile(folder / "journal.bin") if setup.job.config["target"]["journal"] else None
+    def solve(
+        method: Method, budget: int | None, answers: Journal | None
+    ) -> tuple[list[Solution], list[int]]:
+        """The solutions, and the queries that each rests on."""
+        tasks = targets.access.open(answers)
+        try:
+            return solve_checked(method, knowledge, tasks, budget, setup.sampler), tasks.queries
+        except LimitError as error:
+            # Only a nested method can use what it has paid for at a smaller budget.
+            if not method.nested(setup.sampler) or (budget or 0) <= error.excess:
+                raise
+            less = (budget or 0) - error.excess
+            warnings.append(f"A budget of {budget} was cut to {less}. {error}")
+            return solve(method, less, answers)
+
+    def score(method: Method, solutions: list[Solution]) -> list[Score]:
+        tasks, levels = targets.access.indices, [each.policy.levels for each in solutions]
+        if not targets.scorer.episodes:
+            return targets.scorer.score(tasks, levels, partial(refit, method))
+        scores = []
+        for task, own in zip(tasks, levels, strict=True):
+            try:
+                scores += targets.scorer.score([task], [own])
+            except LimitError:
+                scores.append(Score(warnings=["target.limit left too few calls to evaluate it."]))
+        return scores
+
     rows: list[Row] = []
-    policies = {}
+    policies: dict[str, list[Policy]] = {}
     for name, (method, budgets) in setup.attempts.items():
         found: dict[int | None, list[Row]] = {budget: [] for budget in budgets}
         shared, nested = Replay(section(name)), method.nested(setup.sampler)
         for budget in reversed(budgets) if nested else budgets:
-            tasks = targets.access.open(shared if nested else section(f"{name}/{budget}"))
-            solutions = solve_checked(method, knowledge, tasks, budget, setup.sampler)
-            levels = [each.policy.levels for each in solutions]
-            scores = targets.scorer.score(targets.access.indices, levels, partial(refit, method))
+            try:
+                answers = shared if nested else section(f"{name}/{budget}")
+                solutions, counts = solve(method, budget, answers)
+            except LimitError as error:
+                if name == next(iter(setup.attempts)):
+                    raise
+                warnings.append(f"{name} is left out at a budget of {budget}. {error}")
+                continue
             sampler = "logged" if budget is None else setup.job.choices.get("sampler", "custom")
-            meter, counts = CoverageMeter(env.typical), tasks.queries
-            for task, (solution, score) in enumerate(zip(solutions, scores, strict=True)):
+            meter, scores = CoverageMeter(env.typical), score(method, solutions)
+            for task, (solution, own) in enumerate(zip(solutions, scores, strict=True)):
                 # A log is its own budget, and is left unread at a budget of 0.
                 spent, coverage = 0 if budget == 0 else counts[task], meter.measure(solution)
                 size = spent if budget is None else budget
-                row = row_of(name, task, size, spent, sampler, solution, score, coverage)
+                row = row_of(name, task, size, spent, sampler, solution, own, coverage)
                 found[budget].append(row)
             if budget == budgets[-1]:
                 policies[name] = [each.policy for each in solutions]
             advance()
         rows += [row for own in found.values() for row in own]
-    return rows, policies
+    return rows, policies, warnings

@@ -14,9 +14,9 @@ from mtrl.experiment.config import Job
 from mtrl.experiment.results import Group, groups_of
 
 
-def console(quiet: bool = False) -> Console:
+def console(quiet: bool = False, stderr: bool = False) -> Console:
     """A console that prints users' text as it is."""
-    return Console(markup=False, highlight=False, emoji=False, quiet=quiet)
+    return Console(markup=False, highlight=False, emoji=False, quiet=quiet, stderr=stderr)
 
 
 def progress_bars(screen: Console) -> Progress:
@@ -35,7 +35,12 @@ def show_notes(screen: Console, kind: str, notes: Iterable[str]) -> None:
 
 
 def show_results(
-    screen: Console, results: Mapping[str, Any], job: Job, folder: Path, targeted: bool
+    screen: Console,
+    results: Mapping[str, Any],
+    job: Job,
+    folder: Path,
+    targeted: bool,
+    foreign: bool,
 ) -> None:
     """A table of means over the target tasks, the warnings, and where to look next."""
     source = results["source"]
@@ -46,7 +51,7 @@ def show_results(
         if not source["queries"]:
             data = f"about {source['samples']:,} transitions each"
         screen.print(f"Source: {source['tasks']} tasks, {data}, d = {source['levels'][0]['dim']}.")
-    if source.get("alone"):
+    if source.get("alone") and source["value"] is not None:
         screen.print(
             f"Mean source value: {source['value']:.4g} jointly, "
             f"{source['alone']['value']:.4g} each alone."
@@ -58,7 +63,7 @@ def show_results(
     screen.print(f"\nRun folder:  {folder}", soft_wrap=True)
     screen.print(f"TensorBoard: tensorboard --logdir {path}", soft_wrap=True)
     if not targeted:
-        options = "--candidates FILE --count K --out FILE"
+        options = "--candidates FILE --count K --out FILE" + " --trust" * foreign
         screen.print(f"Next trials: mtrl suggest {path} {options}", soft_wrap=True)
 
 

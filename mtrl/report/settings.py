@@ -12,6 +12,7 @@ from mtrl.core.recipes import flatten
 # These say which repeat a run is, where it ran or which rows it has, but not what it measures.
 _NOT_SETTINGS = frozenset(
     {
+        "allow_edits",
         "baselines",
         "device",
         "dry_run",
@@ -20,6 +21,7 @@ _NOT_SETTINGS = frozenset(
         "resume",
         "seed",
         "target.journal",
+        "target.limit",
         "transfer.queries",
         "transfer.samples",
         "trust",

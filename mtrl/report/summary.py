@@ -10,7 +10,7 @@ from statistics import fmean
 
 import numpy as np
 
-from mtrl.core.errors import InputError, check_choice, check_float
+from mtrl.core.errors import check_choice, check_float
 from mtrl.report.runs import Row, Run
 from mtrl.report.settings import name_experiments
 from mtrl.report.statistics import Bootstrap, Estimate, Trial
@@ -86,7 +86,10 @@ class Cost:
 
 
 def choose_metric(runs: Sequence[Run], metric: str | None = None) -> str:
-    """Check `metric`, or take the first default that every run has, or else that any run has."""
+    """Check `metric`, or take the first default that every run has, or else that any run has.
+
+    Runs that scored no policy still have their queries.
+    """
     known = [{name for row in run.rows for name in row.metrics} for run in runs]
     anywhere = set[str]().union(*known)
     if metric is not None:
@@ -95,10 +98,7 @@ def choose_metric(runs: Sequence[Run], metric: str | None = None) -> str:
         for name in _DEFAULT_METRICS:
             if name in having:
                 return name
-    raise InputError(
-        f"No run has any of {', '.join(_DEFAULT_METRICS)}; "
-        f"set the metric to one of {', '.join(sorted(anywhere))}."
-    )
+    return "queries"
 
 
 def summarize(runs: Sequence[Run], metric: str | None = None) -> list[Point]:

@@ -43,7 +43,7 @@ def write_report(
 
     Args:
         metric: A numeric key of the rows of `results.json`. By default `normalized_gap` or,
-            where that is unknown, `value` and then `estimated_value`.
+            where that is unknown, `value`, then `estimated_value`, and then `queries`.
         gap: The threshold for the queries needed. It applies to `metric` if that is a gap, and
             otherwise to `normalized_gap`.
         x: The figure's horizontal axis, `queries` or `budget`.

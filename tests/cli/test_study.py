@@ -1,8 +1,10 @@
 """Presets, shrunk to two seeds of a small grid."""
 
 import csv
+import signal
 from pathlib import Path
 
+from tests.fixtures import metered
 from tests.fixtures.commands import call, editing, succeed
 
 SMALL = "study.seeds=2 study.workers=1 env.horizon=3 target.tasks=2 hydra.run.dir=study"
@@ -30,6 +32,16 @@ def test_a_study_ends_in_its_figure_and_resumes_only_the_runs_that_are_missing()
     succeed("resume=study")
     assert summary() == first
     assert Path("study/balanced/1/results.json").stat().st_mtime_ns == kept
+
+
+def test_a_study_of_ones_own_simulator_keeps_its_answers_and_prints_a_command_that_works():
+    own = f"{metered.SETTINGS} evaluation.episodes=0 sampler=uniform source.sampler=uniform"
+    small = "study.seeds=1 transfer.samples=8 baselines=[scratch] hydra.run.dir=study"
+    metered.set_alarm(signal.SIGINT, 9)  # The first six calls are the check.
+    stopped = call(f"experiment=figure2 {own} {small}")
+    succeed(stopped.err.partition("To finish: mtrl ")[2])
+    # Each of the two runs queries 8 pairs 1 + 4 + 9 times.
+    assert sum(size for task, size, _ in metered.calls() if task == 3) == 2 * 8 * 14
 
 
 def test_figure_1_reports_that_the_true_coordinates_stand_out():

@@ -44,8 +44,11 @@ SIGNALS = {signal.SIGINT: 130, signal.SIGTERM: 143, signal.SIGKILL: -9}
 
 def assert_same(folder, expected):
     assert read(f"{folder}/run.json")["status"] == "finished"
-    for name in ("results.json", "checkpoint/policies.safetensors"):
-        assert Path(folder, name).read_bytes() == Path(expected, name).read_bytes()
+    # The cost includes the calls that the interruption wasted.
+    found, wanted = (read(f"{each}/results.json") | {"cost": None} for each in (folder, expected))
+    assert found == wanted
+    policies = "checkpoint/policies.safetensors"
+    assert Path(folder, policies).read_bytes() == Path(expected, policies).read_bytes()
     assert scalars(folder) == scalars(expected)
 
 

@@ -1,0 +1,101 @@
+"""Whether a job may go on with what its folder already holds."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mtrl.core.errors import InputError
+from mtrl.core.recipes import flatten
+from mtrl.experiment.allowance import itemized
+from mtrl.experiment.config import Job, resumable_keys
+from mtrl.experiment.setup import Setup
+from mtrl.runs.checkpoint import MANIFEST
+from mtrl.runs.folder import read_json, resume_command
+from mtrl.runs.ledger import LEDGER, Ledger
+
+
+def earlier_record(job: Job, folder: Path) -> dict[str, Any]:
+    """The run.json of the job's own unfinished run in `folder`, or nothing if it is free."""
+    if not (folder / "run.json").exists():
+        if any((folder / name).exists() for name in ("results.json", "checkpoint", "tensorboard")):
+            raise InputError(f"{folder} already holds results. Choose another hydra.run.dir.")
+        return {}
+    earlier = read_json(folder / "run.json")
+    if earlier.get("status") == "finished":
+        raise InputError(
+            f"{folder} holds a finished run, which is never overwritten. "
+            "Choose another hydra.run.dir."
+        )
+    if "config" not in earlier:
+        return {}
+    free = dict.fromkeys(resumable_keys(earlier))
+    if dict(flatten(earlier["config"])) | free != dict(flatten(job.config)) | free:
+        raise InputError(
+            f"{folder} holds another, unfinished run. Finish it with "
+            f"{resume_command(folder, earlier)}, or choose another hydra.run.dir."
+        )
+    return earlier
+
+
+def take_over(setup: Setup, folder: Path) -> tuple[dict[str, Any], Ledger]:
+    """The run.json and the ledger of a claimed folder, once it is clear that the run may go on."""
+    # Another process may have written to the folder before the claim.
+    earlier = earlier_record(setup.job, folder)
+    record = setup.record(earlier.get("imports", ()))
+    if earlier:
+        record = _continued(record, earlier, folder)
+        # Sums depend on how they are split over threads.
+        torch.set_num_threads(record["threads"])
+    ledger = Ledger(setup.env.meter, folder, resumed=bool(earlier))
+    _check_room(setup, ledger, resume_command(folder, record))
+    return record, ledger
+
+
+def _continued(record: dict[str, Any], earlier: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """The new `record`, with what must stay as it was in the `earlier` one."""
+    if (earlier["inputs"], earlier["pretrained"]) != (record["inputs"], record["pretrained"]):
+        raise InputError(
+            f"The input files or the pretrained run of {folder} have changed since it started."
+        )
+    edits = list(earlier.get("edits", []))
+    imports = record["imports"] | earlier.get("imports", {})
+    known = imports | earlier["code"]
+    for edit in edits:
+        known |= edit
+    now = record["imports"] | record["code"]
+    if changed := {name: digest for name, digest in now.items() if known.get(name) != digest}:
+        if not record["config"]["allow_edits"]:
+            features = f", where pretrained={folder} reuses the features"
+            raise InputError(
+                f"The code of {', '.join(changed)} has changed since {folder} started, so old and "
+                "new answers could be mixed. The folder is left as it is.\n"
+                f"If the earlier answers still hold: {resume_command(folder, record)} "
+                "allow_edits=true\nIf not, undo the edit, or start a run in another folder"
+                f"{features if (folder / MANIFEST).exists() else ''}."
+            )
+        edits.append(changed)
+    kept = {"code": earlier["code"], "imports": imports, "threads": earlier["threads"]}
+    return record | kept | {"edits": edits}
+
+
+def _check_room(setup: Setup, ledger: Ledger, again: str) -> None:
+    """Refuse to resume where it is already clear that the limit cannot be kept."""
+    meter, allowance = setup.env.meter, setup.allowance
+    if meter.limit is None:
+        return
+    if not ledger.complete:
+        raise InputError(
+            f"{LEDGER} is missing or damaged, so the earlier calls are unknown and target.limit "
+            f"cannot be kept. To go on without it: {again} target.limit=null"
+        )
+    spent = max((meter.calls[task] for task in meter.targets), default=0)
+    lost = 0 if setup.job.config["target"]["journal"] else spent
+    if (needed := max(lost + allowance.total, spent)) > meter.limit:
+        raise InputError(
+            f"target.limit is {meter.limit}, but each target needs up to "
+            f"{itemized(allowance.calls)}. One has already had {spent:,}"
+            + ", whose answers no journal kept" * bool(lost)
+            + f". To allow that: {again} target.limit={needed}"
+        )

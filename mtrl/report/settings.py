@@ -21,7 +21,6 @@ _NOT_SETTINGS = frozenset(
         "resume",
         "seed",
         "target.journal",
-        "target.limit",
         "transfer.queries",
         "transfer.samples",
         "trust",
@@ -88,6 +87,8 @@ def _settings(record: Mapping[str, Any], prefix: str) -> Iterator[Setting]:
     inputs = record.get("inputs") or {}
     for key, given in flatten(record["config"]):
         if any(f"{key}.".startswith(f"{other}.") for other in _NOT_SETTINGS):
+            continue
+        if key == "target.limit" and given is None:  # Older runs have no such key.
             continue
         value = _plain(given)
         if key in inputs:

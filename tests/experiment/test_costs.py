@@ -109,6 +109,21 @@ def test_settings_that_cannot_fit_are_refused_before_any_call(settings, advice):
     assert not Path("run").exists()
 
 
+def test_a_dry_run_keeps_its_totals_apart_from_the_announcement_and_calls_no_target():
+    done = call(f"{LINE} transfer.queries=20 target.limit=940 dry_run=true")
+    assert done.out == "source queries: 120\ntarget queries: 80\nevaluation queries: 3,636\n"
+    assert announced(done.err) == [1956, 940]
+    assert counted.cost() == {"target": [0, 0], "source": 36}
+
+
+def test_a_report_does_not_take_a_limited_run_for_a_repeat_of_one_without_a_limit():
+    train(f"{LINE} transfer.queries=20 evaluation.source_tasks=0 target.limit=20", "all/limited")
+    train(f"{LINE} transfer.queries=20 evaluation.source_tasks=0", "all/whole")
+    said = succeed("report all")
+    assert "target.limit=20" in said
+    assert "repeated" not in said
+
+
 def test_the_check_of_a_simulator_never_falls_on_a_target():
     command = f"{ENV} source.tasks=0 target.tasks=5 baselines=[scratch] target.limit=10"
     assert train(command, "run")["cost"] == {"target": [10] * 5, "source": 0}

@@ -20,6 +20,7 @@ from mtrl.experiment import terminal
 from mtrl.experiment.config import TRAINING_KEYS, Job, check_files, check_job
 from mtrl.experiment.costs import totals
 from mtrl.experiment.figures import FIGURES
+from mtrl.experiment.resumption import check_edits
 from mtrl.experiment.run import run
 from mtrl.experiment.setup import prepare
 from mtrl.report import read_runs, write_report
@@ -49,6 +50,8 @@ def run_study(job: Job, overrides: Sequence[str], folder: Path) -> None:
             raise InputError(
                 f"{folder} already holds other or finished results. Choose another hydra.run.dir."
             )
+        if not job.config["allow_edits"]:
+            _refuse_edits(runs, folder)
         write_json(marker, record)
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         workers = min(study["workers"] or cores, len(seeds))
@@ -103,6 +106,20 @@ def _show_costs(runs: Mapping[str, tuple[Job, str | None]], seeds: int) -> None:
             counts.update(totals(setup) | ({"source": 0} if origin else {}))
     for kind, count in counts.items():
         print(f"{kind} queries: {seeds * count:,}")
+
+
+def _refuse_edits(runs: Mapping[str, tuple[Job, str | None]], folder: Path) -> None:
+    """Refuse to add runs to those that the user's code has made, if it has changed since."""
+    for name, (job, origin) in runs.items():
+        if origin:  # The variant that lends it features ran earlier, with the same code.
+            continue
+        records = map(read_json, (folder / name).glob("*/run.json"))
+        if made := [each for each in records if each.get("code") or each.get("imports")]:
+            setup = prepare(job)
+            with setup.env.resources:
+                for earlier in made:
+                    now = setup.record(earlier.get("imports", ()))
+                    check_edits(now, earlier, folder, allowed=False)
 
 
 def _start_worker() -> None:

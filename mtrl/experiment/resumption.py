@@ -59,25 +59,34 @@ def _continued(record: dict[str, Any], earlier: Mapping[str, Any], folder: Path)
         raise InputError(
             f"The input files or the pretrained run of {folder} have changed since it started."
         )
-    edits = list(earlier.get("edits", []))
-    imports = record["imports"] | earlier.get("imports", {})
-    known = imports | earlier["code"]
-    for edit in edits:
+    edit = check_edits(record, earlier, folder, record["config"]["allow_edits"])
+    return record | {
+        "code": earlier["code"],
+        "imports": record["imports"] | earlier.get("imports", {}),
+        "threads": earlier["threads"],
+        "edits": [*earlier.get("edits", []), *([edit] if edit else [])],
+    }
+
+
+def check_edits(
+    record: Mapping[str, Any], earlier: Mapping[str, Any], folder: Path, allowed: bool
+) -> dict[str, str]:
+    """The digests that have changed since the `earlier` run.json. Only `allowed` ones may have."""
+    known = record["imports"] | earlier.get("imports", {}) | earlier["code"]
+    for edit in earlier.get("edits", []):
         known |= edit
     now = record["imports"] | record["code"]
-    if changed := {name: digest for name, digest in now.items() if known.get(name) != digest}:
-        if not record["config"]["allow_edits"]:
-            features = f", where pretrained={folder} reuses the features"
-            raise InputError(
-                f"The code of {', '.join(changed)} has changed since {folder} started, so old and "
-                "new answers could be mixed. The folder is left as it is.\n"
-                f"If the earlier answers still hold: {resume_command(folder, record)} "
-                "allow_edits=true\nIf not, undo the edit, or start a run in another folder"
-                f"{features if (folder / MANIFEST).exists() else ''}."
-            )
-        edits.append(changed)
-    kept = {"code": earlier["code"], "imports": imports, "threads": earlier["threads"]}
-    return record | kept | {"edits": edits}
+    changed = {name: digest for name, digest in now.items() if known.get(name) != digest}
+    if changed and not allowed:
+        features = f", where pretrained={folder} reuses the features"
+        raise InputError(
+            f"The code of {', '.join(changed)} has changed since {folder} started, so old and "
+            "new answers could be mixed. The folder is left as it is.\n"
+            f"If the earlier answers still hold: {resume_command(folder, record)} "
+            "allow_edits=true\nIf not, undo the edit, or start a run in another folder"
+            f"{features if (folder / MANIFEST).exists() else ''}."
+        )
+    return changed
 
 
 def _check_room(setup: Setup, ledger: Ledger, again: str) -> None:

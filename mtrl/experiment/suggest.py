@@ -17,6 +17,7 @@ from mtrl.knowledge import Knowledge
 from mtrl.linalg.greedy import greedy_variance, posterior_kernel
 from mtrl.methods.bayes import Bayes
 from mtrl.methods.steps import even_shares
+from mtrl.runs.folder import needs_trust
 
 
 def suggest(
@@ -59,7 +60,8 @@ def suggest(
         yield f"Level {stage}: {summary}" if spec.level_dependent else summary
     write_trials(out, states, torch.cat(rows).numpy(), torch.cat(actions).numpy(), run.layout)
     yield f"Wrote {count} trials to {out}. Fill in the outcomes, then run:"
-    yield f"  mtrl env=logged env.target={out} pretrained={folder}" + " trust=true" * trust
+    trusting = " trust=true" * needs_trust(run.record)
+    yield f"  mtrl env=logged env.target={out} pretrained={folder}{trusting}"
     if have is not None:
         yield f"Copy the rows of {have} into that file as well, so that the run uses both."
 

@@ -1,6 +1,7 @@
 """Presets, shrunk to two seeds of a small grid."""
 
 import csv
+import re
 import signal
 from pathlib import Path
 
@@ -36,12 +37,19 @@ def test_a_study_ends_in_its_figure_and_resumes_only_the_runs_that_are_missing()
 
 def test_a_study_of_ones_own_simulator_keeps_its_answers_and_prints_a_command_that_works():
     own = f"{metered.SETTINGS} evaluation.episodes=0 sampler=uniform source.sampler=uniform"
-    small = "study.seeds=1 transfer.samples=8 baselines=[scratch] hydra.run.dir=study"
-    metered.set_alarm(signal.SIGINT, 9)  # The first six calls are the check.
-    stopped = call(f"experiment=figure2 {own} {small}")
-    succeed(stopped.err.partition("To finish: mtrl ")[2])
-    # Each of the two runs queries 8 pairs 1 + 4 + 9 times.
-    assert sum(size for task, size, _ in metered.calls() if task == 3) == 2 * 8 * 14
+    sources = "source.tasks=3 source.samples=16 representation.dim=2"
+    small = "study.seeds=1 transfer.samples=8 baselines=[] hydra.run.dir=study"
+
+    def paid():
+        return sum(size for task, size, _ in metered.calls() if task == 3)
+
+    # The check and the sources take 51 calls. Each of two runs queries 8 pairs 1 + 4 + 9 times.
+    metered.set_alarm(signal.SIGINT, 54)
+    stopped = call(f"experiment=figure2 {own} {sources} {small}")
+    assert stopped.code == 130
+    assert 0 < paid() < 8 * 14
+    succeed(re.search("To finish: mtrl (.*)", stopped.err)[1])
+    assert paid() == 2 * 8 * 14
 
 
 def test_figure_1_reports_that_the_true_coordinates_stand_out():

@@ -44,7 +44,10 @@ def test_a_preempted_job_is_queued_again_and_resumes_in_its_folder(monkeypatch):
     metered.set_alarm(signal.SIGUSR2, paid[9])
     succeed(f"--multirun hydra/launcher=submitit_local {command}")
     assert not Path("alarm").exists()
-    assert [read(path) for path in Path("outputs").rglob("results.json")] == [expected]
+    [found] = map(read, Path("outputs").rglob("results.json"))
+    # The batch that was cut off counts as well.
+    assert found.pop("cost")["target"] == [expected.pop("cost")["target"][0] + 5]
+    assert found == expected
     assert len(list(Path("outputs").rglob("run.json"))) == 1
     assert [metered.calls().count(whole[index]) for index in paid] == [1] * 16
 

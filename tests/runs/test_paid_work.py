@@ -10,7 +10,17 @@ import pytest
 
 import mtrl
 from tests.fixtures import counted
-from tests.fixtures.commands import MDP, MDP_ENV, call, contents, read, refusal, succeed, train
+from tests.fixtures.commands import (
+    MDP,
+    MDP_ENV,
+    call,
+    contents,
+    editing,
+    read,
+    refusal,
+    succeed,
+    train,
+)
 from tests.fixtures.counted import ENV, LINE, no_calls_yet  # noqa: F401
 from tests.runs.test_resume import interrupting_after
 
@@ -169,6 +179,23 @@ def test_an_edit_that_is_allowed_is_recorded_beside_the_first_digest():
     assert any("was edited" in each for each in read("run/results.json")["warnings"])
 
 
+def test_a_study_adds_no_run_of_edited_code_to_its_finished_ones():
+    write_modules(mine=SIMULATOR, physics="SCALE = 1", late="SCALE = 1")
+    own = f"{ENV.replace('tests.fixtures.counted.Line', 'mine.Mine')} evaluation.episodes=0"
+    small = "study.seeds=1 source.tasks=3 source.samples=20 target.tasks=1 transfer.samples=4"
+    method = "sampler=uniform source.sampler=uniform representation.dim=2 baselines=[scratch]"
+    succeed(f"experiment=figure2 {own} {small} {method} hydra.run.dir=study")
+    shutil.rmtree("study/balanced")
+    with editing("study/study.json") as record:
+        record["status"] = "running"
+    write_modules(physics="SCALE = -10")
+    message = refusal("resume=study trust=true")
+    assert "physics.py has changed" in message
+    assert not Path("study/balanced").exists()
+    succeed(re.search("still hold: mtrl (.*)", message)[1])
+    assert Path("study/balanced/0/results.json").exists()
+
+
 def test_a_pretrained_run_resumes_without_its_origin():
     train(SMALL, "origin")
     command = f"{ENV} target.tasks=2 transfer.queries=20 evaluation.episodes=4 pretrained=origin"
@@ -231,3 +258,12 @@ def test_only_true_itself_is_trust(trust):
     for command in (f"{MDP_ENV} pretrained=run", "resume=run"):
         assert "true or false" in refusal(f"{command} trust={trust!r}")
     assert "own" not in sys.modules
+
+
+def test_the_command_after_suggest_has_trust_where_only_the_fitter_needs_it():
+    Path("own.py").write_text("from mtrl.fitters import Gradient\nclass Own(Gradient): ...")
+    network = "representation=mlp representation.hidden=[4] fitter._target_=own.Own"
+    train(f"{MDP} {network} fitter.steps=2 baselines=[]", "run")
+    succeed(f"collect {MDP_ENV} --targets --samples 20 --out states.csv")
+    said = succeed("suggest run --candidates states.csv --count 6 --out trials.csv")
+    assert "pretrained=run trust=true" in said

@@ -69,7 +69,7 @@ def test_the_custom_method_beats_the_collector_of_a_log():
 
 
 def test_the_custom_simulator_gives_a_profitable_policy():
-    smaller = "source.samples=300 evaluation.episodes=20 evaluation.source_tasks=0 baselines=[]"
+    smaller = "source.samples=300 evaluation.episodes=100 evaluation.source_tasks=0 baselines=[]"
     rows = run_example("custom_simulator", smaller)
     assert [(row["queries"], row["gap"]) for row in rows] == [(300, None)] * 2
     assert all(row["value"] > 3 * row["value_stderr"] for row in rows)

@@ -6,7 +6,7 @@ defaults:
   - sampler@source.sampler: uniform   # chooses the sources' queries: source.sampler=NAME
   - env: noisy_grid
   - fitter: alternating
-  - representation: linear
+  - representation: auto
   - transfer: bayes
   - experiment: null
   - override hydra/job_logging: none
@@ -45,6 +45,10 @@ trainer:
   clip: true        # keep each source V within the range of its labels
   caution: ${oc.select:env.recommended.caution,0.0}   # standard errors subtracted from the sources' Q
   tremble: ${oc.select:env.recommended.tremble,0.0}   # plan as if this share of actions were random
+
+rehearsal:          # the real loop on sources that the prior has not seen; see docs/rehearsal.md
+  tasks: auto       # how many are held out; auto is up to 10, and 0 gives no forecast and no bound
+  episodes: auto    # rollouts of each policy on each of those
 
 evaluation:
   episodes: 100     # rollouts of each policy, where there are no tables; 0 makes none

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mtrl.core.simulator import Step as Step
     from mtrl.envs import check_env as check_env
     from mtrl.evaluation import evaluate as evaluate
+    from mtrl.rehearsal.choice import rehearse as rehearse
     from mtrl.representations import check_representation as check_representation
     from mtrl.runs.checkpoint import load as load
     from mtrl.trainer import Trainer as Trainer
@@ -38,6 +39,7 @@ _HOMES = {
     "check_representation": "representations",
     "evaluate": "evaluation",
     "load": "runs.checkpoint",
+    "rehearse": "rehearsal.choice",
     "transfer": "trainer",
 }
 __all__ = list(_HOMES)

@@ -9,6 +9,8 @@ from mtrl.core.features import FeatureMap
 from mtrl.core.policy import Policy
 from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
+from mtrl.planning.bound import Calibration
+from mtrl.rehearsal.record import Rehearsal
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,12 +21,16 @@ class Knowledge:
         features: φ at each level from 1 to H. Levels that share features share the object.
         sources: The source tasks' Q-functions at each level.
         priors: The prior over tasks, for each level that has dynamics of its own.
+        calibration: What a bound on the gap needs. `mtrl.rehearse` adds this and the next.
+        rehearsal: How held-out sources fared, from which comes the forecast.
     """
 
     spec: Spec
     features: Sequence[FeatureMap]
     sources: Sequence[QFunction] = ()
     priors: Mapping[int, Prior] = field(default_factory=dict)
+    calibration: Calibration | None = None
+    rehearsal: Rehearsal | None = None
 
     @classmethod
     def fixed(cls, spec: Spec, features: FeatureMap) -> "Knowledge":

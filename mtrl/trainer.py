@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from mtrl.belief.bases import with_skip
-from mtrl.belief.learning import learn_prior
+from mtrl.belief.learning import learn_priors
 from mtrl.core.errors import DivergenceError, InputError, check_flag, check_float, check_int
 from mtrl.core.features import FeatureMap, Scaling
 from mtrl.core.protocols import DataSource, Fit, Fitter, Sampler
@@ -22,6 +21,7 @@ from mtrl.knowledge import Knowledge
 from mtrl.methods import Bayes
 from mtrl.methods.method import Method, Solution, solve_checked
 from mtrl.representations import Linear
+from mtrl.representations.radial import Radial, placed
 from mtrl.samplers import Uniform, Variance
 from mtrl.sweeps import Sweep
 
@@ -45,7 +45,7 @@ class Trainer:
 
     Args:
         representation: Maps observations `[B, ...]` to `[B, k]` or `[B, A, d]`. A copy is trained.
-        fitter: Solves line 11. By default `Alternating` for `Linear`, and else `Gradient`.
+        fitter: Solves line 11. See `default_fitter`.
         shared: One representation for all levels, trained in sweeps over reused transitions.
             Otherwise each level gets its own, as in the paper.
         sweeps: With `shared`, how often the labels are renewed and the features fitted to them.
@@ -85,9 +85,7 @@ class Trainer:
         seed: int = 0,
     ) -> None:
         self.representation, self.seed = representation, seed
-        self.fitter = fitter or (
-            Alternating() if isinstance(representation, Linear) else Gradient()
-        )
+        self.fitter = fitter or default_fitter(representation)
         self.shared = check_flag("trainer.shared", shared)
         self._rule = ValueRule.checked("trainer", clip, tremble)
         self.sweeps = check_int("trainer.sweeps", sweeps)
@@ -127,13 +125,9 @@ class Trainer:
             levels = self._fit_shared(data, progress, on_progress)
         else:
             levels = self._fit_each_level(data, progress, on_progress)
-        priors, widened = {}, {}
-        for stage in data.spec.stages if prior else ():
-            features, rows = levels[stage - 1].features, data.transitions(stage)
-            if features not in widened:
-                widened[features] = with_skip(features, rows.observations)
-            priors[stage] = learn_prior(widened[features], rows, len(data.spec.stages))
-        self.knowledge = Knowledge(data.spec, [q.features for q in levels], levels, priors)
+        features = [q.features for q in levels]
+        priors = learn_priors(features, data) if prior else {}
+        self.knowledge = Knowledge(data.spec, features, levels, priors)
         return self.knowledge
 
     def transfer(
@@ -172,6 +166,11 @@ class Trainer:
             return Sweep.run(data, fit.features, heads, self._rule, last=step == self.sweeps)
 
         fit = start.fit
+        if isinstance(self.fitter, Frozen):  # Every sweep would be the same.
+            levels = sweep(fit, self.sweeps).levels
+            if start.step < self.sweeps:
+                report(Progress(self.sweeps, fit, levels))
+            return levels
         found = sweep(fit, start.step)
         for step in range(start.step + 1, self.sweeps + 1):
             extra = self.next_targets if step <= self.next_sweeps else 0
@@ -188,12 +187,19 @@ class Trainer:
 
     def _untrained(self, data: DataSource) -> FeatureMap:
         spec = data.spec
-        samples = [
-            data.pairs(level).observations for level in (spec.stages if spec.standardize else [1])
-        ]
-        scaling = Scaling.of(torch.cat(samples)) if spec.standardize else None
-        module = copy.deepcopy(self.representation).to(samples[0].device)
-        return FeatureMap(module, spec.actions, scaling)
+        every = spec.standardize or isinstance(self.representation, Radial)
+        samples = [data.pairs(level).observations for level in (spec.stages if every else [1])]
+        seen = torch.cat(samples) if len(samples) > 1 else samples[0]
+        scaling = Scaling.of(seen) if spec.standardize else None
+        module = copy.deepcopy(self.representation).to(seen.device)
+        return placed(FeatureMap(module, spec.actions, scaling), seen)
+
+
+def default_fitter(module: nn.Module, auto_dim: bool = False) -> Fitter:
+    """`Frozen` for landmarks, `Alternating` for `Linear`, and `Gradient` for any other module."""
+    if isinstance(module, Radial):
+        return Frozen()
+    return (Alternating if isinstance(module, Linear) else Gradient)(auto_dim=auto_dim)
 
 
 def transfer(

@@ -1,7 +1,4 @@
 # Gymnasium's CartPole, with physics drawn uniformly from these ranges.
-defaults:
-  - override /sampler@_global_.sampler: uniform  # a design would favour the box's poorly fitted edges
-
 _target_: mtrl.envs.CartPole
 horizon: 200                   # H
 discount: 1.0                  # γ
@@ -20,4 +17,3 @@ recommended:                   # this family's defaults for keys outside env
   tasks: 16                    # source.tasks
   samples: 3000                # source.samples
   targets: 3                   # target.tasks
-  tremble: 0.5                 # trainer.tremble and transfer.tremble

@@ -8,5 +8,4 @@ start: anywhere               # anywhere (any safe cell) or gymnasium (the botto
 
 recommended:                  # this family's defaults for keys outside env
   tasks: 100                  # source.tasks
-  sweeps: 2                   # trainer.sweeps
   samples: 1500               # source.samples

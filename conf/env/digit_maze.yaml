@@ -16,4 +16,3 @@ recommended:                  # this family's defaults for keys outside env
   tasks: 80                   # source.tasks
   samples: 1250               # source.samples
   queries: 150                # transfer.queries
-  sweeps: 2                   # trainer.sweeps

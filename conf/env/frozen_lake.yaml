@@ -11,4 +11,3 @@ recommended:                  # this family's defaults for keys outside env
   tasks: 200                  # source.tasks
   samples: 1000               # source.samples
   queries: 200                # transfer.queries
-  sweeps: 2                   # trainer.sweeps

@@ -10,6 +10,4 @@ imbalance: 5                  # the unbalanced basis raises κ by up to this fac
 
 recommended:                  # this family's defaults for keys outside env
   tasks: 50                   # source.tasks
-  blocks: false               # representation.blocks
   samples: 1000               # source.samples
-  sweeps: 2                   # trainer.sweeps

@@ -1,7 +1,4 @@
 # Gymnasium's MountainCar, with physics drawn from these ranges until the task can be solved.
-defaults:
-  - override /sampler@_global_.sampler: uniform  # a design would favour the box's poorly fitted edges
-
 _target_: mtrl.envs.MountainCar
 horizon: 200                    # H
 discount: 1.0                   # γ
@@ -16,7 +13,3 @@ recommended:                    # this family's defaults for keys outside env
   tasks: 16                     # source.tasks
   samples: 3000                 # source.samples
   targets: 3                    # target.tasks
-  sweeps: 5                     # trainer.sweeps
-  network_dim: 96               # representation.dim of a network
-  tremble: 0.05                 # trainer.tremble and transfer.tremble
-  outcomes: false               # transfer.outcomes; every task pays and ends alike

@@ -19,4 +19,3 @@ recommended:                  # this family's defaults for keys outside env
   tasks: 80                   # source.tasks
   samples: 1250               # source.samples
   queries: [20, 100]          # transfer.queries
-  sweeps: 2                   # trainer.sweeps

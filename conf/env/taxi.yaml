@@ -10,4 +10,3 @@ recommended:                  # this family's defaults for keys outside env
   samples: 6000               # source.samples
   targets: 3                  # target.tasks
   queries: 1000               # transfer.queries
-  sweeps: 2                   # trainer.sweeps

@@ -8,7 +8,7 @@ study:
   variants:       # each one's overrides; features names the variant that it takes them from
     bayes:
       label: "bayes"
-      overrides: [target.tasks=20, "transfer.queries=[20,40,100,150,200,300,1200]", "baselines=[scratch,oracle,zero_shot]"]
+      overrides: [rehearsal.tasks=0, target.tasks=20, "transfer.queries=[20,40,100,150,200,300,1200]", "baselines=[scratch,oracle,zero_shot]"]
     paper:
       label: "paper"
       overrides: [target.tasks=20, experiment=paper, source.samples=1000000, "transfer.samples=[30,100,300,1000]", "baselines=[]"]

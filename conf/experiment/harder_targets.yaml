@@ -8,11 +8,11 @@ study:
   variants:       # each one's overrides; features names the variant that it takes them from
     slippery:
       label: "p = 0.3"
-      overrides: [target.tasks=20, env.target_deviation=0.3, transfer.queries=100, "baselines=[scratch]"]
+      overrides: [rehearsal.tasks=0, target.tasks=20, env.target_deviation=0.3, transfer.queries=100, "baselines=[scratch]"]
     permuted:
       label: "cells permuted"
       features: slippery
       overrides: [target.tasks=20, env.permute_target=true, "transfer.queries=[100,300,1000,10000]", "baselines=[scratch]"]
     unseen:
       label: "unseen destination"
-      overrides: [target.tasks=20, env.unseen_destinations=2, transfer.queries=100, "baselines=[scratch]"]
+      overrides: [rehearsal.tasks=0, target.tasks=20, env.unseen_destinations=2, transfer.queries=100, "baselines=[scratch]"]

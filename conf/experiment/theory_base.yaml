@@ -3,6 +3,7 @@
 defaults:
   - override /env: linear_mdp
   - override /fitter: svd
+  - override /representation: linear
   - override /sampler: balanced
   - override /sampler@source.sampler: balanced
   - override /transfer: paper
@@ -10,6 +11,9 @@ defaults:
 baselines: []
 representation:
   dim: ${env.dim}
+  blocks: false
+rehearsal:
+  tasks: 0
 source:
   samples: 1000000000
   repeats: paper

@@ -101,6 +101,15 @@ class Tasks:
     def aggregates(self) -> bool:
         return isinstance(self._simulator, Aggregates)
 
+    @property
+    def seed(self) -> int:
+        return self._key[0]
+
+    @property
+    def episode_length(self) -> int | None:
+        """See `Simulator`."""
+        return self._simulator.episode_length
+
     def open(self, journal: Journal | None = None) -> "Tasks":
         """The same tasks with a count of their own, and `journal` if one is given."""
         view = self._view(range(len(self)))
@@ -113,12 +122,15 @@ class Tasks:
         view._limit = queries
         return view
 
+    def some(self, tasks: Sequence[int], purpose: str) -> "Tasks":
+        """Those at these positions, with the random draws of another `purpose`."""
+        view = self._view(tasks)
+        view._key = (self._key[0], purpose)
+        return view
+
     def split(self) -> list["Tasks"]:
         """Each task on its own, with its own random draws."""
-        views = [self._view([task]) for task in range(len(self))]
-        for task, view in enumerate(views):
-            view._key = (self._key[0], f"{self._key[1]} {task}")
-        return views
+        return [self.some([task], f"{self._key[1]} {task}") for task in range(len(self))]
 
     def fingerprints(self) -> list[str | None]:
         return [self._simulator.task_id(index) for index in self.indices]
@@ -179,6 +191,32 @@ class Tasks:
             size = min(len(pairs), *map(len, record.values()))
             yield pairs[:size], {column: values[:size] for column, values in record.items()}
             start += size
+
+    def starts(self, task: int, count: int) -> States:
+        """The first states of a task's `count` episodes. This costs no query."""
+        generator = self.generator("starts", task)
+        return self._simulator.starts(self.indices[task], count, generator).to(self.device)
+
+    def play(self, task: int, act: Callable[[Tensor, int], Tensor], starts: States) -> Tensor:
+        """The returns `[B]` of episodes from `starts`. `act` takes observations and their level.
+
+        An episode has the same noise under every policy, so their difference is known precisely.
+        To keep its place in the batch, one that has ended repeats the query of one that has not.
+        """
+        states, alive = starts, torch.ones(len(starts), dtype=torch.bool, device=self.device)
+        returns, places = torch.zeros_like(alive, dtype=torch.float64), alive.nonzero()[:, 0]
+        for time in range(self.episode_length or self.spec.horizon):
+            level = 1 if self.episode_length else time + 1
+            draw = Draw(states, act(states.observations, level), torch.ones_like(places))
+            records = [each for _, each in self.ask(task, draw, level, ("play", time), step_record)]
+            step = {name: torch.cat([each[name] for each in records]) for name in records[0]}
+            returns += self.spec.discount**time * step["rewards"] * alive
+            alive = alive & ~step["terminated"]
+            if not alive.any():
+                break
+            entered = States(step["handles"], step["observations"])
+            states = entered[torch.where(alive, places, places[alive][0])]
+        return returns
 
     def aggregate(
         self, draws: Sequence[Draw], value: Callable[[Tensor], Tensor] | None, level: int
@@ -292,6 +330,11 @@ class Tasks:
         if self._journal is None:
             return 0
         return checksum(x for d in draws for x in (d.states.handles, d.actions, d.counts))
+
+
+def step_record(step: Step) -> Record:
+    """All that an episode needs in order to go on."""
+    return {**vars(step.next_states), "rewards": step.rewards, "terminated": step.terminated}
 
 
 def checksum(tensors: Iterable[Tensor]) -> int:

@@ -167,12 +167,17 @@ class Belief:
 
     def pool_mean(self, labels: Tensor) -> Tensor:
         """The fit `[C, k, K]` of `labels [M, K]` of the pool, under `pool_weights`."""
-        model, weights = self.hypotheses, self.pool_weights
-        # The ridge shrinks toward the labels' mean, so that a constant reward changes no policy.
+        weights = self.pool_weights
         centre = weights @ labels / weights.sum()
-        fitted = self._pool_inverse @ model.pool.moments(labels - centre, weights)
-        fitted = model.widened(fitted.flatten(0, 1)).view(len(fitted), -1, labels.shape[1])
-        return fitted + model.bases.constant * centre
+        return self.pool_fit(self.hypotheses.pool.moments(labels - centre, weights), centre)
+
+    def pool_fit(self, moments: Tensor, centre: Tensor) -> Tensor:
+        """The same from the labels' mean `centre [K]`, and the `moments [C, m, K]` of the rest.
+
+        The ridge shrinks toward that mean, so that a constant reward changes no policy.
+        """
+        fitted = self.hypotheses.widened((self._pool_inverse @ moments).flatten(0, 1))
+        return fitted.view(len(moments), -1, len(centre)) + self.hypotheses.bases.constant * centre
 
     def expected_inputs(self, states: Features, origins: Tensor, actions: Tensor) -> Inputs:
         """The inputs of n pairs, with the next state's expected features in place of its own.

@@ -1,7 +1,5 @@
 """What a query would teach under a belief, in the form that samplers take."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -30,8 +28,8 @@ def design_features(belief: Belief, observations: Tensor) -> Tensor:
     for view, unit in _variances(belief).items():
         rivals = posterior.rivals(view)
         # The mean of rival noises would be that of the loudest, and ask for needless repeats.
-        noise = math.prod((own.level * own.rivals.noise) ** w for w, own, _ in rivals)
-        noise = noise + _LEAST_NOISE * unit
+        noises = torch.stack([(own.level * own.rivals.noise) ** w for w, own, _ in rivals])
+        noise = noises.prod(0) + _LEAST_NOISE * unit
         covariance += block_covariance([(w, own) for w, own, _ in rivals]) / noise[:, None, None]
         if (share := belief.probability(view)) > 1e-3:
             choices = posterior.weights.argsort(descending=True).tolist()

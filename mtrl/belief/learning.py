@@ -1,20 +1,22 @@
 """Learns the prior from source transitions: a pooled fit, each task's offset, and their factors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from mtrl.belief.bases import Bases, moving
+from mtrl.belief.bases import Bases, moving, with_skip
 from mtrl.belief.factors import Variances, principal_factors, task_vector
-from mtrl.belief.pool import Pool, distinct, fingerprints
+from mtrl.belief.pool import Pool
 from mtrl.belief.prior import COLUMNS, NEXT_STATE, Prior, ViewPrior
 from mtrl.core.actions import Discrete
 from mtrl.core.batches import Transitions
 from mtrl.core.features import FeatureMap, Features
+from mtrl.core.protocols import DataSource
 from mtrl.core.seeding import stream
 from mtrl.fitters.heads import label_scales
+from mtrl.linalg.distinct import distinct, fingerprints
 from mtrl.linalg.regression import Gram, Inputs, Moments, Spectrum, ridge_inverse
 from mtrl.linalg.spectra import eigen, second_moment
 
@@ -33,6 +35,21 @@ _PROBES = (16, 8)
 # The shared inputs couple all blocks, so they leave out a raw input that is wider than this.
 _MAX_SHARED = 256
 _RIDGE = 0.01
+
+
+def learn_priors(
+    features: Sequence[FeatureMap], data: DataSource, without: Sequence[int] = ()
+) -> dict[int, Prior]:
+    """Each stage's prior on its level's `features`, from `data` `without` some of its tasks."""
+    priors, widened = {}, {}
+    for stage in data.spec.stages:
+        own, rows = features[stage - 1], data.transitions(stage)
+        if own not in widened:
+            widened[own] = with_skip(own, rows.observations)
+        if without:
+            rows = rows[~torch.isin(rows.tasks, rows.tasks.new_tensor(without))]
+        priors[stage] = learn_prior(widened[own], rows, len(data.spec.stages))
+    return priors
 
 
 def learn_prior(

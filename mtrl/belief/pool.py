@@ -9,6 +9,7 @@ from mtrl.belief.bases import inputs_of
 from mtrl.core.actions import Discrete
 from mtrl.core.features import Features
 from mtrl.core.seeding import stream
+from mtrl.linalg.distinct import distinct
 from mtrl.linalg.regression import Inputs
 
 # The pools of all levels hold about this many transitions, and each this many features of states.
@@ -76,19 +77,3 @@ class Pool:
         kept = self[order[: max(int(min(size, share * _MAX_ROWS)), 2000)]]
         used, index = torch.stack([kept.origins, kept.destinations]).unique(return_inverse=True)
         return replace(kept, states=self.states[used], origins=index[0], destinations=index[1])
-
-
-def fingerprints(observations: Tensor) -> Tensor:
-    """A 64-bit hash `[B]` of each of `observations [B, ...]`."""
-    bits = observations.flatten(1).float().contiguous().view(torch.int32)
-    mix = torch.randint(2**62, bits.shape[1:], generator=stream("hash")).to(bits.device) * 2 + 1
-    return torch.cat([(chunk * mix).sum(1) for chunk in bits.split(4096)])
-
-
-def distinct(keys: Tensor) -> tuple[Tensor, Tensor]:
-    """The first row `[K]` with each distinct one of `keys [n]`, and which of them each row has."""
-    values, index = keys.unique(return_inverse=True)
-    rows = torch.arange(len(keys), device=keys.device)
-    return torch.zeros_like(values).scatter_reduce(
-        0, index, rows, "amin", include_self=False
-    ), index

@@ -241,18 +241,24 @@ class Posterior:
             return torch.randn(shape, generator=generator, device=home).to(self.means)
 
         chosen = torch.multinomial(self.weights.to(home), count, True, generator=generator)
-        drawn = [view.mean.new_empty(*view.mean.shape, count) for view in self.views]
-        for choice in chosen.unique().tolist():
-            draws = (chosen == choice).to(self.means.device)
-            task = normal(self.means.shape[1], int(draws.sum()))
-            for view, weights in enumerate(drawn):
-                mean, root = self.gaussian(view, choice)
-                shared = normal(root.shape[2] - len(task), task.shape[1])
-                found = mean[:, :, None] + root @ torch.cat([task, shared])
-                blocks = square_root(block_covariance([(1.0, self.rival(view, choice))]))
-                own = (blocks @ normal(*blocks.shape[:2], found[0].numel())).flatten(0, 1)
-                found[: len(own)] += own.unflatten(1, found.shape[1:])
-                weights[:, :, draws] = found
+        chosen = chosen.to(self.means.device)
+        noise = normal(count, self.means.shape[1], 1)
+        spread = torch.linalg.solve_triangular(self._factors[chosen].mT, noise, upper=True)
+        tasks, drawn = (self.means[chosen] + spread[:, :, 0]).T, []
+        for view, model in enumerate(self.views):
+            drawn.append(model.mean.new_empty(*model.mean.shape, count))
+            for index in self.choices[chosen, view].unique().tolist():
+                rival = self._evidence[view].fitted[index]
+                own, fit = rival.rivals, rival.regression
+                draws = self.choices[chosen, view] == index
+                found = self.given(view, rival, model.mixing @ tasks[:, draws], 1.0)
+                free = normal(len(own.noise), own.root.shape[-1], found[0].numel())
+                blocks = fit.narrowed(rival.scale, rival.variance**0.5 * own.root @ free)
+                found[: blocks.shape[:2].numel()] += blocks.view(-1, *found.shape[1:])
+                if len(own.shared):
+                    root = rival.level**0.5 * fit.shared_root(rival.scale)
+                    found[: len(root)] += root @ normal(len(own.shared), found.shape[2])
+                drawn[view][:, :, draws] = found
         return drawn
 
 

@@ -19,7 +19,7 @@ from mtrl.cli.help import show_help
 from mtrl.cli.main import prepare_process
 from mtrl.core.errors import InputError, check_flag
 from mtrl.core.recipes import flatten, foreign_code
-from mtrl.experiment.config import Job, check_files, check_job, resumable_keys
+from mtrl.experiment.config import EARLIER_SETTINGS, Job, check_files, check_job, resumable_keys
 from mtrl.runs.folder import read_json, require_trust, resume_command, write_json
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -138,8 +138,10 @@ def _resume(job: Job, folder: Path) -> None:
             raise InputError(f"{path} holds no config of a run that began. Start the run anew.")
         require_trust(foreign_code(config), folder, trust)
         saved = Job(config, choices, job.given)
-        if isinstance(config.get("target"), dict):
-            config["target"].setdefault("limit", None)  # An older run has no such key.
+        for key, value in EARLIER_SETTINGS.items():
+            section, name = key.split(".")
+            if isinstance(config.setdefault(section, {}), dict):
+                config[section].setdefault(name, value)
     given = dict(flatten(job.config))
     for key in {"trust", "allow_edits", *job.given} & {*free}:
         section, _, name = key.rpartition(".")

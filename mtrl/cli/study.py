@@ -89,7 +89,7 @@ def _without(overrides: Sequence[str], sections: Sequence[str]) -> list[str]:
 def _variant(name: str, variant: dict[str, Any], common: list[str]) -> tuple[Job, str | None]:
     """A variant's job, and the variant that lends it features. The user's overrides win."""
     if origin := variant.get("features"):
-        common = _without(common, TRAINING_KEYS)
+        common = _without(common, [*TRAINING_KEYS, "rehearsal"])
     own = [each for each in variant["overrides"] if key_of(each) not in map(key_of, common)]
     job = compose([*own, *common])
     job.config["label"] = variant.get("label", name)

@@ -33,7 +33,7 @@ class QFunction:
         (_, blocks, width), skip = self.heads.shape, self.features.skip
         return blocks * width - (0 if skip is None else (1 + skip) * self.features.actions.count)
 
-    def select(self, tasks: slice) -> "QFunction":
+    def select(self, tasks: slice | list[int]) -> "QFunction":
         """The Q-function of some of the tasks."""
         bounds = None if self.bounds is None else self.bounds[tasks]
         return replace(self, heads=self.heads[tasks], bounds=bounds)

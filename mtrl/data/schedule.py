@@ -67,6 +67,10 @@ class Schedule:
         levels = spec.stages if self.reuse else range(1, spec.horizon + 1)
         return samples * sum(self._repeats(spec, level) for level in levels)
 
+    def holds(self, spec: Spec, queries: int) -> bool:
+        """Whether the observations of so many source queries fit in `memory`."""
+        return 8 * math.prod(spec.observation_shape) * queries <= self.memory * 2**30
+
     def query(
         self,
         tasks: Tasks,

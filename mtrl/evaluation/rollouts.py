@@ -7,7 +7,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from mtrl.access.generative import Record, checksum
+from mtrl.access.generative import Record, checksum, step_record
 from mtrl.access.meter import Meter
 from mtrl.core.errors import InputError, check_int, check_memory
 from mtrl.core.seeding import stream
@@ -105,11 +105,7 @@ class RolloutEvaluator(Scorer):
             generator = stream(self._seed, "rollouts", *place, device=self._simulator.device)
             self._meter.charge({task: len(actions)})
             step = self._simulator.step(task, handles, actions, level, generator)
-            return {
-                **vars(step.next_states),
-                "rewards": step.rewards,
-                "terminated": step.terminated,
-            }
+            return step_record(step)
 
         if self.journal is None:
             return call()

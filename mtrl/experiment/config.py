@@ -7,6 +7,8 @@ from typing import Any
 from mtrl.core.errors import InputError, check_int
 
 TRAINING_KEYS = ("representation", "fitter", "trainer", "source")
+# What a run that is older than a key did in its place.
+EARLIER_SETTINGS = {"target.limit": None, "rehearsal.tasks": 0, "rehearsal.episodes": "auto"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,16 @@ class Job:
     def logged(self) -> bool:
         """Whether the data comes from files. Every other env is a class to build."""
         return "_target_" not in self.config.get("env", ())
+
+    @property
+    def chooses_features(self) -> bool:
+        """Whether a rehearsal chooses their class. Otherwise `representation=auto` is linear."""
+        config, asked = self.config, "representation" in self.given
+        pinned = any(key.startswith(("representation.", "fitter")) for key in self.given)
+        preset = "experiment" in self.choices and not asked
+        shared = config["source"]["reuse"] and config["trainer"]["shared"]
+        possible = shared and config["rehearsal"]["tasks"] != 0 and not self.logged
+        return self.choices.get("representation") == "auto" and possible and not (pinned or preset)
 
     @property
     def budget_key(self) -> str:
@@ -75,6 +87,11 @@ def check_job(job: Job) -> None:
     for section, flag in (("trainer", "shared"), ("evaluation", "alone")):
         if config[section][flag] and not source["reuse"]:
             raise InputError(f"{section}.{flag} is true, which needs source.reuse=true.")
+    if job.choices.get("representation") == "auto" and not job.chooses_features:
+        if "representation" in job.given and config["rehearsal"]["tasks"] == 0:
+            raise InputError("representation=auto needs a rehearsal, but rehearsal.tasks is 0.")
+        # From here on, and in its folder, the run is one of the linear class.
+        job.choices["representation"] = "linear"
     for reason, (applies, keys) in _without_effect(job).items():
         if applies:
             job.refuse(keys.split(), reason)
@@ -106,17 +123,18 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
         "with source.tasks=0": (
             source["tasks"] == 0,
             "source.samples source.sampler source.repeats source.aggregate source.memory "
-            "evaluation.source_tasks evaluation.alone",
+            "evaluation.source_tasks evaluation.alone rehearsal transfer.tolerance",
         ),
         "with pretrained=, which brings its own": (
             config["pretrained"] is not None,
-            f"{' '.join(TRAINING_KEYS)} evaluation.source_tasks evaluation.alone",
+            f"{' '.join(TRAINING_KEYS)} rehearsal evaluation.source_tasks evaluation.alone",
         ),
         "with env=logged, where the files decide the data": (
             job.logged,
             "source target sampler evaluation transfer.queries transfer.samples transfer.rounds "
-            "transfer.repeats transfer.reuse transfer.aggregate",
+            "transfer.repeats transfer.reuse transfer.aggregate transfer.tolerance rehearsal",
         ),
+        "with rehearsal.tasks=0": (config["rehearsal"]["tasks"] == 0, "rehearsal.episodes"),
         "without env.target": (
             job.logged and config["env"]["target"] is None,
             f"{untargeted} {baselines}",

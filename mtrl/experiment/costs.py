@@ -10,7 +10,11 @@ def source_calls(setup: Setup) -> dict[str, int]:
     """The most calls to all sources together, for each purpose."""
     sources, calls = setup.env.sources, {"checks": setup.env.checked}
     if sources:
-        calls["learning"] = sources.cost
+        # Transitions that are kept as features alone are queried anew for each candidate.
+        whole = not sources.schedule or sources.schedule.holds(setup.env.spec, sources.cost)
+        calls["learning"] = sources.cost * (1 if whole else len(setup.candidates))
+    if setup.script:
+        calls["rehearsal"] = setup.script.calls * len(setup.candidates)
     if sources and sources.scorer:
         fits = setup.fits if setup.trainer.shared else 1
         fits += setup.job.config["evaluation"]["alone"]

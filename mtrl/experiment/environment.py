@@ -25,11 +25,9 @@ from mtrl.evaluation.off_policy import OffPolicyEvaluator
 from mtrl.evaluation.score import Scorer
 from mtrl.experiment.config import Job
 from mtrl.files import Layout, read_log
+from mtrl.rehearsal.candidates import SAMPLE
 from mtrl.runs.checkpoint import Manifest
 from mtrl.trainer import source_data
-
-# How many observations stand for a family's states.
-SAMPLE = 4000
 
 
 @dataclass(frozen=True)

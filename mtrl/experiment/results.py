@@ -39,6 +39,8 @@ def row_of(
         "gap": score.gap,
         "max_gap": score.max_gap,
         "normalized_gap": score.normalized_gap,
+        "gap_bound": solution.gap_bound,
+        "verdict": solution.verdict,
         "level_gap": list(score.level_gaps) or unknown,
         **score.extras,
         "kappa": [planned.kappa for planned, _ in levels] or unknown,
@@ -86,7 +88,10 @@ def groups_of(rows: Iterable[Row]) -> list[Group]:
 
 
 def warnings_of(groups: Sequence[Group], prior: bool) -> list[str]:
-    """What went wrong or is missing. Coverage is judged at each method's largest budget."""
+    """What went wrong or is missing. Coverage is judged at each method's largest budget.
+
+    With a `prior`, a budget is meant to be too small to cover the features, so that is no warning.
+    """
     messages = []
     for group in groups:
         noticed = Counter(text for row in group.rows for text in row["warnings"])
@@ -99,15 +104,11 @@ def warnings_of(groups: Sequence[Group], prior: bool) -> list[str]:
         for text, count in noticed.items():
             share = f", {count} of {len(group.rows)} tasks" if len(group.rows) > 1 else ""
             messages.append(f"{group.method}, {where}{share}: {text}")
-    for group in {group.method: group for group in groups if group.queried}.values():
+    for group in {group.method: group for group in groups if group.queried and not prior}.values():
         row = group.rows[0]
         level = min(range(len(row["dim"])), key=lambda h: row["rank"][h] - row["dim"][h])
         n, dim, rank = row["pairs"][level], row["dim"][level], row["rank"][level]
-        rest = (
-            "The prior fills in the rest."
-            if prior and group.method == "learned"
-            else "The rest is guessed."
-        )
+        rest = "The rest is guessed."
         if n < dim:
             infinite = ", so κ is infinite" if rank < dim else ""
             messages.append(

@@ -9,7 +9,7 @@ import torch
 from mtrl.core.errors import InputError
 from mtrl.core.recipes import flatten
 from mtrl.experiment.allowance import itemized
-from mtrl.experiment.config import Job, resumable_keys
+from mtrl.experiment.config import EARLIER_SETTINGS, Job, resumable_keys
 from mtrl.experiment.setup import Setup
 from mtrl.runs.checkpoint import MANIFEST
 from mtrl.runs.folder import read_json, resume_command
@@ -31,7 +31,10 @@ def earlier_record(job: Job, folder: Path) -> dict[str, Any]:
     if "config" not in earlier:
         return {}
     free = dict.fromkeys(resumable_keys(earlier))
-    if dict(flatten(earlier["config"])) | free != dict(flatten(job.config)) | free:
+    if (
+        EARLIER_SETTINGS | dict(flatten(earlier["config"])) | free
+        != dict(flatten(job.config)) | free
+    ):
         raise InputError(
             f"{folder} holds another, unfinished run. Finish it with "
             f"{resume_command(folder, earlier)}, or choose another hydra.run.dir."

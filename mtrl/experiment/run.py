@@ -15,13 +15,14 @@ from mtrl.experiment import terminal
 from mtrl.experiment.config import Job
 from mtrl.experiment.costs import announcement, spent, totals
 from mtrl.experiment.dashboard import log_maze, log_results
+from mtrl.experiment.forecast import forecast_of
 from mtrl.experiment.results import Row, groups_of, row_of, theory_of, warnings_of
 from mtrl.experiment.resumption import earlier_record, take_over
 from mtrl.experiment.setup import Setup, prepare
 from mtrl.experiment.source import PROGRESS, learn
 from mtrl.experiment.target import solve_targets
 from mtrl.methods.method import Solution
-from mtrl.representations import Linear, RawInput
+from mtrl.representations import Linear, Radial, RawInput
 from mtrl.runs import archive
 from mtrl.runs.board import Board
 from mtrl.runs.checkpoint import POLICIES
@@ -56,7 +57,8 @@ def run(job: Job, folder: Path, quiet: bool = False) -> None:
                 log_results(board, results, job.config)
                 write_json(folder / "results.json", results)
             for leftover in (
-                *(folder / name for name in (PROGRESS, ROLLOUTS, LEDGER)),
+                *(folder / name for name in (ROLLOUTS, LEDGER)),
+                *folder.glob(f"{PROGRESS.with_stem('progress*')}"),
                 *folder.glob("*.part"),
                 *folder.glob("checkpoint/*.part"),
             ):
@@ -89,10 +91,7 @@ def _work(
         warnings = journal.warnings + rollouts.warnings
         terminal.show_notes(screen, "Warning", warnings)
     with terminal.progress_bars(screen) as bars:
-        bar = bars.add_task("Learning features", total=setup.fits, visible=bool(setup.fits))
-        knowledge, source = learn(
-            setup, folder, board, lambda step: bars.update(bar, completed=step)
-        )
+        setup, knowledge, source = learn(setup, folder, board, terminal.advancing(bars))
         # The sources' share is counted in their checkpoints, so a resumed run reports the same.
         evaluation_queries = env.checked + source["evaluation_queries"]
         rows: list[Row] = []
@@ -111,13 +110,16 @@ def _work(
         if setup.job.logged and env.targets is None:
             rows = [row_of("zero_shot", 0, 0, 0, None, Solution(zero_shot), Score(), [])]
     warnings += _save(policies, setup, folder)
+    forecast, notes = forecast_of(setup, knowledge)
+    warnings += knowledge.rehearsal.warnings if forecast and knowledge.rehearsal else []
     groups, linear = groups_of(rows), isinstance(setup.trainer.representation, Linear)
     return {
         "seed": config["seed"],
         "source": source,
         "evaluation_queries": evaluation_queries,
         "cost": spent(setup, ledger.complete),
-        "notes": setup.notes,
+        "forecast": forecast,
+        "notes": [*setup.notes, *notes],
         "warnings": warnings_of(groups, prior=config["transfer"].get("prior", False)) + warnings,
         "theory": theory_of(groups, source, env.spec, linear),
         "rows": rows,
@@ -129,7 +131,7 @@ def _save(policies: dict[str, list[Policy]], setup: Setup, folder: Path) -> list
     saved, warnings, own = {}, [], type(setup.trainer.representation)
     for name, tasks in policies.items():
         modules = {q.features.module for policy in tasks for q in policy.levels}
-        others = (each for each in modules if type(each) not in (Linear, RawInput))
+        others = (each for each in modules if type(each) not in (Linear, Radial, RawInput))
         if all(type(each) is own and each is not setup.env.true_features for each in others):
             saved[name] = [list(policy.levels) for policy in tasks]
         else:

@@ -45,6 +45,11 @@ class Trainer(_Section):
     tremble: float
 
 
+class Rehearsal(_Section):
+    tasks: Annotated[int, Field(ge=0)] | Literal["auto"]
+    episodes: Annotated[int, Field(ge=4, le=100_000)] | Literal["auto"]
+
+
 class Evaluation(_Section):
     episodes: int = Field(ge=0)
     source_tasks: int = Field(ge=0)
@@ -91,6 +96,7 @@ class Config(_Section):
     sampler: dict[Any, Any]
     transfer: dict[Any, Any]
     target: Target
+    rehearsal: Rehearsal
     evaluation: Evaluation
     seed: int = Field(ge=0, le=2**63 - 1)
     device: Any  # Only torch knows which devices there are.

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 import mtrl
+from mtrl.access.generative import Tasks
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.features import FeatureMap
 from mtrl.core.policy import Policy
@@ -22,12 +23,15 @@ from mtrl.core.seeding import seeded_globally
 from mtrl.data import Reused
 from mtrl.experiment.allowance import Allowance, Attempts, allow
 from mtrl.experiment.config import TRAINING_KEYS, Job
-from mtrl.experiment.environment import SAMPLE, Environment, build_environment
+from mtrl.experiment.environment import Environment, build_environment
 from mtrl.methods.baselines import Oracle, Scratch, ZeroShot
 from mtrl.methods.method import Method
-from mtrl.representations import Linear, check_representation
+from mtrl.rehearsal.candidates import CANDIDATES, OWN, SAMPLE, candidates_for
+from mtrl.rehearsal.script import Script, script_for
+from mtrl.representations import Linear, Radial, check_representation
+from mtrl.representations.building import build_representation
 from mtrl.representations.checks import check_restorable
-from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, SavedRun, build_representation
+from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, SavedRun
 from mtrl.runs.folder import require_trust
 from mtrl.runs.imports import import_digests
 from mtrl.trainer import Trainer
@@ -38,6 +42,9 @@ class Setup:
     """The objects of a job.
 
     Attributes:
+        trainer: Until a rehearsal has chosen among the `candidates`, that of the linear class.
+        candidates: The trainers to rehearse, by name. One that the user chose is called `OWN`.
+        script: The rehearsal, if there is one.
         training: The config that trains the features: the job's own, or the pretrained run's.
         attempts: Those of "learned", if there are features, and then the baselines.
         allowance: What those and their evaluation cost each target.
@@ -53,6 +60,18 @@ class Setup:
     pretrained: SavedRun | None
     attempts: dict[str, Attempts]
     allowance: Allowance
+    candidates: dict[str, Trainer]
+    script: Script | None
+
+    def having_chosen(self, name: str) -> "Setup":
+        """With that candidate's class as the run's, and so as that of its scratch baseline."""
+        if name == OWN:
+            return self
+        trainer, attempts = self.candidates[name], dict(self.attempts)
+        if "scratch" in attempts:
+            attempts["scratch"] = (_scratch(self.method, self.env, trainer), attempts["scratch"][1])
+        training = self.training | {"representation": CANDIDATES[name].recipe}
+        return replace(self, trainer=trainer, attempts=attempts, training=training)
 
     @property
     def fits(self) -> int:
@@ -120,7 +139,13 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
     if pretrained is not None:
         pretrained.knowledge.check_fits(env.spec)
     method, attempts = _method(job), {}
-    trainer = _trainer(replace(job, config=training | {"seed": config["seed"]}), env)
+    rehearsal = pretrained.knowledge.rehearsal if pretrained else None
+    if rehearsal and rehearsal.chosen != OWN:
+        trainer = CANDIDATES[rehearsal.chosen].trainer(
+            env.spec, config["seed"], **training["trainer"]
+        )
+    else:
+        trainer = _trainer(replace(job, config=training | {"seed": config["seed"]}), env)
     if env.targets is not None:
         known = manifest.source_ids if manifest else []
         trained_on = set(env.sources.access.fingerprints() if env.sources else known) - {None}
@@ -135,7 +160,8 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
         if pretrained or env.sources:
             attempts["learned"] = (method, env.targets.budgets)
         attempts |= _baselines(config["baselines"], method, env, trainer)
-    trains = any(isinstance(each, Scratch) and each.train for each, _ in attempts.values())
+    trains = any(isinstance(each, Scratch) for each, _ in attempts.values())
+    trains = trains and not isinstance(trainer.representation, Linear)
     if not (env.sources or trains):
         job.refuse(["representation", "fitter", "trainer"], "where no features are trained")
     allowance = Allowance()
@@ -144,9 +170,29 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
         allowance = Allowance(**stored) if stored else allow(job, env, attempts, sampler)
         attempts = {name: (attempts[name][0], own) for name, own in allowance.budgets.items()}
         env.targets.scorer.episodes = allowance.episodes
-    return Setup(
-        job, device, env, trainer, method, sampler, training, pretrained, attempts, allowance
-    )
+    budgets = attempts["learned"][1] if "learned" in attempts else job.budgets
+    script, candidates = _script(job, env, method, sampler, budgets), {OWN: trainer}
+    method.check(sampler, bool(pretrained.knowledge.calibration if pretrained else script))
+    if script and env.sources and job.chooses_features:
+        names = candidates_for(env.spec, env.sources.access.observations(env.spec.stages, SAMPLE))
+        settings = config["trainer"] | {"seed": config["seed"]}
+        candidates = {name: CANDIDATES[name].trainer(env.spec, **settings) for name in names}
+    parts = (trainer, method, sampler, training, pretrained, attempts, allowance)
+    return Setup(job, device, env, *parts, candidates, script)
+
+
+def _script(
+    job: Job, env: Environment, method: Method, sampler: Sampler, budgets: Sequence[int | None]
+) -> Script | None:
+    """None where the sources cannot be queried, or are too few for the default."""
+    sources, settings = env.sources, job.config["rehearsal"]
+    if sources is None or not isinstance(sources.access, Tasks) or settings["tasks"] == 0:
+        return None
+    if len(sources.access) == 1 and settings["tasks"] == "auto":
+        job.refuse(["rehearsal"], "with one source task, which cannot be held out")
+        return None
+    queries, own = sources.cost // len(sources.access), list(filter(None, budgets))
+    return script_for(sources.access, queries, own, method, sampler, **settings)
 
 
 def _lender(origin: Path, folder: Path, resumed: bool) -> Path:
@@ -179,13 +225,6 @@ def _baselines(
     assert env.targets is not None
     spec, targets = env.spec, env.targets
 
-    def scratch() -> Attempts:
-        # The linear class can learn nothing from one task that the raw input lacks.
-        network = trainer.representation
-        own = () if isinstance(network, Linear) else (network, partial(fit_alone, trainer))
-        observations = targets.access.observations(spec.stages, SAMPLE)
-        return Scratch(method, spec, observations, *own), targets.budgets
-
     def oracle() -> Attempts:
         if env.true_features is None:
             raise InputError(
@@ -195,11 +234,22 @@ def _baselines(
         return Oracle(method, spec, env.true_features), targets.budgets
 
     table: dict[str, Callable[[], Attempts]] = {
-        "scratch": scratch,
+        "scratch": lambda: (_scratch(method, env, trainer), targets.budgets),
         "oracle": oracle,
         "zero_shot": lambda: (ZeroShot(method), [0]),
     }
     return {name: table[name]() for name in names}
+
+
+def _scratch(method: Method, env: Environment, trainer: Trainer) -> Scratch:
+    assert env.targets is not None
+    module, spec = trainer.representation, env.spec
+    observations = env.targets.access.observations(spec.stages, SAMPLE)
+    # The linear class can learn nothing from one task that the raw input lacks.
+    if isinstance(module, Linear):
+        return Scratch(method, spec, observations)
+    train = None if isinstance(module, Radial) else partial(fit_alone, trainer)
+    return Scratch(method, spec, observations, module, train)
 
 
 def fit_alone(trainer: Trainer, data: DataSource, shared: bool = True) -> Policy:

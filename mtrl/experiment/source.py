@@ -1,4 +1,4 @@
-"""The source stage of a run: fit, checkpoint and log, or take what a pretrained run learned."""
+"""The source stage of a run: fit, rehearse and checkpoint, or take a pretrained run's result."""
 
 import copy
 from collections.abc import Callable
@@ -8,110 +8,174 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from mtrl.access.generative import Tasks
+from mtrl.core.protocols import DataSource
 from mtrl.data import Reused
 from mtrl.evaluation import Score, diagnose
 from mtrl.evaluation.score import Levels
 from mtrl.experiment.setup import Setup, fit_alone
 from mtrl.knowledge import Knowledge
+from mtrl.rehearsal.candidates import CANDIDATES, OWN
+from mtrl.rehearsal.choice import choose
 from mtrl.runs import archive
 from mtrl.runs.board import Board
 from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, Manifest
-from mtrl.trainer import Progress
+from mtrl.trainer import Progress, Trainer
 
 PROGRESS = Path("checkpoint/progress.safetensors")
 
+# Is told what is under way, how much of it is done, and how much there is.
+Advance = Callable[[str, int, int], None]
+
 
 def learn(
-    setup: Setup, folder: Path, board: Board, advance: Callable[[int], None]
-) -> tuple[Knowledge, dict[str, Any]]:
-    """The run's knowledge, empty without sources, and the `source` entry of its results."""
-    env, sources = setup.env, setup.env.sources
+    setup: Setup, folder: Path, board: Board, advance: Advance
+) -> tuple[Setup, Knowledge, dict[str, Any]]:
+    """The setup with its class chosen, the knowledge, and the `source` entry of the results."""
+    env = setup.env
     manifest = Manifest(env.spec, setup.training["representation"], env.layout)
     if setup.pretrained is not None:
         origin = setup.pretrained.manifest
         archive.save(folder / KNOWLEDGE, setup.pretrained.knowledge)
         replace(manifest, source_ids=origin.source_ids, source=origin.source).write(folder)
         summary = {**(origin.source or {}), "queries": 0, "evaluation_queries": 0}
-        return setup.pretrained.knowledge, summary | {
-            "pretrained_queries": (origin.source or {}).get("queries")
-        }
-    if sources is None:
+        summary["pretrained_queries"] = (origin.source or {}).get("queries")
+        return setup, setup.pretrained.knowledge, summary
+    if env.sources is None:
         manifest.write(folder)
-        return Knowledge(env.spec, ()), {"tasks": 0, "queries": 0, "evaluation_queries": 0}
+        return setup, Knowledge(env.spec, ()), {"tasks": 0, "queries": 0, "evaluation_queries": 0}
 
-    def restore(path: Path) -> Any:
-        blank = partial(copy.deepcopy, setup.trainer.representation)
-        return archive.load(folder / path, blank, setup.device)
-
-    saved = (
-        restore(PROGRESS)
-        if (folder / PROGRESS).exists()
-        else {"progress": None, "points": [], "summary": {}}
-    )
-    for point in saved["points"]:
-        board.scalar(*point)
-    if (folder / MANIFEST).exists():
-        advance(setup.fits)
-        return restore(KNOWLEDGE), dict(Manifest.read(folder).source or {})
-
-    def judge(policy_of: Callable[[int], Levels]) -> tuple[list[Score], int]:
-        """The judged sources' scores, and the queries that these took."""
-        if sources.scorer is None or not sources.judged:
-            return [], 0
-        before, policies = sources.scorer.queries, [policy_of(task) for task in sources.judged]
-        return sources.scorer.score(sources.judged, policies), sources.scorer.queries - before
-
-    def judge_progress(levels: Levels) -> tuple[list[Score], int]:
-        # Each partial policy is evaluated from H, so a long horizon is only sampled.
-        due = len(levels) % -(-env.spec.horizon // 10) == 0
-        if len(levels) == env.spec.horizon or (due and sources.scorer and sources.scorer.partial):
-            return judge(lambda task: [q.select(slice(task, task + 1)) for q in levels])
-        return [], 0
-
-    resumed = saved["progress"] is not None
-    if resumed:
-        # A task's first score also plays the random policy, which is already counted.
-        judge_progress(saved["progress"].levels)
-
-    def report(progress: Progress) -> None:
-        scores, spent = judge_progress(progress.levels)
-        spent += saved["summary"].get("evaluation_queries", 0)
-        figures = _mean_figures(scores)
-        points = {f"loss/source/{name}": value for name, value in progress.fit.losses.items()}
-        points |= {f"gap/source/{name}": x for name, x in figures.items() if x is not None}
-        saved["points"] += [(tag, value, progress.step) for tag, value in points.items()]
-        saved.update(
-            progress=progress,
-            summary={**figures, "evaluated_tasks": len(scores), "evaluation_queries": spent},
-        )
-        archive.save(folder / PROGRESS, saved)
-        for tag, value in points.items():
-            board.scalar(tag, value, progress.step)
-        advance(progress.step)
-
-    data = sources.data()
-    knowledge = setup.trainer.fit(data, resume=saved["progress"], on_progress=report)
-    levels = diagnose(knowledge, env.typical(1), env.true_features)
-    summary = {
-        "tasks": data.num_tasks,
-        # A resumed fit does not query its finished levels again, so its own count would be short.
-        "queries": sources.cost if resumed else sum(sources.access.queries),
-        "samples": sources.samples or len(data.pairs(1)) // data.num_tasks,
-        **saved["summary"],
-        "levels": [asdict(level) for level in levels],
-    }
-    if setup.job.config["evaluation"]["alone"]:
-        assert isinstance(data, Reused)
-        alone = partial(fit_alone, setup.trainer, shared=setup.trainer.shared)
-        scores, spent = judge(lambda task: alone(data.of_tasks(task)).levels)
-        summary["alone"] = _mean_figures(scores)
-        summary["evaluation_queries"] += spent
-    archive.save(folder / KNOWLEDGE, knowledge)
-    source_ids = [each for each in sources.access.fingerprints() if each]
-    replace(manifest, source_ids=source_ids, source=summary).write(folder)
+    stage = _Stage(setup, folder, board, advance)
+    if not (folder / MANIFEST).exists():
+        knowledge, summary = stage.run()
+        archive.save(folder / KNOWLEDGE, knowledge)
+        source_ids = [each for each in env.sources.access.fingerprints() if each]
+        recipe = setup.having_chosen(_chosen(summary)).training["representation"]
+        Manifest(env.spec, recipe, env.layout, source_ids, summary).write(folder)
     # Stored tensors are laid out differently, which changes rounding. Going on from them gives
     # the same results as a run that is resumed, or that takes these features as pretrained.
-    return restore(KNOWLEDGE), summary
+    summary = dict(Manifest.read(folder).source or {})
+    setup = setup.having_chosen(_chosen(summary))
+    return setup, stage.restore(KNOWLEDGE, setup.trainer), summary
+
+
+def _chosen(summary: dict[str, Any]) -> str:
+    return str(summary.get("representation", {}).get("chosen", OWN))
+
+
+class _Stage:
+    """The fits of a run's candidates, each of which goes on from its checkpoint."""
+
+    def __init__(self, setup: Setup, folder: Path, board: Board, advance: Advance) -> None:
+        assert setup.env.sources is not None
+        self._setup, self._sources = setup, setup.env.sources
+        self._folder, self._board, self._advance = folder, board, advance
+        self._histories: dict[str, list[Progress]] = {}
+        self._saved: dict[str, Any] = {"progress": None, "points": [], "summary": {}}
+        if (folder / PROGRESS).exists():
+            self._saved = self.restore(PROGRESS, setup.trainer)
+        for point in self._saved["points"]:
+            board.scalar(*point)
+
+    def restore(self, path: Path, trainer: Trainer) -> Any:
+        blank = partial(copy.deepcopy, trainer.representation)
+        return archive.load(self._folder / path, blank, self._setup.device)
+
+    def run(self) -> tuple[Knowledge, dict[str, Any]]:
+        setup, sources, script = self._setup, self._sources, self._setup.script
+        if self._saved["progress"] is not None:
+            # A task's first score also plays the random policy, which is already counted.
+            self._judge_progress(self._saved["progress"].levels)
+        data, choice = sources.data(), {}
+        if script is None:
+            knowledge = self._fit(data, OWN, prior=True)
+        else:
+            assert isinstance(sources.access, Tasks)
+            knowledge = choose(
+                list(setup.candidates),
+                partial(self._fit, data),
+                sources.access,
+                data,
+                script,
+                setup.method,
+                setup.sampler,
+                lambda name, done: self._advance(f"Rehearsing{_of(name)}", done, script.tasks),
+            )
+        if (found := knowledge.rehearsal) and found.chosen != OWN:
+            for progress in self._histories[found.chosen]:
+                self._log(progress)
+            pin = CANDIDATES[found.chosen].overrides
+            choice["representation"] = {"chosen": found.chosen, "pin": pin, "tried": found.tried}
+            setup = setup.having_chosen(found.chosen)
+        levels = diagnose(knowledge, setup.env.typical(1), setup.env.true_features)
+        summary = {
+            "tasks": data.num_tasks,
+            "queries": sources.cost,
+            "samples": sources.samples or len(data.pairs(1)) // data.num_tasks,
+            **choice,
+            **self._saved["summary"],
+            "levels": [asdict(level) for level in levels],
+        }
+        if setup.job.config["evaluation"]["alone"]:
+            assert isinstance(data, Reused)
+            alone = partial(fit_alone, setup.trainer, shared=setup.trainer.shared)
+            scores, spent = self._judge(lambda task: alone(data.of_tasks(task)).levels)
+            summary["alone"] = _mean_figures(scores)
+            summary["evaluation_queries"] += spent
+        return knowledge, summary
+
+    def _fit(self, data: DataSource, name: str, prior: bool = False) -> Knowledge:
+        """The user's own class is judged and logged as it trains, and a candidate once it wins."""
+        trainer, path = self._setup.candidates[name], PROGRESS.with_stem(f"progress-{name}")
+        history = self._histories[name] = (
+            self.restore(path, trainer) if (self._folder / path).exists() else []
+        )
+        advance = partial(self._advance, f"Learning{_of(name)} features")
+
+        def report(progress: Progress) -> None:
+            if name == OWN:
+                self._log(progress)
+                self._saved["progress"] = progress
+                archive.save(self._folder / PROGRESS, self._saved)
+            else:
+                history.append(progress)
+                archive.save(self._folder / path, history)
+            advance(progress.step, self._setup.fits)
+
+        resume = history[-1] if history else self._saved["progress"]
+        advance(resume.step if resume else 0, self._setup.fits)
+        return trainer.fit(data, prior=prior, resume=resume, on_progress=report)
+
+    def _log(self, progress: Progress) -> None:
+        (scores, spent), saved = self._judge_progress(progress.levels), self._saved
+        spent += saved["summary"].get("evaluation_queries", 0)
+        figures = _mean_figures(scores)
+        saved["summary"] = {**figures, "evaluated_tasks": len(scores), "evaluation_queries": spent}
+        points = {f"loss/source/{name}": value for name, value in progress.fit.losses.items()}
+        points |= {f"gap/source/{name}": x for name, x in figures.items() if x is not None}
+        for tag, value in points.items():
+            saved["points"].append((tag, value, progress.step))
+            self._board.scalar(tag, value, progress.step)
+
+    def _judge(self, policy_of: Callable[[int], Levels]) -> tuple[list[Score], int]:
+        """The judged sources' scores, and the queries that these took."""
+        scorer, judged = self._sources.scorer, self._sources.judged
+        if scorer is None or not judged:
+            return [], 0
+        before, policies = scorer.queries, [policy_of(task) for task in judged]
+        return scorer.score(judged, policies), scorer.queries - before
+
+    def _judge_progress(self, levels: Levels) -> tuple[list[Score], int]:
+        horizon, scorer = self._setup.env.spec.horizon, self._sources.scorer
+        # Each partial policy is evaluated from H, so a long horizon is only sampled.
+        due = len(levels) % -(-horizon // 10) == 0
+        if len(levels) == horizon or (due and scorer and scorer.partial):
+            return self._judge(lambda task: [q.select(slice(task, task + 1)) for q in levels])
+        return [], 0
+
+
+def _of(name: str) -> str:
+    return "" if name == OWN else f" {name}"
 
 
 def _mean_figures(scores: list[Score]) -> dict[str, float | None]:

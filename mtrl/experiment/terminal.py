@@ -1,7 +1,8 @@
 """What a run shows in the terminal."""
 
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,12 @@ def progress_bars(screen: Console) -> Progress:
         TimeElapsedColumn(),
     )
     return Progress(*columns, console=screen)
+
+
+def advancing(bars: Progress) -> Callable[[str, int, int], None]:
+    """Shows how much of some named work is done, out of how much. Each name has its own bar."""
+    bar = cache(bars.add_task)
+    return lambda name, done, total: bars.update(bar(name), completed=done, total=total)
 
 
 def show_notes(screen: Console, kind: str, notes: Iterable[str]) -> None:

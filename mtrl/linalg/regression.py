@@ -58,6 +58,12 @@ class Inputs:
             parts = (y * weights[rows, None] for y, rows in zip(parts, self.members, strict=True))
         return torch.stack([x.T @ y for x, y in zip(self.by_block, parts, strict=True)])
 
+    def totals(self, cells: Tensor, count: int, weights: Tensor) -> Tensor:
+        """`moments` `[C, k, count]` of the columns that mark each row's entry of `cells [n]`."""
+        sums = self.values.new_zeros(self.num_blocks * count, self.values.shape[1])
+        sums.index_add_(0, self.blocks * count + cells, self.values * weights[:, None])
+        return sums.view(self.num_blocks, count, -1).mT
+
 
 @dataclass(frozen=True, eq=False)
 class Gram:
@@ -165,7 +171,7 @@ class Regression:
         shared: Tensor,
         scales: Tensor,
     ) -> None:
-        self.values, self.vectors = spectrum
+        (self.values, self.vectors), self._gram = spectrum, moments.gram.matrix
         outputs, columns = moments.cross.shape[2:]
         self._cross = (self.vectors.mT @ moments.cross.flatten(2)).unflatten(2, (outputs, columns))
         self._size = size = columns - len(shared)
@@ -195,6 +201,15 @@ class Regression:
         deviations = self._deviations[scale]
         root = solve_triangular(self._factor[scale], deviations[:, 0].diag(), upper=False).T
         return self._stacked(scale, root.new_zeros(self._size, len(root)), root)
+
+    def narrowed(self, scale: int, draws: Tensor) -> Tensor:
+        """Draws `[C, k, K]` of w from its prior, as draws from its centred posterior given u.
+
+        Along an eigenvector, the posterior keeps the share √(1 − λ·gain) of a draw.
+        """
+        gains = self.gains[scale]
+        shrink = gains / (1 + (1 - self.values * gains).clamp(min=0).sqrt())
+        return draws - self.vectors @ (shrink[:, :, None] * (self.vectors.mT @ self._gram @ draws))
 
     def _stacked(self, scale: int, mix: Tensor, shared: Tensor) -> Tensor:
         left = self._cross @ torch.cat([mix, -shared])

@@ -15,6 +15,7 @@ from mtrl.knowledge import Knowledge
 from mtrl.methods.method import Method, Solution, solve_checked
 from mtrl.methods.ridge import Ridge
 from mtrl.representations import RawInput
+from mtrl.representations.radial import placed
 
 Targets = Tasks | DataSource
 
@@ -65,9 +66,8 @@ class Scratch(_OnFixedFeatures):
     ) -> None:
         scaling = Scaling.of(observations) if spec.standardize else None
         module = RawInput(spec.standardize) if network is None else deepcopy(network)
-        super().__init__(
-            method, spec, FeatureMap(module.to(observations.device), spec.actions, scaling)
-        )
+        features = FeatureMap(module.to(observations.device), spec.actions, scaling)
+        super().__init__(method, spec, placed(features, observations))
         self.train = train
 
     def solve(

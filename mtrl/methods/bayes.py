@@ -1,7 +1,8 @@
 """The few-query method: one belief, which chooses the queries and is planned on."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -12,7 +13,6 @@ from mtrl.belief.belief import Belief
 from mtrl.belief.design import design_features
 from mtrl.belief.hypotheses import Hypotheses, Switches
 from mtrl.belief.notes import departures
-from mtrl.belief.pool import fingerprints
 from mtrl.core.batches import Labels, Transitions
 from mtrl.core.errors import InputError, check_flag, check_float, check_int, check_memory
 from mtrl.core.features import FeatureMap
@@ -21,14 +21,31 @@ from mtrl.core.protocols import DataSource, Fit, Sampler
 from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
-from mtrl.methods.loop import Loop
+from mtrl.linalg.distinct import fingerprints
+from mtrl.methods.loop import Loop, looks
 from mtrl.methods.method import Method, Solution
 from mtrl.methods.steps import even_shares, fitted_q, query_targets
 from mtrl.planning.backup import ExpectedBackup
+from mtrl.planning.bound import DEFAULT_TOLERANCE, RESOLUTION, Calibration
+from mtrl.planning.regret import Anchors, regret
 
 # How many observations, which cost no query, stand for the states of all levels, and of each.
 _TYPICAL = 6000
 _LEAST_TYPICAL = 500
+
+
+@dataclass(frozen=True)
+class Start:
+    """Each stage's belief before any data, and the calibration of the bound if there is one."""
+
+    beliefs: Mapping[int, Belief]
+    calibration: Calibration | None = None
+
+    @cached_property
+    def anchors(self) -> Anchors:
+        assert self.calibration is not None
+        models = {stage: belief.hypotheses for stage, belief in self.beliefs.items()}
+        return Anchors(models, self.calibration.starts)
 
 
 class Bayes(Method):
@@ -37,6 +54,8 @@ class Bayes(Method):
     Args:
         rounds: "auto" lets a sequential sampler choose each round by the belief so far, and nests
             the budgets. A number splits each budget evenly, and designs by the prior alone.
+        tolerance: Stop each target as soon as its `gap_bound` is at most this. The budget is then
+            a cap. Without sources there is no bound, and the whole budget is spent.
         caution: Subtract this many standard errors from Q where data is thin.
         impatience: Planning counts each step ahead less by this share. Where waiting seems to cost
             nothing, that breaks the tie toward progress.
@@ -51,6 +70,7 @@ class Bayes(Method):
         self,
         *,
         rounds: int | str = "auto",
+        tolerance: float | None = None,
         caution: float = 0.0,
         impatience: float = 0.0,
         tremble: float = 0.0,
@@ -62,6 +82,12 @@ class Bayes(Method):
         self.rounds = rounds
         name = "transfer.rounds (a number, or auto)"
         self._even_rounds = 1 if rounds == "auto" else check_int(name, rounds)
+        self.tolerance = tolerance
+        if tolerance is not None and check_float("transfer.tolerance", tolerance) <= RESOLUTION:
+            raise InputError(
+                f"transfer.tolerance is {tolerance}; it must be above {RESOLUTION}, which is the "
+                "least bound that a rehearsal can vouch for."
+            )
         self.caution = check_float("transfer.caution", caution)
         self.impatience = check_float("transfer.impatience", impatience, maximum=0.99)
         self.tremble = check_float("transfer.tremble", tremble, maximum=1)
@@ -84,6 +110,18 @@ class Bayes(Method):
         check_memory(f"transfer.queries={budget}", 32 * budget * size, "Lower it.")
         return budget
 
+    def check(self, sampler: Sampler, calibrated: bool) -> None:
+        if self.tolerance is not None and not self.nested(sampler):
+            raise InputError(
+                "transfer.tolerance needs queries that can stop at any point: transfer.rounds=auto "
+                "and a sequential sampler, such as variance or uniform."
+            )
+        if self.tolerance is not None and not calibrated:
+            raise InputError(
+                "transfer.tolerance needs a bound, which a rehearsal on at least 2 source tasks of "
+                "a simulator calibrates. These features have none."
+            )
+
     def belief(self, knowledge: Knowledge, observations: Tensor, level: int = 1) -> Belief:
         """The belief about a new task's dynamics at `level`, before any of its data.
 
@@ -101,36 +139,62 @@ class Bayes(Method):
         budget: int | None,
         sampler: Sampler,
     ) -> list[Solution]:
-        spec = targets.spec
         if not isinstance(targets, Tasks):
             logs = query_targets(knowledge, targets, None, sampler)
-            return [self._fitted(self._beliefs(knowledge, _states_of(log)), log) for log in logs]
-        beliefs = self._beliefs(knowledge, {h: _typical(targets, h) for h in spec.stages})
-        budget = self.cost(spec, check_int("budget", budget))
-        if not self.nested(sampler):
-            answers = query_targets(
-                knowledge,
-                targets,
-                budget,
-                sampler,
-                rounds=self._even_rounds,
-                design=lambda stage, observations: design_features(beliefs[stage], observations),
-            )
-            return [self._fitted(beliefs, data) for data in answers]
+            starts = (Start(self._beliefs(knowledge, _states_of(log))) for log in logs)
+            return [self.fitted(start, log) for start, log in zip(starts, logs, strict=True)]
+        budget = self.cost(targets.spec, check_int("budget", budget))
+        if self.tolerance is not None and knowledge.sources:
+            self.check(sampler, knowledge.calibration is not None)
+            stages = len(targets.spec.stages)
+            stops = [*(stages * each for each in looks(budget // stages)), budget]
+            return list(map(_first_good, self.path(knowledge, targets, stops, sampler)))
+        if self.nested(sampler):
+            return [each for (each,) in self.path(knowledge, targets, [budget], sampler)]
+        start = self.start(knowledge, targets)
+        answers = query_targets(
+            knowledge,
+            targets,
+            budget,
+            sampler,
+            rounds=self._even_rounds,
+            design=lambda stage, observations: design_features(start.beliefs[stage], observations),
+        )
+        return [self.fitted(start, data) for data in answers]
 
-        loops = {h: Loop(targets, h, belief, sampler) for h, belief in beliefs.items()}
-        shares = dict(zip(loops, even_shares(budget, len(loops)), strict=True))
+    def path(
+        self, knowledge: Knowledge, targets: Tasks, budgets: Sequence[int], sampler: Sampler
+    ) -> Iterable[Iterable[Solution]]:
+        if not self.nested(sampler):
+            return super().path(knowledge, targets, budgets, sampler)
+        spec, start = targets.spec, self.start(knowledge, targets)
+        loops = {h: Loop(targets, h, belief, sampler) for h, belief in start.beliefs.items()}
+        shares = list(zip(*(even_shares(each, len(loops)) for each in budgets), strict=True))
         # No one plan describes the rounds of a design, whose pairs stand for themselves.
         plans = {h: loops[spec.stage(h)].plan for h in range(1, spec.horizon + 1)}
         plans = {
             h: plan for h, plan in plans.items() if plan.counts is None and plan.weights is None
         }
-        solutions = []
-        for task in range(len(targets)):
-            found = {h: loop.run(task, shares[h]) for h, loop in loops.items()}
-            data = Reused(spec, {h: rows for h, (_, rows) in found.items()}, plans)
-            solutions.append(self._planned({h: each for h, (each, _) in found.items()}, data))
-        return solutions
+
+        def solutions(task: int) -> Iterator[Solution]:
+            runs = (loop.run(task, own) for loop, own in zip(loops.values(), shares, strict=True))
+            for found in zip(*runs, strict=True):
+                beliefs, rows = (
+                    dict(zip(loops, each, strict=True)) for each in zip(*found, strict=True)
+                )
+                yield self._planned(start, beliefs, Reused(spec, rows, plans))
+
+        return map(solutions, range(len(targets)))
+
+    def start(self, knowledge: Knowledge, targets: Tasks) -> Start:
+        """What these targets have in common before any query."""
+        typical = {h: _typical(targets, h) for h in targets.spec.stages}
+        return Start(self._beliefs(knowledge, typical), knowledge.calibration)
+
+    def fitted(self, start: Start, data: Reused) -> Solution:
+        """The solution of one task from its `data`."""
+        beliefs = {h: each.condition(data.transitions(h)) for h, each in start.beliefs.items()}
+        return self._planned(start, beliefs, data)
 
     def zero_shot(self, knowledge: Knowledge, spec: Spec) -> Policy:
         """The policy of the belief with no data."""
@@ -146,7 +210,9 @@ class Bayes(Method):
         rows = Transitions.none(
             beliefs[1].hypotheses.states.values.new_zeros(0, *spec.observation_shape)
         )
-        return self._planned(beliefs, Reused(spec, dict.fromkeys(spec.stages, rows))).policy
+        return self._planned(
+            Start(beliefs), beliefs, Reused(spec, dict.fromkeys(spec.stages, rows))
+        ).policy
 
     def _beliefs(self, knowledge: Knowledge, typical: Mapping[int, Tensor]) -> dict[int, Belief]:
         """The belief before any data, for each stage that has `typical` observations."""
@@ -165,12 +231,7 @@ class Bayes(Method):
             beliefs[stage] = Belief.before_data(hypotheses)
         return beliefs
 
-    def _fitted(self, beliefs: Mapping[int, Belief], data: Reused) -> Solution:
-        return self._planned(
-            {h: b.condition(data.transitions(h)) for h, b in beliefs.items()}, data
-        )
-
-    def _planned(self, beliefs: Mapping[int, Belief], data: Reused) -> Solution:
+    def _planned(self, start: Start, beliefs: Mapping[int, Belief], data: Reused) -> Solution:
         """Backward induction on `beliefs`, which are conditioned on `data`."""
         spec, own = data.spec, data.of_tasks(0)
         own.spec = replace(spec, discount=spec.discount * (1 - self.impatience))
@@ -191,9 +252,23 @@ class Bayes(Method):
         features = Knowledge.fixed(spec, beliefs[1].hypotheses.features)
         (found,) = fitted_q(features, own, backup, clip=False, tremble=self.tremble)
         warnings = sorted({text for belief in beliefs.values() for text in departures(belief)})
-        return replace(
-            found, policy=Policy(spec, found.policy.levels), warnings=warnings, data=data
-        )
+        policy = Policy(spec, found.policy.levels)
+        found = replace(found, policy=policy, warnings=warnings, data=data)
+        if start.calibration is None:
+            return found
+        drawn = regret(start.anchors, backups, policy)
+        evidence = (drawn, sum(data.queries), self.prior and not warnings)
+        bound = start.calibration.bound(*evidence)
+        verdict = start.calibration.verdict(*evidence, self.tolerance or DEFAULT_TOLERANCE)
+        return replace(found, gap_bound=bound, verdict=verdict, regret=drawn)
+
+
+def _first_good(path: Iterable[Solution]) -> Solution:
+    """The first good solution, or else the last. No later one is paid for."""
+    for solution in path:
+        if solution.verdict == "good":
+            break
+    return solution
 
 
 def _typical(targets: Tasks, stage: int) -> Tensor:

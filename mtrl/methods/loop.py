@@ -4,8 +4,9 @@ Rounds and calls begin at fixed counts, whatever the budget. So a smaller budget
 first ones of a larger budget's.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 
 import torch
 
@@ -20,6 +21,8 @@ from mtrl.data.reused import record_transitions
 # Each later round doubles the total, up to a limit.
 _FIRST_ROUND = 5
 _LARGEST_ROUND = 2000
+# Within a round, the bound is looked at whenever the total has grown by this factor.
+_LOOK = 1.2
 
 
 class Loop:
@@ -33,26 +36,35 @@ class Loop:
         self._targets, self._stage, self._belief, self._sampler = targets, stage, belief, sampler
         self.plan = self._plan(0, belief, None, _FIRST_ROUND)
 
-    def run(self, task: int, budget: int) -> tuple[Belief, Transitions]:
-        """The belief about a target after `budget` queries, and their answers."""
+    def run(self, task: int, stops: Sequence[int]) -> Iterator[tuple[Belief, Transitions]]:
+        """The belief about a target, and the answers, after each of `stops` queries in turn.
+
+        No call is made before it is needed, so a caller that stops reading pays for no more.
+        """
         targets, stage, belief = self._targets, self._stage, self._belief
-        answers, done = None, 0
-        while done < budget:
+        answers, done, waiting = None, 0, list(stops)
+        while waiting:
             size = min(max(done, _FIRST_ROUND), _LARGEST_ROUND)
             # Rounding can change a design, and a resumed run needs the pairs that it has paid for.
             acquire = partial(self._acquire, task, belief, answers, size)
             pairs = Draw.of(targets.remember(("round", task, stage, done), acquire))
-            ask = partial(record_transitions, targets, task)
-            calls = [
-                ask(pairs[start - done : stop - done], stage, (start,), budget - start)
-                for start, stop in _calls(done, done + size)
-                if start < budget
-            ]
-            new = Transitions.join(calls).of_tasks(task)
-            belief, done = belief.condition(new), done + size
-            answers = new if answers is None else Transitions.join([answers, new])
-        assert answers is not None
-        return belief, answers
+            earlier: list[Transitions] = [] if answers is None else [answers]
+            calls, before = [], belief
+            for start, end in _calls(done, min(done + size, stops[-1]), done + size):
+                own = pairs[start - done : end - done]
+                calls.append(
+                    record_transitions(targets, task, own, stage, (start,), stops[-1] - start)
+                )
+                due = [stop for stop in waiting if stop <= end]
+                waiting = waiting[len(due) :]
+                if end == done + size and waiting and end not in due:
+                    due.append(end)
+                for stop in due:
+                    new = Transitions.join(calls).of_tasks(task)[: stop - done]
+                    belief, answers = before.condition(new), Transitions.join([*earlier, new])
+                    if stop in stops:
+                        yield belief, answers
+            done += size
 
     def _plan(self, task: int, belief: Belief, answers: Transitions | None, size: int) -> Plan:
         generator = self._targets.generator("plan", self._stage, task, len(answers or ()))
@@ -78,13 +90,32 @@ class Loop:
         return Draw(states, actions, torch.ones_like(actions)).record()
 
 
-def _calls(start: int, stop: int) -> Iterator[tuple[int, int]]:
-    """A round's calls to the simulator. One ends at every multiple of 5 with two leading digits.
+def round_ends(budget: int) -> list[int]:
+    """The counts below `budget` at which a round ends."""
+    ends = [_FIRST_ROUND]
+    while ends[-1] < budget:
+        ends.append(ends[-1] + min(ends[-1], _LARGEST_ROUND))
+    return ends[:-1]
 
-    A batched simulator's noise depends on the size of the batch. A budget at which a call ends
-    thus gets the very same answers alone as within a larger budget.
+
+def looks(budget: int) -> list[int]:
+    """The counts below `budget` at which to consider stopping: a few in each round."""
+    ends, found = round_ends(budget), [0]
+    for first, last in pairwise([0, *ends, budget]):
+        for _, end in _calls(first, last, last):
+            if end == last or _LOOK * found[-1] <= end <= last / _LOOK**0.5:
+                found.append(end)
+    return found[1:-1]
+
+
+def _calls(start: int, needed: int, stop: int) -> Iterator[tuple[int, int]]:
+    """The calls to the simulator of a round from `start` to `stop`, as far as they are `needed`.
+
+    One ends at every multiple of 5 with two leading digits. A batched simulator's noise depends on
+    the size of the batch. A budget at which a call ends thus gets the very same answers alone as
+    within a larger budget.
     """
-    while start < stop:
+    while start < needed:
         step = max(10 ** (len(str(start)) - 2), _FIRST_ROUND)
         end = min((start // step + 1) * step, stop)
         yield start, end

@@ -1,7 +1,7 @@
 """What a transfer method or a baseline does, and what it returns for each target."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from mtrl.access.generative import Tasks
@@ -12,6 +12,8 @@ from mtrl.core.protocols import DataSource, Plan, Sampler
 from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
+from mtrl.planning.bound import Verdict
+from mtrl.planning.regret import Regret
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,10 @@ class Solution:
         plans: The plan behind them at each level, or None for logged data.
         warnings: What the method noticed, in plain words.
         data: The target's transitions, if they were kept, for a wrapper to use again.
+        gap_bound: An upper bound on the policy's normalised gap that holds 9 times in 10. It needs
+            knowledge that was rehearsed, as do the next two.
+        verdict: "good" if that is within the tolerance, or else "poor" or "unsure".
+        regret: The policy's gaps in the belief's drawn models, before any calibration.
     """
 
     policy: Policy
@@ -30,6 +36,9 @@ class Solution:
     plans: Sequence[Plan | None] = ()
     warnings: Sequence[str] = ()
     data: Reused | None = None
+    gap_bound: float | None = None
+    verdict: Verdict | None = None
+    regret: Regret | None = None
 
 
 class Method(ABC):
@@ -46,6 +55,9 @@ class Method(ABC):
         """The most queries that one target is asked at this budget."""
         return budget
 
+    def check(self, sampler: Sampler, calibrated: bool) -> None:  # noqa: B027
+        """Refuse a `sampler`, or knowledge that is not `calibrated`, before any long work."""
+
     @abstractmethod
     def solve(
         self,
@@ -55,6 +67,13 @@ class Method(ABC):
         sampler: Sampler,
     ) -> list[Solution]:
         """One solution for each target, in order. Data that is already there has no budget."""
+
+    def path(
+        self, knowledge: Knowledge, targets: Tasks, budgets: Sequence[int], sampler: Sampler
+    ) -> Iterable[Iterable[Solution]]:
+        """For each target, its solution at each of the ascending `budgets`. Rehearsal asks this."""
+        found = [solve_checked(self, knowledge, targets, budget, sampler) for budget in budgets]
+        return zip(*found, strict=True)
 
     def zero_shot(self, knowledge: Knowledge, spec: Spec) -> Policy:
         """The policy before any query. By default it is that of the mean source head."""

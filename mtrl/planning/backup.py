@@ -28,6 +28,9 @@ class ExpectedBackup:
         rows: The transitions that `belief` is conditioned on.
         following: The hypotheses of the next level, whose features V has.
         caution: Subtract this many standard errors from Q.
+
+    Attributes:
+        seen: The target's rewards, and the least and the greatest of the sources'.
     """
 
     def __init__(
@@ -38,12 +41,14 @@ class ExpectedBackup:
         discount: float,
         caution: float = 0.0,
     ) -> None:
-        self._belief, self._rows, self._caution = belief, rows, caution
+        self.belief, self.rows, self._caution = belief, rows, caution
         model, states = belief.hypotheses, belief.hypotheses.features(rows.observations)
         self._inputs = inputs_of(states, rows.actions, states.of_states(), None)
         means = [belief.posterior.mean(view) for view in (REWARD, TERMINATION)]
         weights = torch.cat(means, dim=1) * model.units
-        seen = torch.cat([rows.rewards, *([model.prior.rewards] if model.prior else [])])
+        self.seen = seen = torch.cat(
+            [rows.rewards, *([model.prior.rewards] if model.prior else [])]
+        )
         kinds = {rival.rivals.informed for _, rival, _ in belief.posterior.rivals(NEXT_STATE)}
         self._precisions, self._pool = {False: torch.ones_like(rows.rewards)}, None
         if True in kinds:
@@ -57,14 +62,14 @@ class ExpectedBackup:
             self._rewards = (model.projection @ rewards).T
 
     def __call__(self, labels: Labels, previous: Fit, seed: int) -> Fit:
-        model, own = self._belief.hypotheses, labels.values
-        worst = (own[:, 0] - self._rows.rewards).min() if len(own) else 0.0
+        model, own = self.belief.hypotheses, labels.values
+        worst = (own[:, 0] - self.rows.rewards).min() if len(own) else 0.0
         means, seen = {False: self._rewards[:, :, None] + worst * model.bases.constant}, own
         if self._pool is not None:
             imagined, means[True] = self._pool(labels.next_value)
             seen = torch.cat([own, imagined])
         moments = {key: self._inputs.moments(own, w) for key, w in self._precisions.items()}
-        heads = self._belief.expectation(means, moments)
+        heads = self.belief.expectation(means, moments)
         if not len(seen):
             return Fit(model.features, heads[None])
         caution = self._standard_errors(heads, seen) if self._caution else None
@@ -72,9 +77,29 @@ class ExpectedBackup:
             model.features, heads[None], bounds=torch.stack(seen.aminmax())[None], caution=caution
         )
 
+    def kernel(self, own: Tensor, pooled: Tensor | None, count: int) -> Tensor:
+        """The weights `[C, k, count]` of the chance that a pair goes on to each of `count` cells.
+
+        `own [n]` are the cells that the rows entered, and `pooled [M]` those that the pool's did.
+        Where the sources do not apply, a pair without data leads to any cell alike.
+        """
+        belief, model, going = self.belief, self.belief.hypotheses, ~self.rows.terminated
+        means = {False: model.bases.constant.expand(self._inputs.num_blocks, -1, count) / count}
+        if self._pool is not None and pooled is not None:
+            weights = belief.pool_weights * self._pool.surviving
+            centre = torch.bincount(pooled, weights, count) / belief.pool_weights.sum()
+            ones = model.pool.moments(torch.ones_like(weights[:, None]), belief.pool_weights)
+            means[True] = belief.pool_fit(
+                model.pool.totals(pooled, count, weights) - ones * centre, centre
+            )
+        moments = {
+            key: self._inputs.totals(own, count, w * going) for key, w in self._precisions.items()
+        }
+        return belief.expectation(means, moments)
+
     def _standard_errors(self, heads: Tensor, labels: Tensor) -> Tensor:
         """See `caution_matrix`. The pool counts as far as the sources apply."""
-        belief, model, own = self._belief, self._belief.hypotheses, self._inputs
+        belief, model, own = self.belief, self.belief.hypotheses, self._inputs
         width = model.bases.narrow if model.prior is None else len(model.prior.basis)
         gram, rows = own.moments(own.values[:, :width])[:, :width], float(len(own.values))
         squares = (labels[: len(own.values)] - own.times(heads.flatten(0, 1))).square().sum()
@@ -115,7 +140,7 @@ class _PoolBackup:
         shares = outcomes.new_tensor([belief.probability(view) for view in (REWARD, TERMINATION)])
         paid, ending = (outcomes + shares * pool.misfit).T
         # A reward beyond any that was seen is an extrapolation, which a plan would loop on.
-        self._rewards, self._surviving = paid.clamp(*rewards.aminmax()), 1 - ending.clamp(0, 1)
+        self._rewards, self.surviving = paid.clamp(*rewards.aminmax()), 1 - ending.clamp(0, 1)
         used, self._destinations = pool.destinations.unique(return_inverse=True)
         self._entered = Features(pool.states[used].double(), states.actions)
 
@@ -127,7 +152,7 @@ class _PoolBackup:
             caution = None if value.caution is None else (self._lift @ value.caution)[:, :, :width]
             narrow = replace(value, heads=value.heads @ self._lift.T, caution=caution)
             ahead = self._discount * narrow.state_values(self._entered)[0, self._destinations]
-        labels = (self._rewards + self._surviving * ahead)[:, None]
+        labels = (self._rewards + self.surviving * ahead)[:, None]
         beyond = self._beyond[:, :, :1] - ahead.mean() * self._beyond[:, :, 1:]
         return labels, self._belief.pool_mean(labels) + beyond
 

@@ -18,6 +18,7 @@ _NOT_SETTINGS = frozenset(
         "dry_run",
         "label",
         "pretrained",
+        "rehearsal",
         "resume",
         "seed",
         "target.journal",
@@ -26,6 +27,8 @@ _NOT_SETTINGS = frozenset(
         "trust",
     }
 )
+# Older runs lack these, which is the same as null.
+_LATER_KEYS = ("target.limit", "transfer.tolerance")
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ def _settings(record: Mapping[str, Any], prefix: str) -> Iterator[Setting]:
     for key, given in flatten(record["config"]):
         if any(f"{key}.".startswith(f"{other}.") for other in _NOT_SETTINGS):
             continue
-        if key == "target.limit" and given is None:  # Older runs have no such key.
+        if key in _LATER_KEYS and given is None:
             continue
         value = _plain(given)
         if key in inputs:

@@ -3,5 +3,6 @@
 from mtrl.representations.checks import check_representation
 from mtrl.representations.linear import Linear, RawInput
 from mtrl.representations.networks import CNN, MLP
+from mtrl.representations.radial import OneHot, Radial
 
-__all__ = ["CNN", "MLP", "Linear", "RawInput", "check_representation"]
+__all__ = ["CNN", "MLP", "Linear", "OneHot", "Radial", "RawInput", "check_representation"]

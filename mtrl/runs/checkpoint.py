@@ -12,12 +12,12 @@ from torch import nn
 
 from mtrl.core.errors import InputError, check_choice, check_flag, check_int
 from mtrl.core.policy import Policy
-from mtrl.core.recipes import build, foreign_code, locate, parameters_of
-from mtrl.core.seeding import seeded_globally
+from mtrl.core.recipes import foreign_code
 from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
 from mtrl.files.layout import Layout
 from mtrl.knowledge import Knowledge
+from mtrl.representations.building import build_representation
 from mtrl.runs import archive, codecs
 from mtrl.runs.folder import read_json, require_trust, resume_command, write_json
 
@@ -25,8 +25,6 @@ MANIFEST = Path("checkpoint/manifest.json")
 KNOWLEDGE = Path("checkpoint/knowledge.safetensors")
 POLICIES = Path("checkpoint/policies.safetensors")
 
-# With dim=auto a module starts with this many features for each action, and a fitter trims them.
-_AUTO_WIDTH = 32
 _POSITION = "The task's position"
 
 
@@ -66,27 +64,6 @@ class Manifest:
             )
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{folder / MANIFEST} is damaged: {error!r}.") from None
-
-
-def build_representation(recipe: Mapping[str, Any], spec: Spec, seed: int = 0) -> nn.Module:
-    """The recipe's module, given those of the contract's arguments that its constructor names."""
-    settings = dict(recipe)
-    dim = settings.pop("dim", None)
-    if dim == "auto":
-        size = torch.Size(spec.observation_shape).numel()
-        # Only the linear class, which takes an intercept, is limited by the size of its input.
-        linear = "intercept" in parameters_of(locate("representation", settings.get("_target_")))
-        dim = spec.num_actions * (
-            min(_AUTO_WIDTH, size + spec.standardize) if linear else _AUTO_WIDTH
-        )
-    offered = {
-        "observation_shape": spec.observation_shape,
-        "num_actions": spec.num_actions,
-        "dim": dim,
-    }
-    with seeded_globally(seed, "representation"):
-        module: nn.Module = build("representation", settings, **offered, intercept=spec.standardize)
-    return module
 
 
 class SavedRun:

@@ -15,7 +15,10 @@ from mtrl.core.protocols import Fit
 from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
 from mtrl.knowledge import Knowledge
+from mtrl.planning.bound import Calibration
+from mtrl.rehearsal.record import Rehearsal
 from mtrl.representations.linear import Linear, RawInput
+from mtrl.representations.radial import Radial
 from mtrl.runs.format_1 import knowledge_from_format_1
 from mtrl.trainer import Progress
 
@@ -57,15 +60,18 @@ def _linear(basis: Tensor, intercept: bool) -> Linear:
 
 
 CODECS: dict[str, Codec] = {
+    "Calibration": Codec(Calibration, "starts budgets low high gaps"),
     "FeatureMap": Codec(FeatureMap, "module num_actions scaling mix skip projection", _feature_map),
     "Fit": Codec(Fit, "features heads losses state bounds caution"),
-    "Knowledge": Codec(Knowledge, "spec features sources priors"),
+    "Knowledge": Codec(Knowledge, "spec features sources priors calibration rehearsal"),
     "Linear": Codec(Linear, "basis intercept:inputs.intercept", _linear),
     "Pool": Codec(Pool, "states origins actions destinations counts misfit tilt"),
     "Prior": Codec(Prior, "features basis shared_basis units rewards probes views pool"),
     "Progress": Codec(Progress, "step fit levels"),
     "QFunction": Codec(QFunction, "features heads bounds caution tremble"),
+    "Radial": Codec(Radial, "centres bandwidth", Radial.at),
     "RawInput": Codec(RawInput, "intercept"),
+    "Rehearsal": Codec(Rehearsal, "budgets gaps chosen tried warnings"),
     "Scaling": Codec(Scaling, "mean deviation"),
     "Spec": Codec(
         Spec, "observation_shape num_actions horizon discount level_dependent standardize"

@@ -1,0 +1,35 @@
+"""The forecast of a run, as far as its rehearsal applies to it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from mtrl.experiment.setup import Setup
+from mtrl.knowledge import Knowledge
+
+
+def forecast_of(
+    setup: Setup, knowledge: Knowledge
+) -> tuple[list[dict[str, Any]] | None, list[str]]:
+    """The forecast at the run's budgets and the rehearsed ones, and notes on its limits."""
+    job, rehearsal = setup.job, knowledge.rehearsal
+    if rehearsal is None or job.logged:
+        return None, []
+    if setup.pretrained is not None:
+        origin = setup.pretrained.record.get("pretrained") or setup.pretrained.record
+        if _loop_of(origin["config"]) != _loop_of(job.config):
+            return None, ["There is no forecast, as another method or sampler was rehearsed."]
+    own = setup.attempts["learned"][1] if setup.attempts else job.budgets
+    budgets, notes = sorted({*rehearsal.budgets, *filter(None, own)}), []
+    if budgets[-1] > rehearsal.budgets[-1]:
+        notes.append(
+            f"The rehearsal went up to a budget of {rehearsal.budgets[-1]:,}, "
+            "and the forecast stays level from there."
+        )
+    return [asdict(rehearsal.forecast(budget)) for budget in budgets], notes
+
+
+def _loop_of(config: Mapping[str, Any]) -> tuple[Any, ...]:
+    """The settings that decide a target's queries and its policy, apart from when they stop."""
+    stops = dict.fromkeys(["queries", "samples", "tolerance"])
+    return config["transfer"] | stops, config["sampler"]

@@ -1,0 +1,68 @@
+"""The bound on a policy's gap, and the verdict: quantiles of its regret, calibrated on sources.
+
+The belief gives q, the 90% quantile of the regret in its drawn models. Held-out source i had the
+quantile q_ir and the gap g_ir after n_r queries. After n queries of a target,
+
+    bound = `RESOLUTION` + max_ir g_ir · min(1, q / q_ir)² · min(1, n_r / n)².
+
+That is the worst that any source did while its belief was as sure, on as much data. A new task is
+worse than all of K others once in K + 1 times. The maximum is over each source's whole path, so
+the bound may be looked at after every round.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from mtrl.planning.regret import Regret
+
+Verdict = Literal["good", "poor", "unsure"]
+
+# Where no tolerance is set, a policy is good if its normalised gap is at most this.
+DEFAULT_TOLERANCE = 0.1
+# No bound is below this, as rollouts on the sources cannot vouch for less.
+RESOLUTION = 0.02
+# So many sources can take the bound below q, to no less than this share of it.
+_ENOUGH, _LEAST_SHARE = 9, 0.1
+
+
+def _none() -> Tensor:
+    return torch.zeros(0, 0, dtype=torch.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """What K held-out sources showed at R budgets. With none, the belief is taken at its word.
+
+    Attributes:
+        starts: `[B, ...]`, observations at which episodes start.
+        budgets: n_r, `[K, R]`, as are the next three.
+        low: The 10% quantiles of the regret.
+        high: q_ir.
+        gaps: g_ir.
+    """
+
+    starts: Tensor
+    budgets: Tensor = field(default_factory=_none)
+    low: Tensor = field(default_factory=_none)
+    high: Tensor = field(default_factory=_none)
+    gaps: Tensor = field(default_factory=_none)
+
+    def bound(self, regret: Regret, queries: int, familiar: bool) -> float:
+        """The sources vouch only for a target that is `familiar`. Any other keeps at least q."""
+        q = regret.high
+        if not len(self.gaps):
+            return RESOLUTION + q
+        sureness = torch.where(self.high > q, q / self.high, 1.0)
+        shown = self.gaps * (sureness * (self.budgets / max(queries, 1)).clamp(max=1)).square()
+        vouched = familiar and len(self.gaps) >= _ENOUGH and q <= self.high.max()
+        return RESOLUTION + max(float(shown.max()), _LEAST_SHARE * q if vouched else q)
+
+    def verdict(self, regret: Regret, queries: int, familiar: bool, tolerance: float) -> Verdict:
+        """A policy is poor if its low quantile exceeds the tolerance, and every good source's."""
+        if self.bound(regret, queries, familiar) <= tolerance:
+            return "good"
+        false_alarms = self.low[self.gaps <= tolerance].tolist() if familiar else []
+        return "poor" if regret.low > max([tolerance, *false_alarms]) else "unsure"

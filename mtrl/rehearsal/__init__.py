@@ -1,0 +1,1 @@
+"""Runs the real loop on source tasks that the prior has not seen."""

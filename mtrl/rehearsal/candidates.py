@@ -1,0 +1,82 @@
+"""The classes of features that `representation=auto` tries, cheap ones first."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mtrl.core.simulator import Spec
+from mtrl.linalg.distinct import fingerprints
+from mtrl.representations.building import build_representation
+from mtrl.representations.radial import MAX_LANDMARKS
+from mtrl.trainer import Trainer, default_fitter
+
+# The name of a class that the user chose.
+OWN = "own"
+# How many observations stand for a family's states.
+SAMPLE = 4000
+# Landmarks cover observations of at most this many numbers.
+_FEW_NUMBERS = 8
+# Features of pairs are tried on at most this many inputs, over all actions.
+_FEW_INPUTS = 256
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """The `module` of `representation=option`, with other `arguments` than its defaults.
+
+    Attributes:
+        costly: Whether it is tried only where cheaper features fail even on all of a task's data.
+    """
+
+    option: str
+    module: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    costly: bool = False
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        return {"_target_": f"mtrl.representations.{self.module}", "dim": "auto", **self.arguments}
+
+    @property
+    def overrides(self) -> str:
+        """What pins it on the command line."""
+        own = (f"representation.{key}={value}".lower() for key, value in self.arguments.items())
+        return " ".join([f"representation={self.option}", *own])
+
+    def trainer(self, spec: Spec, seed: int = 0, **settings: Any) -> Trainer:
+        """The `settings` are those of `Trainer`."""
+        module = build_representation(self.recipe, spec, seed)
+        return Trainer(module, default_fitter(module, auto_dim=True), seed=seed, **settings)
+
+
+CANDIDATES = {
+    "one_hot": Candidate("one_hot", "OneHot"),
+    "radial": Candidate("radial", "Radial"),
+    "linear": Candidate("linear", "Linear"),
+    "joint_linear": Candidate("linear", "Linear", {"blocks": False}),
+    "fine_radial": Candidate("radial", "Radial", {"landmarks": 256, "width": 1.0}, costly=True),
+    "mlp": Candidate("mlp", "MLP", costly=True),
+    "cnn": Candidate("cnn", "CNN", costly=True),
+}
+
+
+def candidates_for(spec: Spec, observations: Tensor) -> list[str]:
+    """The names of the candidates that could suit typical `observations [S, ...]`."""
+    size, shape = observations[0].numel(), spec.observation_shape
+    # Observations are few if half of the sample shows nearly all of the other half.
+    keys = fingerprints(observations)
+    few = len(keys.unique()) <= MAX_LANDMARKS // 2
+    few = few and bool(torch.isin(keys[::2], keys[1::2]).double().mean() > 0.9)
+    suits = {
+        "one_hot": few,
+        "radial": size <= _FEW_NUMBERS,
+        "linear": True,
+        "joint_linear": _FEW_NUMBERS < size <= _FEW_INPUTS / spec.num_actions,
+        "fine_radial": size <= _FEW_NUMBERS and not few,
+        "mlp": True,
+        "cnn": len(shape) in (2, 3) and min(shape[-2:]) >= 8,
+    }
+    return [name for name in CANDIDATES if suits[name]]

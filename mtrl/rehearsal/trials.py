@@ -1,0 +1,88 @@
+"""One held-out source after another: solved as a target would be, and judged by rollouts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from mtrl.access.generative import Tasks
+from mtrl.belief.learning import learn_priors
+from mtrl.core.protocols import DataSource, Sampler
+from mtrl.data.reused import Reused
+from mtrl.knowledge import Knowledge
+from mtrl.methods.bayes import Bayes
+from mtrl.methods.method import Method
+from mtrl.planning.bound import Calibration
+from mtrl.planning.regret import Regret
+from mtrl.rehearsal.script import Script
+
+# How many first states stand for those of a new task.
+_STARTS = 64
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One held-out source, with E episodes of each policy from the same starts and noise.
+
+    Attributes:
+        returns: `[R, E]`, of the method's policy at each of the R budgets.
+        regrets: What its belief said of each of those, if it has one.
+        informed: `[2, E]`, of the two policies that know all of the source's own data: that of the
+            belief, and that of Algorithm 1.
+        promised: `[E]`, the value that the first of those gives each episode's start.
+        random: `[E]`, of uniformly random actions.
+    """
+
+    returns: Tensor
+    regrets: Sequence[Regret | None]
+    informed: Tensor
+    promised: Tensor
+    random: Tensor
+
+
+def first_states(sources: Tasks) -> Tensor:
+    """Observations `[B, ...]` at which the sources' episodes start."""
+    tasks = range(min(len(sources), _STARTS))
+    return torch.cat([sources.starts(task, _STARTS // len(tasks)).observations for task in tasks])
+
+
+def trials(
+    knowledge: Knowledge,
+    sources: Tasks,
+    data: DataSource,
+    script: Script,
+    method: Method,
+    sampler: Sampler,
+) -> Iterator[Trial]:
+    """The trial of each source that `script` holds out. `knowledge` is what `data` taught."""
+    spec, uncalibrated = data.spec, Calibration(first_states(sources))
+    for number, fold in enumerate(script.folds):
+        held = sources.some(fold, f"rehearsal {number}")
+        rest = [task for task in range(len(sources)) if task not in fold]
+        others = replace(
+            knowledge,
+            sources=[q.select(rest) for q in knowledge.sources],
+            priors=learn_priors(knowledge.features, data, without=fold),
+            calibration=uncalibrated,
+        )
+        judge = Bayes()
+        start = judge.start(replace(others, calibration=None), held)
+        for place, path in enumerate(method.path(others, held, script.budgets, sampler)):
+            solutions, task = list(path), fold[place]
+            own = Reused(spec, {h: data.transitions(h).of_tasks(task) for h in spec.stages})
+            informed, starts = judge.fitted(start, own), held.starts(place, script.episodes)
+            promised = informed.policy.levels[0](starts.observations)[0].cpu()
+            play = partial(held.play, place, starts=starts)
+            policies = [each.policy for each in (*solutions, informed)]
+            policies.append(knowledge.source_policy(task))
+            returns = torch.stack([play(policy.act) for policy in policies]).cpu()
+            random = play(_at_random(held, place)).cpu()
+            regrets = [each.regret for each in solutions]
+            yield Trial(returns[:-2], regrets, returns[-2:], promised, random)
+
+
+def _at_random(tasks: Tasks, task: int) -> Callable[[Tensor, int], Tensor]:
+    dice = tasks.generator("random policy", task)
+    return lambda states, _: tasks.spec.actions.sample(len(states), dice).to(tasks.device)

@@ -1,0 +1,35 @@
+"""A module from its recipe."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from mtrl.core.recipes import build, locate, parameters_of
+from mtrl.core.seeding import seeded_globally
+from mtrl.core.simulator import Spec
+
+# With dim=auto a module starts with this many features for each action, and a fitter trims them.
+_AUTO_WIDTH = 32
+
+
+def build_representation(recipe: Mapping[str, Any], spec: Spec, seed: int = 0) -> nn.Module:
+    """The recipe's module, given those of the contract's arguments that its constructor names."""
+    settings = dict(recipe)
+    dim = settings.pop("dim", None)
+    if dim == "auto":
+        size = torch.Size(spec.observation_shape).numel()
+        # Only the linear class, which takes an intercept, is limited by the size of its input.
+        linear = "intercept" in parameters_of(locate("representation", settings.get("_target_")))
+        dim = spec.num_actions * (
+            min(_AUTO_WIDTH, size + spec.standardize) if linear else _AUTO_WIDTH
+        )
+    offered = {
+        "observation_shape": spec.observation_shape,
+        "num_actions": spec.num_actions,
+        "dim": dim,
+    }
+    with seeded_globally(seed, "representation"):
+        module: nn.Module = build("representation", settings, **offered, intercept=spec.standardize)
+    return module

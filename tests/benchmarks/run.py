@@ -1,7 +1,8 @@
 """Measure mtrl against its peers and its targets: make bench ARGS="[PART ...] [OPTION ...]".
 
-The parts are budgets, peers, fqi, training and scaling, which all run by default, and tuning, which
-finds the peers' settings. `PART --help` lists a part's options. Results go to outputs/bench/.
+The parts are budgets, peers, fqi, training and scaling, which all run by default; calibration,
+which checks the forecast, the bound and the verdicts; and tuning, which finds the peers' settings.
+`PART --help` lists a part's options. Results go to outputs/bench/.
 """
 
 import os
@@ -12,11 +13,11 @@ from pathlib import Path
 
 DEFAULT_PARTS = ["budgets", "peers", "fqi", "training", "scaling"]
 # Small networks and trees gain nothing from threads, so here every method gets one.
-SINGLE_THREADED = ["budgets", "peers", "training", "tuning"]
+SINGLE_THREADED = ["budgets", "calibration", "peers", "training", "tuning"]
 
 
 def main(arguments):
-    parts = list(takewhile([*DEFAULT_PARTS, "tuning"].__contains__, arguments))
+    parts = list(takewhile([*DEFAULT_PARTS, "calibration", "tuning"].__contains__, arguments))
     options = arguments[len(parts) :]
     if options and not parts:
         sys.exit(__doc__)

@@ -37,7 +37,8 @@ def job_of(config: DictConfig, choices: Mapping[str, str | None], overrides: Seq
     """The job of a composed config."""
     chosen = {key_of(g): name for g, name in choices.items() if name and not g.startswith("hydra")}
     try:
-        return Job(plain_config(config, complete=True), chosen, list(map(key_of, overrides)))
+        settings = plain_config(config, complete=True)
+        return Job(settings, chosen, list(map(key_of, overrides)), list(overrides))
     except MissingMandatoryValue as error:
         key = error.full_key
         raise InputError(f"{key} is not set, and has no default. Give it as {key}=VALUE.") from None

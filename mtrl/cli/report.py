@@ -9,7 +9,7 @@ def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(
         prog="mtrl report",
         description="Group runs by the settings that differ, and report each group over its seeds: "
-        "tables in the terminal and as CSV, and learning curves as PNG and PDF.",
+        "tables in the terminal and as CSV, and learning curves and the forecast as PNG and PDF.",
     )
     parser.add_argument(
         "folders", nargs="+", type=Path, metavar="DIR", help="a run, or any folder above runs"
@@ -32,9 +32,9 @@ def main(argv: list[str]) -> None:
         "--x",
         choices=["queries", "budget"],
         default="queries",
-        help="the figure's horizontal axis (default: %(default)s)",
+        help="the learning curves' horizontal axis (default: %(default)s)",
     )
-    parser.add_argument("--title", help="the figure's title")
+    parser.add_argument("--title", help="the figures' title")
     args = parser.parse_intermixed_args(argv)
 
     # Imported late, so that help and usage errors are instant.

@@ -19,11 +19,13 @@ class Job:
         config: The resolved config.
         choices: The option that was chosen in each config group.
         given: The keys that the user set.
+        overrides: Those as they were typed, unless the job is resumed.
     """
 
     config: dict[str, Any]
     choices: dict[str, str] = field(default_factory=dict)
     given: Sequence[str] = ()
+    overrides: Sequence[str] = ()
 
     @property
     def logged(self) -> bool:

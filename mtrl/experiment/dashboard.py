@@ -8,7 +8,12 @@ from mtrl.core.policy import Policy
 from mtrl.evaluation.exact import ExactEvaluator
 from mtrl.experiment.environment import Targets
 from mtrl.experiment.results import Group, groups_of
+from mtrl.report.outlook import outlooks_in
+from mtrl.report.outlook_figure import outlook_figure
+from mtrl.report.runs import VERDICTS
+from mtrl.report.style import pixels_of
 from mtrl.runs.board import Board
+from mtrl.runs.maze_picture import maze_picture
 
 _BY_LEVEL = {
     "kappa/distribution": "kappa",
@@ -21,6 +26,7 @@ _BY_LEVEL = {
 _BY_QUERIES = {
     "gap/by_queries": "gap",
     "gap/normalized_by_queries": "normalized_gap",
+    "gap/bound_by_queries": "gap_bound",
     "gap/value_by_queries": "value",
     "gap/estimated_value_by_queries": "estimated_value",
     "loss/bellman_by_queries": "bellman_error",
@@ -31,15 +37,19 @@ def log_results(board: Board, results: Mapping[str, Any], config: Mapping[str, A
     """Log means over the target tasks. Curves over levels are those of the largest budget."""
     by_method: dict[str, dict[int, list[dict[str, Any]]]] = {}
     for group in groups_of(results["rows"]):
-        by_method.setdefault(group.method, {}).setdefault(group.rows[0]["queries"], []).extend(
-            group.rows
-        )
+        # With a tolerance, each target spends its own number of queries.
+        queries = round(group.mean("queries") or 0)
+        by_method.setdefault(group.method, {}).setdefault(queries, []).extend(group.rows)
     final: dict[str, float | None] = {}
     for method, budgets in by_method.items():
         for queries in sorted(budgets):
             group = Group(method, budgets[queries])
             for tag, key in _BY_QUERIES.items():
                 board.scalar(f"{tag}/{method}", group.mean(key), queries)
+            if (verdicts := [row["verdict"] for row in group.rows])[0] in VERDICTS:
+                for verdict in VERDICTS:
+                    share = verdicts.count(verdict) / len(verdicts)
+                    board.scalar(f"verdict/{verdict}/{method}", share, queries)
         for tag, key in _BY_LEVEL.items():
             board.by_level(f"{tag}/{method}", group.by_level(key))
         final |= {
@@ -47,6 +57,7 @@ def log_results(board: Board, results: Mapping[str, Any], config: Mapping[str, A
             for key in ("normalized_gap", "value", "estimated_value")
         }
         final[f"kappa/final/{method}"] = group.worst_kappa
+    _log_forecast(board, results, config)
     _log_representation(board, results["source"].get("levels", []))
     for name, value in (results["theory"] or {}).get("terms_up_to_constants", {}).items():
         board.scalar(f"representation/bound_up_to_constants/{name}", value, 0)
@@ -57,13 +68,19 @@ def log_maze(board: Board, targets: Targets, policies: Mapping[str, Sequence[Pol
     """Draw the first target under each method's Q-function at level 1, if it has a map."""
     scorer, maze = targets.scorer, targets.maze
     if maze is not None and isinstance(scorer, ExactEvaluator):
-        from mtrl.runs.maze_picture import maze_picture  # Matplotlib takes a while to import.
-
         panels = {"optimal": scorer.optimum(targets.access.indices[0]).q_values[0]}
         for name, (policy, *_) in policies.items():
             q_values = policy.levels[0].at(scorer.observations(1))
             panels[name] = q_values.unflatten(0, (len(maze.cells), -1)).mean(1)
         board.image("representation/policy_on_the_maze", maze_picture(maze, panels))
+
+
+def _log_forecast(board: Board, results: Mapping[str, Any], config: Mapping[str, Any]) -> None:
+    for point in results["forecast"] or ():
+        for key in ("normalized_gap", "low", "high"):
+            board.scalar(f"forecast/{key}", point[key], point["budget"])
+    if outlooks := outlooks_in(results, config):
+        board.image("forecast/bound_and_gap", pixels_of(outlook_figure(outlooks)))
 
 
 def _log_representation(board: Board, levels: Sequence[Mapping[str, Any]]) -> None:

@@ -111,6 +111,7 @@ def _work(
             rows = [row_of("zero_shot", 0, 0, 0, None, Solution(zero_shot), Score(), [])]
     warnings += _save(policies, setup, folder)
     forecast, notes = forecast_of(setup, knowledge)
+    terminal.show_notes(screen, "Note", notes)
     warnings += knowledge.rehearsal.warnings if forecast and knowledge.rehearsal else []
     groups, linear = groups_of(rows), isinstance(setup.trainer.representation, Linear)
     return {

@@ -11,8 +11,21 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from mtrl.experiment.config import Job
+from mtrl.experiment.config import TRAINING_KEYS, Job
 from mtrl.experiment.results import Group, groups_of
+from mtrl.report.outlook import outlooks_in
+from mtrl.report.terminal import print_outlooks
+
+# What a run with pretrained= takes from the run that learned, or must not share with it.
+_LEARNING_KEYS = (
+    *TRAINING_KEYS,
+    "rehearsal",
+    "evaluation.source_tasks",
+    "evaluation.alone",
+    "target.tasks",
+    "trust",
+    "hydra",
+)
 
 
 def console(quiet: bool = False, stderr: bool = False) -> Console:
@@ -49,46 +62,60 @@ def show_results(
     targeted: bool,
     foreign: bool,
 ) -> None:
-    """A table of means over the target tasks, the warnings, and where to look next."""
-    source = results["source"]
+    """Tables of means over the target tasks, the warnings, and where to look next."""
+    source, prior = results["source"], job.config["transfer"].get("prior", False)
     if targeted:
-        screen.print(_table(groups_of(results["rows"])))
+        screen.print(_table(groups_of(results["rows"]), prior))
+    print_outlooks(screen, outlooks_in(results, job.config))
     if source["tasks"] and job.config["pretrained"] is None:
         data = f"{source['queries']:,} queries"
         if not source["queries"]:
             data = f"about {source['samples']:,} transitions each"
         screen.print(f"Source: {source['tasks']} tasks, {data}, d = {source['levels'][0]['dim']}.")
+        if choice := source.get("representation"):
+            tried = ", ".join(f"{name} {gap:.3f}" for name, gap in choice["tried"].items())
+            screen.print(f"The rehearsal chose {choice['chosen']} features (mean gap: {tried}).")
+            screen.print(f"To pin them: {choice['pin']}", soft_wrap=True)
     if source.get("alone") and source["value"] is not None:
         screen.print(
             f"Mean source value: {source['value']:.4g} jointly, "
             f"{source['alone']['value']:.4g} each alone."
         )
     show_notes(screen, "Warning", results["warnings"])
-    if broken := (results["theory"] or {}).get("broken_conditions"):
-        _show_conditions(screen, broken, brief=job.config["transfer"].get("prior", False))
+    # A prior is meant to work far outside the paper's conditions.
+    if not prior and (broken := (results["theory"] or {}).get("broken_conditions")):
+        lines = ["The paper's guarantee does not cover this run, which breaks:"]
+        lines += [f"  {condition}: {advice}" for condition, advice in broken.items()]
+        screen.print("\n".join(lines), style="dim", soft_wrap=True)
     path = shlex.quote(str(folder))
     screen.print(f"\nRun folder:  {folder}", soft_wrap=True)
     screen.print(f"TensorBoard: tensorboard --logdir {path}", soft_wrap=True)
-    if not targeted:
+    if not targeted and job.logged:
         options = "--candidates FILE --count K --out FILE" + " --trust" * foreign
         screen.print(f"Next trials: mtrl suggest {path} {options}", soft_wrap=True)
+    elif not targeted:
+        screen.print(f"New tasks:   {_solving_command(job, folder, foreign)}", soft_wrap=True)
+        if job.config["source"]["tasks"] is None:
+            screen.print("Every task was a source, so first add the new ones after them.")
 
 
-def _show_conditions(screen: Console, broken: Mapping[str, str], brief: bool) -> None:
-    lines = ["The paper's guarantee does not cover this run, which breaks:"]
-    lines += [f"  {condition}: {advice}" for condition, advice in broken.items()]
-    if brief:
-        lines = [
-            f"This run breaks the paper's conditions {'; '.join(broken)}. With a prior that is "
-            "normal; results.json says what would meet them."
-        ]
-    screen.print("\n".join(lines), style="dim", soft_wrap=True)
+def _solving_command(job: Job, folder: Path, foreign: bool) -> str:
+    """The job's own command, with its features taken from `folder`."""
+    kept = [
+        text
+        for key, text in zip(job.given, job.overrides, strict=False)
+        if not any(f"{key}.".startswith(f"{other}.") for other in _LEARNING_KEYS)
+    ]
+    words = [*(kept if job.overrides else ["KEY=VALUE", "..."]), f"pretrained={folder}"]
+    return shlex.join(["mtrl", *words]) + " trust=true" * foreign
 
 
-def _table(groups: Sequence[Group]) -> Table:
+def _table(groups: Sequence[Group], prior: bool) -> Table:
     cells = [_cells(group) for group in groups]
     table = Table(box=box.SIMPLE_HEAD)
     shown = [name for name in cells[0] if any(row[name] is not None for row in cells)]
+    if prior and all(row["κ"] in (None, "∞") for row in cells):
+        shown = [name for name in shown if name != "κ"]
     for name in shown:
         table.add_column(
             name, justify="left" if name in ("method", "task") else "right", overflow="fold"

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from mtrl.core.errors import InputError
 from mtrl.report.settings import Experiment, experiment_of
+from mtrl.report.statistics import Estimate
 from mtrl.runs.folder import NewerFormatError, read_json, resume_command
+
+VERDICTS = ("good", "unsure", "poor")
 
 
 @dataclass(frozen=True)
@@ -20,11 +23,18 @@ class Row:
     budget: int
     queries: float
     metrics: Mapping[str, float]
+    verdict: str | None = None
 
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run. `pretrained` identifies the features it took from another run, if any."""
+    """A finished run.
+
+    Attributes:
+        pretrained: Identifies the features that it took from another run, if any.
+        forecast: The normalised gap at each budget, with its 90% interval.
+        pin: The overrides that name its representation, if a rehearsal chose that.
+    """
 
     folder: Path
     seed: int
@@ -32,6 +42,8 @@ class Run:
     config: Mapping[str, Any]
     experiment: Experiment
     rows: tuple[Row, ...]
+    forecast: Mapping[int, Estimate] = field(default_factory=dict)
+    pin: str | None = None
 
 
 @dataclass(frozen=True)
@@ -112,17 +124,42 @@ def _read(folder: Path) -> Run | Problem:
     if status != "finished":
         raise InputError(f"run.json has the unknown status {status!r}.")
     results, pretrained = read_json(folder / "results.json"), record.get("pretrained")
+    choice = (results.get("source") or {}).get("representation")
     run = Run(
         folder,
         _field(results, "seed", int),
         _field(pretrained, "id", str) if pretrained else None,
         _field(record, "config", dict),
         experiment_of(record),
-        tuple(map(_row, _field(results, "rows", list))),
+        rows_in(results),
+        forecast_in(results),
+        _field(choice, "pin", str) if choice else None,
     )
     if len({(row.method, row.task, row.budget) for row in run.rows}) < len(run.rows):
         raise InputError("results.json has one method, task and budget twice.")
-    return run if run.rows else Problem(folder, "empty", "results.json has no rows.")
+    return (
+        run if run.rows or run.forecast else Problem(folder, "empty", "results.json has no rows.")
+    )
+
+
+def rows_in(results: Mapping[str, Any]) -> tuple[Row, ...]:
+    """The rows of a parsed results.json."""
+    return tuple(map(_row, _field(results, "rows", list)))
+
+
+def forecast_in(results: Mapping[str, Any]) -> dict[int, Estimate]:
+    """The forecast of a parsed results.json, by budget. It is empty where there is none."""
+    found = {}
+    for point in results.get("forecast") or ():
+        numbers = [point.get(key) for key in ("normalized_gap", "low", "high")]
+        if not all(map(_is_number, numbers)) or _field(point, "budget", int) < 1:
+            raise InputError(f"A point of the forecast is {point!r:.80}.")
+        found[point["budget"]] = Estimate(*map(float, numbers))
+    return found
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and math.isfinite(value)
 
 
 def _field(record: Mapping[str, Any], key: str, kind: type) -> Any:
@@ -136,12 +173,13 @@ def _row(record: Mapping[str, Any]) -> Row:
     numbers = {
         key: float(value)
         for key, value in record.items()
-        if type(value) in (int, float) and math.isfinite(value) and key not in ("task", "budget")
+        if _is_number(value) and key not in ("task", "budget")
     }
     if numbers.get("queries", -1) < 0:
         raise InputError(f"A row's queries is {record.get('queries')!r:.40}.")
     method, task = _field(record, "method", str), _field(record, "task", int)
-    return Row(method, task, _field(record, "budget", int), numbers["queries"], numbers)
+    verdict = record["verdict"] if record.get("verdict") in VERDICTS else None
+    return Row(method, task, _field(record, "budget", int), numbers["queries"], numbers, verdict)
 
 
 def _without_repeats(runs: Iterable[Run]) -> tuple[list[Run], list[Problem]]:
@@ -156,12 +194,20 @@ def _without_repeats(runs: Iterable[Run]) -> tuple[list[Run], list[Problem]]:
                 rows.append(row)
             else:
                 earlier = owner
+        forecast = {}
+        for budget, point in run.forecast.items():
+            point_key = (run.experiment, run.seed, run.pretrained, budget)
+            if (owner := owners.setdefault(point_key, run.folder)) == run.folder:
+                forecast[budget] = point
+        if not (run.rows or forecast):
+            detail = f"Its forecast repeats seed {run.seed} of {owner}, and is left out."
+            problems.append(Problem(run.folder, "repeated", detail))
         if earlier is not None:
             detail = (
                 f"{len(run.rows) - len(rows)} of its {len(run.rows)} rows repeat seed {run.seed} "
                 f"of {earlier}, and are left out."
             )
             problems.append(Problem(run.folder, "repeated", detail))
-        if rows:
-            kept.append(replace(run, rows=tuple(rows)))
+        if rows or forecast:
+            kept.append(replace(run, rows=tuple(rows), forecast=forecast))
     return kept, problems

@@ -10,6 +10,7 @@ from typing import Literal
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
@@ -78,9 +79,10 @@ def draw_curves(
 ) -> None:
     """Draw up to about nine curves with their bands, over a logarithmic x axis.
 
-    A curve's place in `curves` decides its colour and marker.
+    A curve's place in `curves` decides its colour and marker. One without points is left out.
     """
-    handles = [_draw(axes, curve, index) for index, curve in enumerate(curves)]
+    handles = [_draw(axes, curve, index) for index, curve in enumerate(curves) if len(curve.x)]
+    curves = [curve for curve in curves if len(curve.x)]
     _scale_x(axes, [x for curve in curves for x in curve.x if x > 0])
     if log_y:
         use_log_y(axes, [y for curve in curves for y in curve.y if math.isfinite(y)])
@@ -107,6 +109,13 @@ def save_figure(figure: Figure, stem: str | Path) -> None:
     # Publishers refuse the default Type 3 fonts, and savefig has no argument for this.
     with replacing(f"{stem}.pdf") as file, matplotlib.rc_context({"pdf.fonttype": 42}):
         figure.savefig(file, format="pdf", bbox_inches="tight", metadata={"CreationDate": None})
+
+
+def pixels_of(figure: Figure) -> np.ndarray:
+    """The figure as RGB pixels, `[height, width, 3]`."""
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()  # type: ignore[no-untyped-call]
+    return np.asarray(canvas.buffer_rgba())[:, :, :3]  # type: ignore[no-untyped-call]
 
 
 def _literal(text: Text) -> None:

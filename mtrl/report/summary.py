@@ -10,7 +10,7 @@ from statistics import fmean
 
 import numpy as np
 
-from mtrl.core.errors import check_choice, check_float
+from mtrl.core.errors import InputError, check_choice, check_float
 from mtrl.report.runs import Row, Run
 from mtrl.report.settings import name_experiments
 from mtrl.report.statistics import Bootstrap, Estimate, Trial
@@ -90,9 +90,11 @@ def choose_metric(runs: Sequence[Run], metric: str | None = None) -> str:
 
     Runs that scored no policy still have their queries.
     """
-    known = [{name for row in run.rows for name in row.metrics} for run in runs]
+    known = [{name for row in run.rows for name in row.metrics} for run in runs if run.rows]
     anywhere = set[str]().union(*known)
-    if metric is not None:
+    if not known and metric not in (None, "queries"):
+        raise InputError(f"metric is {metric!r}, but these runs solved no target. Leave it out.")
+    if known and metric is not None:
         return check_choice("metric", metric, sorted(anywhere))
     for having in (anywhere.intersection(*known), anywhere):
         for name in _DEFAULT_METRICS:
@@ -182,18 +184,26 @@ def _first_at(results: _Results, gap: float, metric: str) -> Estimate | None:
     return bootstrap.estimate(np.min(spent, axis=0))
 
 
+def grouped(runs: Sequence[Run]) -> list[tuple[str, list[Run]]]:
+    """Each group's name and its runs, in the order in which they are shown."""
+    names = name_experiments(list(dict.fromkeys(run.experiment for run in runs)))
+    groups: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        groups[names[run.experiment]].append(run)
+    return [(name, groups[name]) for name in sorted(groups, key=_natural)]
+
+
 def _groups(runs: Sequence[Run]) -> Iterator[tuple[str, dict[str, _Results]]]:
     """Each group's name and its methods' results, all in the order in which they are shown."""
-    names = name_experiments(list(dict.fromkeys(run.experiment for run in runs)))
-    groups: dict[str, dict[str, _Results]] = defaultdict(lambda: defaultdict(dict))
-    for run in runs:
-        cluster = f"seed {run.seed}" if run.pretrained is None else f"features {run.pretrained}"
-        methods = groups[names[run.experiment]]
-        for row in run.rows:
-            methods[row.method].setdefault(row.budget, {})[Trial(cluster, run.seed, row.task)] = row
-    for name in sorted(groups, key=_natural):
-        order = sorted(groups[name], key=lambda method: (method != "learned", method))
-        yield name, {method: dict(sorted(groups[name][method].items())) for method in order}
+    for name, own in grouped(runs):
+        methods: dict[str, _Results] = defaultdict(dict)
+        for run in own:
+            cluster = f"seed {run.seed}" if run.pretrained is None else f"features {run.pretrained}"
+            for row in run.rows:
+                trial = Trial(cluster, run.seed, row.task)
+                methods[row.method].setdefault(row.budget, {})[trial] = row
+        order = sorted(methods, key=lambda method: (method != "learned", method))
+        yield name, {method: dict(sorted(methods[method].items())) for method in order}
 
 
 def _natural(name: str) -> list[str | float]:

@@ -1,6 +1,7 @@
 """The report's tables, for a terminal."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from rich import box
@@ -8,46 +9,58 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mtrl.report.runs import Problem
+from mtrl.report.outlook import Outlook
+from mtrl.report.runs import Problem, Run
 from mtrl.report.statistics import Estimate
-from mtrl.report.summary import Cost, Difference, Point
+from mtrl.report.summary import Cost, Difference, Point, grouped
 
 
 def print_results(
     console: Console,
+    runs: Sequence[Run],
     points: Sequence[Point],
     differences: Sequence[Difference],
     costs: Sequence[Cost],
+    outlooks: Sequence[Outlook],
 ) -> None:
-    """Print each group's three tables, with notes on what they lack.
-
-    Differences between two baselines are left to the CSV file.
-    """
-    for group in dict.fromkeys(point.group for point in points):
-        own = [point for point in points if point.group == group]
-        show = _format_for(own)
+    """Print each group's tables, with notes on what they lack."""
+    for group, own_runs in grouped(runs):
         print_line(console, group, "bold underline")
-        _print_points(console, own)
-        _print_table(
-            console,
-            "Paired differences",
-            ["methods", "budget", "seeds", "mean [95%]"],
-            (
-                [f"{d.method} - {d.versus}", f"{d.budget:,}", str(d.seeds), _interval(d.mean, show)]
-                for d in differences
-                if (d.group, d.method) == (group, own[0].method)
-            ),
-        )
-        _print_table(
-            console,
-            f"Queries to reach a {costs[0].metric} of {costs[0].gap:g}",
-            ["method", "queries [95%]", "most tried"],
-            (
-                [cost.method, _interval(cost.queries, _queries), _queries(cost.most_queries)]
-                for cost in costs
-                if cost.group == group and cost.queries is not None
-            ),
-        )
+        if own := [point for point in points if point.group == group]:
+            _print_points(console, own)
+            _print_comparisons(console, own, differences, costs)
+        print_outlooks(console, [each for each in outlooks if each.group == group])
+        if pins := Counter(run.pin for run in own_runs if run.pin):
+            counts = (f"{pin} in {n} of {len(own_runs)} runs" for pin, n in pins.most_common())
+            print_line(console, f"The rehearsal chose {'; '.join(counts)}.")
+            console.print()
+
+
+def print_outlooks(console: Console, outlooks: Sequence[Outlook]) -> None:
+    """Print one group's table of the forecast, the bound and the verdicts, if it has any."""
+    if not outlooks:
+        return
+    show = "{:z.3f}".format
+    lines: list[tuple[float, list[str | None]]] = []
+    for each in outlooks:
+        forecast = _interval(each.forecast, show) if each.forecast else None
+        means = [x if x is None else show(x) for x in (each.normalized_gap, each.gap_bound)]
+        verdicts = ", ".join(f"{n:,} {verdict}" for verdict, n in each.verdicts.items() if n)
+        size = _queries(each.budget)
+        if each.spent < each.budget:
+            # The forecast is for the whole budget, so an early stop gets its own line.
+            lines += [(each.budget, [size, forecast, None, None, None])] if forecast else []
+            size, forecast = f"{_queries(each.spent)} of {size}", None
+        lines.append((each.spent, [size, forecast, *means, verdicts]))
+    rows = [cells for _, cells in sorted(lines, key=lambda line: line[0])]
+    headers = [outlooks[0].unit, "forecast [90%]", "true gap", "bound", "verdicts"]
+    shown = [index for index in range(len(headers)) if any(row[index] for row in rows)]
+    _print_table(
+        console,
+        "The normalised gap of learned policies",
+        [headers[index] for index in shown],
+        ([row[index] or "-" for index in shown] for row in rows),
+    )
 
 
 def print_problems(console: Console, problems: Sequence[Problem]) -> None:
@@ -94,6 +107,36 @@ def _print_points(console: Console, points: Sequence[Point]) -> None:
         print_line(console, note, "yellow")
     if notes:
         console.print()
+
+
+def _print_comparisons(
+    console: Console,
+    points: Sequence[Point],
+    differences: Sequence[Difference],
+    costs: Sequence[Cost],
+) -> None:
+    """For the group of `points`. Differences between baselines are left to the CSV file."""
+    group, show = points[0].group, _format_for(points)
+    _print_table(
+        console,
+        "Paired differences",
+        ["methods", "budget", "seeds", "mean [95%]"],
+        (
+            [f"{d.method} - {d.versus}", f"{d.budget:,}", str(d.seeds), _interval(d.mean, show)]
+            for d in differences
+            if (d.group, d.method) == (group, points[0].method)
+        ),
+    )
+    _print_table(
+        console,
+        f"Queries to reach a {costs[0].metric} of {costs[0].gap:g}",
+        ["method", "queries [95%]", "most tried"],
+        (
+            [cost.method, _interval(cost.queries, _queries), _queries(cost.most_queries)]
+            for cost in costs
+            if cost.group == group and cost.queries is not None
+        ),
+    )
 
 
 def _print_table(

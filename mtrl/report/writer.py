@@ -1,4 +1,4 @@
-"""The whole report: terminal tables, CSV files and the figure."""
+"""The whole report: terminal tables, CSV files and figures."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -11,6 +11,8 @@ from rich.console import Console
 from mtrl.core.errors import InputError, check_choice, check_float
 from mtrl.files.csv_writer import write_csv
 from mtrl.report.curves import X_LABELS, curves_figure
+from mtrl.report.outlook import Outlook, outlooks
+from mtrl.report.outlook_figure import outlook_figure
 from mtrl.report.runs import Problem, read_runs
 from mtrl.report.statistics import Estimate
 from mtrl.report.style import save_figure
@@ -46,8 +48,8 @@ def write_report(
             where that is unknown, `value`, then `estimated_value`, and then `queries`.
         gap: The threshold for the queries needed. It applies to `metric` if that is a gap, and
             otherwise to `normalized_gap`.
-        x: The figure's horizontal axis, `queries` or `budget`.
-        title: The figure's title.
+        x: The learning curves' horizontal axis, `queries` or `budget`.
+        title: The figures' title.
     """
     check_float("gap", gap)
     check_choice("x", x, X_LABELS)
@@ -65,10 +67,14 @@ def write_report(
     write_csv(out / "differences.csv", _columns(Difference, paired))
     write_csv(out / "queries_to_gap.csv", _columns(Cost, costs, _COST_COLUMNS))
     write_csv(out / "problems.csv", _columns(Problem, problems))
-    save_figure(curves_figure(points, x, title), out / "curves")
+    if points:
+        save_figure(curves_figure(points, x, title), out / "curves")
+    if ahead := outlooks(runs):
+        write_csv(out / "forecast.csv", _columns(Outlook, ahead))
+        save_figure(outlook_figure(ahead, title), out / "forecast")
 
     # Printed last, so that a reader who closes the pipe early still gets the files.
-    print_results(console, points, paired, costs)
+    print_results(console, runs, points, paired, costs, ahead)
     print_problems(console, problems)
     print_line(console, f"Wrote the report to {out}")
 

@@ -20,7 +20,18 @@ _LAYOUT = {
         "κ of the drawn sample, by level": ["Multiline", ["kappa/sample/.*"]],
         "Normalised gap, by queries": ["Multiline", ["gap/normalized_by_queries/.*"]],
         "Value gap, by level": ["Multiline", ["gap/by_level/.*"]],
-    }
+    },
+    "Forecast and verdicts": {
+        "Forecast of the normalised gap, with its 90% interval": [
+            "Margin",
+            ["forecast/normalized_gap", "forecast/low", "forecast/high"],
+        ],
+        "Bound and normalised gap, by queries": [
+            "Multiline",
+            ["gap/bound_by_queries/learned", "gap/normalized_by_queries/learned"],
+        ],
+        "Shares of the verdicts, by queries": ["Multiline", ["verdict/.*"]],
+    },
 }
 
 

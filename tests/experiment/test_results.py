@@ -221,6 +221,6 @@ def test_the_terminal_shows_the_table_the_warnings_and_where_to_look():
     rows = read("run/results.json")["rows"]
     line = next(line.split() for line in screen.splitlines() if line.startswith("  learned"))
     gap = (rows[0]["normalized_gap"] + rows[1]["normalized_gap"]) / 2
-    assert (line[1], *line[-2:]) == ("2", f"{gap:.3f}", "∞")
+    assert (line[1], line[-1]) == ("2", f"{gap:.3f}")
     assert "n = 2 pairs cannot determine d = 3 weights, so κ is infinite" in screen
     assert screen.endswith("tensorboard --logdir run\n")

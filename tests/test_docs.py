@@ -43,6 +43,15 @@ def test_the_python_of_a_page_runs(page):
     runpy.run_path("page.py")
 
 
+def test_the_newcomers_commands_lead_to_a_forecast_and_then_to_verdicts():
+    page = (ROOT / "docs/rehearsal.md").read_text().replace("\\\n", "")
+    Path("my_sim.py").write_text(re.search(r"```python\n(.*?)```", page, re.S)[1])
+    learn, solve = re.findall(r"^mtrl (.*)", page, re.M)
+    small = "source.samples=300 rehearsal.tasks=2 rehearsal.episodes=16 evaluation.episodes=0"
+    assert "forecast [90%]" in succeed(f"{learn} {small}")
+    assert re.search(r"\d+ of 100 .* 2 good", succeed(solve))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_to_files_and_headings(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

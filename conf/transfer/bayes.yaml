@@ -2,6 +2,7 @@
 _target_: mtrl.methods.Bayes
 queries: ${oc.select:env.recommended.queries,300}  # each target's whole budget, or a list of budgets
 tolerance: null # stop each target once its gap_bound is at most this; queries is then the cap
+directed: auto  # ask where good policies go; auto leaves that to the rehearsal
 rounds: auto    # auto adapts each round to the answers so far; a number splits the budget evenly
 caution: ${oc.select:env.recommended.caution,0.0}  # standard errors subtracted from Q
 impatience: ${oc.select:env.recommended.impatience,0.0}  # extra discount in planning, to break ties

@@ -37,6 +37,8 @@ class Request:
         generator: For every random choice, `source.states` included.
         answers: The task's transitions from earlier rounds, if there were any.
         conditioned: Whether `features` already allow for those, as a posterior's do.
+        relevance: Maps observations to weights `[B, A]`: how much each pair matters to the plan.
+        weights: `[C]`, those of a design's candidates, which `Design.choose` is given.
     """
 
     source: StateSource
@@ -46,6 +48,8 @@ class Request:
     generator: torch.Generator
     answers: Transitions | None = None
     conditioned: bool = False
+    relevance: Callable[[Tensor], Tensor] | None = None
+    weights: Tensor | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -134,7 +134,8 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
         "with env=logged, where the files decide the data": (
             job.logged,
             "source target sampler evaluation transfer.queries transfer.samples transfer.rounds "
-            "transfer.repeats transfer.reuse transfer.aggregate transfer.tolerance rehearsal",
+            "transfer.repeats transfer.reuse transfer.aggregate transfer.tolerance "
+            "transfer.directed rehearsal",
         ),
         "with rehearsal.tasks=0": (config["rehearsal"]["tasks"] == 0, "rehearsal.episodes"),
         "without env.target": (

@@ -14,7 +14,7 @@ def source_calls(setup: Setup) -> dict[str, int]:
         whole = not sources.schedule or sources.schedule.holds(setup.env.spec, sources.cost)
         calls["learning"] = sources.cost * (1 if whole else len(setup.candidates))
     if setup.script:
-        calls["rehearsal"] = setup.script.calls * len(setup.candidates)
+        calls["rehearsal"] = setup.script.calls * (len(setup.candidates) + setup.script.directs)
     if sources and sources.scorer:
         fits = setup.fits if setup.trainer.shared else 1
         fits += setup.job.config["evaluation"]["alone"]

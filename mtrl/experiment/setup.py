@@ -172,7 +172,9 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
         env.targets.scorer.episodes = allowance.episodes
     budgets = attempts["learned"][1] if "learned" in attempts else job.budgets
     script, candidates = _script(job, env, method, sampler, budgets), {OWN: trainer}
-    method.check(sampler, bool(pretrained.knowledge.calibration if pretrained else script))
+    method.check(
+        env.spec, sampler, bool(pretrained.knowledge.calibration if pretrained else script)
+    )
     if script and env.sources and job.chooses_features:
         names = candidates_for(env.spec, env.sources.access.observations(env.spec.stages, SAMPLE))
         settings = config["trainer"] | {"seed": config["seed"]}

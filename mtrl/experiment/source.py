@@ -105,6 +105,8 @@ class _Stage:
             for progress in self._histories[found.chosen]:
                 self._log(progress)
             pin = CANDIDATES[found.chosen].overrides
+            if knowledge.calibration and knowledge.calibration.directed:
+                pin += " transfer.directed=true"
             choice["representation"] = {"chosen": found.chosen, "pin": pin, "tried": found.tried}
             setup = setup.having_chosen(found.chosen)
         levels = diagnose(knowledge, setup.env.typical(1), setup.env.true_features)

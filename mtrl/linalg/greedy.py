@@ -25,7 +25,11 @@ def posterior_kernel(features: Tensor, taken: Tensor) -> Tensor:
 
 
 def greedy_variance(
-    features: Tensor, budget: int, taken: Tensor | None = None, run: int = 0
+    features: Tensor,
+    budget: int,
+    taken: Tensor | None = None,
+    run: int = 0,
+    relevance: Tensor | None = None,
 ) -> Tensor:
     """The indices `[budget]` of the candidates to query, the most useful first. They may repeat.
 
@@ -36,6 +40,7 @@ def greedy_variance(
     Args:
         taken: `[m, p]`, earlier queries.
         run: Candidates come in runs of this many, and no run is picked twice while others wait.
+        relevance: `[C]`, the weight of each candidate's variance in that total.
     """
     features, size = features.double(), max(run, 1)
     taken = features[:0] if taken is None else taken.double()
@@ -48,25 +53,27 @@ def greedy_variance(
     # A group's share follows how many of its candidates are still unknown.
     variances = features.square().sum(1)
     unknown = torch.ones_like(variances) if run else variances / (1 + variances) + 1e-12
-    totals = torch.stack([unknown[group].sum() for group in groups]).cumsum(0)
+    relevance = torch.ones_like(variances) if relevance is None else relevance.double()
+    totals = torch.stack([(unknown * relevance)[group].sum() for group in groups]).cumsum(0)
     ends = (totals / totals[-1] * budget).round().long().tolist()
     picks, urgency = [], []
     for group, start, end in zip(groups, [0, *ends], ends, strict=False):
         if end > start:
-            picks.append(group[_picks(posterior_kernel(features[group], taken), end - start, run)])
+            kernel = posterior_kernel(features[group], taken)
+            picks.append(group[_picks(kernel, relevance[group], end - start, run)])
             urgency.append(torch.arange(end - start, device=features.device) / (end - start))
             taken = torch.cat([taken, features[picks[-1]]])
     return torch.cat(picks)[torch.cat(urgency).argsort(stable=True)]
 
 
-def _picks(kernel: Tensor, count: int, run: int) -> Tensor:
+def _picks(kernel: Tensor, relevance: Tensor, count: int, run: int) -> Tensor:
     """`count` rows of the posterior covariance `kernel [C, C]`, which is updated in place."""
     size = max(run, 1)
     waiting = kernel.new_ones(len(kernel) // size)
     batch, picks = max(min(-(-count // _TURNS), len(waiting) // 8), 1), []
     # Copies of a candidate count once in all, so that rare states matter as much as common ones.
     variances = kernel.diagonal().clamp(min=1e-150)
-    weights = variances / (kernel.square() @ (1 / variances)).clamp(min=variances)
+    weights = relevance * variances / (kernel.square() @ (1 / variances)).clamp(min=variances)
     squares = torch.empty_like(kernel)
     while count:
         scores = torch.mul(kernel, kernel, out=squares) @ weights / (1 + kernel.diagonal())

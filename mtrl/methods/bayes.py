@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -27,7 +27,9 @@ from mtrl.methods.method import Method, Solution
 from mtrl.methods.steps import even_shares, fitted_q, query_targets
 from mtrl.planning.backup import ExpectedBackup
 from mtrl.planning.bound import DEFAULT_TOLERANCE, RESOLUTION, Calibration
-from mtrl.planning.regret import Anchors, regret
+from mtrl.planning.drawn import Anchors
+from mtrl.planning.occupancy import relevance
+from mtrl.planning.regret import regret
 
 # How many observations, which cost no query, stand for the states of all levels, and of each.
 _TYPICAL = 6000
@@ -56,6 +58,8 @@ class Bayes(Method):
             the budgets. A number splits each budget evenly, and designs by the prior alone.
         tolerance: Stop each target as soon as its `gap_bound` is at most this. The budget is then
             a cap. Without sources there is no bound, and the whole budget is spent.
+        directed: Ask where the best policies of drawn models go, in small rounds. That finds a
+            narrow passage sooner, in about three times the time. "auto" leaves it to the rehearsal.
         caution: Subtract this many standard errors from Q where data is thin.
         impatience: Planning counts each step ahead less by this share. Where waiting seems to cost
             nothing, that breaks the tie toward progress.
@@ -71,6 +75,7 @@ class Bayes(Method):
         *,
         rounds: int | str = "auto",
         tolerance: float | None = None,
+        directed: bool | str = "auto",
         caution: float = 0.0,
         impatience: float = 0.0,
         tremble: float = 0.0,
@@ -82,6 +87,7 @@ class Bayes(Method):
         self.rounds = rounds
         name = "transfer.rounds (a number, or auto)"
         self._even_rounds = 1 if rounds == "auto" else check_int(name, rounds)
+        self.directed = None if directed == "auto" else check_flag("transfer.directed", directed)
         self.tolerance = tolerance
         if tolerance is not None and check_float("transfer.tolerance", tolerance) <= RESOLUTION:
             raise InputError(
@@ -99,6 +105,13 @@ class Bayes(Method):
     def nested(self, sampler: Sampler) -> bool:
         return self.rounds == "auto" and getattr(sampler, "sequential", False)
 
+    def may_direct(self, spec: Spec, sampler: Sampler) -> bool:
+        return self.directed is None and self._can_direct(spec, sampler)
+
+    def _can_direct(self, spec: Spec, sampler: Sampler) -> bool:
+        able = self.nested(sampler) and getattr(sampler, "directable", False)
+        return able and not spec.level_dependent
+
     def cost(self, spec: Spec, budget: int) -> int:
         needed = len(spec.stages) * self._even_rounds
         if budget < needed:
@@ -110,7 +123,12 @@ class Bayes(Method):
         check_memory(f"transfer.queries={budget}", 32 * budget * size, "Lower it.")
         return budget
 
-    def check(self, sampler: Sampler, calibrated: bool) -> None:
+    def check(self, spec: Spec, sampler: Sampler, calibrated: bool) -> None:
+        if self.directed and not (calibrated and self._can_direct(spec, sampler)):
+            raise InputError(
+                "transfer.directed=true needs rehearsed features, sampler=variance, "
+                "transfer.rounds=auto, and dynamics that do not depend on the level."
+            )
         if self.tolerance is not None and not self.nested(sampler):
             raise InputError(
                 "transfer.tolerance needs queries that can stop at any point: transfer.rounds=auto "
@@ -144,8 +162,9 @@ class Bayes(Method):
             starts = (Start(self._beliefs(knowledge, _states_of(log))) for log in logs)
             return [self.fitted(start, log) for start, log in zip(starts, logs, strict=True)]
         budget = self.cost(targets.spec, check_int("budget", budget))
+        if knowledge.sources:
+            self.check(targets.spec, sampler, knowledge.calibration is not None)
         if self.tolerance is not None and knowledge.sources:
-            self.check(sampler, knowledge.calibration is not None)
             stages = len(targets.spec.stages)
             stops = [*(stages * each for each in looks(budget // stages)), budget]
             return list(map(_first_good, self.path(knowledge, targets, stops, sampler)))
@@ -168,7 +187,13 @@ class Bayes(Method):
         if not self.nested(sampler):
             return super().path(knowledge, targets, budgets, sampler)
         spec, start = targets.spec, self.start(knowledge, targets)
-        loops = {h: Loop(targets, h, belief, sampler) for h, belief in start.beliefs.items()}
+        directed = start.calibration is not None and self._can_direct(spec, sampler)
+        if start.calibration is not None and directed:
+            directed = start.calibration.directed if self.directed is None else self.directed
+        weights = partial(relevance, spec, start.anchors) if directed else None
+        loops = {
+            h: Loop(targets, h, belief, sampler, weights) for h, belief in start.beliefs.items()
+        }
         shares = list(zip(*(even_shares(each, len(loops)) for each in budgets), strict=True))
         # No one plan describes the rounds of a design, whose pairs stand for themselves.
         plans = {h: loops[spec.stage(h)].plan for h in range(1, spec.horizon + 1)}

@@ -4,11 +4,12 @@ Rounds and calls begin at fixed counts, whatever the budget. So a smaller budget
 first ones of a larger budget's.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
 
 import torch
+from torch import Tensor
 
 from mtrl.access.generative import Draw, Record, Tasks
 from mtrl.belief.belief import Belief
@@ -21,18 +22,31 @@ from mtrl.data.reused import record_transitions
 # Each later round doubles the total, up to a limit.
 _FIRST_ROUND = 5
 _LARGEST_ROUND = 2000
-# Within a round, the bound is looked at whenever the total has grown by this factor.
+# Queries that follow the plan grow the total by this factor instead, as each may change the plan.
+_DIRECTED = 1.25
+# The bound is looked at whenever the total has grown by this factor.
 _LOOK = 1.2
 
 
 class Loop:
     """Queries `targets` at one `stage`, starting each from `belief`.
 
+    Args:
+        relevance: Gives that of a `Request`, from the belief and the answers so far.
+
     Attributes:
         plan: That of the first round, in which all targets look alike.
     """
 
-    def __init__(self, targets: Tasks, stage: int, belief: Belief, sampler: Sampler) -> None:
+    def __init__(
+        self,
+        targets: Tasks,
+        stage: int,
+        belief: Belief,
+        sampler: Sampler,
+        relevance: Callable[[Belief, Transitions], Callable[[Tensor], Tensor]] | None = None,
+    ) -> None:
+        self._relevance = relevance
         self._targets, self._stage, self._belief, self._sampler = targets, stage, belief, sampler
         self.plan = self._plan(0, belief, None, _FIRST_ROUND)
 
@@ -44,7 +58,8 @@ class Loop:
         targets, stage, belief = self._targets, self._stage, self._belief
         answers, done, waiting = None, 0, list(stops)
         while waiting:
-            size = min(max(done, _FIRST_ROUND), _LARGEST_ROUND)
+            size = _grown(done, _DIRECTED) - done if self._relevance and done else done
+            size = min(max(size, _FIRST_ROUND), _LARGEST_ROUND)
             # Rounding can change a design, and a resumed run needs the pairs that it has paid for.
             acquire = partial(self._acquire, task, belief, answers, size)
             pairs = Draw.of(targets.remember(("round", task, stage, done), acquire))
@@ -69,7 +84,10 @@ class Loop:
     def _plan(self, task: int, belief: Belief, answers: Transitions | None, size: int) -> Plan:
         generator = self._targets.generator("plan", self._stage, task, len(answers or ()))
         features = partial(design_features, belief)
-        request = Request(self._targets, self._stage, size, features, generator, answers, True)
+        weights = self._relevance(belief, answers) if self._relevance and answers else None
+        request = Request(
+            self._targets, self._stage, size, features, generator, answers, True, weights
+        )
         return self._sampler(request)
 
     def _acquire(self, task: int, belief: Belief, answers: Transitions | None, size: int) -> Record:
@@ -90,22 +108,17 @@ class Loop:
         return Draw(states, actions, torch.ones_like(actions)).record()
 
 
-def round_ends(budget: int) -> list[int]:
-    """The counts below `budget` at which a round ends."""
-    ends = [_FIRST_ROUND]
-    while ends[-1] < budget:
-        ends.append(ends[-1] + min(ends[-1], _LARGEST_ROUND))
-    return ends[:-1]
-
-
 def looks(budget: int) -> list[int]:
-    """The counts below `budget` at which to consider stopping: a few in each round."""
-    ends, found = round_ends(budget), [0]
-    for first, last in pairwise([0, *ends, budget]):
-        for _, end in _calls(first, last, last):
-            if end == last or _LOOK * found[-1] <= end <= last / _LOOK**0.5:
-                found.append(end)
-    return found[1:-1]
+    """The counts below `budget` at which to consider stopping. A call ends at each."""
+    found = [_FIRST_ROUND]
+    while found[-1] < budget:
+        found.append(_grown(found[-1], _LOOK))
+    return found[:-1]
+
+
+def _grown(count: int, factor: float) -> int:
+    """The first end of a call from `factor` times `count` on."""
+    return max(end for _, end in _calls(count, math.ceil(factor * count), 3 * count))
 
 
 def _calls(start: int, needed: int, stop: int) -> Iterator[tuple[int, int]]:

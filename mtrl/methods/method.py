@@ -55,8 +55,12 @@ class Method(ABC):
         """The most queries that one target is asked at this budget."""
         return budget
 
-    def check(self, sampler: Sampler, calibrated: bool) -> None:  # noqa: B027
+    def check(self, spec: Spec, sampler: Sampler, calibrated: bool) -> None:  # noqa: B027
         """Refuse a `sampler`, or knowledge that is not `calibrated`, before any long work."""
+
+    def may_direct(self, spec: Spec, sampler: Sampler) -> bool:
+        """Whether a rehearsal should also try it with `Calibration.directed`."""
+        return False
 
     @abstractmethod
     def solve(

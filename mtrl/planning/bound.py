@@ -38,6 +38,8 @@ class Calibration:
 
     Attributes:
         starts: `[B, ...]`, observations at which episodes start.
+        directed: Whether the queries went where good policies go. See `Bayes`.
+        floor: The gap that a typical source kept even with all of its own data.
         budgets: n_r, `[K, R]`, as are the next three.
         low: The 10% quantiles of the regret.
         high: q_ir.
@@ -45,6 +47,8 @@ class Calibration:
     """
 
     starts: Tensor
+    directed: bool = False
+    floor: float = 0.0
     budgets: Tensor = field(default_factory=_none)
     low: Tensor = field(default_factory=_none)
     high: Tensor = field(default_factory=_none)
@@ -58,7 +62,7 @@ class Calibration:
         sureness = torch.where(self.high > q, q / self.high, 1.0)
         shown = self.gaps * (sureness * (self.budgets / max(queries, 1)).clamp(max=1)).square()
         vouched = familiar and len(self.gaps) >= _ENOUGH and q <= self.high.max()
-        return RESOLUTION + max(float(shown.max()), _LEAST_SHARE * q if vouched else q)
+        return RESOLUTION + max(float(shown.max()), self.floor, _LEAST_SHARE * q if vouched else q)
 
     def verdict(self, regret: Regret, queries: int, familiar: bool, tolerance: float) -> Verdict:
         """A policy is poor if its low quantile exceeds the tolerance, and every good source's."""

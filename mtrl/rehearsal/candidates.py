@@ -15,6 +15,8 @@ from mtrl.trainer import Trainer, default_fitter
 
 # The name of a class that the user chose.
 OWN = "own"
+# The name of the best candidate when it is tried again, with directed queries.
+DIRECTED = "directed queries"
 # How many observations stand for a family's states.
 SAMPLE = 4000
 # Landmarks cover observations of at most this many numbers.

@@ -14,7 +14,7 @@ from mtrl.methods.bayes import Bayes
 from mtrl.methods.method import Method
 from mtrl.planning.bound import Calibration
 from mtrl.rehearsal.advice import advice
-from mtrl.rehearsal.candidates import CANDIDATES, OWN, SAMPLE, candidates_for
+from mtrl.rehearsal.candidates import CANDIDATES, DIRECTED, OWN, SAMPLE, candidates_for
 from mtrl.rehearsal.gaps import Gaps, gaps_of
 from mtrl.rehearsal.record import Rehearsal
 from mtrl.rehearsal.script import Script, script_for
@@ -26,6 +26,9 @@ from mtrl.trainer import Trainer, source_data
 _GOOD_ENOUGH, _MARGIN = 0.03, 0.005
 # Features that leave more than this gap at the largest budget are suspect, unless they are exact.
 _SUSPECT = 0.1
+# Directed queries are tried if the budgets lose more than this to a source's whole data.
+_TOO_FEW = 0.05
+_INFORMED = 0.25
 # From this many trials on, a candidate is dropped once it cannot be expected to catch up.
 _FAIR_HEARING = 3
 
@@ -98,6 +101,13 @@ def choose(
         on_trial: Is told how many of a candidate's trials are done.
     """
     race, kept = _Race(script, {}, names[0]), None
+
+    def enter(name: str, knowledge: Knowledge) -> None:
+        on_trial(name, 0)
+        found = trials(knowledge, sources, data, script, method, sampler, name == DIRECTED)
+        for done in race.enter(name, found):
+            on_trial(name, done)
+
     for name in names:
         if kept is not None and not race.calls_for(name):
             continue
@@ -107,19 +117,20 @@ def choose(
             if kept is None:
                 raise
             continue
-        on_trial(name, 0)
-        for done in race.enter(name, trials(knowledge, sources, data, script, method, sampler)):
-            on_trial(name, done)
+        enter(name, knowledge)
         kept = knowledge if race.leader == name else kept
     assert kept is not None
+    chosen = race.leader
+    if script.directs and race.wants_better_queries():
+        enter(DIRECTED, kept)
     gaps = race.gaps(race.leader)
     tried = {name: float(race.scores(name).mean().clamp(min=0)) for name in race.trials}
     warnings = advice(gaps, script, searched=len(names) > 1)
     return replace(
         kept,
         priors=learn_priors(kept.features, data),
-        calibration=_calibration(sources, script, race.trials[race.leader], gaps),
-        rehearsal=Rehearsal(script.budgets, gaps.corrected, race.leader, tried, warnings),
+        calibration=_calibration(sources, race, gaps),
+        rehearsal=Rehearsal(script.budgets, gaps.corrected(gaps.means), chosen, tried, warnings),
     )
 
 
@@ -138,6 +149,15 @@ class _Race:
         """Each source's mean gap `[K]` at the run's own budgets. One gap counts as 2 at most."""
         return self.gaps(name).means[:, self.script.asked].clamp(max=2).mean(1)
 
+    def _standing(self, name: str) -> torch.Tensor:
+        """`scores`, with a share of the informed gap, which decides where no budget suffices."""
+        return self.scores(name) + _INFORMED * self.gaps(name).informed.clamp(max=2)
+
+    def wants_better_queries(self) -> bool:
+        """Whether the leader's gap is due to its few queries, and not to its features."""
+        lost = self.scores(self.leader) - self.gaps(self.leader).informed
+        return bool(lost.mean() > _TOO_FEW)
+
     def calls_for(self, name: str) -> bool:
         """Whether the leader leaves enough to gain for this candidate to be tried."""
         gaps, exact = self.gaps(self.leader), "one_hot" in self.trials
@@ -153,21 +173,22 @@ class _Race:
         for trial in found:
             own.append(trial)
             yield len(own)
-            lag = self.scores(name) - self.scores(self.leader)[: len(own)]
+            lag = self._standing(name) - self._standing(self.leader)[: len(own)]
             if len(own) >= _FAIR_HEARING and lag.mean() > lag.std() / len(own) ** 0.5:
                 return
         if lag.mean() < -_MARGIN:
             self.leader = name
 
 
-def _calibration(
-    sources: Tasks, script: Script, own: Sequence[Trial], gaps: Gaps
-) -> Calibration | None:
+def _calibration(sources: Tasks, race: _Race, gaps: Gaps) -> Calibration | None:
     """None if the method has no belief. A gap counts as far as it exceeds its standard error."""
+    own = race.trials[race.leader]
     regrets = [regret for trial in own for regret in trial.regrets if regret is not None]
     if len(regrets) < gaps.means.numel():
         return None
     quantiles = gaps.means.new_tensor([(each.low, each.high) for each in regrets])
     low, high = quantiles.view(*gaps.means.shape, 2).unbind(2)
-    budgets = gaps.means.new_tensor(script.budgets).expand_as(low)
-    return Calibration(first_states(sources), budgets, low, high, gaps.corrected - gaps.errors)
+    budgets = gaps.means.new_tensor(race.script.budgets).expand_as(low)
+    shown, floor = gaps.corrected(gaps.means) - gaps.errors, gaps.corrected(gaps.informed).median()
+    directed = race.leader == DIRECTED
+    return Calibration(first_states(sources), directed, float(floor), budgets, low, high, shown)

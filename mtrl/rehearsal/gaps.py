@@ -32,14 +32,13 @@ class Gaps:
     solved: Tensor
     misfit: float
 
-    @property
-    def corrected(self) -> Tensor:
-        """The gaps to an optimum that exceeds the best policy found by `misfit`.
+    def corrected(self, gaps: Tensor) -> Tensor:
+        """These `gaps`, but to an optimum that exceeds the best policy found by `misfit`.
 
         All policies of a candidate share its features' blind spots, so comparing them would miss
         those. A model that cannot predict its own return gives them away.
         """
-        return (self.means + self.misfit) / (1 + self.misfit)
+        return (gaps + self.misfit) / (1 + self.misfit)
 
 
 def gaps_of(own: Sequence[Trial], everyone: Sequence[Sequence[Trial]]) -> Gaps:

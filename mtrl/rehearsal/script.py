@@ -30,6 +30,7 @@ class Script:
         asked: The positions among those of the run's own budgets.
         episodes: The rollouts of each policy.
         calls: The most calls to the sources for one candidate.
+        directs: Whether the best candidate may be tried once more, with directed queries.
     """
 
     folds: Sequence[Sequence[int]]
@@ -37,6 +38,7 @@ class Script:
     asked: list[int]
     episodes: int
     calls: int
+    directs: bool
 
     @property
     def tasks(self) -> int:
@@ -72,14 +74,15 @@ def script_for(
     paid = ladder[-1:] if method.nested(sampler) else ladder
     calls = steps * episodes + tasks * sum(method.cost(spec, budget) for budget in paid)
     asked = [place for place, budget in enumerate(ladder) if budget in own]
-    return Script([held[i::folds] for i in range(folds)], ladder, asked, episodes, calls)
+    directs = method.may_direct(spec, sampler)
+    return Script([held[i::folds] for i in range(folds)], ladder, asked, episodes, calls, directs)
 
 
 def _below(budgets: set[int], spec: Spec, method: Method) -> set[int]:
     """Those of 10, 30, 100, 300, … that lie below the largest of `budgets`, and near none."""
     found = set()
     for rung in (digit * 10**power for power in range(1, 7) for digit in (1, 3)):
-        if rung < max(budgets) and all(max(rung / each, each / rung) > 1.4 for each in budgets):
+        if rung < max(budgets) and all(max(rung / each, each / rung) > 1.6 for each in budgets):
             with suppress(InputError):  # The method may refuse a budget as too small.
                 method.cost(spec, rung)
                 found.add(rung)

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
 from torch import Tensor
 
 from mtrl.access.generative import Tasks
 from mtrl.belief.learning import learn_priors
+from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource, Sampler
+from mtrl.core.simulator import States
 from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
 from mtrl.methods.bayes import Bayes
@@ -20,6 +21,7 @@ from mtrl.rehearsal.script import Script
 
 # How many first states stand for those of a new task.
 _STARTS = 64
+_FEW_EPISODES = 16
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,10 @@ def trials(
     script: Script,
     method: Method,
     sampler: Sampler,
+    directed: bool = False,
 ) -> Iterator[Trial]:
     """The trial of each source that `script` holds out. `knowledge` is what `data` taught."""
-    spec, uncalibrated = data.spec, Calibration(first_states(sources))
+    spec, uncalibrated = data.spec, Calibration(first_states(sources), directed)
     for number, fold in enumerate(script.folds):
         held = sources.some(fold, f"rehearsal {number}")
         rest = [task for task in range(len(sources)) if task not in fold]
@@ -74,13 +77,27 @@ def trials(
             own = Reused(spec, {h: data.transitions(h).of_tasks(task) for h in spec.stages})
             informed, starts = judge.fitted(start, own), held.starts(place, script.episodes)
             promised = informed.policy.levels[0](starts.observations)[0].cpu()
-            play = partial(held.play, place, starts=starts)
             policies = [each.policy for each in (*solutions, informed)]
             policies.append(knowledge.source_policy(task))
-            returns = torch.stack([play(policy.act) for policy in policies]).cpu()
-            random = play(_at_random(held, place)).cpu()
+            returns = _returns(held, place, policies, starts).cpu()
+            random = held.play(place, _at_random(held, place), starts).cpu()
             regrets = [each.regret for each in solutions]
             yield Trial(returns[:-2], regrets, returns[-2:], promised, random)
+
+
+def _returns(tasks: Tasks, task: int, policies: Sequence[Policy], starts: States) -> Tensor:
+    """`[P, E]`. If the first few episodes show no chance at all, they stand for the others."""
+
+    def play(own: States, part: str) -> Tensor:
+        view = tasks.some([task], f"{part} episodes of {tasks.indices[task]}")
+        return torch.stack([view.play(0, policy.act, own) for policy in policies])
+
+    if len(starts) <= _FEW_EPISODES or (starts.observations != starts.observations[0]).any():
+        return play(starts, "all")
+    first = play(starts[:_FEW_EPISODES], "first")
+    if (first == first[:, :1]).all():
+        return first[:, :1].expand(-1, len(starts))
+    return torch.cat([first, play(starts[_FEW_EPISODES:], "later")], dim=1)
 
 
 def _at_random(tasks: Tasks, task: int) -> Callable[[Tensor, int], Tensor]:

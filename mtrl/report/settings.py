@@ -27,8 +27,8 @@ _NOT_SETTINGS = frozenset(
         "trust",
     }
 )
-# Older runs lack these, which is the same as null.
-_LATER_KEYS = ("target.limit", "transfer.tolerance")
+# Older runs lack these, which is the same as these values.
+_LATER_KEYS = (("target.limit", None), ("transfer.tolerance", None), ("transfer.directed", "auto"))
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _settings(record: Mapping[str, Any], prefix: str) -> Iterator[Setting]:
     for key, given in flatten(record["config"]):
         if any(f"{key}.".startswith(f"{other}.") for other in _NOT_SETTINGS):
             continue
-        if key in _LATER_KEYS and given is None:
+        if (key, given) in _LATER_KEYS:
             continue
         value = _plain(given)
         if key in inputs:

@@ -60,7 +60,7 @@ def _linear(basis: Tensor, intercept: bool) -> Linear:
 
 
 CODECS: dict[str, Codec] = {
-    "Calibration": Codec(Calibration, "starts budgets low high gaps"),
+    "Calibration": Codec(Calibration, "starts directed floor budgets low high gaps"),
     "FeatureMap": Codec(FeatureMap, "module num_actions scaling mix skip projection", _feature_map),
     "Fit": Codec(Fit, "features heads losses state bounds caution"),
     "Knowledge": Codec(Knowledge, "spec features sources priors calibration rehearsal"),

@@ -57,6 +57,8 @@ class Design(ABC):
         if answers is not None:
             chunks = zip(answers.observations.split(512), answers.actions.split(512), strict=True)
             taken = torch.cat([request.features(x)[range(len(x)), a] for x, a in chunks])
+        if request.relevance is not None:
+            request = replace(request, weights=request.relevance(states.observations).flatten())
         choice = self.choose(features, taken, request)
         indices = choice.indices
         valid = indices.shape == (request.budget,) and not indices.is_floating_point()
@@ -96,7 +98,7 @@ class Variance(Design):
             from 128 to 2,000, or fewer with many actions.
     """
 
-    sequential = True
+    sequential = directable = True
 
     def __init__(self, candidates: int | str = "auto", basis: str | None = None) -> None:
         self._auto, name = candidates == "auto", "sampler.candidates (a number, or auto)"
@@ -112,7 +114,7 @@ class Variance(Design):
         # A small round leaves repeats to the next one, which knows whether the answer was noisy.
         small = request.conditioned and 4 * request.budget <= len(features)
         run = source.spec.actions.count if fresh else int(small)
-        return Choice(greedy_variance(features, request.budget, taken, run))
+        return Choice(greedy_variance(features, request.budget, taken, run, request.weights))
 
     def _count(self, request: Request) -> int:
         most = min(_MOST_STATES, _MOST_PAIRS // request.source.spec.actions.count)

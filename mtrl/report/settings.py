@@ -93,6 +93,9 @@ def _settings(record: Mapping[str, Any], prefix: str) -> Iterator[Setting]:
             continue
         if (key, given) in _LATER_KEYS:
             continue
+        # Only a shared fit makes sweeps, and their default differs between releases.
+        if key == "trainer.sweeps" and record["config"]["trainer"].get("shared") is False:
+            continue
         value = _plain(given)
         if key in inputs:
             # A file counts by its content, wherever it lies.

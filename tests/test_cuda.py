@@ -32,6 +32,7 @@ def gap(opened):
         f"{SMALL} {NETWORK} representation=mlp transfer.queries=100 transfer.rounds=2",
         f"{NETWORK} env=digit_maze representation=cnn target.tasks=2 baselines=[]",
         "experiment=paper env.horizon=4 transfer.samples=2000 target.tasks=3",
+        f"{SMALL} transfer.queries=200 transfer.tolerance=0.1 representation=linear",
         "env=linear_mdp target.tasks=3",
         "env=frozen_lake env.size=5 source.tasks=60 target.tasks=3",
     ],

@@ -16,6 +16,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from mtrl.cli.main import SUBCOMMANDS
 from mtrl.core.errors import InputError
+from mtrl.core.recipes import flatten
 from mtrl.experiment.config import Job
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -37,11 +38,27 @@ def job_of(config: DictConfig, choices: Mapping[str, str | None], overrides: Seq
     """The job of a composed config."""
     chosen = {key_of(g): name for g, name in choices.items() if name and not g.startswith("hydra")}
     try:
-        settings = plain_config(config, complete=True)
-        return Job(settings, chosen, list(map(key_of, overrides)), list(overrides))
+        settings, given = plain_config(config, complete=True), list(map(key_of, overrides))
     except MissingMandatoryValue as error:
         key = error.full_key
         raise InputError(f"{key} is not set, and has no default. Give it as {key}=VALUE.") from None
+    # This is settled here, because a resumed run no longer knows which keys were given.
+    if chosen.get("representation") == "auto" and _means_linear(settings, chosen, given):
+        chosen["representation"] = "linear"
+    return Job(settings, chosen, given, list(overrides))
+
+
+def _means_linear(config: dict[str, Any], choices: Mapping[str, str], given: Sequence[str]) -> bool:
+    """Whether the command, or a file that it names, was written for the linear class."""
+    if any(key.startswith(("representation.", "fitter")) for key in given):
+        return True
+    for group, option in (("representation", "linear"), ("fitter", "alternating")):
+        default = OmegaConf.load(CONFIG_FOLDER / group / f"{option}.yaml")
+        if config.get(group) != OmegaConf.to_container(default, resolve=True):
+            return True
+    # A preset, like the comparison with each task alone, is about one class.
+    fixed = "experiment" in choices or dict(flatten(config)).get("evaluation.alone") is True
+    return fixed and "representation" not in given
 
 
 def plain_config(config: DictConfig, complete: bool = False) -> dict[str, Any]:

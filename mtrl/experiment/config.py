@@ -35,12 +35,9 @@ class Job:
     @property
     def chooses_features(self) -> bool:
         """Whether a rehearsal chooses their class. Otherwise `representation=auto` is linear."""
-        config, asked = self.config, "representation" in self.given
-        pinned = any(key.startswith(("representation.", "fitter")) for key in self.given)
-        preset = "experiment" in self.choices and not asked
-        shared = config["source"]["reuse"] and config["trainer"]["shared"]
-        possible = shared and config["rehearsal"]["tasks"] != 0 and not self.logged
-        return self.choices.get("representation") == "auto" and possible and not (pinned or preset)
+        config, auto = self.config, self.choices.get("representation") == "auto"
+        unrehearsed = self.logged or 0 in (config["rehearsal"]["tasks"], config["source"]["tasks"])
+        return auto and config["trainer"]["shared"] and not unrehearsed
 
     @property
     def budget_key(self) -> str:
@@ -92,6 +89,11 @@ def check_job(job: Job) -> None:
     if job.choices.get("representation") == "auto" and not job.chooses_features:
         if "representation" in job.given and config["rehearsal"]["tasks"] == 0:
             raise InputError("representation=auto needs a rehearsal, but rehearsal.tasks is 0.")
+        if "representation" in job.given and not config["trainer"]["shared"]:
+            raise InputError(
+                "representation=auto chooses one class for all levels, which needs "
+                "trainer.shared=true and source.reuse=true."
+            )
         # From here on, and in its folder, the run is one of the linear class.
         job.choices["representation"] = "linear"
     for reason, (applies, keys) in _without_effect(job).items():

@@ -88,7 +88,11 @@ class Setup:
     @property
     def notes(self) -> list[str]:
         """What the user should be told before the run."""
-        return [*self.env.notes, *self.allowance.notes]
+        notes, wanted = [*self.env.notes, *self.allowance.notes], self.job.config["rehearsal"]
+        if self.env.sources and not (self.script or self.job.logged or wanted["tasks"] == 0):
+            linear = ", and the features are linear" * self.job.chooses_features
+            notes.append(f"One source cannot be held out: there is no forecast or bound{linear}.")
+        return notes
 
     def record(self, imported: Iterable[str] = ()) -> dict[str, Any]:
         """What run.json says about the run, which is known to have `imported` these files."""

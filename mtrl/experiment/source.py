@@ -72,7 +72,10 @@ class _Stage:
         self._folder, self._board, self._advance = folder, board, advance
         self._histories: dict[str, list[Progress]] = {}
         self._saved: dict[str, Any] = {"progress": None, "points": [], "summary": {}}
-        if (folder / PROGRESS).exists():
+        # The winning candidate is judged and logged anew, unless the choice is stored.
+        if (folder / PROGRESS).exists() and (
+            OWN in setup.candidates or (folder / MANIFEST).exists()
+        ):
             self._saved = self.restore(PROGRESS, setup.trainer)
         for point in self._saved["points"]:
             board.scalar(*point)
@@ -104,6 +107,7 @@ class _Stage:
         if (found := knowledge.rehearsal) and found.chosen != OWN:
             for progress in self._histories[found.chosen]:
                 self._log(progress)
+            archive.save(self._folder / PROGRESS, self._saved)
             pin = CANDIDATES[found.chosen].overrides
             if knowledge.calibration and knowledge.calibration.directed:
                 pin += " transfer.directed=true"

@@ -7,7 +7,7 @@ import torch
 
 from mtrl.access.generative import Tasks
 from mtrl.belief.learning import learn_priors
-from mtrl.core.errors import DivergenceError, InputError, check_int
+from mtrl.core.errors import InputError, check_int
 from mtrl.core.protocols import DataSource, Sampler
 from mtrl.knowledge import Knowledge
 from mtrl.methods.bayes import Bayes
@@ -70,8 +70,12 @@ def rehearse(
     if not isinstance(sources, Tasks):
         raise InputError("A rehearsal queries its sources, so it needs mtrl.Tasks of a simulator.")
     spec, method, sampler = sources.spec, method or Bayes(), sampler or Variance()
+    if not isinstance(method, Method):
+        raise InputError(f"The method is {method!r}; it must be an mtrl.methods.Method.")
+    method.check(spec, sampler, calibrated=True)
     queries = check_int("samples", samples) * len(spec.stages)
     budgets = budgets if isinstance(budgets, Sequence) else [budgets]
+    check_int("The number of budgets", len(budgets))
     script = script_for(sources, queries, budgets, method, sampler, tasks, episodes)
     trainers = {OWN: trainer} if trainer else {}
     for name in () if trainer else candidates_for(spec, sources.observations(spec.stages, SAMPLE)):
@@ -113,10 +117,11 @@ def choose(
             continue
         try:
             knowledge = fit(name)
-        except DivergenceError:
-            if kept is None:
+        except InputError:  # It diverged, or the whole data has too much for it.
+            if kept is None and name == names[-1]:
                 raise
             continue
+        race.leader = name if kept is None else race.leader
         enter(name, knowledge)
         kept = knowledge if race.leader == name else kept
     assert kept is not None

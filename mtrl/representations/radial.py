@@ -53,10 +53,12 @@ class Radial(nn.Module):
         return module
 
     def forward(self, observations: Tensor) -> Tensor:
-        nearness = observations.flatten(1) @ self.centres.T - self.centres.square().sum(1) / 2
+        points, centres = observations.flatten(1), self.centres
         if not self.bandwidth:
-            return torch.zeros_like(nearness).scatter_(1, nearness.argmax(1, keepdim=True), 1.0)
-        weights = (nearness / self.bandwidth**2).softmax(1)
+            # In float32, one far observation would make all the others look alike.
+            nearest = _nearness(points.double(), centres.double()).argmax(1, keepdim=True)
+            return points.new_zeros(len(points), len(centres)).scatter_(1, nearest, 1.0)
+        weights = (_nearness(points, centres) / self.bandwidth**2).softmax(1)
         # Subnormal numbers would slow every later product.
         return weights.masked_fill_(weights < 1e-8, 0.0)
 
@@ -103,6 +105,11 @@ class OneHot(Radial):
             return FeatureMap(RawInput(), features.actions)
         centres = features.inputs(values).flatten(1)
         return replace(features, module=Radial.at(centres, centres.new_zeros(())))
+
+
+def _nearness(points: Tensor, centres: Tensor) -> Tensor:
+    """−‖s − c‖² / 2 as `[B, k]`, less the term that is the same for every centre."""
+    return torch.addmm(-centres.square().sum(1) / 2, points, centres.T)
 
 
 def placed(features: FeatureMap, observations: Tensor) -> FeatureMap:

@@ -34,7 +34,10 @@ def save(path: Path, value: object) -> None:
         if isinstance(item, Mapping):
             return {"items": [[key, encode(each)] for key, each in item.items()]}
         if isinstance(item, Tensor):
-            tensors[str(len(tensors))] = item.detach().to("cpu", copy=True).contiguous()
+            # `contiguous` would keep the stride of an axis of length 1.
+            tensors[str(len(tensors))] = torch.empty(item.shape, dtype=item.dtype).copy_(
+                item.detach()
+            )
             return {"tensor": str(len(tensors) - 1)}
         if id(item) not in seen:
             kind, content = _describe(item)

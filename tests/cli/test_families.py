@@ -1,4 +1,4 @@
-"""Every built-in family runs with both representations, on its own recommended settings."""
+"""Every built-in family runs with both representations."""
 
 import pytest
 

@@ -114,7 +114,7 @@ def test_more_tasks_than_fit_in_memory_are_refused_before_any_is_drawn(family):
 def test_the_config_builds_a_sound_simulator_with_the_defaults(name, family):
     config = dict(OmegaConf.load(Path(__file__).parents[2] / "conf" / "env" / f"{name}.yaml"))
     assert config.pop("_target_") == f"mtrl.envs.{family.__name__}"
-    del config["recommended"], config["defaults"]
+    del config["recommended"]
     simulator, default = family(1, 1, **config), family(1, 1)
     assert (simulator.spec, simulator.tasks) == (default.spec, default.tasks)
     assert check_env(simulator) == 36

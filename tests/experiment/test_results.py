@@ -222,5 +222,8 @@ def test_the_terminal_shows_the_table_the_warnings_and_where_to_look():
     line = next(line.split() for line in screen.splitlines() if line.startswith("  learned"))
     gap = (rows[0]["normalized_gap"] + rows[1]["normalized_gap"]) / 2
     assert (line[1], line[-1]) == ("2", f"{gap:.3f}")
-    assert "n = 2 pairs cannot determine d = 3 weights, so κ is infinite" in screen
     assert screen.endswith("tensorboard --logdir run\n")
+    # Too few pairs are the point of a prior, and a fault only without one.
+    assert "cannot determine" not in screen
+    screen = succeed(f"{MDP} representation.dim=3 transfer.queries=2 transfer.prior=false")
+    assert "Warning: learned: n = 2 pairs cannot determine d = 3 weights, so κ is" in screen

@@ -89,6 +89,11 @@ def test_what_no_codec_describes_is_refused(changes, message):
         load(PATH)
 
 
+def test_a_single_number_that_is_a_view_of_a_wider_tensor_is_stored():
+    archive.save(PATH, torch.tensor([[1.0, 2.0]])[:, 1])
+    assert archive.load(PATH, nn.Identity).tolist() == [2]
+
+
 def test_a_subclass_is_not_stored_as_its_parent():
     class Clipped(Scaling):
         pass

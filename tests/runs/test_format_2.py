@@ -1,6 +1,7 @@
 """Folders of format 2. tests/fixtures/format_2/make.py says how they were made."""
 
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from tests.runs.test_format_1 import assert_transferred
 STORED = ROOT / "tests/fixtures/format_2"
 
 
-@pytest.mark.parametrize("name", ["linear", "lock"])
+@pytest.mark.parametrize("name", ["linear", "lock", "radial"])
 def test_every_method_gives_the_q_values_that_it_gave(name):
     run, stored = mtrl.load(STORED / name), read(STORED / f"{name}.json")
     for case in stored["cases"]:
@@ -23,11 +24,21 @@ def test_every_method_gives_the_q_values_that_it_gave(name):
         np.testing.assert_allclose(q_values, case["q_values"], rtol=1e-4, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["linear", "lock"])
+@pytest.mark.parametrize("name", ["linear", "lock", "radial"])
 def test_a_pretrained_prior_solves_targets_from_few_queries(name):
     shutil.copytree(STORED / name, "old")
     targets = read(STORED / f"{name}.json")["targets"]
     assert_transferred(train(f"{targets} pretrained=old baselines=[zero_shot]", "new")["rows"])
+
+
+def test_a_rehearsed_run_keeps_its_forecast_and_its_calibration():
+    run = mtrl.load(STORED / "radial")
+    for stored in run.results["forecast"]:
+        assert asdict(run.knowledge.rehearsal.forecast(stored["budget"])) == pytest.approx(stored)
+    assert len(run.knowledge.calibration.gaps) == 3
+    targets = read(STORED / "radial.json")["targets"]
+    rows = train(f"{targets} pretrained={run.folder} baselines=[]", "new")["rows"]
+    assert all(row["gap_bound"] > 0 and row["verdict"] for row in rows)
 
 
 def test_resume_within_a_round_pays_for_no_journalled_answer_again():

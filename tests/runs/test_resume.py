@@ -87,7 +87,7 @@ def exit_code(command, file_size=None):
     ids=["linear", "mlp", "paper", "rollouts"],
 )
 def test_a_run_resumes_from_every_checkpoint_to_the_same_results(command, fits):
-    job = compose([*command.split(), "target.tasks=1"])
+    job = compose(["rehearsal.tasks=0", *command.split(), "target.tasks=1"])
     run(job, Path("whole"), quiet=True)
     # run.json, each fit's progress, the knowledge, the manifest, the policies and the results.
     for count in range(1, fits + 6):
@@ -103,7 +103,7 @@ def test_a_run_resumes_from_every_checkpoint_to_the_same_results(command, fits):
 def test_runs_with_and_after_an_infinite_memory_limit_resume():
     commands = {"first": f"{MDP} source.memory=inf", "second": f"{MDP_ENV} pretrained=first"}
     for name, command in commands.items():
-        job = compose(command.split())
+        job = compose(["rehearsal.tasks=0", *command.split()])
         run(job, Path(f"whole_{name}"), quiet=True)
         with interrupting_after(2), pytest.raises(KeyboardInterrupt):
             run(job, Path(name), quiet=True)
@@ -131,7 +131,7 @@ def test_a_signal_among_the_targets_queries_has_no_answer_paid_for_twice():
 
 def test_a_design_that_rounding_can_change_is_the_same_after_a_resume():
     command = f"{GRID} sampler=e_optimal sampler.candidates=40 transfer.queries=30 baselines=[]"
-    job = compose(command.split())
+    job = compose(["rehearsal.tasks=0", *command.split()])
     run(job, Path("whole"), quiet=True)
     with interrupting_after(5), pytest.raises(KeyboardInterrupt):  # Just after the manifest.
         run(job, Path("cut"), quiet=True)

@@ -1,0 +1,37 @@
+"""The forecast that follows from given gaps."""
+
+import pytest
+import torch
+from scipy import stats
+
+from mtrl.core.seeding import stream
+from mtrl.rehearsal.record import Rehearsal
+
+
+def rehearsal(gaps):
+    return Rehearsal([10, 1000], torch.as_tensor(gaps, dtype=torch.float64), "own", {}, [])
+
+
+def test_the_forecast_is_the_sources_mean_and_is_linear_in_the_budgets_logarithm():
+    found = rehearsal([[0.9, 0.1], [0.5, 0.3]])
+    means = [found.forecast(budget).normalized_gap for budget in (10, 100, 1000)]
+    assert means == pytest.approx([0.7, 0.45, 0.2])
+
+
+def test_the_interval_is_that_of_a_normal_mean_where_there_are_many_sources():
+    gaps = 0.5 + 0.1 * torch.randn(100, 2, generator=stream("gaps"))
+    found, own = rehearsal(gaps).forecast(10), gaps[:, 0].numpy()
+    expected = stats.t.interval(0.9, 99, own.mean(), stats.sem(own))
+    assert (found.low, found.high) == pytest.approx(expected, abs=0.003)
+
+
+def test_beyond_the_rehearsed_budgets_the_interval_opens_toward_what_is_unknown():
+    found = rehearsal([[0.6, 0.2]] * 3)
+    below, above = found.forecast(2), found.forecast(5000)
+    assert (below.low, below.normalized_gap, below.high) == pytest.approx((0.6, 0.6, 1))
+    assert (above.low, above.normalized_gap, above.high) == pytest.approx((0, 0.2, 0.2))
+
+
+def test_noise_does_not_take_a_forecast_below_0():
+    found = rehearsal([[-0.1, -0.1], [-0.05, 0.02]]).forecast(1000)
+    assert found.low == found.normalized_gap == 0 <= found.high

@@ -32,8 +32,8 @@ _TUNING_NUMBERS = 200_000
 _COMPARED = 4000
 # How many random functions of φ, and of the raw input too, stand for the next state.
 _PROBES = (16, 8)
-# The shared inputs couple all blocks, so they leave out a raw input that is wider than this.
-_MAX_SHARED = 256
+# The shared inputs couple all blocks, so past this width they omit the raw input, and then φ.
+_MAX_SHARED = 300
 _RIDGE = 0.01
 
 
@@ -134,7 +134,8 @@ class _Sources:
         # The raw input joins the basis if it predicts reward, termination and φ's future better.
         raw = (losses[1] / losses[0])[: 2 + _PROBES[0]].log().mean() < -0.01
         self.basis = roots[1] if raw else narrow
-        self.shared_basis = self.basis if len(self.basis) <= _MAX_SHARED else narrow
+        bases_by_size = (self.basis, narrow, narrow[:, :1])
+        self.shared_basis = next(each for each in bases_by_size if each.shape[1] <= _MAX_SHARED)
         width = len(self.basis)
         self.rows = replace(wide, states=wide.states[..., :width].contiguous())
         self._inverse = ridge_inverse(gram[:, :width, :width], self.basis, _RIDGE)

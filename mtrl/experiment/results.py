@@ -99,7 +99,7 @@ def warnings_of(groups: Sequence[Group], prior: bool) -> list[str]:
         where = (
             f"task {first['task_name']}"
             if "task_name" in first
-            else f"{first['queries']:,} queries"
+            else f"{group.mean('queries'):,.0f} queries"
         )
         for text, count in noticed.items():
             share = f", {count} of {len(group.rows)} tasks" if len(group.rows) > 1 else ""

@@ -61,12 +61,16 @@ class Calibration:
             return RESOLUTION + q
         sureness = torch.where(self.high > q, q / self.high, 1.0)
         shown = self.gaps * (sureness * (self.budgets / max(queries, 1)).clamp(max=1)).square()
-        vouched = familiar and len(self.gaps) >= _ENOUGH and q <= self.high.max()
+        rehearsed = q <= self.high.max() and queries >= self.budgets.min()
+        vouched = familiar and rehearsed and len(self.gaps) >= _ENOUGH
         return RESOLUTION + max(float(shown.max()), self.floor, _LEAST_SHARE * q if vouched else q)
 
     def verdict(self, regret: Regret, queries: int, familiar: bool, tolerance: float) -> Verdict:
-        """A policy is poor if its low quantile exceeds the tolerance, and every good source's."""
+        """Poor is a low quantile that exceeds twice the tolerance, and every good source's.
+
+        Drawn models overstate a gap, as their best policies profit from the noise of the draw.
+        """
         if self.bound(regret, queries, familiar) <= tolerance:
             return "good"
         false_alarms = self.low[self.gaps <= tolerance].tolist() if familiar else []
-        return "poor" if regret.low > max([tolerance, *false_alarms]) else "unsure"
+        return "poor" if regret.low > max([2 * tolerance, *false_alarms]) else "unsure"

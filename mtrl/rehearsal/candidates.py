@@ -21,6 +21,7 @@ DIRECTED = "directed queries"
 SAMPLE = 4000
 # Landmarks cover observations of at most this many numbers.
 _FEW_NUMBERS = 8
+_SMALL_TABLE = 255
 # Features of pairs are tried on at most this many inputs, over all actions.
 _FEW_INPUTS = 256
 
@@ -70,7 +71,9 @@ def candidates_for(spec: Spec, observations: Tensor) -> list[str]:
     size, shape = observations[0].numel(), spec.observation_shape
     # Observations are few if half of the sample shows nearly all of the other half.
     keys = fingerprints(observations)
-    few = len(keys.unique()) <= MAX_LANDMARKS // 2
+    count = len(keys.unique())
+    # The linear class is as exact on a large table that is one-hot already, and cheaper.
+    few = count <= _SMALL_TABLE or 2 * size < count <= MAX_LANDMARKS // 2
     few = few and bool(torch.isin(keys[::2], keys[1::2]).double().mean() > 0.9)
     suits = {
         "one_hot": few,

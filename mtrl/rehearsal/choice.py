@@ -166,7 +166,7 @@ class _Race:
     def calls_for(self, name: str) -> bool:
         """Whether the leader leaves enough to gain for this candidate to be tried."""
         gaps, exact = self.gaps(self.leader), "one_hot" in self.trials
-        if gaps.misfit or not gaps.solved.all() or gaps.informed.mean() > _GOOD_ENOUGH:
+        if gaps.misfit or not gaps.solved.all() or gaps.informed.mean() > _SUSPECT:
             return not (exact and CANDIDATES[name].costly)
         if CANDIDATES[name].costly:
             return not exact and bool(gaps.means[:, -1].mean() > _SUSPECT)

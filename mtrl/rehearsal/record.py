@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
-import torch
+from scipy.optimize import isotonic_regression
+from scipy.special import stdtrit
 from torch import Tensor
 
-from mtrl.core.seeding import stream
-
-_RESAMPLES = 2000
+# An interval is wider by this on each side, for rare failures that no held-out source showed.
+_UNSEEN = 0.01
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,18 @@ class Rehearsal:
     warnings: Sequence[str]
 
     def forecast(self, budget: int) -> Forecast:
-        """Interpolated in the budget's logarithm. The interval is a bootstrap over the sources.
+        """Interpolated in the budget's logarithm, with Student's interval over the sources.
 
         Above the largest rehearsed budget the gap may fall to 0. Below the least, it may be 1.
         """
-        rungs = np.log(self.budgets)
-        own = torch.tensor([np.interp(np.log(budget), rungs, row) for row in self.gaps.tolist()])
-        picks = torch.randint(len(own), (_RESAMPLES, len(own)), generator=stream("forecast"))
-        low, high = own[picks].mean(1).quantile(own.new_tensor([0.05, 0.95])).tolist()
-        low = 0.0 if budget > self.budgets[-1] else low
-        high = max(high, 1.0) if budget < self.budgets[0] else high
-        return Forecast(budget, *(max(each, 0.0) for each in (float(own.mean()), low, high)))
+        # More queries are not expected to hurt, so budgets at which they seem to are averaged.
+        gaps = self.gaps.cpu().numpy().copy()
+        for start, stop in pairwise(isotonic_regression(gaps.mean(0), increasing=False).blocks):
+            gaps[:, start:stop] = gaps[:, start:stop].mean(1, keepdims=True)
+        own = np.array([np.interp(np.log(budget), np.log(self.budgets), row) for row in gaps])
+        mean, count, margin = max(float(own.mean()), 0.0), len(own), 1.0
+        if count > 1:
+            margin = float(stdtrit(count - 1, 0.95) * own.std(ddof=1)) / count**0.5 + _UNSEEN
+        low = 0.0 if budget > self.budgets[-1] else max(mean - margin, 0.0)
+        high = max(mean + margin, 1.0) if budget < self.budgets[0] else mean + margin
+        return Forecast(budget, mean, low, high)

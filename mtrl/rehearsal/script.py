@@ -1,5 +1,6 @@
 """How much a rehearsal does: the sources that it holds out, their budgets and their episodes."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from mtrl.methods.method import Method
 
 # Nine are the fewest from which a bound that holds 9 times in 10 can be calibrated.
 _TASKS = 10
+# A posterior on n inputs takes about A·n³ steps. Past this many, fewer sources are held out.
+_MUCH_WORK, _FEW_TASKS = 2e8, 4
 # A prior does without at most this share of the sources. At most so many priors are learned.
 _HELD_OUT, _FOLDS = 1 / 4, 3
 # The rollouts make about so many times the sources' queries, within these numbers of episodes.
@@ -60,7 +63,8 @@ def script_for(
         raise InputError("A rehearsal holds a source out, so it needs at least 2 source tasks.")
     most = max(int(count * _HELD_OUT), 1)
     if tasks == "auto":
-        tasks = min(_TASKS, _FOLDS * most, count)
+        work = spec.actions.count * math.prod(spec.observation_shape) ** 3
+        tasks = min(_TASKS if work <= _MUCH_WORK else _FEW_TASKS, _FOLDS * most, count)
     tasks = check_int("rehearsal.tasks (a number, or auto)", tasks, 1, count)
     # Users often order their tasks by some parameter, so those held out are spread over all.
     held, folds = [count * (2 * i + 1) // (2 * tasks) for i in range(tasks)], -(-tasks // most)

@@ -34,7 +34,7 @@ def rows_of(family, seed):
     if not (folder / "results.json").exists():
         settings = [f"seed={seed}", f"target.tasks={targets}", f"transfer.queries={list(BUDGETS)}"]
         command = [sys.executable, "-m", "mtrl", *overrides, *settings]
-        command.append(f"hydra.run.dir={folder.name}")
+        command += ["rehearsal.tasks=0", f"hydra.run.dir={folder.name}"]
         subprocess.run(command, cwd=FOLDER, check=True, stdout=subprocess.DEVNULL)
     return json.loads((folder / "results.json").read_text())["rows"]
 

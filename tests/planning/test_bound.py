@@ -54,7 +54,7 @@ def test_without_sources_the_belief_is_taken_at_its_word():
     bare = Calibration(STARTS)
     assert bare.bound(regret(0.3), 10, familiar=True) == pytest.approx(RESOLUTION + 0.3)
     verdicts = [
-        bare.verdict(regret(*each), 10, True, 0.1) for each in ((0.05,), (0.3,), (0.3, 0.2))
+        bare.verdict(regret(*each), 10, True, 0.1) for each in ((0.05,), (0.3, 0.15), (0.3, 0.25))
     ]
     assert verdicts == ["good", "unsure", "poor"]
 

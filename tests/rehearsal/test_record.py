@@ -18,18 +18,25 @@ def test_the_forecast_is_the_sources_mean_and_is_linear_in_the_budgets_logarithm
     assert means == pytest.approx([0.7, 0.45, 0.2])
 
 
-def test_the_interval_is_that_of_a_normal_mean_where_there_are_many_sources():
-    gaps = 0.5 + 0.1 * torch.randn(100, 2, generator=stream("gaps"))
+def test_the_interval_is_students_with_a_margin_for_what_no_source_showed():
+    gaps = torch.tensor([0.5, 0.3]) + 0.1 * torch.randn(100, 2, generator=stream("gaps"))
     found, own = rehearsal(gaps).forecast(10), gaps[:, 0].numpy()
-    expected = stats.t.interval(0.9, 99, own.mean(), stats.sem(own))
-    assert (found.low, found.high) == pytest.approx(expected, abs=0.003)
+    low, high = stats.t.interval(0.9, 99, own.mean(), stats.sem(own))
+    assert (found.low, found.high) == pytest.approx((low - 0.01, high + 0.01))
+
+
+def test_budgets_at_which_more_queries_seem_to_hurt_share_their_mean():
+    gaps = torch.tensor([[0.5, 0.1, 0.3, 0.0]] * 2, dtype=torch.float64)
+    found = Rehearsal([10, 20, 30, 100], gaps, "own", {}, [])
+    means = [found.forecast(budget).normalized_gap for budget in found.budgets]
+    assert means == pytest.approx([0.5, 0.2, 0.2, 0.0])
 
 
 def test_beyond_the_rehearsed_budgets_the_interval_opens_toward_what_is_unknown():
     found = rehearsal([[0.6, 0.2]] * 3)
     below, above = found.forecast(2), found.forecast(5000)
-    assert (below.low, below.normalized_gap, below.high) == pytest.approx((0.6, 0.6, 1))
-    assert (above.low, above.normalized_gap, above.high) == pytest.approx((0, 0.2, 0.2))
+    assert (below.low, below.normalized_gap, below.high) == pytest.approx((0.59, 0.6, 1))
+    assert (above.low, above.normalized_gap, above.high) == pytest.approx((0, 0.2, 0.21))
 
 
 def test_noise_does_not_take_a_forecast_below_0():

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mtrl.belief.bases import moving
 from mtrl.belief.hypotheses import Hypotheses
-from mtrl.belief.posterior import Posterior, block_covariance
+from mtrl.belief.posterior import Posterior, block_covariance, by_spectrum
 from mtrl.belief.prior import COLUMNS, NEXT_STATE
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError
@@ -145,13 +145,19 @@ class Belief:
             means: m, `[C, k, K]`, for the informed rivals and for the others.
             moments: Xᵀy for each, with the rows weighted as in `data`.
         """
-        parts = []
-        for weight, rival, _ in self.posterior.rivals(NEXT_STATE):
-            key, fit = rival.rivals.informed, rival.regression
-            left = moments[key] - self.data[NEXT_STATE][key].gram.matrix @ means[key]
-            shift = fit.vectors @ (fit.gains[rival.scale, :, :, None] * (fit.vectors.mT @ left))
-            parts.append(weight * (means[key] + shift))
+        grams, parts = self.data[NEXT_STATE], []
+        left = {key: moments[key] - grams[key].gram.matrix @ means[key] for key in self.kinds}
+        for group in by_spectrum((w, own) for w, own, _ in self.posterior.rivals(NEXT_STATE)):
+            key, vectors = group[0][1].rivals.informed, group[0][1].regression.vectors
+            gains = torch.stack([w * own.regression.gains[own.scale] for w, own in group]).sum(0)
+            shift = vectors @ (gains[:, :, None] * (vectors.mT @ left[key]))
+            parts.append(sum(w for w, _ in group) * means[key] + shift)
         return torch.stack(parts).sum(0)
+
+    @cached_property
+    def kinds(self) -> set[bool]:
+        """The values of `informed` among the next state's rivals that count."""
+        return {rival.rivals.informed for _, rival, _ in self.posterior.rivals(NEXT_STATE)}
 
     @cached_property
     def pool_weights(self) -> Tensor:

@@ -10,7 +10,7 @@ averaged in proportion to their prior times that likelihood.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -179,12 +179,16 @@ class Posterior:
         whole = sum(float(each.alone.logsumexp(0)) for each in self._evidence)
         self.weights = total.softmax(0)
         self.log_evidence = whole + float(total.logsumexp(0) - scores.logsumexp(0))
+        self._counting = [self._rivals(view) for view in range(len(views))]
 
     def rival(self, view: int, choice: int) -> Rival:
         return self._evidence[view].fitted[int(self.choices[choice, view])]
 
     def rivals(self, view: int) -> list[tuple[float, Rival, Tensor]]:
         """Each rival that counts: its probability, itself, and the factors' mean `[r]` under it."""
+        return self._counting[view]
+
+    def _rivals(self, view: int) -> list[tuple[float, Rival, Tensor]]:
         fitted, mixing = self._evidence[view].fitted, self.views[view].mixing
         chosen = torch.nn.functional.one_hot(self.choices[:, view], len(fitted)).T * self.weights
         sums = chosen @ self.means @ mixing.T
@@ -262,13 +266,18 @@ class Posterior:
         return drawn
 
 
-def block_covariance(weighted: Sequence[tuple[float, Rival]]) -> Tensor:
-    """A weighted sum of rivals' covariances `[C, k, k]` of each block's weights, given z and u."""
+def by_spectrum(weighted: Iterable[tuple[float, Rival]]) -> list[list[tuple[float, Rival]]]:
+    """Weighted rivals in groups that share their eigenvectors, so that each takes one product."""
     groups: dict[int, list[tuple[float, Rival]]] = {}
     for weight, rival in weighted:
         groups.setdefault(id(rival.regression.vectors), []).append((weight, rival))
+    return list(groups.values())
+
+
+def block_covariance(weighted: Sequence[tuple[float, Rival]]) -> Tensor:
+    """A weighted sum of rivals' covariances `[C, k, k]` of each block's weights, given z and u."""
     parts = []
-    for group in groups.values():
+    for group in by_spectrum(weighted):
         root, vectors = group[0][1].rivals.root, group[0][1].regression.vectors
         before, learned = 0.0, torch.zeros_like(group[0][1].regression.values)
         for weight, rival in group:

@@ -71,7 +71,8 @@ class Gradient:
         self.epochs = check_int("fitter.epochs", epochs)
         self.batch_size = check_int("fitter.batch_size", batch_size, 2, 1_000_000)
         self.optimizer = dict(optimizer or {"name": "AdamW", "lr": 0.003, "weight_decay": 0.01})
-        build_optimizer(self.optimizer, [nn.Parameter(torch.zeros(2, 2))])
+        if optimizer:  # The default needs no check, and a first optimiser takes seconds to import.
+            build_optimizer(self.optimizer, [nn.Parameter(torch.zeros(2, 2))])
         self.schedule = SCHEDULES[check_choice("fitter.schedule", schedule, SCHEDULES)]
         self.holdout = check_float("fitter.holdout", holdout, maximum=0.9)
         self.checks = check_int("fitter.checks", checks)

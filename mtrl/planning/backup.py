@@ -49,13 +49,12 @@ class ExpectedBackup:
         self.seen = seen = torch.cat(
             [rows.rewards, *([model.prior.rewards] if model.prior else [])]
         )
-        kinds = {rival.rivals.informed for _, rival, _ in belief.posterior.rivals(NEXT_STATE)}
         self._precisions, self._pool = {False: torch.ones_like(rows.rewards)}, None
-        if True in kinds:
+        if True in belief.kinds:
             self._precisions[True] = model.precision_root(NEXT_STATE, self._inputs).square()
             self._pool = _PoolBackup(belief, weights, seen, following, discount)
         self._rewards = weights.new_zeros(states.num_blocks, states.width)
-        if False in kinds and len(seen):
+        if False in belief.kinds and len(seen):
             pairs = states.actions.pairs(len(model.states.values), weights.device)
             rewards = belief.expected_inputs(model.states, *pairs).times(weights[:, :1])
             rewards = rewards.clamp(*seen.aminmax()).view(len(model.bases.rows), -1)

@@ -157,7 +157,6 @@ def test_a_report_has_every_finished_run_and_lists_the_others():
 def test_an_old_run_and_a_new_one_of_the_same_command_are_seeds_of_one_group():
     fetch("paper", "all/old")
     training = "representation.dim=3 source.tasks=6 source.samples=400"
-    training += " +env.recommended.sweeps=2"  # The release's family had this default.
     new = train(f"{expected('paper')['targets']} {training} seed=1", "all/new")
     assert (read("all/old/results.json")["format"], new["format"]) == (1, 2)
     succeed("report all")

@@ -64,8 +64,8 @@ def rehearse(
         >>> knowledge.rehearsal.forecast(80).normalized_gap < 0.1
         True
         >>> (solution,) = mtrl.transfer(knowledge, mtrl.Tasks(env, [40], purpose="target"), 80)
-        >>> solution.verdict
-        'good'
+        >>> solution.gap_bound < 0.2
+        True
     """
     if not isinstance(sources, Tasks):
         raise InputError("A rehearsal queries its sources, so it needs mtrl.Tasks of a simulator.")

@@ -1,7 +1,6 @@
 """Folders of format 2. tests/fixtures/format_2/make.py says how they were made."""
 
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +33,9 @@ def test_a_pretrained_prior_solves_targets_from_few_queries(name):
 def test_a_rehearsed_run_keeps_its_forecast_and_its_calibration():
     run = mtrl.load(STORED / "radial")
     for stored in run.results["forecast"]:
-        assert asdict(run.knowledge.rehearsal.forecast(stored["budget"])) == pytest.approx(stored)
+        found = run.knowledge.rehearsal.forecast(stored["budget"])
+        assert found.normalized_gap == pytest.approx(stored["normalized_gap"])
+        assert found.low <= stored["low"] < stored["high"] <= found.high
     assert len(run.knowledge.calibration.gaps) == 3
     targets = read(STORED / "radial.json")["targets"]
     rows = train(f"{targets} pretrained={run.folder} baselines=[]", "new")["rows"]

@@ -1,4 +1,4 @@
-"""What a posterior says about its target, in plain words. Nothing here changes a result."""
+"""How a target is unlike the sources, in plain words. That changes its bound, never its policy."""
 
 from mtrl.belief.belief import Belief
 from mtrl.belief.prior import NEXT_STATE

@@ -14,8 +14,10 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from mtrl.belief.belief import Belief
 from mtrl.belief.hypotheses import Hypotheses
-from mtrl.belief.prior import NEXT_STATE, TERMINATION
+from mtrl.belief.notes import departures
+from mtrl.belief.prior import NEXT_STATE, REWARD, TERMINATION
 from mtrl.core.features import Features
 from mtrl.core.seeding import stream
 from mtrl.linalg.distinct import distinct, fingerprints
@@ -100,9 +102,11 @@ class Drawn:
         inputs = belief.expected_inputs(self.states, *pairs)
         ends = torch.cat([posterior.mean(TERMINATION), ends[:, 0]], dim=1)
         ending = (inputs.times(ends) * model.units[1]).clamp(0, 1).view(size, -1, 1, _DRAWS + 1)
+        rewards = inputs.times(paid).view(size, -1, _DRAWS)
+        if departures(belief):
+            rewards = rewards + _inexpressible(belief, self.states, stream("misfit", number))
         # Rewards are held to the range that was seen, as they are in the plan.
-        rewards = (inputs.times(paid) * model.units[0]).clamp(*backup.seen.aminmax())
-        self.rewards = rewards.view(size, -1, 1, _DRAWS).float()
+        self.rewards = (rewards * model.units[0]).clamp(*backup.seen.aminmax())[:, :, None].float()
         self._ending = (ending[..., 1:] - ending[..., :1]).float()
         self._ends = bool(ending.max() > 0.05)
         moves -= posterior.mean(NEXT_STATE)[:, :, None]
@@ -137,3 +141,19 @@ class Drawn:
         found = (self._kernel.T @ moments).clamp(min=0)
         # What the features smear must not add up to more visits than there were.
         return found * (visits.sum((0, 1)) / found.sum(0).clamp(min=1e-30)).clamp(max=1)
+
+
+def _inexpressible(belief: Belief, states: Features, generator: torch.Generator) -> Tensor:
+    """Draws `[S, A, K]` of the part of the reward that lies outside the span of the features.
+
+    The belief takes that part for noise. So what noise a target has beyond the sources' is drawn
+    here as a reward of each pair, less its fit by the features. One-hot features leave nothing.
+    """
+    model, rivals = belief.hypotheses, belief.posterior.rivals(REWARD)
+    assert model.prior is not None
+    noise = torch.stack([w * own.level * own.rivals.noise for w, own, _ in rivals]).sum(0)
+    excess = (noise - model.prior.views[REWARD].noise).clamp(min=0)
+    rows = states.values.flatten(0, -2).double()
+    white = torch.randn(len(rows), len(excess) * _DRAWS, generator=generator).to(rows)
+    white -= rows @ (ridge_inverse(rows.T @ rows, model.widest, 1e-4) @ (rows.T @ white))
+    return white.view(len(states.values), -1, _DRAWS) * excess.sqrt()[:, None]

@@ -8,15 +8,16 @@ import torch
 import mtrl
 from mtrl.methods import Bayes
 from mtrl.planning.bound import Calibration
+from mtrl.representations import Linear
 from mtrl.samplers import Uniform
 from tests.fixtures.rooms import Room, Unrelated, one_hot, true_gap
 
 TARGET = 17
 
 
-def solved(env, budget, **settings):
+def solved(env, budget, trainer=one_hot, **settings):
     """The regret of the target's policy, and its true gap."""
-    knowledge = one_hot().fit(mtrl.Tasks(env, range(8)), 600)
+    knowledge = trainer().fit(mtrl.Tasks(env, range(8)), 600)
     knowledge = replace(knowledge, calibration=Calibration(env.all_states(1).observations))
     target = mtrl.Tasks(env, [TARGET], purpose="target")
     (found,) = mtrl.transfer(knowledge, target, budget, Bayes(rounds=1, **settings), Uniform())
@@ -50,3 +51,21 @@ def test_a_short_sighted_policy_has_its_true_gap_in_the_drawn_models(room):
 def test_with_next_to_no_data_the_drawn_models_say_that_the_policy_is_a_guess():
     regret, gap = solved(Unrelated(horizon=4), 2)
     assert min(regret.high, gap) > 0.5
+
+
+class Slopes(Room):
+    """The sources' rewards are linear in x and y. The target's are a tilted chessboard."""
+
+    def pay(self, task, level):
+        x, y = torch.arange(16.0).double().div(4).floor(), torch.arange(16.0).double() % 4
+        return 0.2 * x + 4 * ((x + y) % 2) if task == TARGET else x * (1 + task / 8) + y
+
+
+def test_rewards_that_the_features_cannot_express_are_not_taken_for_noise():
+    regret, gap = solved(Slopes(horizon=4), 8000, lambda: mtrl.Trainer(Linear((2,), 5, dim=2)))
+    assert 0.25 < gap < regret.high
+
+
+def test_exact_features_leave_nothing_to_be_drawn_beyond_them():
+    regret, gap = solved(Slopes(horizon=4), 8000)
+    assert max(gap, regret.high) < 0.04

@@ -97,9 +97,8 @@ def _work(
         rows: list[Row] = []
         policies: dict[str, list[Policy]] = {}
         if env.targets is not None:
-            advance = partial(
-                bars.advance, bars.add_task("Solving targets", total=setup.num_attempts)
-            )
+            bar = terminal.next_bar(bars, "Solving targets", setup.num_attempts)
+            advance = partial(bars.advance, bar)
             rows, policies, cuts = solve_targets(setup, knowledge, journal, advance)
             evaluation_queries += env.targets.scorer.queries
             warnings += cuts

@@ -2,13 +2,20 @@
 
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskID,
+    TextColumn,
+    TimeElapsedColumn,
+)
 from rich.table import Table
 
 from mtrl.experiment.config import TRAINING_KEYS, Job
@@ -43,9 +50,16 @@ def progress_bars(screen: Console) -> Progress:
     return Progress(*columns, console=screen)
 
 
+def next_bar(bars: Progress, name: str, total: int | None = None) -> TaskID:
+    """Add a bar, and stop the clock of the one before it, whose work may have been dropped."""
+    for earlier in bars.task_ids[-1:]:
+        bars.stop_task(earlier)
+    return bars.add_task(name, total=total)
+
+
 def advancing(bars: Progress) -> Callable[[str, int, int], None]:
     """Shows how much of some named work is done, out of how much. Each name has its own bar."""
-    bar = cache(bars.add_task)
+    bar = cache(partial(next_bar, bars))
     return lambda name, done, total: bars.update(bar(name), completed=done, total=total)
 
 

@@ -70,7 +70,7 @@ class Setup:
         trainer, attempts = self.candidates[name], dict(self.attempts)
         if "scratch" in attempts:
             attempts["scratch"] = (_scratch(self.method, self.env, trainer), attempts["scratch"][1])
-        training = self.training | {"representation": CANDIDATES[name].recipe}
+        training = self.training | {"representation": CANDIDATES[name].recipe(self.env.spec)}
         return replace(self, trainer=trainer, attempts=attempts, training=training)
 
     @property

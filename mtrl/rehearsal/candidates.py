@@ -32,27 +32,33 @@ class Candidate:
 
     Attributes:
         costly: Whether it is tried only where cheaper features fail even on all of a task's data.
+        per_action: The features for each action, which fix d. By default the fitter chooses d.
     """
 
     option: str
     module: str
     arguments: Mapping[str, Any] = field(default_factory=dict)
     costly: bool = False
+    per_action: int | None = None
 
-    @property
-    def recipe(self) -> dict[str, Any]:
-        return {"_target_": f"mtrl.representations.{self.module}", "dim": "auto", **self.arguments}
+    def _settings(self, spec: Spec) -> dict[str, Any]:
+        dim = {"dim": self.per_action * spec.num_actions} if self.per_action else {}
+        return {**dim, **self.arguments}
 
-    @property
-    def overrides(self) -> str:
+    def recipe(self, spec: Spec) -> dict[str, Any]:
+        target = f"mtrl.representations.{self.module}"
+        return {"_target_": target, "dim": "auto", **self._settings(spec)}
+
+    def overrides(self, spec: Spec) -> str:
         """What pins it on the command line."""
-        own = (f"representation.{key}={value}".lower() for key, value in self.arguments.items())
+        own = (f"representation.{k}={v}".lower() for k, v in self._settings(spec).items())
         return " ".join([f"representation={self.option}", *own])
 
     def trainer(self, spec: Spec, seed: int = 0, **settings: Any) -> Trainer:
         """The `settings` are those of `Trainer`."""
-        module = build_representation(self.recipe, spec, seed)
-        return Trainer(module, default_fitter(module, auto_dim=True), seed=seed, **settings)
+        module = build_representation(self.recipe(spec), spec, seed)
+        fitter = default_fitter(module, auto_dim=self.per_action is None)
+        return Trainer(module, fitter, seed=seed, **settings)
 
 
 CANDIDATES = {
@@ -63,6 +69,9 @@ CANDIDATES = {
     "fine_radial": Candidate("radial", "Radial", {"landmarks": 256, "width": 1.0}, costly=True),
     "mlp": Candidate("mlp", "MLP", costly=True),
     "cnn": Candidate("cnn", "CNN", costly=True),
+    # A wide network can give each part of the state space features of its own, and no trimming
+    # afterwards merges those. A bottleneck forces states that behave alike onto the same ones.
+    "narrow_mlp": Candidate("mlp", "MLP", costly=True, per_action=4),
 }
 
 
@@ -83,5 +92,6 @@ def candidates_for(spec: Spec, observations: Tensor) -> list[str]:
         "fine_radial": size <= _FEW_NUMBERS and not few,
         "mlp": True,
         "cnn": len(shape) in (2, 3) and min(shape[-2:]) >= 8,
+        "narrow_mlp": True,
     }
     return [name for name in CANDIDATES if suits[name]]

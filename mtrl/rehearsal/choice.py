@@ -155,8 +155,14 @@ class _Race:
         return self.gaps(name).means[:, self.script.asked].clamp(max=2).mean(1)
 
     def _standing(self, name: str) -> torch.Tensor:
-        """`scores`, with a share of the informed gap, which decides where no budget suffices."""
-        return self.scores(name) + _INFORMED * self.gaps(name).informed.clamp(max=2)
+        """`scores`, with a share of the gaps on all of a source's data.
+
+        Those decide where no budget suffices. A belief can make up for noisy features by pooling
+        much data, so as far as the budgets fail, the gap of Algorithm 1's plain heads counts too.
+        """
+        scores, gaps = self.scores(name), self.gaps(name)
+        whole = gaps.informed.clamp(max=2) + scores.clamp(0, 1) * gaps.fitted.clamp(max=2)
+        return scores + _INFORMED * whole
 
     def wants_better_queries(self) -> bool:
         """Whether the leader's gap is due to its few queries, and not to its features."""

@@ -20,7 +20,8 @@ class Gaps:
         means: `[K, R]`. Noise can take one below 0.
         errors: `[K, R]`, their standard errors.
         informed: `[K]`, the gap of the belief that knows all of a source's own data.
-        optimism: `[K]`, how far that belief's promise exceeds its return, in the same unit.
+        fitted: `[K]`, the gap of Algorithm 1's policy, which knows that data too.
+        optimism: `[K]`, how far the belief's promise exceeds its return, in the same unit.
         solved: `[K]`, whether any policy beat the random one. Where none did, the gaps are 1.
         misfit: The mean size of `optimism` beyond its noise and beyond what is harmless.
     """
@@ -28,6 +29,7 @@ class Gaps:
     means: Tensor
     errors: Tensor
     informed: Tensor
+    fitted: Tensor
     optimism: Tensor
     solved: Tensor
     misfit: float
@@ -50,15 +52,16 @@ def gaps_of(own: Sequence[Trial], everyone: Sequence[Sequence[Trial]]) -> Gaps:
     means, errors, solved = (torch.stack(column) for column in zip(*tasks, strict=True))
     beyond = (means[solved, -1].abs() - errors[solved, -1]).clamp(0, 1)
     misfit = max(float(beyond.mean()) - _HARMLESS, 0.0) if len(beyond) else 0.0
-    return Gaps(means[:, :-2], errors[:, :-2], means[:, -2], means[:, -1], solved, misfit)
+    informed, fitted, optimism = means[:, -3:].unbind(1)
+    return Gaps(means[:, :-3], errors[:, :-3], informed, fitted, optimism, solved, misfit)
 
 
 def _of_task(own: Trial, rivals: Sequence[Trial]) -> tuple[Tensor, Tensor, Tensor]:
-    """The `[R + 2]` gaps and optimism of one source, their errors, and whether it was solved."""
+    """The `[R + 3]` gaps and optimism of one source, their errors, and whether it was solved."""
     best = _best(torch.cat([part for each in rivals for part in (each.informed, each.returns)]))
     room, noise = _mean_and_error(best - own.random)
     solved = room > noise + 1e-9 * best.abs().mean()
-    differences = [best - own.returns, best - own.informed[:1], own.promised - own.informed[:1]]
+    differences = [best - own.returns, best - own.informed, own.promised - own.informed[:1]]
     means, errors = _mean_and_error(torch.cat(differences))
     return torch.where(solved, means / room, 1.0), torch.where(solved, errors / room, 0.0), solved
 

@@ -108,7 +108,7 @@ def test_chosen_features_serve_load_suggest_and_a_logged_target(auto):
     assert true_gap(env, 17, mtrl.load("log").policy()) < 0.1
 
 
-@pytest.mark.parametrize("name", ["radial", "linear", "joint_linear", "mlp"])
+@pytest.mark.parametrize("name", ["radial", "linear", "joint_linear", "mlp", "narrow_mlp"])
 def test_pretrained_gives_the_rows_of_any_chosen_class_and_of_its_scratch(name):
     targets = f"{room(horizon=2)} target.tasks=1 transfer.queries=10 baselines=[scratch]"
     training = "source.tasks=4 source.samples=100 trainer.sweeps=1 rehearsal.tasks=1"
@@ -116,7 +116,8 @@ def test_pretrained_gives_the_rows_of_any_chosen_class_and_of_its_scratch(name):
     with offering(name), mock.patch.dict(Gradient.__init__.__kwdefaults__, brief):
         first = train(f"{targets} {training}", "first")
         second = train(f"{targets} pretrained=first", "second")
-    assert first["source"]["representation"]["pin"].startswith(CANDIDATES[name].overrides)
+    pin = CANDIDATES[name].overrides(mtrl.load("first").knowledge.spec)
+    assert first["source"]["representation"]["pin"].startswith(pin)
     assert (second["rows"], second["warnings"]) == (first["rows"], first["warnings"])
     assert mtrl.load("second").policy(method="scratch").act(np.zeros((1, 2))).shape == (1,)
 

@@ -21,7 +21,7 @@ def uniform(*shape):
         (torch.eye(100)[(100 * uniform()).long()], "one_hot linear", "radial cnn"),
         ((9 * uniform(2)).floor(), "one_hot radial linear", "fine_radial cnn"),
         (uniform(3), "radial linear fine_radial mlp", "one_hot cnn"),
-        (uniform(20), "linear joint_linear mlp", "one_hot radial fine_radial cnn"),
+        (uniform(20), "linear joint_linear mlp narrow_mlp", "one_hot radial fine_radial cnn"),
         (uniform(300), "linear mlp", "one_hot radial joint_linear cnn"),
         (uniform(1, 10, 10), "linear mlp cnn", "one_hot radial"),
     ],
@@ -45,12 +45,12 @@ def test_a_candidates_pin_builds_its_module_and_its_fitter(name):
         return type(item), {k: v for k, v in vars(item).items() if isinstance(v, plain)}
 
     spec, candidate = Spec((8, 8), num_actions=2, horizon=3), CANDIDATES[name]
-    trainer, job = candidate.trainer(spec), compose(candidate.overrides.split())
+    trainer, job = candidate.trainer(spec), compose(candidate.overrides(spec).split())
     module = build_representation(job.config["representation"], spec)
     assert not job.chooses_features
     assert repr(module) == repr(trainer.representation)
     assert settings(module) == settings(trainer.representation)
     torch.testing.assert_close(module.state_dict(), trainer.representation.state_dict())
-    assert settings(build("fitter", job.config["fitter"], auto_dim=True)) == settings(
-        trainer.fitter
-    )
+    auto = job.config["representation"]["dim"] == "auto"
+    fitter = build("fitter", job.config["fitter"], auto_dim=auto)
+    assert settings(fitter) == settings(trainer.fitter)

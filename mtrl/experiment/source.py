@@ -108,7 +108,7 @@ class _Stage:
             for progress in self._histories[found.chosen]:
                 self._log(progress)
             archive.save(self._folder / PROGRESS, self._saved)
-            pin = CANDIDATES[found.chosen].overrides(setup.env.spec)
+            pin = CANDIDATES[found.chosen].overrides(setup.env.spec, **setup.training["trainer"])
             if knowledge.calibration and knowledge.calibration.directed:
                 pin += " transfer.directed=true"
             choice["representation"] = {"chosen": found.chosen, "pin": pin, "tried": found.tried}

@@ -33,6 +33,7 @@ class Candidate:
     Attributes:
         costly: Whether it is tried only where cheaper features fail even on all of a task's data.
         per_action: The features for each action, which fix d. By default the fitter chooses d.
+        training: Its values for settings of `Trainer` that the user leaves at None.
     """
 
     option: str
@@ -40,25 +41,30 @@ class Candidate:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     costly: bool = False
     per_action: int | None = None
+    training: Mapping[str, Any] = field(default_factory=dict)
 
     def _settings(self, spec: Spec) -> dict[str, Any]:
         dim = {"dim": self.per_action * spec.num_actions} if self.per_action else {}
         return {**dim, **self.arguments}
 
+    def _filling(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in self.training.items() if settings.get(key) is None}
+
     def recipe(self, spec: Spec) -> dict[str, Any]:
         target = f"mtrl.representations.{self.module}"
         return {"_target_": target, "dim": "auto", **self._settings(spec)}
 
-    def overrides(self, spec: Spec) -> str:
-        """What pins it on the command line."""
-        own = (f"representation.{k}={v}".lower() for k, v in self._settings(spec).items())
+    def overrides(self, spec: Spec, **settings: Any) -> str:
+        """What pins it on a command line that gives `Trainer` these `settings`."""
+        own = [f"representation.{k}={v}".lower() for k, v in self._settings(spec).items()]
+        own += [f"trainer.{key}={value}" for key, value in self._filling(settings).items()]
         return " ".join([f"representation={self.option}", *own])
 
     def trainer(self, spec: Spec, seed: int = 0, **settings: Any) -> Trainer:
         """The `settings` are those of `Trainer`."""
         module = build_representation(self.recipe(spec), spec, seed)
         fitter = default_fitter(module, auto_dim=self.per_action is None)
-        return Trainer(module, fitter, seed=seed, **settings)
+        return Trainer(module, fitter, seed=seed, **settings | self._filling(settings))
 
 
 CANDIDATES = {
@@ -71,7 +77,8 @@ CANDIDATES = {
     "cnn": Candidate("cnn", "CNN", costly=True),
     # A wide network can give each part of the state space features of its own, and no trimming
     # afterwards merges those. A bottleneck forces states that behave alike onto the same ones.
-    "narrow_mlp": Candidate("mlp", "MLP", costly=True, per_action=4),
+    # Its few directions must serve the values, so labels from next observations only start it.
+    "narrow_mlp": Candidate("mlp", "MLP", costly=True, per_action=4, training={"next_sweeps": 1}),
 }
 
 

@@ -9,6 +9,7 @@ from mtrl.core.recipes import build
 from mtrl.core.seeding import stream
 from mtrl.rehearsal.candidates import CANDIDATES, SAMPLE, candidates_for
 from mtrl.representations.building import build_representation
+from mtrl.trainer import Trainer
 
 
 def uniform(*shape):
@@ -54,3 +55,11 @@ def test_a_candidates_pin_builds_its_module_and_its_fitter(name):
     auto = job.config["representation"]["dim"] == "auto"
     fitter = build("fitter", job.config["fitter"], auto_dim=auto)
     assert settings(fitter) == settings(trainer.fitter)
+    assert settings(Trainer(module, fitter, **job.config["trainer"])) == settings(trainer)
+
+
+@pytest.mark.parametrize(("given", "used", "pinned"), [(None, 1, True), (2, 2, False)])
+def test_a_candidates_training_gives_way_to_the_users(given, used, pinned):
+    spec, candidate = Spec((3,), num_actions=2, horizon=3), CANDIDATES["narrow_mlp"]
+    assert candidate.trainer(spec, next_sweeps=given).next_sweeps == used
+    assert ("trainer.next_sweeps=1" in candidate.overrides(spec, next_sweeps=given)) == pinned

@@ -5,7 +5,6 @@ Each run is kept under outputs/bench/budgets, and a later call makes only those 
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -36,8 +35,7 @@ def rows_of(family, seed):
         settings = [f"seed={seed}", f"target.tasks={targets}", f"transfer.queries={list(BUDGETS)}"]
         command = [sys.executable, "-m", "mtrl", *overrides, *settings]
         command += ["rehearsal.tasks=0", f"hydra.run.dir={folder.name}"]
-        environment = os.environ | {"OMP_NUM_THREADS": "1"}  # The workers fill the cores.
-        subprocess.run(command, cwd=FOLDER, env=environment, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, cwd=FOLDER, check=True, stdout=subprocess.DEVNULL)
     return json.loads((folder / "results.json").read_text())["rows"]
 
 

@@ -6,7 +6,6 @@ missing. Delete that folder after a change to the method.
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -68,8 +67,7 @@ def results_of(name, seed, part, budgets, *settings):
         command = [sys.executable, "-m", "mtrl", *family.overrides, *settings, "baselines=[]"]
         command += [f"target.tasks={family.targets}", f"transfer.queries={list(budgets)}"]
         command += [f"seed={seed}", f"hydra.run.dir={folder.relative_to(ROOT)}"]
-        environment = os.environ | {"OMP_NUM_THREADS": "1"}
-        subprocess.run(command, cwd=ROOT, env=environment, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
     results = json.loads((folder / "results.json").read_text())
     normalize_exactly(results["rows"], json.loads((folder / "run.json").read_text())["config"])
     return results

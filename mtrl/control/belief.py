@@ -17,6 +17,9 @@ from mtrl.control.model import Batch, Model
 
 # The broad component's prior probability, and its variance as a multiple of the sources'.
 _BROAD, _INFLATION = 0.3, 2.0
+# The model errs most where similar tasks differ most, as at the edge of a goal. So this multiple of
+# an output's variance between neighbouring sources counts as noise.
+_ROUGHNESS = 2.0
 # A task is unlike the sources where its error is so many times that of the worst, and is not small.
 _STRANGE, _SMALL = 4.0, 0.01
 
@@ -59,11 +62,13 @@ class TaskBelief:
 
     @torch.no_grad()
     def condition(self, batch: Batch) -> "TaskBelief":
-        weights = (self._prior.varies / self._prior.noise).double()
+        prior = self._prior
         for start in range(0, len(batch), 4096):
             part = batch[start : start + 4096]
             base, slopes = (each.double() for each in self._model.design(part))
-            self._information += torch.einsum("bko,blo->kl", slopes * weights, slopes)
+            rough = ((prior.nearby.double() @ slopes) * slopes).sum(1)
+            weights = prior.varies / (prior.noise + _ROUGHNESS * rough)
+            self._information += torch.einsum("bko,blo->kl", slopes * weights[:, None], slopes)
             self._score += torch.einsum("bko,bo->k", slopes, weights * (part.outputs - base))
         return self
 

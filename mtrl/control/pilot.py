@@ -12,7 +12,9 @@ from mtrl.core.errors import DivergenceError
 from mtrl.core.simulator import Spec
 
 BATCH = 256
-_WIDTH, _RATE, _TRACKING = 128, 1e-3, 0.015
+_WIDTH, _RATE, _TRACKING = 128, 1e-3, 0.03
+# The critic takes so many steps for each of the actor and of the target.
+_DELAY = 2
 
 
 def discount_of(spec: Spec) -> float:
@@ -114,18 +116,18 @@ class SoftActorCritic:
         return Pilot(actor, self._critic, discount, self._temperature)
 
     def update(self, batch: Lessons) -> None:
-        """One step of the critic, the actor, the temperature and the target."""
+        """One step of the critic and, when it is due, of the actor, its entropy and the target."""
         pilot, self._updates = self._pilot, self._updates + 1
         with torch.no_grad():
             ahead = self._target(torch.cat([batch.following, pilot.sample(batch.following)[0]], 1))
             labels = math.sqrt(1 - pilot.discount) * batch.rewards
-            # Where an error can be found out by trying, the lesser of two is too cautious.
-            ahead = ahead.amin(0) if self._imitation else ahead.mean(0)
-            labels += pilot.discount * batch.goes_on * ahead[:, 0]
+            labels += pilot.discount * batch.goes_on * ahead.amin(0)[:, 0]
         q_values = pilot.critic(torch.cat([batch.situations, batch.actions], 1))[..., 0]
         loss = (q_values - labels).square().mean()
         self._descend(self._optimizers[0], loss)
         self.loss += 0.02 * (loss.item() - self.loss)
+        if self._updates % _DELAY:
+            return
         actions, densities = pilot.sample(batch.situations)
         loss = math.exp(self._temperature) * densities.mean()
         loss -= self._critic(torch.cat([batch.situations, actions], 1)).mean()
@@ -133,7 +135,7 @@ class SoftActorCritic:
             loss += self._imitation * (actions - batch.actions).square().mean()
         self._descend(self._optimizers[1], loss)
         # The entropy is steered toward −1 for each number of an action.
-        self._temperature += 2e-3 * math.tanh(densities.mean().item() / actions.shape[1] - 1)
+        self._temperature += 4e-3 * math.tanh(densities.mean().item() / actions.shape[1] - 1)
         self._temperature = max(self._temperature, -10.0)
         torch._foreach_lerp_(self._target.parameters(), self._critic.parameters(), _TRACKING)
 

@@ -2,6 +2,8 @@
 
 The next state moves by the difference between the two tasks' predictions, so it keeps the noise and
 the detail that the model lacks. What cannot differ between tasks stays as it was observed.
+
+The model also answers for actions that were not taken, which shows a critic how Q depends on them.
 """
 
 import torch
@@ -9,10 +11,12 @@ from torch import Tensor
 
 from mtrl.control.belief import TaskPrior
 from mtrl.control.model import Batch, Model
-from mtrl.control.pilot import Lessons
+from mtrl.control.pilot import Lessons, Pilot
 
 # This share of the relabelled rows goes to a task between a source and the sources' mean.
 _BLENDED = 0.15
+# An imagined action is the pilot's, with this much further noise.
+_WHIM = 0.15
 
 
 @torch.no_grad()
@@ -30,9 +34,18 @@ def relabelled(model: Model, prior: TaskPrior, batch: Batch, own: Tensor, other:
 
 @torch.no_grad()
 def lessons(
-    model: Model, prior: TaskPrior, vectors: Tensor, data: Batch, size: int, discount: float
+    model: Model,
+    prior: TaskPrior,
+    vectors: Tensor,
+    data: Batch,
+    size: int,
+    pilot: Pilot,
+    imagined: float = 0.0,
 ) -> Lessons:
-    """`size` rows of `data`, whose tasks have these `vectors`. Half go to drawn tasks instead."""
+    """`size` rows of `data`, whose tasks have these `vectors`. Half go to drawn tasks instead.
+
+    The `imagined` share of the rows gets another action, and the model's outcome of that.
+    """
     device, half = vectors.device, size // 2 if len(vectors) > 1 else 0
     batch = data[torch.randint(len(data), [size], device=device)]
     own, mean = vectors[batch.tasks], vectors.mean(0)
@@ -44,7 +57,16 @@ def lessons(
         moved = relabelled(model, prior, batch[:half], own[:half], drawn)
         own[:half], batch.changes[:half], batch.payoffs[:half] = drawn, moved.changes, moved.payoffs
     order = torch.randperm(size, device=device)
-    batch, codes = batch[order], prior.codes(own[order])
+    batch, own, discount = batch[order], own[order], pilot.discount
+    codes = prior.codes(own)
+    if imagined:
+        rows = torch.rand(size, device=device) < imagined
+        states = batch.states[rows]
+        actions = pilot.sample(torch.cat([states, codes[rows]], 1))[0]
+        batch.actions[rows] = actions = (actions + _WHIM * torch.randn_like(actions)).clamp(-1, 1)
+        features = model.embed(states, actions)
+        batch.changes[rows] = changes = model.changes(features, own[rows])
+        batch.payoffs[rows] = model.payoffs(features, states, actions, changes, own[rows])
     rewards, ends = batch.payoffs[:, 0], chance_of(batch.payoffs[:, 1])
     rewards = rewards + ends * model.units.nothing * discount / (1 - discount)
     entered = model.units.entered(batch.states, batch.changes)

@@ -30,6 +30,8 @@ _MODEL_RATE, _FEWEST = 0.1, 300
 # At the end the pilot gets this share of its updates again, at a falling learning rate.
 _SETTLING = 0.35
 _IMITATION = 1.0
+# The share of imagined lessons, where the model's errors can be found out by trying.
+_IMAGINED = 0.4
 
 Advance = Callable[[int, int], None]
 
@@ -67,9 +69,8 @@ def fixed_rounds(
             updates = max(round(_MODEL_RATE * size), _FEWEST)
             control, losses = refitted(control or module, spec, rows, updates)
             sac = SoftActorCritic(control.pilot, _IMITATION)
-            _teach(
-                sac, control, rows, max(pilot_rate(spec) * size, _FEWEST), step + 1 == _FIXED_ROUNDS
-            )
+            updates = max(pilot_rate(spec) * size, _FEWEST)
+            _teach(sac, control, rows, updates, step + 1 == _FIXED_ROUNDS, imagined=0.0)
         depth = trusted_depth(control.model, control.prior.vectors, rows, spec.horizon)
         control = replace(control, pilot=sac.pilot, depth=depth)
         yield Round(step + 1, _FIXED_ROUNDS, control, None, _tagged(losses | {"critic": sac.loss}))
@@ -148,23 +149,23 @@ class LiveRounds:
         found, losses = refitted(control or self._module, spec, rows, updates, blind)
         sac = sac or SoftActorCritic(found.pilot)
         if last or control is None:  # No later round would let the pilot catch up with this model.
-            _teach(
-                sac,
-                found,
-                rows,
-                max(pilot_rate(spec) * len(rows) * (_SETTLING if last else 1), _FEWEST),
-                last,
-            )
+            catching_up = pilot_rate(spec) * len(rows) * (_SETTLING if last else 1)
+            _teach(sac, found, rows, max(catching_up, _FEWEST), last)
         figures = _tagged(losses | {"critic": sac.loss})
         figures |= {"return/source": fmean(steps.returns)} if steps.returns else {}
         return replace(found, pilot=sac.pilot), figures
 
 
 def _teach(
-    sac: SoftActorCritic, control: Control, rows: Transitions, updates: float, settle: bool = False
+    sac: SoftActorCritic,
+    control: Control,
+    rows: Transitions,
+    updates: float,
+    settle: bool = False,
+    imagined: float = _IMAGINED,
 ) -> None:
-    model, prior = control.model, control.prior
-    improve(sac, model, prior, prior.vectors, model.units.batch(rows), round(updates), settle)
+    model, prior, data = control.model, control.prior, control.model.units.batch(rows)
+    improve(sac, model, prior, prior.vectors, data, round(updates), settle, imagined)
 
 
 def _tagged(losses: Mapping[str, float]) -> dict[str, float]:

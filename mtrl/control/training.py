@@ -19,7 +19,7 @@ from mtrl.core.simulator import Spec
 # Lessons are made for so many updates at a time.
 _CHUNK = 32
 # A shallower search would only seek out the errors of the pilot's Q.
-_SHALLOWEST, _DEEPEST = 3, 12
+_SHALLOWEST, _DEEPEST = 4, 8
 # A search goes as far as the model's open-loop error stays within this share of a state's variance.
 _DRIFT = 0.02
 
@@ -63,12 +63,13 @@ def improve(
     data: Batch,
     updates: int,
     settle: bool = False,
+    imagined: float = 0.0,
 ) -> None:
-    """Update `sac` on `data`, whose tasks have these `vectors`. To `settle`, it slows to a halt."""
+    """Update `sac` on `lessons` from `data`. To `settle`, it slows to a halt."""
     for done in range(0, updates, _CHUNK):
         sac.pace = 1 - settle * done / updates
         size = BATCH * min(_CHUNK, updates - done)
-        for batch in lessons(model, prior, vectors, data, size, sac.pilot.discount).batches():
+        for batch in lessons(model, prior, vectors, data, size, sac.pilot, imagined).batches():
             sac.update(batch)
 
 

@@ -58,7 +58,7 @@ def rehearse_control(
     chance, returns = np.zeros(len(held)), np.zeros((2, len(held), episodes))
     for place, task in enumerate(held):
         seed = derive_seed(sources.seed, "rehearsal", sources.indices[task])
-        chance[place] = play(place, _Dice(spec.box, seed), "chance")
+        chance[place] = play(place, RandomActor(spec.box, seed), "chance")
         for kind, depth in enumerate(depths):
             agent = Adapter(spec, replace(control, depth=depth), seed=seed)
             returns[kind, place] = [play(place, agent, f"{kind}/{n}") for n in range(episodes)]
@@ -81,7 +81,7 @@ def rehearse_control(
     return depths[kind], Rehearsal(budgets, torch.from_numpy(gaps), "own", tried, warnings), steps
 
 
-class _Dice:
+class RandomActor:
     """The uniformly random policy."""
 
     def __init__(self, box: Box, seed: int) -> None:

@@ -23,6 +23,7 @@ from mtrl.control.learner import Adapter
 from mtrl.control.pilot import discount_of
 from mtrl.control.planner import Controller
 from mtrl.evaluation.live import Greedy
+from mtrl.rehearsal.control import RandomActor
 from tests.benchmarks.measure import ROOT, count
 from tests.benchmarks.online import interval, kept, learn
 
@@ -63,20 +64,11 @@ class TrueSearch(Controller):
         return (total + discount ** len(offsets) * ahead * (self.left > len(offsets))).float()
 
 
-class Random(Greedy):
-    def __init__(self, box, seed):
-        super().__init__([])
-        self.box, self.rng = box, np.random.default_rng(seed)
-
-    def act(self, observation):
-        return self.rng.uniform(self.box.low, self.box.high)
-
-
 def told_the_truth(knowledge, tasks, task, env):
     """The deepest search on the true model. Its pilot has the vector from an earlier episode."""
     agent = Adapter(knowledge.spec, knowledge.control)
     tasks.episode(task, ("before",), agent)
-    control, vector = replace(knowledge.control, depth=12), agent.policy().levels[0].vector
+    control, vector = replace(knowledge.control, depth=8), agent.policy().levels[0].vector
     return Greedy([TrueSearch(control, vector, n, env) for n in range(tasks.spec.horizon, 0, -1)])
 
 
@@ -100,7 +92,7 @@ def play(name, method, seed):
         "learned": lambda task: Adapter(spec, knowledge.control, seed=task),
         "scratch": lambda task: Adapter(spec, None, seed=task),
         "zero_shot": lambda task: Greedy(knowledge.zero_shot_policy().levels),
-        "random": partial(Random, spec.box),
+        "random": partial(RandomActor, spec.box),
         "true_model": lambda task: told_the_truth(knowledge, tasks, task, make(indices[task])),
     }[method]
     found, began = [], time.process_time()

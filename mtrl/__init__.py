@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mtrl.core.simulator import Step as Step
     from mtrl.envs import check_env as check_env
     from mtrl.evaluation import evaluate as evaluate
+    from mtrl.offline import Advisor as Advisor
     from mtrl.rehearsal.choice import rehearse as rehearse
     from mtrl.rehearsal.online import explore as explore
     from mtrl.rehearsal.online import practise as practise
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from mtrl.trainer import transfer as transfer
 
 _HOMES = {
+    "Advisor": "offline",
     "Agent": "agent",
     "Box": "core.box",
     "InputError": "core.errors",

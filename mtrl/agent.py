@@ -12,7 +12,7 @@ from torch import nn
 
 from mtrl.access.episodic import Experience, outcome_of, record_of, steps_of
 from mtrl.control.learner import Adapter
-from mtrl.core.errors import InputError, check_int
+from mtrl.core.errors import InputError, check_choice, check_int
 from mtrl.core.policy import Policy
 from mtrl.core.simulator import Spec
 from mtrl.files.layout import Layout
@@ -105,6 +105,8 @@ class Agent:
             return layout.box.checked(action, 1).cpu().numpy()
         if isinstance(action, np.ndarray | torch.Tensor) and action.shape in ((), (1,)):
             action = action.item()
+        if layout.action_values:
+            return int(check_choice("The action", str(action), [*map(str, layout.labels)]))
         return check_int("The action", action, first, first + layout.num_actions - 1)
 
     def policy(self) -> Policy[Any]:

@@ -75,7 +75,7 @@ class Knowledge:
                 "One of the sources and the target has continuous actions, and the other discrete "
                 "ones. They must have the same kind."
             )
-        for name in ("observation_shape", "num_actions", "horizon", "level_dependent"):
+        for name in ("observation_shape", "num_actions", "horizon", "level_dependent", "flags"):
             if getattr(spec, name) != getattr(self.spec, name):
                 raise InputError(
                     f"The features were learned with {name} {getattr(self.spec, name)}, but the "

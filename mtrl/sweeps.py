@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mtrl.core.actions import Discrete
 from mtrl.core.batches import Labels, Transitions
 from mtrl.core.features import FeatureMap, Features
 from mtrl.core.protocols import Fit, Fitter
@@ -45,7 +46,7 @@ class Sweep:
         thinned = spec.horizon + 1 - np.geomspace(1, spec.horizon, _MAX_LEVELS).round()
         keep_all = spec.level_dependent or spec.horizon <= _MAX_LEVELS
         levels, labels = [], {}
-        identity = Fit(FeatureMap(nn.Identity(), spec.actions))
+        identity = Fit(FeatureMap(nn.Identity(), Discrete(spec.actions.count)))
         for level in backward_induction(encoded, heads, identity, rule):
             levels.append(replace(level.q, features=features))
             if not last and (keep_all or level.number in thinned):

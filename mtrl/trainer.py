@@ -204,7 +204,7 @@ class Trainer:
         every = spec.standardize or isinstance(self.representation, Radial)
         samples = [data.pairs(level).observations for level in (spec.stages if every else [1])]
         seen = torch.cat(samples) if len(samples) > 1 else samples[0]
-        scaling = Scaling.of(seen) if spec.standardize else None
+        scaling = Scaling.of(seen).hiding(spec.actions) if spec.standardize else None
         module = copy.deepcopy(self.representation).to(seen.device)
         return placed(FeatureMap(module, spec.actions, scaling), seen)
 

@@ -1,10 +1,14 @@
 """The docs' commands name real settings, their Python runs, and their links lead somewhere."""
 
+import csv
+import json
 import re
 import runpy
 import shlex
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pytest
 
 from mtrl.cli.compose import compose
@@ -50,6 +54,23 @@ def test_the_newcomers_commands_lead_to_a_forecast_and_then_to_verdicts():
     small = "source.samples=300 rehearsal.tasks=2 rehearsal.episodes=16 evaluation.episodes=0"
     assert "forecast [90%]" in succeed(f"{learn} {small}")
     assert re.search(r"\d+ of 100 .* 2 good", succeed(solve))
+
+
+def test_an_untidy_export_leads_to_a_verdict_and_a_deployed_policy():
+    runpy.run_path(str(ROOT / "examples/untidy_export.py"))
+    page = (ROOT / "docs/logged-data.md").read_text().replace("\\\n", "")
+    commands = re.findall(r"^mtrl (.*)", page, re.M)[:3]
+    shown, *_ = [succeed(" ".join(shlex.split(command))) for command in commands]
+    assert "Verdict on task 'New': better" in shown
+    assert "-999 is far from all ordinary values" in shown
+    rows = csv.DictReader(Path("actions.csv").read_text().splitlines())
+    jobs = {row["Line"]: row["job"] for row in rows}
+    assert (jobs["north"], jobs["east"]) == ("run", "overhaul")
+    assert jobs["south"] != "overhaul"
+    model = onnxruntime.InferenceSession("policy.onnx")
+    inputs = {"observations": np.float32([[0, 1], [8, 1], [8, 0]]), "level": np.array(1)}
+    names = json.loads(model.get_modelmeta().custom_metadata_map["actions"])
+    assert [names[action] for action in model.run(None, inputs)[0]] == [*jobs.values()]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

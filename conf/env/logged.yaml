@@ -1,6 +1,7 @@
-# Transitions from CSV or .npz files, with no simulator. See docs/logged-data.md.
-source: null            # the old tasks' file; leave it out with pretrained=
+# Transitions from files, with no simulator. See docs/logged-data.md.
+source: null            # the old tasks' file, folder, pattern or list of files; leave it out with pretrained=
 target: null            # the new tasks' file; without it, the run ends with the zero-shot policy
+target_tasks: null      # in place of env.target: a list of the tasks in env.source that are new
 horizon: null           # H; required, except that pretrained= brings its own
 discount: null          # γ; null is 1, or that of pretrained=
 columns:                # your own column names, where they differ from the defaults
@@ -11,6 +12,10 @@ columns:                # your own column names, where they differ from the defa
   truncated: null
   episode: null
   level: null
+  time: null            # orders the rows of an episode: a number, or a date and time
+  propensity: null      # the probability with which the logged action was taken
+  legal: null           # a list of flags that say which actions were allowed
+  ignore: null          # a list of columns that are not what their names suggest
   obs: null             # a list of the observation's columns
   next_obs: null        # a list of the next observation's columns, in the same order
   categorical: null     # a list of those in obs that hold categories

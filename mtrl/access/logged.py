@@ -14,7 +14,11 @@ from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError
 from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
-from mtrl.files import Log
+from mtrl.files import Layout, Log
+from mtrl.files.episodes import steps
+
+# An interval needs so many independent units. Fewer episodes are cut into about so many blocks.
+FEWEST_UNITS, _BLOCKS = 20, 30
 
 
 @dataclass(frozen=True)
@@ -22,31 +26,36 @@ class Episodes:
     """Logged transitions, with the episodes and levels that they belong to.
 
     Attributes:
-        units: `[M]`, from 0. Rows of one unit depend on each other: an episode, or a single row.
+        units: `[M]`, from 0. Rows of one unit depend on each other: an episode, a long block of
+            one, or a single row.
         first: `[M]`, Boolean: the rows whose states stand for the start distribution.
         stages: `[M]`, the level whose dynamics each row follows, or all 1.
+        returns: `[M]`, what the next H steps paid from each of the `first` rows.
+        complete: `[M]`, whether those were all seen, or the episode terminated before.
+        propensities: `[M]`, if they were logged.
     """
 
     rows: Transitions
     units: Tensor
     first: Tensor
     stages: Tensor
+    returns: Tensor
+    complete: Tensor
+    propensities: Tensor | None = None
 
     @classmethod
     def of(cls, log: Log, path: str | Path, spec: Spec, device: torch.device) -> "Episodes":
+        log = log if spec.box else replace(log, actions=_numbered(log))
         names = (each.name for each in fields(Transitions) if each.name != "num_tasks")
         columns = {name: torch.as_tensor(getattr(log, name), device=device) for name in names}
         rows = Transitions(**columns, num_tasks=len(log.task_names))
         stages = stages_of(log.levels, len(log), path, spec).numpy()
-        units, first = np.arange(len(log)), stages == 1
-        if log.episodes is not None:
-            _, starts, units = np.unique(log.episodes, return_index=True, return_inverse=True)
-            first = first & np.isin(np.arange(len(log)), starts)
-        marks = (torch.as_tensor(c, device=device) for c in (units, first, stages))
-        return cls(rows, *marks)
+        units, first, returns, complete = _pieces(log, spec)
+        marks = (units, first & (stages == 1), stages, returns, complete, log.propensities)
+        return cls(rows, *(c if c is None else torch.as_tensor(c, device=device) for c in marks))  # type: ignore[arg-type]
 
     def __getitem__(self, index: Tensor) -> "Episodes":
-        return Episodes(self.rows[index], self.units[index], self.first[index], self.stages[index])
+        return Episodes(*(each if each is None else each[index] for each in vars(self).values()))  # type: ignore[arg-type]
 
     def of_task(self, task: int) -> "Episodes":
         """One task's rows, as the only task."""
@@ -90,7 +99,7 @@ class Logged:
     def untried(self) -> np.ndarray:
         """Whether each task's log lacks each action, `[T, A]`."""
         untried = np.ones((len(self.indices), self.spec.num_actions), bool)
-        untried[self.log.tasks, self.log.actions] = False
+        untried[self.log.tasks, _numbered(self.log)] = False
         return untried
 
     def notes(self) -> list[str]:
@@ -98,13 +107,49 @@ class Logged:
         notes, names = list(self.log.notes), self.log.task_names
         if self.spec.box is not None:
             return notes
-        actions = self.log.layout.name_actions(np.arange(self.spec.num_actions))
-        for action, untried in zip(actions, self.untried().T, strict=True):
+        for action, untried in zip(self.log.layout.labels, self.untried().T, strict=True):
             if lacking := [names[task] for task in np.flatnonzero(untried)]:
                 more = f" and {len(lacking) - 3} more" if lacking[3:] else ""
                 tasks = ", ".join(lacking[:3]) + more
                 notes.append(f"{self.path} never takes action {action} in task {tasks}.")
         return notes
+
+
+def spec_of(layout: Layout, horizon: int) -> Spec:
+    """That of undiscounted tasks whose logs have this `layout`."""
+    shape, count = layout.observation_shape, layout.num_actions
+    return Spec(shape, count, horizon, box=layout.box, flags=layout.flags)
+
+
+def _numbered(log: Log) -> np.ndarray:
+    """The log's discrete actions `[M]`, counted from 0."""
+    return log.layout.own_action(log.actions) if log.layout.action_values else log.actions
+
+
+def _pieces(log: Log, spec: Spec) -> tuple[np.ndarray, ...]:
+    """The `units`, `first`, `returns` and `complete` of `Episodes`.
+
+    A task with too few episodes, such as one that never stops, starts anew after every H steps.
+    """
+    size, horizon, rest = len(log), spec.horizon, log.left_out
+    tasks, rewards, ended = log.tasks, log.rewards, log.terminated
+    episodes = np.arange(size) if log.episodes is None else log.episodes
+    if rest is not None:
+        joined = zip((tasks, episodes, rewards), vars(rest).values(), strict=True)
+        tasks, episodes, rewards = map(np.concatenate, joined)
+        ended = np.pad(ended, (0, len(rest.tasks)))
+    step = steps(episodes)
+    few = np.bincount(tasks, step == 0) < FEWEST_UNITS * (not spec.level_dependent)
+    piece = step // horizon * few[tasks]
+    step, span = step - piece * horizon, piece.max() + 1
+    index = np.unique(episodes * span + piece, return_inverse=True)[1]
+    within = step < horizon
+    returns = np.bincount(index, rewards * within * float(spec.discount) ** step)[index]
+    complete = (np.bincount(index, within & (ended | (step == horizon - 1))) > 0)[index]
+    first = (step == 0) & (complete | (piece == 0))
+    block = piece // np.maximum(np.bincount(tasks, first) // _BLOCKS, 1).astype(int)[tasks]
+    units = np.unique((episodes * span + block)[:size], return_inverse=True)[1]
+    return units, first[:size], returns[:size], complete[:size]
 
 
 def stages_of(levels: np.ndarray | None, rows: int, path: str | Path, spec: Spec) -> Tensor:

@@ -118,7 +118,8 @@ class _Sources:
         outcomes = torch.stack([rows.rewards, rows.terminated.double()], dim=1)
         self.units = label_scales(outcomes)
         outcomes, ones = outcomes / self.units, torch.ones_like(rows.rewards)
-        wide = Pool(states.values, before, rows.actions, after, ones, outcomes, outcomes[:, :0])
+        moves = (before, rows.actions, after, ones)
+        wide = Pool(states.values, *moves, outcomes, outcomes[:, :0], states.legal)
 
         order = torch.randperm(len(rows), generator=stream("compared")).to(ones.device)
         self._sample = order[:_COMPARED]

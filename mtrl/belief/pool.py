@@ -29,6 +29,7 @@ class Pool:
         counts: `[M]`, how often the sources showed it.
         misfit: `[M, 2]`, its reward and termination less what its own tasks' models predict.
         tilt: `[M, r]`. A task whose dynamics have the factors c shows it 1 + tilt·c times as often.
+        legal: `[S, A]`, the actions that each state allows, unless all do.
     """
 
     states: Tensor
@@ -38,13 +39,14 @@ class Pool:
     counts: Tensor
     misfit: Tensor
     tilt: Tensor
+    legal: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.actions)
 
     def __getitem__(self, index: Tensor | slice) -> "Pool":
-        columns = {name: value[index] for name, value in vars(self).items() if name != "states"}
-        return replace(self, **columns)
+        names = vars(self).keys() - {"states", "legal"}
+        return replace(self, **{name: getattr(self, name)[index] for name in names})
 
     def inputs(self, actions: Discrete, shared_basis: Tensor | None = None) -> Inputs:
         """See `inputs_of`."""
@@ -76,4 +78,5 @@ class Pool:
         )
         kept = self[order[: max(int(min(size, share * _MAX_ROWS)), 2000)]]
         used, index = torch.stack([kept.origins, kept.destinations]).unique(return_inverse=True)
-        return replace(kept, states=self.states[used], origins=index[0], destinations=index[1])
+        states, legal = self.states[used], None if self.legal is None else self.legal[used]
+        return replace(kept, states=states, origins=index[0], destinations=index[1], legal=legal)

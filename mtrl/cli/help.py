@@ -14,6 +14,8 @@ mtrl learns shared features from cheap tasks, then solves a new task in few quer
   mtrl report DIR ...                aggregate runs into tables and figures
   mtrl suggest RUN ...               choose the trials to run next
   mtrl collect ...                   write logged transitions
+  mtrl predict RUN STATES ...        write a policy's actions for a file of states
+  mtrl export RUN ...                write a policy as an ONNX model
 """
 
 

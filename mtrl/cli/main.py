@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mtrl.core.errors import InputError
 
-SUBCOMMANDS = ("report", "suggest", "collect")
+SUBCOMMANDS = ("report", "suggest", "collect", "predict", "export")
 
 
 def main() -> None:

@@ -10,12 +10,22 @@ from mtrl.core.errors import InputError
 
 @dataclass(frozen=True)
 class Discrete:
-    """The actions 0 to `count` − 1, all of which are legal in every state.
+    """The actions 0 to `count` − 1. The pairs of S states are numbered from 0, state by state.
 
-    The pairs of S states are numbered state by state, from 0 to S·A − 1.
+    Attributes:
+        flags: For each action, the place in an observation of the number that is 0 where it is
+            illegal, or −1 if it never is. Without them every action is legal.
     """
 
     count: int
+    flags: tuple[int, ...] = ()
+
+    def legal(self, observations: Tensor) -> Tensor | None:
+        """Which actions are, `[B, A]`, at `observations [B, n]`. None stands for all."""
+        if not self.flags:
+            return None
+        places = torch.tensor(self.flags, device=observations.device)
+        return (observations[:, places.clamp(min=0)] > 0.5) | (places < 0)
 
     def sample(self, size: int, generator: torch.Generator) -> Tensor:
         """Uniform actions `[size]`, on the generator's device."""
@@ -48,6 +58,8 @@ class Discrete:
         return q_values.argmax(-1)
 
     def value(self, q_values: Tensor, epsilon: float = 0.0) -> Tensor:
-        """V `[...]` of the ε-greedy policy under `q_values [..., A]`."""
+        """V `[...]` of the ε-greedy policy under `q_values [..., A]`, which are −∞ if illegal."""
         best = q_values.amax(-1)
-        return best.lerp(q_values.mean(-1), epsilon) if epsilon else best
+        if not epsilon:
+            return best
+        return best.lerp(q_values.where(q_values > -torch.inf, torch.nan).nanmean(-1), epsilon)

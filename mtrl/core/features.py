@@ -19,11 +19,12 @@ class Features:
 
     An encoder's output `[B, k]` stands for C = A blocks of width k, of which the action's block
     is filled. Joint features `[B, A, d]` are C = 1 block of width k = d. Heads are `[C, k]`, so
-    the block structure is used and never built.
+    the block structure is used and never built. Where not all actions are, `legal` is `[B, A]`.
     """
 
     values: Tensor
     actions: Discrete
+    legal: Tensor | None = None
 
     @property
     def num_blocks(self) -> int:
@@ -38,7 +39,12 @@ class Features:
         return self.num_blocks * self.width
 
     def __getitem__(self, index: Tensor | slice) -> "Features":
-        return Features(self.values[index], self.actions)
+        legal = None if self.legal is None else self.legal[index]
+        return Features(self.values[index], self.actions, legal)
+
+    def masked(self, q_values: Tensor) -> Tensor:
+        """`q_values [..., B, A]`, with −∞ for each illegal action."""
+        return q_values if self.legal is None else q_values.where(self.legal, -torch.inf)
 
     def blocks(self, actions: Tensor) -> Tensor:
         """The block `[B]` that each of `actions [B]` fills."""
@@ -97,6 +103,12 @@ class Scaling:
         unit = torch.where(mean != 0, mean.abs(), 1.0)
         return cls(mean, torch.where(sample.amax(0) > sample.amin(0), deviation, unit))
 
+    def hiding(self, actions: Discrete) -> "Scaling":
+        """One that makes 0 of the flags of legal `actions`, which say nothing about an outcome."""
+        deviation = self.deviation.clone()
+        deviation[[place for place in actions.flags if place >= 0]] = torch.inf
+        return replace(self, deviation=deviation)
+
     def __call__(self, observations: Tensor) -> Tensor:
         return (observations - self.mean.float()).div_(self.deviation.float())
 
@@ -140,21 +152,22 @@ class FeatureMap:
         self.module.eval()
         rows = max(_CHUNK_NUMBERS // math.prod(observations.shape[1:]), 256)
         first, *rest = observations.split(min(rows, 16_384))
-        values = self._encode(first)
+        values = self.encode(first)
         if rest:
             # Filled chunk by chunk, so that the features are never held twice.
             whole = values.new_empty(len(observations), *values.shape[1:])
             parts = whole.split(len(first))
             parts[0].copy_(values)
             for part, chunk in zip(parts[1:], rest, strict=True):
-                part.copy_(self._encode(chunk))
+                part.copy_(self.encode(chunk))
             values = whole
-        return Features(values, self.actions)
+        return Features(values, self.actions, self.actions.legal(observations))
 
-    def _encode(self, observations: Tensor) -> Tensor:
+    def encode(self, observations: Tensor) -> Tensor:
+        """The features' values in one pass, as an exporter can trace them."""
         inputs = self.inputs(observations)
         output = self.module(inputs)
-        check_output(self.module, output, len(observations), self.actions.count)
+        check_output(self.module, output, observations.shape[0], self.actions.count)
         values: Tensor = output.detach().float() if self.mix is None else output.float() @ self.mix
         if self.skip is None:
             return values

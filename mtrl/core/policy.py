@@ -25,17 +25,20 @@ class Policy(Generic[_Level]):
         levels: One task's Q-function, or its controller, at each level from 1 to H.
         encode: Turns records, such as Dict observations, into an array `[B, ...]`.
         first_action: What the env calls the action of Q's first column.
+        action_values: The user's number for each of Q's columns, in place of that.
     """
 
     spec: Spec
     levels: Sequence[_Level]
     encode: Callable[[Any], Any] | None = None
     first_action: int = 0
+    action_values: Sequence[int] = ()
 
     def q_values(self, observations: Any, level: int | None = None) -> Tensor:
         """Q as `[B, A]`, for raw observations `[B, ...]` in a NumPy array or a tensor.
 
         No level means level 1, for open-ended control. The result is on the observations' device.
+        The Q of an illegal action is −∞.
         """
         if self.spec.box is not None:
             raise InputError("Continuous actions have no table of Q-values. Use act.")
@@ -44,13 +47,22 @@ class Policy(Generic[_Level]):
 
     def act(self, observations: Any, level: int | None = None) -> Tensor:
         """The greedy actions `[B]`, or continuous ones `[B, m]`. See `q_values`."""
-        actions: Tensor = self._at(level).act(self._checked(observations))
-        return self.spec.box.nearest(actions) if self.spec.box else actions + self.first_action
+        return self.for_user(self._at(level).act(self._checked(observations)))
+
+    def for_user(self, actions: Tensor) -> Tensor:
+        """A level's `actions` as the user numbers them, or in the dtype of their box."""
+        if self.spec.box is not None:
+            return self.spec.box.nearest(actions)
+        if self.action_values:
+            return torch.tensor(self.action_values, device=actions.device)[actions]
+        return actions + self.first_action
 
     def for_users_of(self, layout: Any) -> "Policy[_Level]":
         """The policy that takes observations, and gives actions, as a `Layout` says."""
         spec = replace(self.spec, box=layout.box)
-        return Policy(spec, self.levels, layout.encode_records, layout.first_action)
+        return Policy(
+            spec, self.levels, layout.encode_records, layout.first_action, layout.action_values
+        )
 
     def _at(self, level: int | None) -> _Level:
         if level is None and self.spec.level_dependent:
@@ -62,9 +74,15 @@ class Policy(Generic[_Level]):
         ]
 
     def _checked(self, observations: Any) -> Tensor:
-        if self.encode is not None and not isinstance(observations, Tensor):
+        given = observations
+        if self.encode is not None:
             observations = self.encode(observations)
-        return checked_observations(observations, self.spec.observation_shape)
+        batch = checked_observations(observations, self.spec.observation_shape)
+        legal = self.spec.actions.legal(batch) if self.spec.flags else None
+        if legal is not None and not legal.any(1).all():
+            row = int(legal.any(1).int().argmin())
+            raise InputError(f"No action is legal in the observation with index {row}.")
+        return batch.to(given.device) if isinstance(given, Tensor) else batch
 
     def __repr__(self) -> str:
         return f"Policy({self.spec})"

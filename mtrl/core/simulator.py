@@ -30,6 +30,7 @@ class Spec:
             transition serves only the level at which it was queried.
         standardize: Whether the learner should standardise observations and add an intercept.
         box: The bounds of continuous actions.
+        flags: Where an observation says which actions are legal. See `Discrete`.
     """
 
     observation_shape: tuple[int, ...]
@@ -39,11 +40,13 @@ class Spec:
     level_dependent: bool = False
     standardize: bool = True
     box: Box | None = None
+    flags: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         shape = tuple(check_int("an observation's size", size) for size in self.observation_shape)
         object.__setattr__(self, "observation_shape", shape)
         object.__setattr__(self, "num_actions", check_int("env.num_actions", self.num_actions))
+        object.__setattr__(self, "flags", tuple(self.flags))
         check_int("env.horizon", self.horizon, maximum=MAX_HORIZON)
         check_float("env.discount", self.discount, maximum=1, open=True)
         check_flag("level_dependent", self.level_dependent)
@@ -75,7 +78,7 @@ class Spec:
                 "This needs discrete actions. For continuous ones, use mtrl.explore or "
                 "Trainer.fit, and then the default method."
             )
-        return Discrete(self.num_actions)
+        return Discrete(self.num_actions, self.flags)
 
     @property
     def space(self) -> Discrete | Box:

@@ -43,11 +43,14 @@ class QFunction:
         return replace(self, heads=self.heads[tasks], bounds=bounds)
 
     def q_values(self, features: Features) -> Tensor:
-        """Q for every task, `[T, B, A]`."""
-        q_values = features.q_values(self.heads)
-        if self.caution is None:
-            return q_values
-        return q_values - _penalty(features, self.caution)
+        """Q for every task, `[T, B, A]`. That of an illegal action is −∞."""
+        return self.guarded(features, features.q_values(self.heads))
+
+    def guarded(self, features: Features, q_values: Tensor) -> Tensor:
+        """The heads' `q_values [..., B, A]`, less the caution, and without the illegal actions."""
+        if self.caution is not None:
+            q_values = q_values - _penalty(features, self.caution)
+        return features.masked(q_values)
 
     def at(self, observations: Tensor) -> Tensor:
         """The first task's Q `[B, A]` at `observations [B, ...]`, on their device."""
@@ -90,8 +93,7 @@ class TaskStates:
             tiles = self._tiles @ heads
         else:
             tiles = (self._tiles.flatten(1, 2) @ heads).view(self._tiles.shape[:3])
-        q_values = self._groups.unpack(tiles)
-        return q_values if q.caution is None else q_values - _penalty(self._features, q.caution)
+        return q.guarded(self._features, self._groups.unpack(tiles))
 
     def values(self, q: QFunction) -> Tensor:
         """V of each state's own task, `[M]`."""
@@ -104,8 +106,5 @@ def _penalty(features: Features, caution: Tensor) -> Tensor:
     matrix = caution.to(features.values).transpose(0, 1).flatten(1)
     shape = (features.actions.count, features.width)
     # In chunks, as the product is A times the size of the features.
-    norms = [
-        torch.linalg.vector_norm((chunk @ matrix).view(len(chunk), *shape), dim=2)
-        for chunk in features.values.split(2048)
-    ]
-    return torch.cat(norms)
+    chunks = [features.values] if torch.compiler.is_compiling() else features.values.split(2048)
+    return torch.cat([(chunk @ matrix).view(-1, *shape).norm(dim=2) for chunk in chunks])

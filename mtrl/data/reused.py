@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 import torch
+from torch import Tensor
 
 from mtrl.access.generative import Draw, Key, Record, Tasks
 from mtrl.core.batches import Labels, Pairs, Transitions
@@ -44,6 +45,8 @@ class Reused:
             )
         self.spec, self.num_tasks = spec, self._stages[1].num_tasks
         self.plans, self._remainder = dict(plans or {}), remainder
+        # Which actions are legal in each stage's next states, once those are features.
+        self._legal: dict[int, Tensor | None] = {}
         self._encoded: tuple[FeatureMap, Transitions, TaskStates] | None = None
 
     @property
@@ -67,7 +70,7 @@ class Reused:
         rows = self.transitions(level)
         values = rows.rewards
         if next_value is not None:
-            ahead = self._next_states(next_value.features, rows).values(next_value)
+            ahead = self._next_states(next_value.features, level).values(next_value)
             values = values + self.spec.discount * ahead * ~rows.terminated
         return Labels(rows.pairs, values[:, None], torch.tensor(level), next_value, rows)
 
@@ -88,13 +91,20 @@ class Reused:
         if whole and self._remainder is not None:
             for stage, rows in stages.items():
                 stages[stage] = Transitions.join([rows, self._remainder(stage, features)])
-        return Reused(self.spec, stages, self.plans)
+        found = Reused(self.spec, stages, self.plans)
+        found._legal = {
+            stage: features.actions.legal(rows.next_observations)
+            for stage, rows in self._stages.items()
+        }
+        return found
 
-    def _next_states(self, features: FeatureMap, rows: Transitions) -> TaskStates:
+    def _next_states(self, features: FeatureMap, level: int) -> TaskStates:
+        rows = self.transitions(level)
         # Frozen features meet the same next observations at every level.
         if self._encoded is None or self._encoded[:2] != (features, rows):
-            states = TaskStates(features(rows.next_observations), rows.tasks, rows.num_tasks)
-            self._encoded = (features, rows, states)
+            states = features(rows.next_observations)
+            states = replace(states, legal=self._legal.get(self.spec.stage(level), states.legal))
+            self._encoded = (features, rows, TaskStates(states, rows.tasks, rows.num_tasks))
         return self._encoded[2]
 
 

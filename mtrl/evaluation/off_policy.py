@@ -1,35 +1,41 @@
-"""A policy's value from logged transitions alone, by cross-fitted linear Q-evaluation."""
+"""A policy's value from a log alone, and whether it beats the rule that made the log."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Literal
 
 import numpy as np
 import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
-from mtrl.access.logged import Episodes, Logged
+from mtrl.access.logged import FEWEST_UNITS, Episodes, Logged
 from mtrl.core.policy import Policy
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec
+from mtrl.evaluation.doubly_robust import Judge, Judgement
 from mtrl.evaluation.score import Levels, Refit, Score, Scorer
-from mtrl.linalg.ridge import RidgeSystem
+from mtrl.linalg.distinct import fingerprints
 
-# Evidence is thin with fewer independent units than this, or if more than this share of the
-# policy's episodes would leave the pairs that the held-out data covers.
-_MIN_UNITS = 20
-_MAX_UNSUPPORTED = 0.05
-# More rows than this would narrow the interval less than the features' bias matters.
-_MAX_ROWS = 200_000
+_FOLDS = 5
+# Evidence is thin if more than this share of the policy's steps would be outside the log.
+_MAX_UNSUPPORTED = 0.25
+# The estimate reads about so many rows times H, within these bounds on the rows. Where there are
+# only so many distinct states, rows are cheap and it reads the most.
+_WORK, _FEWEST_ROWS, _MOST_ROWS, _FEW_STATES = 200_000, 20_000, 100_000, 5000
+# Logged returns stand for the logging rule if this share of episodes lasts H steps or terminates.
+_COMPLETE = 0.95
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """An off-policy estimate with its 95% interval. If the evidence is `thin`, that says why.
+    """What a log says about a policy. If the evidence is `thin`, that says why there is no more.
 
     Attributes:
+        value: The expected return, with the 95% interval from `low` to `high`.
         bellman_error: The root mean square of Q − (r + γV) on held-out rows, over all levels.
+        improvement: The value less that of the rule that made the log, with its 95% interval.
     """
 
     value: float | None = None
@@ -37,6 +43,16 @@ class Estimate:
     high: float | None = None
     bellman_error: float | None = None
     thin: str | None = None
+    improvement: float | None = None
+    improvement_low: float | None = None
+    improvement_high: float | None = None
+
+    @property
+    def verdict(self) -> Literal["better", "worse", "unsure"]:
+        """Whether the policy beats the rule that made the log."""
+        if self.improvement_low is not None and self.improvement_low > 0:
+            return "better"
+        return "worse" if (self.improvement_high or 0) < 0 else "unsure"
 
 
 class OffPolicyEvaluator(Scorer):
@@ -51,25 +67,28 @@ class OffPolicyEvaluator(Scorer):
     def score(
         self, tasks: Sequence[int], policies: Sequence[Levels], refit: Refit | None = None
     ) -> list[Score]:
-        """Scores `refit`, and not `policies`, which have seen every row."""
         assert refit is not None
-        spec, log = self._tasks.spec, self._tasks.log
+        spec, log, scores = self._tasks.spec, self._tasks.log, []
         untried = [()] * len(self._episodes) if spec.box else self._tasks.untried()
-        owners, returns = log.episode_returns(spec.discount, spec.horizon)
-        scores = []
-        for task in tasks:
-            estimate = estimate_value(spec, self._episodes[task], refit, self._seed)
+        for task, levels in zip(tasks, policies, strict=True):
+            own = self._episodes[task]
+            estimate = estimate_value(spec, own, Policy(spec, levels), refit, self._seed)
+            logged = float(own.returns[own.first].mean())
             extras = {
                 "task_name": log.task_names[task],
                 "estimated_value": estimate.value,
                 "estimated_value_low": estimate.low,
                 "estimated_value_high": estimate.high,
+                "verdict": estimate.verdict,
+                "improvement": estimate.improvement,
+                "improvement_low": estimate.improvement_low,
+                "improvement_high": estimate.improvement_high,
                 "thin_evidence": estimate.thin,
                 "bellman_error": estimate.bellman_error,
-                "logged_return": float(returns[owners == task].mean()) if len(returns) else None,
-                "uncovered_actions": log.layout.name_actions(
-                    np.flatnonzero(untried[task])
-                ).tolist(),
+                "logged_return": None if log.episodes is None else logged,
+                "uncovered_actions": [
+                    log.layout.labels[a] for a in np.flatnonzero(untried[task]).tolist()
+                ],
             }
             thin = f"The evidence is too thin to estimate the value: {estimate.thin}."
             scores.append(
@@ -78,101 +97,96 @@ class OffPolicyEvaluator(Scorer):
         return scores
 
 
-def estimate_value(spec: Spec, log: Episodes, solve: Refit, seed: int = 0) -> Estimate:
-    """Estimate what `solve` achieves: it gets half of the units, and the other half judges it.
+def estimate_value(
+    spec: Spec, log: Episodes, policy: Policy, solve: Refit, seed: int = 0
+) -> Estimate:
+    """The value of the `policy` that `solve` finds from all of `log`.
 
-    The halves then swap. Judging a policy on the rows that chose it would flatter it.
+    The rows that chose a policy would flatter it. So each fold of the units judges the policy that
+    `solve` finds without it, and the interval allows for how much those differ from `policy`.
     """
     if spec.box is not None:
         return Estimate(thin="no log covers the continuous actions that another policy would take")
     count = int(log.units.max()) + 1
-    if count < _MIN_UNITS:
-        return Estimate(
-            thin=f"there are only {count} episodes or independent rows, and {_MIN_UNITS} are needed"
-        )
+    if count < FEWEST_UNITS:
+        why = f"there are only {count} episodes or independent rows, and {FEWEST_UNITS} are needed"
+        return Estimate(thin=why)
     rank = torch.randperm(count, generator=stream(seed, "folds")).to(log.units.device)[log.units]
-    used = rank < max(count * _MAX_ROWS / len(rank), _MIN_UNITS)
-    halves = [log[used & (rank % 2 == side)] for side in (0, 1)]
-    if any(len(half.stages.unique()) < len(spec.stages) or not half.first.any() for half in halves):
-        return Estimate(thin="half of the episodes do not reach every level")
-    folds = [_judge(spec, solve(train.data(spec)), test) for train, test in (halves, halves[::-1])]
-    value, variance, squared_error, unsupported = torch.stack(folds).mean(0).tolist()
-    if not unsupported <= _MAX_UNSUPPORTED:
-        why = (
-            f"{min(unsupported, 1):.0%} of the policy's episodes would "
-            "leave the pairs that held-out rows cover"
-        )
-        return Estimate(bellman_error=squared_error**0.5, thin=why)
-    margin = stdtrit(count - 2, 0.975) * (variance / 2) ** 0.5
-    return Estimate(value, value - margin, value + margin, squared_error**0.5)
+    few = len(fingerprints(log.rows.observations[:_MOST_ROWS]).unique()) <= _FEW_STATES
+    rows = _MOST_ROWS if few else min(max(_WORK // spec.horizon, _FEWEST_ROWS), _MOST_ROWS)
+    count = min(max(count * rows // len(rank), FEWEST_UNITS), count)
+    log = replace(log, units=rank)[rank < count]
+    folds = [log.units % _FOLDS == fold for fold in range(_FOLDS)]
+    if any(
+        len(log.stages[~held].unique()) < len(spec.stages) or not log.first[held].any()
+        for held in folds
+    ):
+        return Estimate(thin="too few of the episodes reach every level")
+
+    judge = Judge(spec, log, policy)
+    final = judge(judge.greedy(policy), torch.zeros_like(log.first))
+    if not final.unsupported <= _MAX_UNSUPPORTED:
+        why = f"{final.unsupported:.0%} of the policy's steps would be at pairs that the log lacks"
+        return Estimate(thin=why)
+    found = [judge(judge.greedy(solve(log[~held].data(spec))), held) for held in folds]
+    own, error = _cross_fitted(log, found), fmean(each.bellman_error for each in found) ** 0.5
+    logged, misfit = _logging_rule(spec, log, judge)
+    doubt = fmean((each.weighted - final.weighted) ** 2 for each in found) / 2 + final.blind
+
+    def interval(figure: _Figure) -> tuple[float, float, float]:
+        margin = float(stdtrit(count - _FOLDS, 0.975)) * (figure.variance + doubt) ** 0.5 + misfit
+        return figure.value, figure.value - margin, figure.value + margin
+
+    value, low, high = interval(own)
+    rewards = log.rows.rewards
+    room = float(rewards.max().clamp(min=0) - rewards.min().clamp(max=0)) * spec.horizon
+    if not high - low <= room:
+        why = "the log's actions are so unlike the policy's that any return would fit"
+        return Estimate(bellman_error=error, thin=why)
+    return Estimate(value, low, high, error, None, *interval(own - logged))
 
 
-def _judge(spec: Spec, policy: Policy, log: Episodes) -> Tensor:
-    """The policy's value, its variance, the squared Bellman error and the unsupported share.
+@dataclass(frozen=True)
+class _Figure:
+    """An estimate, and how much each unit moves it, `[U]`. A unit's rows may be dependent."""
 
-    Linear Q-evaluation is a weighted sum of the rewards. A forward pass finds the weights, and a
-    backward pass the residuals, whose weighted sums within units give the variance.
+    value: float
+    influence: Tensor
+
+    def __sub__(self, other: "_Figure") -> "_Figure":
+        return _Figure(self.value - other.value, self.influence - other.influence)
+
+    @property
+    def variance(self) -> float:
+        return float(self.influence.var() * len(self.influence))
+
+
+def _mean_over_starts(log: Episodes, values: Tensor, starts: Tensor) -> _Figure:
+    mean = values[starts].mean()
+    return _Figure(float(mean), log.units.bincount((values - mean) * starts / starts.sum()))
+
+
+def _cross_fitted(log: Episodes, found: Sequence[Judgement]) -> _Figure:
+    starts = _mean_over_starts(log, torch.stack([each.starts for each in found]).sum(0), log.first)
+    corrections = torch.stack([each.corrections for each in found]).sum(0)
+    influence = starts.influence + log.units.bincount(corrections)
+    return _Figure(starts.value + float(corrections.sum()), influence)
+
+
+def _logging_rule(spec: Spec, log: Episodes, judge: Judge) -> tuple[_Figure, float]:
+    """The value of the rule that made the log, and by how much the estimator clearly misses it.
+
+    That is the one policy whose returns are known. A miss shows what no fit of single steps can
+    mend, such as a state that hides something, and the estimate of any other policy may share it.
     """
-    stages = {h: _Stage(policy, h, log[log.stages == h]) for h in spec.stages}
-    levels = range(1, spec.horizon + 1)
-    starts = log.rows.observations[log.first]
-    start_actions = policy.act(starts, 1)
-
-    weights, unsupported, mass = {}, 0.0, 1.0
-    reached = stages[1].features(starts).dense(start_actions).mean(0)
-    for level in levels:
-        stage = stages[spec.stage(level)]
-        weights[level] = stage.system.solve(reached[:, None], stage.ridge)[:, 0]
-        shares = stage.design @ weights[level]
-        unsupported += abs(mass - float(shares.sum()))
-        if level < spec.horizon:
-            onward = spec.discount * shares * ~stage.log.rows.terminated
-            following = stages[spec.stage(level + 1)]
-            reached, mass = onward @ stage.entered(following, level + 1)[0], float(onward.sum())
-
-    influence = torch.zeros(int(log.units.max()) + 1, dtype=torch.float64, device=starts.device)
-    heads, squared_error = reached, 0.0
-    for level in reversed(levels):
-        stage = stages[spec.stage(level)]
-        labels = own = stage.log.rows.rewards
-        if level < spec.horizon:
-            entered, values = stage.entered(stages[spec.stage(level + 1)], level + 1)
-            alive = spec.discount * (~stage.log.rows.terminated).double()
-            labels, own = labels + alive * (entered @ heads), own + alive * values
-        heads = stage.system.solve(stage.design.T @ labels[:, None], stage.ridge)[:, 0]
-        residuals = (labels - stage.design @ heads) * stage.inflation
-        influence.index_add_(0, stage.log.units, (stage.design @ weights[level]) * residuals)
-        squared_error += float((stage.own_q(level) - own).square().mean()) / spec.horizon
-    values = stages[1].features(starts).dense(start_actions) @ heads
-    influence.index_add_(0, log.units[log.first], (values - values.mean()) / len(values))
-    return values.new_tensor([values.mean(), influence.square().sum(), squared_error, unsupported])
-
-
-class _Stage:
-    """The held-out rows of one set of dynamics, in the features of the policy's level there."""
-
-    def __init__(self, policy: Policy, level: int, log: Episodes) -> None:
-        self.log, self._policy = log, policy
-        self.features = policy.levels[level - 1].features.learned
-        # Levels mostly share their features, so the last ones are kept.
-        self._own = lru_cache(1)(lambda features: features(log.rows.observations))
-        self._next = lru_cache(2)(lambda features: features(log.rows.next_observations))
-        self.design = self.features(log.rows.observations).dense(log.rows.actions)
-        self.system = RidgeSystem(self.design.T @ self.design)
-        # Small enough to bias no covered pair, and large enough to ignore directions of noise.
-        self.ridge = 1e-3 * float(self.design.square().sum(1).mean())
-        leverage = (self.design * self.system.solve(self.design.T, self.ridge).T).sum(1)
-        # A fit absorbs part of each row's own noise; this restores it, as a jackknife would.
-        self.inflation = 1 / (1 - leverage).clamp(min=0.1)
-
-    def entered(self, following: "_Stage", level: int) -> tuple[Tensor, Tensor]:
-        """`following`'s φ(s′, π(s′)), `[M, d]`, and the policy's own V(s′), `[M]`."""
-        q = self._policy.levels[level - 1]
-        states, judged = (self._next(each) for each in (q.features, following.features))
-        return judged.dense(states.actions.greedy(q.q_values(states)[0])), q.state_values(states)[0]
-
-    def own_q(self, level: int) -> Tensor:
-        """The policy's Q `[M]` of the logged pairs."""
-        q = self._policy.levels[level - 1]
-        q_values = q.q_values(self._own(q.features))[0]
-        return q_values.gather(1, self.log.rows.actions[:, None])[:, 0]
+    whole = log.first & log.complete
+    known = whole.sum() >= _COMPLETE * log.first.sum()
+    seen = _mean_over_starts(log, log.returns, whole) if known else None
+    if seen is not None and spec.horizon == 1:
+        return seen, 0.0
+    rule = judge.logging()
+    modelled = _cross_fitted(log, [judge(rule, log.units % 2 == half) for half in (0, 1)])
+    if seen is None:
+        return modelled, 0.0
+    miss = modelled - seen
+    return seen, abs(miss.value) * (miss.value**2 > 4 * miss.variance)

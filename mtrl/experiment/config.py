@@ -34,6 +34,12 @@ class Job:
         return "_target_" not in self.config.get("env", ())
 
     @property
+    def untargeted_log(self) -> bool:
+        """Whether it is `logged`, and no logged task is a target."""
+        env = self.config["env"]
+        return self.logged and env["target"] is None and env.get("target_tasks") is None
+
+    @property
     def episodic(self) -> bool:
         """Whether the tasks offer only `reset` and `step`."""
         return bool(self.config["env"].get("_target_") == EPISODIC)
@@ -47,9 +53,14 @@ class Job:
     def chooses_features(self) -> bool:
         """Whether the run chooses their class. Otherwise `representation=auto` is linear."""
         config, auto = self.config, self.choices.get("representation") == "auto"
-        # Where none can be rehearsed by queries, the cheapest class that suits the data is taken.
-        rehearses = self.online or not (self.logged or config["rehearsal"]["tasks"] == 0)
+        # Where none can be rehearsed by queries, the transitions that are there decide.
+        rehearses = self.online or self.logged or config["rehearsal"]["tasks"] != 0
         return auto and config["trainer"]["shared"] and rehearses and config["source"]["tasks"] != 0
+
+    @property
+    def chooses_unplayed(self) -> bool:
+        """Whether it `chooses_features` from transitions, without playing any policy."""
+        return self.chooses_features and (self.online or self.logged)
 
     @property
     def budget_key(self) -> str:
@@ -123,7 +134,7 @@ def _check_access(job: Job) -> None:
             "These tasks offer only reset and step, so they need transfer=online. The other "
             "methods choose the states that they query."
         )
-    if job.online and job.logged and config["env"]["target"] is not None:
+    if job.online and job.logged and not job.untargeted_log:
         raise InputError(
             "transfer=online acts, which a log cannot. Leave env.target out, and give the run's "
             "folder to a live task, with pretrained= or with mtrl.load(DIR).agent()."
@@ -146,6 +157,8 @@ def check_files(job: Job, pretrained: bool) -> None:
     env = job.config["env"]
     if job.logged and pretrained and (env["source"] is not None or env["target"] is None):
         raise InputError("With pretrained=, env=logged takes env.target and no env.source.")
+    if job.logged and env["target"] is not None and env.get("target_tasks") is not None:
+        raise InputError("env.target_tasks names tasks in env.source, so leave env.target out.")
     for key, what in (("source", "the old tasks' file"), ("horizon", "how many steps to plan")):
         if job.logged and not pretrained and env[key] is None:
             raise InputError(f"env.{key} is not set; without pretrained=, it must be {what}.")
@@ -186,7 +199,7 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
         ),
         "with rehearsal.tasks=0": (config["rehearsal"]["tasks"] == 0, "rehearsal.episodes"),
         "without env.target": (
-            job.logged and config["env"]["target"] is None,
+            job.untargeted_log,
             f"{untargeted} {baselines}",
         ),
         "with target.tasks=0": (config["target"]["tasks"] == 0, f"target.limit {baselines}"),

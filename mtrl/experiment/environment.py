@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mtrl.access.episodic import LiveTasks
 from mtrl.access.generative import Journal, Tasks
-from mtrl.access.logged import Logged
+from mtrl.access.logged import Logged, spec_of
 from mtrl.access.meter import Meter
 from mtrl.access.protocol import Access
 from mtrl.core.errors import InputError
@@ -29,7 +30,8 @@ from mtrl.evaluation.live import LiveEvaluator
 from mtrl.evaluation.off_policy import OffPolicyEvaluator
 from mtrl.evaluation.score import Scorer
 from mtrl.experiment.config import Job
-from mtrl.files import Layout, read_log
+from mtrl.experiment.logs import read_logs
+from mtrl.files import Layout
 from mtrl.online.collection import explored
 from mtrl.rehearsal.candidates import SAMPLE
 from mtrl.runs.checkpoint import Manifest
@@ -121,6 +123,11 @@ def build_environment(
         return _from_logs(job, device, pretrained)
     if job.episodic:
         return _from_gymnasium(job, device, pretrained)
+    if pretrained and any(each.origin for each in pretrained.layout.ranges):
+        raise InputError(
+            "The features were learned from numbers that are too large for a simulator's float32. "
+            "Give the new task as a log, or with env=episodic."
+        )
     return _from_simulator(job, device, sampler, learning=pretrained is None)
 
 
@@ -270,25 +277,17 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
 
 
 def _from_logs(job: Job, device: torch.device, pretrained: Manifest | None) -> Environment:
-    env, logs = job.config["env"], {}
-    paths = {role: str(env[role]) for role in ("source", "target") if env[role] is not None}
-    columns = {role: name for role, name in env["columns"].items() if name is not None}
-    options = {"num_actions": env["num_actions"], "episode_end": env["episode_end"]}
-    options["action_bounds"] = env.get("action_bounds")
-    layout = None if pretrained is None else pretrained.layout
-    for role, path in paths.items():
-        logs[role] = read_log(path, columns=columns or None, layout=layout, **options)
-        layout = logs[role].layout
-    assert layout is not None
-    base = (
-        pretrained.spec
-        if pretrained
-        else Spec(layout.observation_shape, layout.num_actions, 1, box=layout.box)
-    )
+    env = job.config["env"]
+    logs, inputs = read_logs(env, None if pretrained is None else pretrained.layout)
+    layout = [*logs.values()][-1][1].layout
+    base = pretrained.spec if pretrained else spec_of(layout, 1)
     given = {name: env[name] for name in ("horizon", "discount") if env[name] is not None}
     spec = replace(base, **given, level_dependent=env["level_dependent"] or base.level_dependent)
-    tasks = {role: Logged(log, paths[role], spec, device) for role, log in logs.items()}
-    notes, targets = [note for each in tasks.values() for note in each.notes()], None
+    tasks = {role: Logged(log, name, spec, device) for role, (name, log) in logs.items()}
+    notes, targets = (
+        [*dict.fromkeys(note for each in tasks.values() for note in each.notes())],
+        None,
+    )
     if new := tasks.get("target"):
         targets = Targets(new, OffPolicyEvaluator(new, job.config["seed"]), [None])
         if spec.box is not None:
@@ -297,7 +296,11 @@ def _from_logs(job: Job, device: torch.device, pretrained: Manifest | None) -> E
             notes.append(
                 f"{new.path} has no episodes, so the estimated value starts from all of its states."
             )
+        elif new.episodes.first.sum() > len(np.unique(new.log.episodes)):
+            notes.append(
+                f"{new.path} has few episodes, so returns count from every {spec.horizon} steps "
+                "along them."
+            )
     sources = Sources(tasks["source"]) if "source" in tasks else None
-    inputs = {f"env.{role}": file_digest(path) for role, path in paths.items()}
     meter = Meter(new.indices if new else ())
     return Environment(spec, layout, sources, targets, inputs, notes, meter=meter)

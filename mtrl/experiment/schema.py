@@ -72,7 +72,8 @@ class LoggedEnv(_Section):
     columns: dict[Any, Any]
     num_actions: Any  # `read_log` checks this, the next, and the keys of columns.
     episode_end: Any
-    action_bounds: Any = None  # A run that is older than this key has none.
+    action_bounds: Any = None  # A run that is older than this key and the next has none.
+    target_tasks: Any = None
     level_dependent: Annotated[bool, BeforeValidator(lambda value: value or False)]
 
 

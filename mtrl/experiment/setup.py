@@ -176,11 +176,8 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
         check_continuous(job, env)
         method = method.continuous()
         training = training | {"representation": recipe_of(job, training["representation"])}
-    rehearsal = pretrained.knowledge.rehearsal if pretrained else None
-    if rehearsal and rehearsal.chosen != OWN:
-        trainer = CANDIDATES[rehearsal.chosen].trainer(
-            env.spec, config["seed"], **training["trainer"]
-        )
+    if manifest and (chosen := chosen_in(manifest.source or {})) != OWN:
+        trainer = CANDIDATES[chosen].trainer(env.spec, config["seed"], **training["trainer"])
     else:
         trainer = _trainer(replace(job, config=training | {"seed": config["seed"]}), env)
     if env.targets is not None:
@@ -227,6 +224,11 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
         candidates = {name: CANDIDATES[name].trainer(env.spec, **settings) for name in names}
     parts = (trainer, method, sampler, training, pretrained, attempts, allowance)
     return Setup(job, device, env, *parts, candidates, script)
+
+
+def chosen_in(summary: Mapping[str, Any]) -> str:
+    """The name of the class of features, from the `source` entry of a run's results."""
+    return str(summary.get("representation", {}).get("chosen", OWN))
 
 
 def _script(

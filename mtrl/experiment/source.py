@@ -1,7 +1,7 @@
 """The source stage of a run: fit, rehearse and checkpoint, or take a pretrained run's result."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -9,16 +9,18 @@ from statistics import fmean
 from typing import Any
 
 from mtrl.access.generative import Journal, Tasks
+from mtrl.access.logged import Logged
 from mtrl.core.protocols import DataSource
 from mtrl.data import Reused
 from mtrl.evaluation import Score, diagnose
 from mtrl.evaluation.score import Levels
 from mtrl.experiment.control_stage import ControlStage
-from mtrl.experiment.setup import Setup, fit_alone
+from mtrl.experiment.setup import Setup, chosen_in, fit_alone
 from mtrl.knowledge import Knowledge
 from mtrl.methods.online import tally_in
 from mtrl.rehearsal.candidates import CANDIDATES, OWN, SAMPLE, first_candidate
 from mtrl.rehearsal.choice import choose
+from mtrl.rehearsal.logged import choose_on_log
 from mtrl.runs import archive
 from mtrl.runs.board import Board
 from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, PROGRESS, Manifest
@@ -57,14 +59,16 @@ def learn(
         knowledge, summary = stage.run(journal)
         knowledge = setup.practised(knowledge, partial(advance, _PRACTICE))
         summary |= _settings(setup, knowledge)
+        if isinstance(env.sources.access, Logged):
+            summary["task_names"] = env.sources.access.log.task_names
         archive.save(folder / KNOWLEDGE, knowledge)
         source_ids = [each for each in env.sources.access.fingerprints() if each]
-        recipe = setup.having_chosen(_chosen(summary)).training["representation"]
+        recipe = setup.having_chosen(chosen_in(summary)).training["representation"]
         Manifest(env.spec, recipe, env.layout, source_ids, summary).write(folder)
     # Stored tensors are laid out differently, which changes rounding. Going on from them gives
     # the same results as a run that is resumed, or that takes these features as pretrained.
     summary = dict(Manifest.read(folder).source or {})
-    setup = setup.having_chosen(_chosen(summary))
+    setup = setup.having_chosen(chosen_in(summary))
     blank = partial(copy.deepcopy, setup.trainer.representation)
     return setup, archive.load(folder / KNOWLEDGE, blank, setup.device), summary
 
@@ -78,10 +82,6 @@ def _settings(setup: Setup, knowledge: Knowledge) -> dict[str, Any]:
     return {"online": {"cells": len(cells), "exact": cells.exact, **chosen}}
 
 
-def _chosen(summary: Mapping[str, Any]) -> str:
-    return str(summary.get("representation", {}).get("chosen", OWN))
-
-
 class _Stage:
     """The fits of a run's candidates, each of which goes on from its checkpoint."""
 
@@ -92,11 +92,11 @@ class _Stage:
         self._histories: dict[str, list[Progress]] = {}
         self._saved: dict[str, Any] = {"progress": None, "points": [], "summary": {}}
         # The winning candidate is judged and logged anew, unless the choice is stored.
-        own = OWN in setup.candidates and not (setup.job.online and setup.job.chooses_features)
+        own = OWN in setup.candidates and not setup.job.chooses_unplayed
         if (folder / PROGRESS).exists() and (own or (folder / MANIFEST).exists()):
             summary = Manifest.read(folder).source if (folder / MANIFEST).exists() else None
             self._saved = self.restore(
-                PROGRESS, setup.having_chosen(_chosen(summary or {})).trainer
+                PROGRESS, setup.having_chosen(chosen_in(summary or {})).trainer
             )
         for point in self._saved["points"]:
             board.scalar(*point)
@@ -112,10 +112,10 @@ class _Stage:
             self._judge_progress(self._saved["progress"].levels)
         data = sources.data(journal, partial(self._advance, "Exploring the sources"))
         choice: dict[str, Any] = {}
-        if setup.job.online and setup.job.chooses_features:
-            name = first_candidate(data)
+        if setup.job.chooses_unplayed:
+            name, tried = self._unplayed_choice(data)
             pin = CANDIDATES[name].overrides(setup.env.spec, **setup.training["trainer"])
-            choice["representation"] = {"chosen": name, "pin": pin, "tried": {}}
+            choice["representation"] = {"chosen": name, "pin": pin, "tried": tried}
             setup = setup.having_chosen(name)
             self._setup = replace(setup, candidates={name: setup.trainer})
             knowledge = self._fit(data, name, prior=True)
@@ -163,6 +163,14 @@ class _Stage:
             summary["alone"] = _mean_figures(scores)
             summary["evaluation_queries"] += spent
         return knowledge, summary
+
+    def _unplayed_choice(self, data: DataSource) -> tuple[str, dict[str, float]]:
+        """The class for an online agent's cells, or the one that predicts a log best."""
+        if self._setup.job.online:
+            return first_candidate(data), {}
+        assert isinstance(data, Reused)
+        advance = partial(self._advance, "Comparing features")
+        return choose_on_log(data, lambda name: self._setup.having_chosen(name).trainer, advance)
 
     def _fit(self, data: DataSource, name: str, prior: bool = False) -> Knowledge:
         """The user's own class is judged and logged as it trains, and a candidate once it wins."""

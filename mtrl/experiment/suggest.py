@@ -12,6 +12,7 @@ from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError, check_memory
 from mtrl.evaluation import Coverage, coverage
 from mtrl.files import read_log, read_states, write_trials
+from mtrl.files.ranges import for_learning
 from mtrl.knowledge import Knowledge
 from mtrl.linalg.greedy import greedy_variance, posterior_kernel
 from mtrl.methods.bayes import Bayes
@@ -43,7 +44,7 @@ def suggest(
     stages = stages_of(states.levels, len(observations), candidates, spec)
     known = None
     if have is not None:
-        log = read_log(have, layout=run.layout, episode_end=episode_end)
+        log = for_learning(read_log(have, layout=run.layout, episode_end=episode_end), run.layout)
         yield from log.notes
         if len(log.task_names) > 1:
             raise InputError(
@@ -82,7 +83,9 @@ def _design(
     )
     prior = Bayes().belief(knowledge, torch.cat([observations, earlier.observations]), stage)
     pairs = design_features(prior.condition(earlier), observations).flatten(0, 1)
-    picks = greedy_variance(pairs, count)
+    legal = space.legal(observations)
+    allowed = torch.arange(len(pairs)) if legal is None else legal.flatten().nonzero()[:, 0]
+    picks = allowed[greedy_variance(pairs if legal is None else pairs[allowed], count)]
     some = slice(None, None, -(-len(observations) // 200))
     total = design_features(prior, observations[some]).square().sum()
 

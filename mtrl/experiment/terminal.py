@@ -20,6 +20,7 @@ from rich.table import Table
 
 from mtrl.experiment.config import TRAINING_KEYS, Job
 from mtrl.experiment.results import Group, groups_of
+from mtrl.files.names import quoted
 from mtrl.report.outlook import outlooks_in
 from mtrl.report.terminal import print_outlooks
 
@@ -80,6 +81,9 @@ def show_results(
     source, prior = results["source"], job.config["transfer"].get("prior", False)
     if targeted:
         screen.print(_table(groups_of(results["rows"]), prior))
+    for row in results["rows"]:
+        if "improvement" in row and row["method"] == results["rows"][0]["method"]:
+            screen.print(_judged(row), soft_wrap=True)
     print_outlooks(screen, outlooks_in(results, job.config))
     if source["tasks"] and job.config["pretrained"] is None:
         data = f"{source['queries']:,} queries"
@@ -91,7 +95,8 @@ def show_results(
             screen.print(_described(control), soft_wrap=True)
         if (choice := source.get("representation")) and choice["tried"]:
             tried = ", ".join(f"{name} {gap:.3f}" for name, gap in choice["tried"].items())
-            screen.print(f"The rehearsal chose {choice['chosen']} features (mean gap: {tried}).")
+            judge, figure = ("log", "held-out error") if job.logged else ("rehearsal", "mean gap")
+            screen.print(f"The {judge} chose {choice['chosen']} features ({figure}: {tried}).")
             screen.print(f"To pin them: {choice['pin']}", soft_wrap=True)
     if job.online and (agent := source.get("online")):
         chosen = [
@@ -116,6 +121,11 @@ def show_results(
     if (job.online or "control" in source) and source["tasks"]:
         trust = ", trust=True" * foreign
         screen.print(f"An agent:    mtrl.load({str(folder)!r}{trust}).agent()", soft_wrap=True)
+    if targeted and job.logged:
+        screen.print(
+            f"Deploy:      mtrl export {path} --out policy.onnx" + " --trust" * foreign,
+            soft_wrap=True,
+        )
     if not targeted and job.logged and "control" not in source:
         options = "--candidates FILE --count K --out FILE" + " --trust" * foreign
         screen.print(f"Next trials: mtrl suggest {path} {options}", soft_wrap=True)
@@ -123,6 +133,15 @@ def show_results(
         screen.print(f"New tasks:   {_solving_command(job, folder, foreign)}", soft_wrap=True)
         if job.config["source"]["tasks"] is None:
             screen.print("Every task was a source, so first add the new ones after them.")
+
+
+def _judged(row: Mapping[str, Any]) -> str:
+    """The verdict on one logged task."""
+    verdict = f"Verdict on task {quoted(row['task_name'])}: {row['verdict']}."
+    if row["improvement"] is None:
+        return verdict
+    gain, low, high = (row[f"improvement{end}"] for end in ("", "_low", "_high"))
+    return f"{verdict} The policy gains {gain:.3g} [{low:.3g}, {high:.3g}] over the logged rule."
 
 
 def _described(control: Mapping[str, Any]) -> str:
@@ -181,6 +200,6 @@ def _cells(group: Group) -> dict[str, str | None]:
         "normalised gap": number("normalized_gap", ".3f"),
         "estimated value": estimate and f"{estimate} {interval}",
         "logged return": number("logged_return"),
-        "Bellman error": number("bellman_error", ".3g"),
+        "verdict": group.rows[0]["verdict"] if "improvement" in group.rows[0] else None,
         "κ": None if not group.queried else "∞" if kappa is None else f"{kappa:.3g}",
     }

@@ -7,15 +7,38 @@ from typing import Any
 from mtrl.core.errors import InputError, check_choice
 from mtrl.files.names import column_key, quoted
 
-ROLES = ("task", "episode", "level", "action", "reward", "terminated", "truncated")
-_LISTS = ("obs", "next_obs", "categorical")
+ROLES: tuple[str, ...] = ("task", "episode", "level", "action", "reward", "terminated", "truncated")
+ROLES += ("time", "propensity")
+_LISTS = ("obs", "next_obs", "categorical", "ignore", "legal")
+# What a role's column may be called without the user's saying so, in order of preference.
+ALIASES = {
+    "task": ("task_id", "task_name"),
+    "episode": ("episode_id",),
+    "action": ("actions",),
+    "reward": ("rewards",),
+    "terminated": ("terminal", "terminals", "terminations", "done", "dones"),
+    "truncated": ("timeout", "timeouts", "truncations"),
+    "time": ("step", "timestep", "timestamp", "datetime", "time", "date"),
+}
+# What an unused column's name may have in it if it belongs under a key, and what it then says.
+HINTS = {
+    "legal": ("legal|allowed|available|mask", "which actions were allowed"),
+    "propensity": ("propens|prob|pscore", "the logged action's probability"),
+    "terminated": ("done|termin|final|ended", "that an episode is over for good"),
+    "truncated": ("trunc|timeout|cutoff", "that a record stops"),
+    "task": ("task|site|group", "the task"),
+    "episode": ("episode|traj|session", "the episode"),
+    "time": ("time|step|date|order", "the order of the rows"),
+    "obs": ("obs|state|feature", "something about the state"),
+}
 
 
 @dataclass(frozen=True)
 class Columns:
     """The names that the user gave. An empty list means that they gave none.
 
-    `actions` are the columns of a continuous action, which take the place of that role.
+    `actions` are the columns of a continuous action, which take the place of that role. The
+    `legal` columns go with the `legal_actions`, if the user said which action each is about.
     """
 
     roles: Mapping[str, str]
@@ -23,6 +46,9 @@ class Columns:
     next_obs: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     actions: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    legal: tuple[str, ...] = ()
+    legal_actions: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, columns: Mapping[str, Any] | None) -> "Columns":
@@ -41,13 +67,16 @@ class Columns:
         keys = [key for key in ROLES if columns.get(key) is not None]
         roles = {key: _name(key, columns[key]) for key in keys if not (listed and key == "action")}
         _check_distinct("env.columns", [*roles.values(), *actions])
-        obs, next_obs, categorical = (_names(key, columns.get(key)) for key in _LISTS)
-        return cls(roles, obs, next_obs, categorical, actions)
+        told = columns["legal"] if isinstance(columns.get("legal"), Mapping) else {}
+        lists = {**columns, **({"legal": [*told.values()]} if told else {})}
+        named = {key: _names(key, lists.get(key)) for key in _LISTS}
+        return cls(roles, actions=actions, legal_actions=tuple(map(str, told)), **named)
 
     @property
     def names(self) -> list[str]:
         """Every column that the user named."""
-        return [*self.roles.values(), *self.obs, *self.next_obs, *self.categorical, *self.actions]
+        lists = (self.obs, self.next_obs, self.categorical, self.actions, self.ignore, self.legal)
+        return [*self.roles.values(), *(name for names in lists for name in names)]
 
     def is_categorical(self, name: str) -> bool:
         return column_key(name) in map(column_key, self.categorical)

@@ -9,32 +9,22 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
+import pyarrow as pa
+from charset_normalizer import from_bytes
 
 from mtrl.core.errors import InputError
 from mtrl.files.csv_writer import unguard
-from mtrl.files.limits import MAX_ROW_BYTES, MAX_ROWS, check_count
+from mtrl.files.limits import MAX_ROW_BYTES, MAX_ROWS, check_count, check_size, readable
 from mtrl.files.names import clean_text
 
 _HEAD_ROWS = 100
 _HEAD_CELLS = 300  # of a row, which is plenty to tell a header from a title or data
 # In order of preference, so that the commas of a one-column file stay in its numbers.
-_DELIMITERS = ";\t|,"
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "an Excel workbook or a zip archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"\x1f\x8b": "compressed with gzip",
-    b"PAR1": "a Parquet file",
-    b"\x93NUMPY": "a single NumPy array",
-}
-LEGACY_ENCODING = "cp1252"
+_DELIMITERS = ";\t|, "
+# Among all code pages, a few accents would be taken for those of some other language.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+
+Opener = Callable[[], pa.NativeFile]
 
 
 @dataclass(frozen=True)
@@ -46,6 +36,7 @@ class Dialect:
         header_row: The header's row in a spreadsheet, from 1.
         titles: How many rows above the header are not empty.
         offset: The byte at which the row below the header starts.
+        size: The file's bytes.
         max_rows: No fewer than the file's rows.
     """
 
@@ -55,36 +46,41 @@ class Dialect:
     header_row: int
     titles: int
     offset: int
+    size: int
     max_rows: int
 
 
-def sniff(path: Path, is_expected: Callable[[str], bool]) -> Dialect:
-    """Inspect `path`. Its header is the first of its top rows with the most expected names."""
-    with path.open("rb") as file:
-        head = file.read(MAX_ROW_BYTES)
-    encoding, start = _declared_encoding(path, head)
-    max_rows, is_utf8 = _scan(path)
-    encoding = encoding or ("utf-8" if is_utf8 else LEGACY_ENCODING)
-    try:
-        text = codecs.getincrementaldecoder(encoding)().decode(head[start:])
-    except UnicodeError:
-        raise encoding_error(path, encoding) from None
-    if encoding == "utf-8" and not is_utf8:
-        raise encoding_error(path, encoding)
-
+def sniff(path: Path | str, opener: Opener, is_expected: Callable[[str], bool]) -> Dialect:
+    """Inspect a file. Its header is the first of its top rows with the most expected names."""
+    with readable(path, pa.ArrowException), opener() as file:
+        head, sample, size, max_rows = _scan(path, file)
+    found = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    if found is None or "\0" in str(found)[:4096]:
+        raise InputError(
+            f"{path} holds no text that can be read. Save it as CSV UTF-8 or, if it is of another "
+            "format, give it that format's extension, such as .xlsx, .parquet or .csv.gz."
+        )
+    # The byte order is spelt out, as the rows are read from the middle of the file.
+    order = "_be" if head.startswith((b"\xfe", b"\0")) else "_le"
+    encoding = found.encoding + order * (found.encoding in ("utf_16", "utf_32"))
+    text = codecs.getincrementaldecoder(encoding)("replace").decode(head)
+    start = len("\ufeff".encode(encoding)) if text.startswith("\ufeff") else 0
+    text = text.removeprefix("\ufeff")
     records = {mark: list(_records(text, mark)) for mark in _DELIMITERS}
 
     def score(choice: tuple[str, int]) -> tuple[int, int]:
         cells = [cell for cell in records[choice[0]][choice[1]][0][:_HEAD_CELLS] if cell]
         expected = sum(map(is_expected, cells))
         # With no expected name, the row with the most words makes the best error message.
-        return expected, sum(cell[0].isalpha() for cell in cells)
+        return expected, sum(cell[0].isalpha() for cell in cells) * (choice[0] != " ")
 
     choices = [(mark, row) for mark in _DELIMITERS for row in range(len(records[mark]))]
     if not text.strip() or not choices:
         raise InputError(f"{path} has no header row with the names of its columns.")
     delimiter, row = max(choices, key=score)
     rows = [cells for cells, _ in records[delimiter]]
+    if delimiter == " " and rows[row][0] == "#":  # NumPy's mark is no column.
+        del rows[row][0]
     # Excel hides the line that tells it the delimiter.
     hidden = int(row > 0 and text.lower().startswith(("sep=", '"sep=')))
     return Dialect(
@@ -94,55 +90,39 @@ def sniff(path: Path, is_expected: Callable[[str], bool]) -> Dialect:
         header_row=row + 1 - hidden,
         titles=sum(map(any, rows[hidden:row])),
         offset=start + len(text[: records[delimiter][row][1]].encode(encoding)),
+        size=size,
         max_rows=max_rows,
     )
 
 
-def encoding_error(path: Path, encoding: str) -> InputError:
+def encoding_error(path: Path | str, encoding: str) -> InputError:
     """The error for bytes that are no text."""
     return InputError(f"{path} is not valid {encoding} text. Save it again as CSV UTF-8.")
 
 
-def _declared_encoding(path: Path, head: bytes) -> tuple[str | None, int]:
-    """The encoding that the first bytes prove, if any, and the length of its byte-order mark."""
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding, len(mark)
-    for magic, kind in _OTHER_FORMATS.items():
-        if head.startswith(magic):
-            raise InputError(f"{path} is {kind}; it must be a plain CSV file or an .npz file.")
-    even, odd = head[0:256:2].count(0), head[1:256:2].count(0)
-    if abs(even - odd) > len(head[:256]) // 4:
-        return "utf-16-be" if even > odd else "utf-16-le", 0
-    if 0 in head[:4096]:
-        raise InputError(f"{path} holds binary data; it must be a plain CSV file or an .npz file.")
-    return None, 0
-
-
-def _scan(path: Path) -> tuple[int, bool]:
-    """A bound on the number of rows, and whether the file is UTF-8."""
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    lines, unbroken, is_utf8 = 0, 0, True
-    with path.open("rb") as file:
-        while chunk := file.read(2**18):
-            data = np.frombuffer(chunk, np.uint8)
-            feeds = data == ord("\n")
-            lines += int(np.count_nonzero(feeds))
-            if b"\r" in chunk:
-                lone = (data[:-1] == ord("\r")) & ~feeds[1:]
-                lines += int(np.count_nonzero(lone)) + chunk.endswith(b"\r")
-            unbroken = 0 if b"\n" in chunk or b"\r" in chunk else unbroken + len(chunk)
-            if unbroken > MAX_ROW_BYTES:
-                raise InputError(
-                    f"{path} has a row longer than {MAX_ROW_BYTES >> 20} MiB, the limit."
-                )
-            check_count(path, "rows or more", lines, MAX_ROWS)
-            if is_utf8 and (not chunk.isascii() or decoder.getstate()[0]):
-                try:
-                    decoder.decode(chunk)
-                except UnicodeError:
-                    is_utf8 = False
-    return lines + 1, is_utf8 and not decoder.getstate()[0]
+def _scan(path: Path | str, file: pa.NativeFile) -> tuple[bytes, bytes, int, int]:
+    """The first bytes, a sample that shows the encoding, the size, and a bound on the rows."""
+    head = sample = chunk = file.read(MAX_ROW_BYTES)
+    size, lines, unbroken, plain = 0, 1, 0, head.isascii()
+    while chunk:
+        breaks = chunk.count(b"\n")
+        if b"\r" in chunk:
+            breaks += chunk.count(b"\r") - chunk.count(b"\r\n")
+        size, lines, unbroken = (
+            size + len(chunk),
+            lines + breaks,
+            (unbroken + len(chunk)) * (not breaks),
+        )
+        if unbroken > MAX_ROW_BYTES:
+            raise InputError(f"{path} has a row longer than {MAX_ROW_BYTES >> 20} MiB, the limit.")
+        check_count(path, "rows or more", lines, MAX_ROWS)
+        check_size(f"{path}, unpacked,", size)
+        if plain and not chunk.isascii():
+            sample, plain = head + chunk, False
+        chunk = file.read(2**18)
+    while size > len(head) and sample and sample[-1] >= 0x80:  # It may end within a character.
+        sample = sample[:-4]
+    return head, sample, size, lines
 
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[list[str], int]]:

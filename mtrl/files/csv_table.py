@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from mtrl.core.errors import InputError, check_memory
-from mtrl.files.csv_dialect import LEGACY_ENCODING, encoding_error, sniff
+from mtrl.files.csv_dialect import Opener, encoding_error, sniff
 from mtrl.files.csv_numbers import NumberColumn, check_marks
 from mtrl.files.csv_writer import unguard
 from mtrl.files.limits import MAX_COLUMNS, MAX_ROW_BYTES, check_count
@@ -26,19 +26,23 @@ class CsvTable(Table):
     """The columns of a CSV file.
 
     Args:
-        path: A file that has passed `check_file`.
+        path: What messages call it.
+        opener: Gives its bytes, from the start.
         is_expected: Whether a name is that of a wanted column. It tells the header from a title.
     """
 
-    def __init__(self, path: Path, is_expected: Callable[[str], bool]) -> None:
-        self._dialect = dialect = sniff(path, is_expected)
+    def __init__(
+        self, path: Path | str, opener: Opener, is_expected: Callable[[str], bool]
+    ) -> None:
+        self._opener = opener
+        self._dialect = dialect = sniff(path, opener, is_expected)
         check_count(path, "columns", len(dialect.header), MAX_COLUMNS)
         super().__init__(path, dialect.header)
         if dialect.titles:
             self.notes.append(
                 f"{path}: the header is row {dialect.header_row}; the text above it is ignored."
             )
-        if dialect.encoding == LEGACY_ENCODING:
+        if dialect.encoding == "cp1252":
             self.notes.append(f"{path} is not UTF-8, so it was read as Windows-1252.")
 
     def read(self, blocks: Mapping[str, Block], texts: Sequence[str]) -> Cells:
@@ -112,11 +116,12 @@ class CsvTable(Table):
         dialect = self._dialect
         names = [str(place) for place in range(len(self.names))]
         # Rows are numbered only by a serial parser; it runs one batch ahead of the conversion.
-        with pa.OSFile(str(self.path)) as file, ThreadPoolExecutor(1) as worker:
-            if dialect.offset >= file.size():
+        with self._opener() as file, ThreadPoolExecutor(1) as worker:
+            if dialect.offset >= dialect.size:
                 return
+            file.read(dialect.offset)
             reader = pyarrow.csv.open_csv(
-                file.get_stream(dialect.offset, file.size() - dialect.offset),
+                file,
                 pyarrow.csv.ReadOptions(
                     use_threads=False,
                     block_size=MAX_ROW_BYTES,

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -25,12 +25,17 @@ def write_csv(path: str | Path, columns: Mapping[str, Sequence[Any] | np.ndarray
     None and NaN become empty cells, and floats keep every digit. Text that starts like a formula
     gets a leading apostrophe, which this package's readers take off again.
     """
+    with replacing(path) as file:
+        write_rows(file, columns)
+
+
+def write_rows(file: BinaryIO, columns: Mapping[str, Sequence[Any] | np.ndarray]) -> None:
+    """`write_csv` to an open `file`."""
     table = pa.table([_cells(values) for values in columns.values()], names=list(columns))
     header = io.StringIO()
     csv.writer(header).writerow(map(guard, columns))
-    with replacing(path) as file:
-        file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
-        pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
+    file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+    pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
 
 
 def guard(text: str) -> str:

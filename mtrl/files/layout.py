@@ -17,6 +17,16 @@ from mtrl.files.vectorize import encode
 
 
 @dataclass(frozen=True)
+class Range:
+    """The number at a `place` of an observation is clipped to these ends, less the `origin`."""
+
+    place: int
+    low: float
+    high: float
+    origin: float = 0.0
+
+
+@dataclass(frozen=True)
 class Layout:
     """The parts of an observation, the actions, and what the user calls them.
 
@@ -28,6 +38,9 @@ class Layout:
         roles: Pairs such as `("reward", "profit")`, where the user's name is not the default.
         first_action: What an env calls action 0, which is its `action_space.start`.
         box: The bounds of continuous actions.
+        action_values: The user's number for each action, if those do not count from 0.
+        legal: For each action, the one of `columns` that says whether it is allowed, or "".
+        ranges: How far the numbers of an observation are trusted to go.
 
     Example:
         >>> from gymnasium.spaces import Box, Dict, Discrete
@@ -42,6 +55,9 @@ class Layout:
     roles: tuple[tuple[str, str], ...] = ()
     first_action: int = 0
     box: Box | None = None
+    action_values: tuple[int, ...] = ()
+    legal: tuple[str, ...] = ()
+    ranges: tuple[Range, ...] = ()
 
     @classmethod
     def plain(
@@ -72,7 +88,7 @@ class Layout:
         """
         plain = self.fields == (Field(OBS, self.observation_shape),)
         if plain and env.observation_shape == self.observation_shape:
-            return env
+            return replace(env, ranges=self.ranges)
         named = {field.name.removeprefix(f"{OBS}."): field for field in env.fields}
         for own, placed in zip(self.fields, env.fields, strict=False):
             given = named.get(own.name, placed)
@@ -82,7 +98,7 @@ class Layout:
                     f"The env's {given.name} can be {listing(sorted(unknown))}, which the sources' "
                     f"{quoted(own.name)} never was. Learn from that column as a number instead."
                 )
-        return replace(self, first_action=env.first_action, box=env.box)
+        return replace(self, first_action=env.first_action, box=env.box, action_values=())
 
     @classmethod
     def from_json(cls, text: str) -> "Layout":
@@ -114,6 +130,27 @@ class Layout:
         """The next-observation column of each of `columns`."""
         return [column for field in self.fields for column in field.next_columns]
 
+    @property
+    def places(self) -> dict[str, int]:
+        """Where in an encoded observation each of the `columns` is that holds no category."""
+        found, start = dict[str, int](), 0
+        for field in self.fields:
+            if not field.categories:
+                found |= {name: start + place for place, name in enumerate(field.columns)}
+            start += field.width
+        return found
+
+    @property
+    def flags(self) -> tuple[int, ...]:
+        """The places of the `legal` columns, as a `Spec` has them."""
+        places = self.places if self.legal else {}
+        return tuple(places[name] if name else -1 for name in self.legal)
+
+    @property
+    def labels(self) -> Sequence[str | int]:
+        """What the user's files call each discrete action."""
+        return self.action_names or self.action_values or range(self.num_actions)
+
     def column(self, role: str) -> str:
         """The user's name for `task`, `action`, `reward` and so on."""
         return dict(self.roles).get(role, role)
@@ -123,17 +160,36 @@ class Layout:
 
         Accepted are a mapping (or data frame) from column name or Dict key to one value or to a
         batch; a tuple for a Tuple space; a list of such records; an array with one entry for each
-        of `columns` in that order, such as Discrete observations `[B]`; and an encoded array.
+        of `columns` in that order, such as Discrete observations `[B]`; and an array that has
+        its categories as one-hot vectors already. The result is `prepared`.
         """
-        return encode(self.fields, observations)
+        dtype = np.float64 if self.ranges else np.float32
+        return self.prepared(encode(self.fields, observations, dtype))
+
+    def prepared(self, observations: np.ndarray) -> np.ndarray:
+        """`observations [B, ...]` in the user's units, as float32 within the `ranges`."""
+        if not self.ranges:
+            return observations.astype(np.float32, copy=False)
+        low, high, origin = self.limits().astype(observations.dtype)
+        return np.subtract(observations.clip(low, high), origin).astype(np.float32, copy=False)  # type: ignore[no-any-return]
+
+    def limits(self) -> np.ndarray:
+        """The low end, the high end and the origin of every number, `[3, n]`."""
+        found = np.array([[-np.inf], [np.inf], [0.0]]).repeat(self.observation_shape[0], 1)
+        for each in self.ranges:
+            found[:, each.place] = each.low, each.high, each.origin
+        return found
 
     def encode_records(self, observations: Any) -> Any:
         """`encode`, but a plain array is left as it is, to a caller that insists on a batch."""
         plain = self.fields == (Field(OBS, self.observation_shape),) and not (
             self.roles or self.action_names
         )
+        if hasattr(observations, "detach"):  # A tensor has no names or categories to encode.
+            return self.encode(observations.detach().cpu()) if self.ranges else observations
         first = observations[0] if isinstance(observations, list) and observations else observations
-        return observations if plain and not hasattr(first, "keys") else self.encode(observations)
+        untouched = plain and not (self.ranges or hasattr(first, "keys"))
+        return observations if untouched else self.encode(observations)
 
     def encode_one(self, observation: Any) -> np.ndarray:
         """One observation, as an env gives it, as `[*observation_shape]`."""
@@ -157,14 +213,31 @@ class Layout:
 
     def env_action(self, action: Any) -> Any:
         """An action from 0, or a flat continuous one, as the env takes it."""
+        if self.action_values:
+            return (
+                np.array(self.action_values)[action]
+                if np.ndim(action)
+                else self.action_values[action]
+            )
         return action + self.first_action if self.box is None else self.box.for_env(action)
 
     def own_action(self, action: Any) -> Any:
         """Undo `env_action`. A continuous action becomes `[m]` of float64."""
+        if self.action_values:
+            return np.searchsorted(self.action_values, action)
         if self.box is None:
             return action - self.first_action
         return np.array(action, np.float64).reshape(-1)
 
     def name_actions(self, actions: np.ndarray) -> np.ndarray:
-        """`actions [B]` as the user knows them: names if they have names."""
+        """A policy's or a log's `actions [B]` as the user knows them: names if they have names."""
         return np.array(self.action_names)[actions] if self.action_names else actions
+
+    def action_columns(self, actions: np.ndarray) -> dict[str, np.ndarray]:
+        """The columns of a CSV file for a log's `actions [B]`, or for continuous ones `[B, m]`."""
+        name = self.column("action")
+        if self.box is None:
+            return {name: self.name_actions(actions)}
+        numbered = (f"{name}_{place}" for place in range(self.num_actions))
+        names = self.action_names or ([name] if self.num_actions == 1 else numbered)
+        return dict(zip(names, actions.T, strict=True))

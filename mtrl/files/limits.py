@@ -1,11 +1,16 @@
 """The sizes above which a file is refused, and the checks that come before any reading."""
 
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from mtrl.core.errors import InputError
 
 MAX_BYTES = 64 * 2**30  # of a file, and of the unpacked arrays that are read from it
+MAX_PACKED_BYTES = 2**30  # of the CSV file in a .zip or an .xz file, which is unpacked whole
+MAX_WORKBOOK_BYTES = 256 * 2**20
+MAX_FILES = 100_000
 MAX_ROW_BYTES = 4 * 2**20  # of a CSV file
 MAX_ROWS = 200_000_000
 MAX_COLUMNS = 100_000  # of a CSV file; also the most arrays in an .npz file
@@ -14,20 +19,30 @@ MAX_ACTIONS = 10_000
 MAX_CATEGORIES = 100_000
 
 
+@contextmanager
+def readable(what: Path | str, *damage: type[Exception]) -> Iterator[None]:
+    """Turn a failure to read, or a library's errors for `damage`, into one that names `what`."""
+    kinds: tuple[type[Exception], ...] = (OSError, *damage)
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError:
+        raise InputError(f"{what} does not exist (looked from {Path.cwd()}).") from None
+    except kinds as error:
+        cause = getattr(error, "strerror", None) or str(error).rstrip(".")
+        raise InputError(f"{what} cannot be read: {cause:.300}.") from error
+
+
 def check_file(path: str | Path) -> Path:
     """Return `path` if it is a readable file that is neither empty nor too large."""
     if not isinstance(path, str | Path):
         raise InputError(f"A file's path is {path!r}; it must be text.")
-    try:
-        path = Path(path).expanduser()
+    with readable(path := Path(path).expanduser()):
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise InputError(f"{path} is not a regular file. Give the path of a file.")
         path.open("rb").close()
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist (looked from {Path.cwd()}).") from None
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     if status.st_size == 0:
         raise InputError(f"{path} is empty.")
     check_size(str(path), status.st_size)
@@ -42,7 +57,7 @@ def check_size(what: str, num_bytes: int) -> None:
         )
 
 
-def check_count(path: Path, what: str, count: int, limit: int) -> None:
+def check_count(path: Path | str, what: str, count: int, limit: int) -> None:
     """Refuse a file with more than `limit` of `what`."""
     if count > limit:
         raise InputError(f"{path} has {count:,} {what}; the limit is {limit:,}.")

@@ -1,17 +1,19 @@
 """Logged transitions in memory, and writing them to a file."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mtrl.core.atomic import replacing
-from mtrl.core.errors import check_choice
+from mtrl.core.errors import InputError, check_choice
 from mtrl.files.csv_writer import write_csv
 from mtrl.files.episodes import steps
 from mtrl.files.layout import Layout
 from mtrl.files.limits import MAX_COLUMNS, check_count
+from mtrl.files.names import label_key, listing, quoted
 from mtrl.files.npz_table import LAYOUT_ARRAY
 
 
@@ -26,13 +28,13 @@ class LeftOut:
 
 @dataclass(frozen=True)
 class Log:
-    """M transitions, in the order of their file. Every one of them can be trained on.
+    """M transitions, in their file's order unless that had to be sorted. All can be trained on.
 
     Attributes:
         tasks: `[M]`, int64, indices into `task_names`.
         task_names: Sorted, with "task 2" before "task 10".
-        observations: `[M, *layout.observation_shape]`, float32.
-        actions: `[M]`, int64, or continuous ones as `[M, m]`, float64.
+        observations: `[M, *layout.observation_shape]`, float32, or float64 if that would blur them.
+        actions: `[M]`, int64 as the layout numbers them, or continuous ones as `[M, m]`, float64.
         rewards: `[M]`, float64.
         next_observations: Like `observations`. A terminal row that has none repeats its own.
         terminated: `[M]`, Boolean. True where no value follows.
@@ -42,6 +44,7 @@ class Log:
         levels: `[M]`, int64, from 1.
         left_out: The rows of the file that are not among the M, if there are any.
         notes: What the user should be told about how the file was read.
+        propensities: `[M]`, the probability with which each action was taken.
     """
 
     tasks: np.ndarray
@@ -57,9 +60,34 @@ class Log:
     levels: np.ndarray | None = None
     left_out: LeftOut | None = None
     notes: list[str] = field(default_factory=list)
+    propensities: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)
+
+    def rows(self, index: np.ndarray) -> "Log":
+        """Some of the transitions."""
+        arrays = {name: rows for name, rows in vars(self).items() if isinstance(rows, np.ndarray)}
+        return replace(self, **{name: rows[index] for name, rows in arrays.items()})
+
+    def of_tasks(self, names: Sequence[object], keep: bool = True) -> "Log":
+        """The log of the tasks with these names or, without `keep`, of all the others."""
+        places = {label_key(name): task for task, name in enumerate(self.task_names)}
+        for name in names:
+            if label_key(name) not in places:
+                raise InputError(
+                    f"The log has no task {quoted(str(name))}; it has {listing(self.task_names)}."
+                )
+        chosen = np.isin(range(len(self.task_names)), [places[label_key(n)] for n in names]) == keep
+        if not chosen.any():
+            raise InputError(f"No task is left of {listing(self.task_names)}.")
+        numbers, rest = chosen.cumsum() - 1, self.left_out
+        if rest is not None:
+            own = chosen[rest.tasks]
+            rest = LeftOut(numbers[rest.tasks[own]], rest.episodes[own], rest.rewards[own])
+        kept = tuple(np.array(self.task_names, object)[chosen])
+        renamed = replace(self, tasks=numbers[self.tasks], task_names=kept, left_out=rest)
+        return renamed.rows(chosen[self.tasks])
 
     def episode_returns(
         self, discount: float = 1.0, horizon: int | None = None
@@ -95,6 +123,7 @@ def write_log(path: str | Path, log: Log) -> None:
         "task": log.tasks if is_numbered else np.array(names)[log.tasks],
         "episode": log.episodes,
         "level": log.levels,
+        "propensity": log.propensities,
     }
     between = {
         "action": log.actions if layout.box else layout.name_actions(log.actions),
@@ -109,15 +138,12 @@ def write_log(path: str | Path, log: Log) -> None:
         with replacing(path) as file:
             np.savez(file, obs=log.observations, next_obs=log.next_observations, **arrays)
         return
-    if layout.box is not None:
-        numbered = (f"{layout.column('action')}_{place}" for place in range(layout.num_actions))
-        own = layout.action_names or (["action"] if layout.num_actions == 1 else numbered)
-        between = dict(zip(own, log.actions.T, strict=True)) | {"reward": log.rewards}
+    between = layout.action_columns(log.actions) | {layout.column("reward"): log.rewards}
     width = 2 * len(layout.columns) + len(known | between | after)
     check_count(path, "columns as CSV, so write .npz", width, MAX_COLUMNS)
     columns = {layout.column(role): array for role, array in known.items()}
     columns |= zip(layout.columns, layout.decode(log.observations), strict=True)
-    columns |= {layout.column(role): array for role, array in between.items()}
+    columns |= between
     columns |= zip(layout.next_columns, layout.decode(log.next_observations), strict=True)
     columns |= {layout.column(role): array.astype(np.int8) for role, array in after.items()}
     write_csv(path, columns)

@@ -1,31 +1,29 @@
-"""Read logged transitions from a CSV or an .npz file."""
+"""Read logged transitions from any table."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mtrl.core.errors import InputError, check_choice
-from mtrl.files import values
+from mtrl.files import ends, legality, ordering, ranges, values
+from mtrl.files.action_labels import check_declared, with_labels
 from mtrl.files.action_numbers import has_fractions, numeric_columns, with_box
 from mtrl.files.columns import ROLES, Columns
 from mtrl.files.episodes import Episodes, find_episodes
 from mtrl.files.layout import Layout
-from mtrl.files.log import LeftOut, Log
-from mtrl.files.names import label_key, listing, lookalikes, quoted
+from mtrl.files.log import Log
+from mtrl.files.names import listing, lookalikes
 from mtrl.files.schema import Schema
 from mtrl.files.table import Block, Cells
 
-_ASK_FOR_END = (
-    "Set env.episode_end to terminal if nothing follows an episode's last row, or to cutoff if "
-    "only the record stops there."
-)
+# Wider observations, such as images, are read as float32 at once.
+_EXACT_WIDTH = 1000
 
 
 def read_log(
-    path: str | Path,
+    path: Any,
     *,
     columns: Mapping[str, Any] | None = None,
     num_actions: int | Sequence[str] | None = None,
@@ -33,33 +31,29 @@ def read_log(
     layout: Layout | None = None,
     action_bounds: Sequence[Any] | None = None,
 ) -> Log:
-    """Read the transitions in `path`: an .npz file if it is so named, and otherwise CSV.
+    """Read transitions, as docs/file-formats.md describes them.
 
     Args:
-        path: The file.
-        columns: The user's name for any of `task`, `episode`, `level`, `action`, `reward`,
-            `terminated` and `truncated`, and lists for `obs`, `next_obs` and `categorical`. A list
-            for `action` has the columns of a continuous one.
+        path: A file, a folder, a pattern, a list of those, or a data frame.
+        columns: The user's name for any of `task`, `episode`, `level`, `time`, `action`, `reward`,
+            `propensity`, `terminated` and `truncated`, and lists for `obs`, `next_obs`, `legal`,
+            `categorical` and `ignore`. A list for `action` has the columns of a continuous one.
         num_actions: How many actions there are, or all their names, if the file lacks some.
         episode_end: What the end of an episode is where no flag is set: `terminal` or `cutoff`.
         layout: A layout that the file must follow. Categories and actions outside it are refused.
         action_bounds: `[low, high]` of continuous actions. By default it is their range.
     """
-    declared = values.check_declared(num_actions)
+    declared = check_declared(num_actions)
     if episode_end is not None:
         check_choice("env.episode_end", episode_end, ("terminal", "cutoff"))
     schema = Schema(path, Columns.parse(columns), layout)
-    numeric = numeric_columns(schema, action_bounds is not None)
+    numeric, following = numeric_columns(schema, action_bounds is not None), schema.next_sources()
     if numeric and declared is not None:
-        raise InputError(f"env.num_actions is set, but the actions of {path} are continuous.")
-    roles = {
-        role: column
-        for role in ROLES
-        if not (numeric and role == "action")
-        and (column := schema.role(role, required=role in ("action", "reward")))
-    }
-    following = schema.next_sources()
-    _check_ends_are_known(schema, roles, following is None, episode_end)
+        raise InputError(
+            f"env.num_actions is set, but the actions of {schema.table.path} are continuous."
+        )
+    roles = _roles(schema, bool(numeric), following is None)
+    ends.check_known(schema, roles, following is None, episode_end)
 
     cells = _read_cells(schema, roles, following, numeric)
     undecided = not (
@@ -69,92 +63,93 @@ def read_log(
         numeric = [roles.pop("action")]
         cells = _read_cells(schema, roles, following, numeric)
     values.check_finite(cells, cells.numbers["reward"], [roles["reward"]])
-    tasks, task_names = values.tasks(cells, roles.get("task"))
-    if numeric:
-        actions, count, action_names = cells.numbers["action"], 1, tuple[str, ...]()
-    else:
-        actions, count, action_names = values.actions(schema, cells, roles["action"], declared)
-    terminated, truncated = (
-        cells.flags(roles[role]) if role in roles else np.zeros(len(cells), bool)
-        for role in ("terminated", "truncated")
-    )
+    episodic = following is None or "episode" in roles or "time" in roles
+    cells, episodes, timed = _in_episodes(schema, cells, roles, episodic, following is None)
+    marks_ends = episodic and (following is None or "terminated" not in roles)
+    terminated, truncated = ends.settled(schema, cells, roles, episodes, marks_ends, episode_end)
+
     fields = values.with_vocabularies(schema, cells, following)
-    layout = schema.layout or Layout(
-        tuple(fields), count, roles=tuple(schema.columns.roles.items())
-    )
-    notes = list(_remarks(schema, [task_names, action_names, *(f.categories for f in fields)]))
+    layout = schema.layout or Layout(tuple(fields), 1, roles=tuple(schema.columns.roles.items()))
     if numeric:
-        layout, remarks = with_box(layout, cells, numeric, action_bounds)
-        notes += remarks
+        (layout, remarks), actions = with_box(layout, cells, numeric, action_bounds), None
+        schema.notes += remarks
     else:
-        layout = replace(layout, num_actions=count, action_names=action_names)
+        layout, actions = with_labels(layout, schema, cells, roles["action"], declared)
+    layout = legality.with_legal(layout, schema)
 
-    episodes = None
-    if "episode" in roles or following is None:
-        labels = _episode_labels(cells, roles.get("episode"))
-        episodes = find_episodes(tasks, labels, terminated | truncated)
-        if episodes.splits and "episode" in roles:
-            notes.append(
-                f"{path}: {episodes.splits:,} episodes go on after a row that ends them; what "
-                "follows counts as a new episode."
+    before = values.observations(cells, "obs", fields, schema.sources, None)
+    legality.check_flags(cells, layout, before, actions)
+    if following is None:
+        after = before[np.where(episodes.last, np.arange(len(cells)), episodes.successors)]
+    else:
+        after = values.observations(cells, "next_obs", fields, following, terminated)
+        gaps = np.isnan(after).any(1)
+        after[gaps] = before[gaps]
+        own = [f for f, a, b in zip(fields, schema.sources, following, strict=True) if a == b]
+        lacking = [layout.places[c] for f in own if f in schema.flags for c in f.columns]
+        states = [np.delete(each, lacking, 1) if lacking else each for each in (before, after)]
+        if episodic and not timed and not ordering.is_chained(cells, episodes, *states):
+            schema.notes.append(ordering.unchained(cells))
+            episodic = False
+        if lacking:
+            unknown = legality.fill_next_flags(
+                before, after, lacking, episodes if episodic else None
             )
-    if following is not None and "terminated" in roles:
-        if episode_end is not None:
-            notes.append(f"{path} has its own flags, so env.episode_end does not apply.")
-    elif episodes is not None:
-        unflagged = episodes.last & ~terminated & ~truncated
-        if unflagged.any() and episode_end is None and "terminated" not in roles:
-            problem = f"the episode ends here, and no flag says how. {_ASK_FOR_END}"
-            raise cells.error(unflagged.argmax(), roles["truncated"], problem)
-        (terminated if episode_end == "terminal" else truncated)[unflagged] = True
+            if count := int((unknown & ~terminated).sum()):
+                schema.notes.append(
+                    f"{schema.table.path}: after {count:,} rows it is unknown which actions were "
+                    "legal, so planning takes all to be. Columns such as next_legal_0 can say."
+                )
 
-    observations = values.observations(cells, "obs", fields, schema.sources, None)
-    if following is not None:
-        next_observations = values.observations(cells, "next_obs", fields, following, terminated)
-        gaps = np.isnan(next_observations).any(1)
-        next_observations[gaps] = observations[gaps]
-    else:
-        assert episodes is not None
-        own = np.arange(len(cells))
-        next_observations = observations[np.where(episodes.last, own, episodes.successors)]
+    tasks, task_names = values.tasks(cells, roles.get("task"))
+    notes = [*schema.notes, *schema.leftovers([*roles, *["legal"] * bool(layout.legal)])]
+    owners = values.owners(fields, schema.sources)
+    notes += ranges.remarks(cells, layout, before, owners, roles["reward"])
+    vocabularies = [
+        task_names,
+        () if numeric else layout.action_names,
+        *(f.categories for f in fields),
+    ]
+    for alike in filter(None, map(lookalikes, vocabularies)):
+        notes.append(
+            f"{schema.table.path}: {listing(alike)} look alike, but are kept apart. Are they typos?"
+        )
+    dtype = before.dtype if ranges.needs_float64(before, layout) else np.float32
+    numbered = replace(layout, first_action=0)
     log = Log(
         tasks=tasks,
         task_names=task_names,
-        observations=observations.reshape(-1, *layout.observation_shape),
-        actions=actions,
+        observations=before.astype(dtype, copy=False).reshape(-1, *layout.observation_shape),
+        actions=cells.numbers["action"] if actions is None else numbered.env_action(actions),
         rewards=cells.numbers["reward"][:, 0],
-        next_observations=next_observations.reshape(-1, *layout.observation_shape),
+        next_observations=after.astype(dtype, copy=False).reshape(-1, *layout.observation_shape),
         terminated=terminated,
         truncated=truncated,
         layout=layout,
-        episodes=None if episodes is None else episodes.numbers,
-        levels=values.levels(cells, roles.get("level")),
+        episodes=episodes.numbers if episodic else None,
+        levels=values.levels(cells, roles["level"]) if "level" in roles else None,
         notes=notes,
+        propensities=values.propensities(cells, roles["propensity"])
+        if "propensity" in roles
+        else None,
     )
-    if following is not None or episodes is None:
-        return log
-    if log.levels is not None:
-        _check_consecutive(cells, roles["level"], log.levels, episodes)
-    return _without_loose_ends(schema.table.path, log, episodes)
+    return ends.without_loose_ends(schema, log, episodes) if following is None else log
 
 
-def _check_ends_are_known(
-    schema: Schema, roles: Mapping[str, str], derive: bool, episode_end: str | None
-) -> None:
-    """Refuse from the header alone a file whose episodes or their ends would need guessing."""
-    flags = {"terminated", "truncated"} & set(roles)
-    if derive and "episode" not in roles and len(flags) < 2:
-        raise schema.missing(
-            "episode",
-            "It has no next observations (next_obs_0, …) either, and they can be derived only "
-            "within episodes. Set env.columns.episode or env.columns.next_obs.",
-        )
-    if "terminated" in roles or (derive and flags):
-        return
-    if episode_end is None:
-        raise schema.missing("terminated", f"Name it in env.columns.terminated. Or: {_ASK_FOR_END}")
-    if episode_end == "terminal" and "episode" not in roles:
-        raise schema.missing("episode", "env.episode_end=terminal needs it to find the last rows.")
+def _roles(schema: Schema, continuous: bool, derive: bool) -> dict[str, str]:
+    """The column of each role that the file has, and that has a use."""
+    roles: dict[str, str] = {}
+    for role in ROLES:
+        if continuous and role in ("action", "propensity"):
+            continue
+        if role == "time" and not schema.is_named(role):
+            # Rows that belong to no episode need no order, and levels give one already.
+            ordered = "episode" in roles or (derive and {"terminated", "truncated"} & {*roles})
+            if "level" in roles or not ordered:
+                continue
+        if column := schema.role(role, required=role in ("action", "reward")):
+            roles[role] = column
+    return roles
 
 
 def _read_cells(
@@ -163,71 +158,46 @@ def _read_cells(
     following: values.Sources | None,
     actions: Sequence[str],
 ) -> Cells:
-    blocks = {"reward": Block([roles["reward"]], np.float64)}
+    blocks = {r: Block([roles[r]], np.float64) for r in ("reward", "propensity") if r in roles}
+    texts = [column for role, column in roles.items() if role not in blocks]
+    for block in blocks.values():
+        schema.table.check_single(block.columns[0])
     if actions:
         blocks["action"] = Block(actions, np.float64)
-    texts = [column for role, column in roles.items() if role != "reward"]
+    exact = sum(field.width for field in schema.fields) <= _EXACT_WIDTH
     for key, sources in (("obs", schema.sources), ("next_obs", following)):
         if sources is not None:
             numeric, categorical = values.split_sources(schema, sources)
-            blocks[key] = Block(numeric, np.float32)
+            blocks[key] = Block(numeric, np.float64 if exact else np.float32)
             texts += categorical
-    schema.table.check_single(roles["reward"])
     return schema.table.read(blocks, texts)
 
 
-def _episode_labels(cells: Cells, column: str | None) -> np.ndarray:
-    if column is None:
-        return np.zeros(len(cells), np.int64)
-    cells.check_thousands(column)
-    places = {label_key(value): place for place, value in enumerate(cells.texts[column].values)}
-    places.pop("", None)
-    allowed = "the name or number of an episode"
-    return cells.convert(column, lambda value: places.get(label_key(value)), allowed)
-
-
-def _remarks(schema: Schema, vocabularies: Sequence[Sequence[str]]) -> Iterator[str]:
-    table = schema.table
-    yield from table.notes
-    if ignored := schema.unused():
-        yield f"{table.path}: ignored the {table.noun}s {listing(ignored, most=50)}."
-    for alike in filter(None, map(lookalikes, vocabularies)):
-        yield f"{table.path}: {listing(alike)} look alike, but are kept apart. Are they typos?"
-
-
-def _check_consecutive(cells: Cells, column: str, levels: np.ndarray, episodes: Episodes) -> None:
-    """After a gap, or out of order, the next row would not hold the next observation."""
-    rows = np.flatnonzero(~episodes.last)
-    jumps = rows[levels[episodes.successors[rows]] != levels[rows] + 1]
-    if len(jumps):
-        row, following = jumps[0], episodes.successors[jumps[0]]
-        raise cells.error(
-            following,
-            column,
-            f"level {levels[following]} follows level {levels[row]} of the same episode. To derive "
-            "next observations, an episode's rows must be in order and complete.",
+def _in_episodes(
+    schema: Schema, cells: Cells, roles: Mapping[str, str], episodic: bool, derive: bool
+) -> tuple[Cells, Episodes, bool]:
+    """The cells in the order of time, their episodes, and whether columns vouch for both."""
+    tasks, ended = values.tasks(cells, roles.get("task"))[0], np.any(ends.flags_of(cells, roles), 0)
+    clock = ordering.clock_of(schema, cells, roles) if episodic else None
+    labels = ordering.episode_labels(schema, cells, roles.get("episode"), tasks, clock and clock[1])
+    try:
+        order = clock and ordering.order_of(cells, tasks, labels, ended, clock)
+    except InputError:
+        if derive:
+            raise
+        clock = order = None  # The next observations will show whether the rows are in order.
+    if clock and order is not None:
+        cells, clock = cells[order], (clock[0], clock[1][order])
+        tasks, labels, ended = tasks[order], labels[order], ended[order]
+        schema.notes.append(f"{schema.table.path}: the rows were ordered by {listing(clock[:1])}.")
+    elif "episode" in roles:
+        ordering.check_direction(cells, tasks, labels, ended)
+    episodes = find_episodes(tasks, labels, ended)
+    if episodes.splits and "episode" in roles:
+        schema.notes.append(
+            f"{schema.table.path}: {episodes.splits:,} episodes go on after a row that ends them; "
+            "what follows counts as a new episode."
         )
-
-
-def _without_loose_ends(path: Path, log: Log, episodes: Episodes) -> Log:
-    """`log` without the last rows of cut-off episodes, whose next observations nobody saw."""
-    loose = episodes.last & ~log.terminated
-    keep = ~loose
-    log.notes.append(
-        f"{path}: next observations were derived within episodes. {episodes.last.sum():,} of "
-        f"{len(log):,} rows had no successor: {episodes.last.sum() - loose.sum():,} are terminal, "
-        f"and {loose.sum():,} were cut off and count only towards logged returns."
-    )
-    if not loose.any():
-        return log
-    sizes = np.bincount(log.tasks[keep], minlength=len(log.task_names))
-    if not sizes.all():
-        raise InputError(
-            f"{path}: task {quoted(log.task_names[sizes.argmin()])} has no transition, because "
-            "each of its episodes is cut off after one row. Check env.columns.episode."
-        )
-    truncated = log.truncated | (~episodes.last & loose[episodes.successors])
-    columns = vars(log) | {"truncated": truncated}
-    kept = {name: rows[keep] for name, rows in columns.items() if isinstance(rows, np.ndarray)}
-    left_out = LeftOut(log.tasks[loose], episodes.numbers[loose], log.rewards[loose])
-    return replace(log, **kept, left_out=left_out)
+    if clock and derive:
+        ordering.check_complete(schema, cells, clock, episodes, clock[0] == roles.get("level"))
+    return cells, episodes, bool(clock) and "episode" in roles

@@ -10,6 +10,8 @@ from decimal import Decimal
 _BETWEEN_DIGITS = re.compile(r"(?<=\d)[\s_.\-]+(?=\d)")
 _SEPARATORS = re.compile(r'[\s_.\-"\ufeff\u200b]+')
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,30})([.,][0-9]*)?([eE][+-]?0?[0-9])?")
+# An exponent as programs print it. 1E2 is more likely the name of a room or a batch.
+_OTHER_EXPONENT = re.compile(r"[eE](?![+-][0-9]{2}$)")
 
 
 def column_key(name: str) -> str:
@@ -19,8 +21,8 @@ def column_key(name: str) -> str:
         >>> column_key(" Next Obs 0") == column_key("next_obs_0")
         True
     """
-    folded = unicodedata.normalize("NFKC", name).casefold()
-    return _SEPARATORS.sub("", _BETWEEN_DIGITS.sub("/", folded)) or folded.strip()
+    folded = unicodedata.normalize("NFKC", name).casefold().removeprefix("#")  # As NumPy writes it.
+    return _SEPARATORS.sub("", _BETWEEN_DIGITS.sub("/", folded)) or name.strip()
 
 
 def is_number(text: str) -> bool:
@@ -47,6 +49,8 @@ def label_key(value: object) -> str:
     text = clean_text(value)
     if text.lower() in ("true", "false"):
         return text.lower()
+    if text.isdigit() or _OTHER_EXPONENT.search(text):
+        return text
     if (number := whole_number(text)) is not None:
         return str(number)
     return text.replace(",", ".") if is_number(text) else text
@@ -65,6 +69,8 @@ def natural_order(names: Iterable[str]) -> tuple[str, ...]:
     """The distinct `names`, sorted with "task 2" before "task 10"."""
 
     def key(name: str) -> tuple[str, str]:
+        if name.isdigit():  # A log may have a million numbered episodes.
+            return name.zfill(24), name
         return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(24), name), name
 
     return tuple(sorted(set(names), key=key))

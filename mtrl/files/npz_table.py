@@ -16,19 +16,15 @@ LAYOUT_ARRAY = "mtrl_layout"
 
 
 class NpzTable(Table):
-    """The arrays of an .npz file.
+    """The arrays of an .npz file, beside which `write_log` saves its layout."""
 
-    Attributes:
-        layout: The layout that `write_log` saved beside the arrays, if it did.
-    """
-
+    holds_arrays = True
     noun = "array"
     row_noun = "index"
 
     def __init__(self, path: str | Path) -> None:
         self._archive = archive = Npz(path)
         super().__init__(archive.path, [name for name in archive.headers if name != LAYOUT_ARRAY])
-        self.layout: Layout | None = None
         if LAYOUT_ARRAY in archive.headers:
             text = str(archive.read([LAYOUT_ARRAY])[LAYOUT_ARRAY])
             try:

@@ -1,20 +1,24 @@
 """Match the columns of a file to their roles, before any row is read."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from mtrl.core.errors import InputError
-from mtrl.files.columns import ROLES, Columns
-from mtrl.files.csv_table import CsvTable
+from mtrl.files.columns import ALIASES, HINTS, ROLES, Columns
 from mtrl.files.fields import OBS, Field, fields_from_header, is_default_column
 from mtrl.files.layout import Layout
-from mtrl.files.limits import MAX_COLUMNS, check_count, check_file
+from mtrl.files.limits import MAX_COLUMNS, check_count
 from mtrl.files.names import column_key, listing, quoted, suggestion
-from mtrl.files.npz_table import NpzTable
+from mtrl.files.opening import open_table
 from mtrl.files.table import Table
+
+# The usual names of a column that holds whole observations.
+_WHOLE = (OBS, "observation", "observations")
 
 
 class Schema:
@@ -29,21 +33,22 @@ class Schema:
             categorical one has no vocabulary yet.
         sources: For each field, the table's columns that hold it.
         categorical: For each field, whether it is a category.
+        flags: Those of the `fields` that say which actions are legal.
+        notes: What the user should be told about how the file was understood.
     """
 
-    def __init__(self, path: str | Path, columns: Columns, layout: Layout | None) -> None:
+    def __init__(self, source: Any, columns: Columns, layout: Layout | None) -> None:
         self.columns = columns
         self._names = {*columns.names, *(field.name for field in (layout.fields if layout else ()))}
-        self.table = table = self._open(check_file(path), layout)
-        saved = (
-            table.layout if isinstance(table, NpzTable) and (layout or not columns.names) else None
-        )
+        self.table = table = self._open(source, layout)
+        self.notes = list(table.notes)
+        saved = table.layout if layout or not columns.names else None
         self.layout = layout or saved
         self.layout_is_saved = layout is None and saved is not None
         self.holds_layout = saved is not None
         self._roles = {**dict(self.layout.roles if self.layout else ()), **columns.roles}
         self._names.update(self._roles.values())
-        self._used: set[str] = set()
+        self._used = {*filter(None, map(table.find, columns.ignore)), table.part_column}
         if saved:
             # The file has the default names, and its observations are already encoded.
             _check_agreement(table.path, saved, layout or saved)
@@ -51,6 +56,8 @@ class Schema:
             self.fields: Sequence[Field] = [Field(OBS, saved.observation_shape)]
         else:
             self.fields = self._known_fields(layout) if layout else self._new_fields()
+        self.flags = self._flag_fields()
+        self.fields = [*self.fields, *(f for f in self.flags if not self._observes(f.columns[0]))]
         self.sources = [self._source(field) for field in self.fields]
         self.categorical = [
             bool(field.categories) or (not layout and columns.is_categorical(field.name))
@@ -61,22 +68,45 @@ class Schema:
 
     def role(self, role: str, required: bool = False) -> str | None:
         """The table's column for one of `ROLES`, if it has one."""
-        name = self._roles.get(role, role)
-        # An observation called "level" is not the level.
-        is_taken = role not in self._roles and column_key(role) in map(column_key, self._names)
-        column = None if is_taken else self._find(name)
+        name, table = self._roles.get(role, role), self.table
+        if role in self._roles:
+            column = self._find(name)
+        else:
+            # An observation called "level" is not the level.
+            taken = set(map(column_key, self._names))
+            if role in ("task", "episode", "action"):  # To call those categorical says no more.
+                taken -= {*map(column_key, {*self.columns.categorical} - {*self.columns.obs})}
+            parts = [table.part_column] if role == "task" and table.part_column else []
+            usual = (each for each in (role, *ALIASES.get(role, ()), *parts))
+            found = (self._find(each) for each in usual if column_key(each) not in taken)
+            known = self._used - {table.part_column}
+            column = next(filter(None, found), None)
+            if column and column_key(column) != role and column not in known:
+                self.notes.append(
+                    f"{table.path}: the {table.noun} {quoted(column)} counts as env.columns.{role}."
+                )
         # A name that comes with the layout says what the source had, which a target may lack.
         inherited = self.layout is not None and self.layout.column(role) == name
         if column is None and (required or (role in self.columns.roles and not inherited)):
             raise self.missing(name, f"Name the {role}'s {self.table.noun} in env.columns.{role}.")
         return column
 
+    def is_named(self, role: str) -> bool:
+        """Whether the user, and not a usual name, said which column has the `role`."""
+        return role in self._roles
+
     def next_sources(self) -> list[list[str]] | None:
-        """For each field, the columns that hold its next value. None if the file has none."""
+        """For each field, the columns that hold its next value. None if the file has none.
+
+        Flags need no next values, and are then their own.
+        """
         wanted = [
             self._spelling(field, field.next_name or f"next_{field.name}", following=True)
             for field in self.fields
         ]
+        for place, field in enumerate(self.fields):
+            if field in self.flags and not self.table.find(wanted[place][0], self._names):
+                wanted[place] = self.sources[place]
         found = [self._find(name) for name in chain(*wanted)]
         own = set(chain(*self.sources))
         if set(found) <= {None, *own} and (self.layout or not self.columns.next_obs):
@@ -88,6 +118,16 @@ class Schema:
         """The table's columns that nothing has asked for so far."""
         return [name for name in self.table.names if name not in self._used]
 
+    def leftovers(self, filled: Sequence[str]) -> Iterator[str]:
+        """Notes on the `unused` columns, and on those that may belong under a key not `filled`."""
+        table, names = self.table, self.unused()
+        if names:
+            yield f"{table.path}: ignored the {table.noun}s {listing(names, most=50)}."
+        for key, (pattern, meaning) in HINTS.items():
+            alike = [name for name in names if re.search(pattern, column_key(name))]
+            if alike and key not in filled:
+                yield f"If {listing(alike)} says {meaning}, name it in env.columns.{key}."
+
     def missing(self, name: str, advice: str) -> InputError:
         """The error for a column that the file lacks."""
         table = self.table
@@ -96,34 +136,53 @@ class Schema:
             f"{advice}{suggestion(name, self.unused()[:1000])}"
         )
 
-    def _open(self, path: Path, layout: Layout | None) -> Table:
-        if path.suffix.lower() == ".npz":
-            return NpzTable(path)
-        names = [*ROLES, *self._names]
+    def _open(self, source: Any, layout: Layout | None) -> Table:
+        names = [*ROLES, *chain(*ALIASES.values()), *self._names]
         if layout:
-            check_count(path, "observation columns", _num_columns(layout.fields), MAX_COLUMNS)
             names += [
-                *layout.columns,
+                *(layout.columns if _num_columns(layout.fields) <= MAX_COLUMNS else ()),
                 *(layout.action_names if layout.box else ()),
                 *dict(layout.roles).values(),
             ]
         keys = set(map(column_key, names))
-        return CsvTable(path, lambda name: column_key(name) in keys or is_default_column(name))
+        table = open_table(source, lambda name: column_key(name) in keys or is_default_column(name))
+        if layout and not table.holds_arrays:
+            check_count(table.path, "observation columns", _num_columns(layout.fields), MAX_COLUMNS)
+        return table
+
+    def _flag_fields(self) -> list[Field]:
+        """A name in `env.columns.legal` is a column, or the beginning of several."""
+        names, table = self.columns.legal, self.table
+        if self.layout is not None:
+            if names and not self.layout.legal:
+                raise InputError(
+                    "env.columns.legal is set, but the run's features were learned without it."
+                )
+            return [
+                f for f in self.fields if self.layout.legal and f.columns[0] in self.layout.legal
+            ]
+        if len(names) == 1 and not table.find(names[0]):
+            stem = column_key(names[0])
+            names = tuple(n for n in table.names if column_key(n).startswith(stem)) or names
+        return [self._field(name, "legal") for name in names]
+
+    def _observes(self, column: str) -> bool:
+        return any(column in field.columns for field in self.fields)
 
     def _new_fields(self) -> list[Field]:
         """The fields that `env.columns` lists, or else those with default names."""
         columns, table = self.columns, self.table
         if columns.obs:
             fields = [self._field(name, "obs") for name in columns.obs]
-        elif (whole := table.find(OBS)) and isinstance(table, NpzTable):
-            fields = [Field(OBS, table.shape(whole) or (1,))]
+        elif table.holds_arrays and (whole := next(filter(table.find, _WHOLE), None)):
+            fields = [Field(whole, self._field(whole, "obs").shape or (1,))]
         else:
             fields = list(fields_from_header(table.names))
             check_count(table.path, "observation columns", _num_columns(fields), MAX_COLUMNS)
         if columns.categorical or len(columns.next_obs) > len(fields):
             fields = self._with_categories(fields)
         if not fields:
-            first = OBS if isinstance(table, NpzTable) else "obs_0"
+            first = OBS if table.noun == "array" else "obs_0"
             raise self.missing(first, f"List the observation {table.noun}s in env.columns.obs.")
         return self._with_next_names(fields)
 
@@ -165,7 +224,8 @@ class Schema:
                 replace(field, next_name=following.get(column_key(field.name), field.next_name))
                 for field in layout.fields
             ]
-        fields = [self._field(name, "obs") for name in columns.obs]
+        flags = [name for name in layout.legal if name and name not in columns.obs]
+        fields = [self._field(name, "obs") for name in (*columns.obs, *flags)]
         vocabularies = [f.categories for f in layout.fields for _ in range(f.size)]
         if _num_columns(fields) != len(vocabularies):
             raise InputError(
@@ -196,7 +256,7 @@ class Schema:
     def _spelling(self, field: Field, name: str, following: bool = False) -> list[str]:
         """The names that hold `field`: `name` if the file has it whole, else one for each value."""
         whole = self.table.find(name, self._names)
-        if whole is not None and isinstance(self.table, NpzTable):
+        if whole is not None and self.table.holds_arrays:
             shape = self.table.shape(whole)
             is_flat = min(len(shape), len(field.shape)) < 2 and math.prod(shape) == field.size
             if shape != field.shape and not is_flat:
@@ -227,7 +287,7 @@ def _num_columns(fields: Sequence[Field]) -> int:
     return sum(field.size for field in fields)
 
 
-def _check_agreement(path: Path, saved: Layout, layout: Layout) -> None:
+def _check_agreement(path: Path | str, saved: Layout, layout: Layout) -> None:
     def parts(layout: Layout) -> list[tuple[str, tuple[int, ...], tuple[str, ...]]]:
         return [(field.name, field.shape, field.categories) for field in layout.fields]
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from mtrl.core.errors import InputError
+from mtrl.files.layout import Layout
 from mtrl.files.names import column_key, label_key, listing, natural_order, quoted, whole_number
 
 # Spreadsheets save Booleans in the language of their menus.
@@ -54,11 +55,22 @@ class Cells:
     def __len__(self) -> int:
         return len(self.row_numbers)
 
-    def error(self, row: int | np.integer, column: str, problem: str) -> InputError:
-        """An error about the cell in `column` of the data row with index `row`."""
-        return self.table.error(int(self.row_numbers[row]), column, problem)
+    def __getitem__(self, rows: np.ndarray) -> "Cells":
+        numbers = {key: block[rows] for key, block in self.numbers.items()}
+        texts = {name: Text(text.values, text.codes[rows]) for name, text in self.texts.items()}
+        return Cells(self.table, numbers, texts, self.row_numbers[rows])
 
-    def convert(self, column: str, parse: Callable[[str], int | None], allowed: str) -> np.ndarray:
+    def place(self, row: int | np.integer, column: str) -> str:
+        """Where the user finds the cell in `column` of the data row with index `row`."""
+        return self.table.place(int(self.row_numbers[row]), column)
+
+    def error(self, row: int | np.integer, column: str, problem: str) -> InputError:
+        """An error about that cell."""
+        return InputError(f"{self.place(row, column)}: {problem}")
+
+    def convert(
+        self, column: str, parse: Callable[[str], float | None], allowed: str
+    ) -> np.ndarray:
         """`parse` of each row of a text column, `[M]`. None marks a value that is not `allowed`."""
         text = self.texts[column]
         parsed = [parse(value) for value in text.values]
@@ -87,7 +99,7 @@ class Cells:
             return number if number is not None and minimum <= number <= maximum else None
 
         self.check_thousands(column)
-        allowed = f"a whole number from {minimum} to {maximum:,}{advice}"
+        allowed = f"a whole number from {minimum:,} to {maximum:,}{advice}"
         return self.convert(column, parse, allowed)
 
     def indices(self, column: str, vocabulary: Sequence[str], optional: bool = False) -> np.ndarray:
@@ -105,7 +117,8 @@ class Cells:
         keys_are_plain = all(
             key in ("true", "false") or key.lstrip("-").isdigit() for key in labels
         )
-        return natural_order(labels if keys_are_plain else labels.values())
+        plain = (key if keys_are_plain or key.isdigit() else own for key, own in labels.items())
+        return natural_order(plain)
 
     def check_thousands(self, column: str) -> None:
         """Refuse 1.000 among plain integers, where it would be taken for 1."""
@@ -126,12 +139,18 @@ class Table(ABC):
     Attributes:
         names: A distinct name for each column, in the file's order.
         notes: What the user should know about how the file was understood.
+        holds_arrays: Whether one cell may hold many numbers.
+        layout: The layout that the file says its encoded observations have, if it does.
+        part_column: In a table of several files or sheets, the column with their names.
     """
 
     noun = "column"
     row_noun = "row"
+    holds_arrays = False
+    layout: Layout | None = None
+    part_column: str | None = None
 
-    def __init__(self, path: Path, header: Sequence[str]) -> None:
+    def __init__(self, path: Path | str, header: Sequence[str]) -> None:
         self.path = path
         self.notes: list[str] = []
         self._spellings: dict[str, str] = {}
@@ -161,10 +180,13 @@ class Table(ABC):
             )
         return matches[0] if matches else None
 
+    def place(self, row_number: int, column: str) -> str:
+        """Where one cell is."""
+        return f"{self.path}, {self.row_noun} {row_number}, {self.noun} {quoted(column)}"
+
     def error(self, row_number: int, column: str, problem: str) -> InputError:
         """An error about one cell."""
-        place = f"{self.row_noun} {row_number}, {self.noun} {quoted(column)}"
-        return InputError(f"{self.path}, {place}: {problem}")
+        return InputError(f"{self.place(row_number, column)}: {problem}")
 
     def shape(self, column: str) -> tuple[int, ...]:
         """The shape of one row's value."""

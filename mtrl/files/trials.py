@@ -11,6 +11,7 @@ from mtrl.files import values
 from mtrl.files.columns import Columns
 from mtrl.files.csv_writer import write_csv
 from mtrl.files.layout import Layout
+from mtrl.files.legality import check_flags
 from mtrl.files.names import column_key
 from mtrl.files.schema import Schema
 from mtrl.files.table import Block
@@ -23,7 +24,7 @@ class Candidates:
     """C states, in the order of their file.
 
     Attributes:
-        observations: `[C, *layout.observation_shape]`, float32.
+        observations: `[C, *layout.observation_shape]`, as `Layout.prepared` gives them.
         levels: `[C]`, int64 from 1, if the file has them.
         cells: The columns `[C]` that a file of trials repeats: the observation with all its
             digits, the task, the level, and the user's other columns as text.
@@ -39,13 +40,13 @@ class Candidates:
         return len(self.observations)
 
 
-def read_states(path: str | Path, layout: Layout) -> Candidates:
+def read_states(path: Any, layout: Layout) -> Candidates:
     """Read the observations in `path`, and its levels and tasks. A log of transitions will do."""
     schema = Schema(path, Columns({}), layout)
     table = schema.table
     roles = {role: column for role in ("task", "level") if (column := schema.role(role))}
     # A trial has an outcome of its own, and belongs to no episode.
-    for role in ("episode", "action", "reward", "terminated", "truncated"):
+    for role in ("episode", "action", "reward", "terminated", "truncated", "propensity"):
         schema.role(role)
     outcomes = {column_key(name) for name in [*layout.next_columns, "next_obs"]}
     numeric, categorical = values.split_sources(schema, schema.sources)
@@ -59,7 +60,8 @@ def read_states(path: str | Path, layout: Layout) -> Candidates:
     )
     exact = values.observations(cells, "obs", schema.fields, schema.sources, None)
     tasks, task_names = values.tasks(cells, roles.get("task"))
-    levels = values.levels(cells, roles.get("level"))
+    levels = values.levels(cells, roles["level"]) if "level" in roles else None
+    check_flags(cells, layout, exact)
 
     kept = {
         name: np.array(cells.texts[name].values, object)[cells.texts[name].codes] for name in extras
@@ -74,7 +76,7 @@ def read_states(path: str | Path, layout: Layout) -> Candidates:
         kept[layout.column("level")] = levels
     kept |= zip(layout.columns, layout.decode(exact), strict=True)
     return Candidates(
-        observations=exact.astype(np.float32).reshape(-1, *layout.observation_shape),
+        observations=layout.prepared(exact).reshape(-1, *layout.observation_shape),
         levels=levels,
         cells=kept,
         notes=table.notes,
@@ -95,7 +97,7 @@ def write_trials(
     """
     chosen = np.asarray(rows, np.int64)
     columns: dict[str, Any] = {name: cells[chosen] for name, cells in candidates.cells.items()}
-    columns[layout.column("action")] = layout.name_actions(np.asarray(actions, np.int64))
+    columns[layout.column("action")] = np.array(layout.labels)[np.asarray(actions, np.int64)]
     for name in [layout.column("reward"), *layout.next_columns, layout.column("terminated")]:
         # What never changes may be its own next observation.
         columns.setdefault(name, [None] * len(chosen))

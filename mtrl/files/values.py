@@ -1,14 +1,14 @@
-"""Turn the cells of a file into checked observations, actions, tasks and levels."""
+"""Turn the cells of a file into checked observations, tasks, levels and propensities."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from mtrl.core.errors import InputError, check_int, check_memory
+from mtrl.core.errors import check_memory
 from mtrl.files.fields import Field
-from mtrl.files.limits import MAX_ACTIONS, MAX_CATEGORIES, MAX_LEVEL, check_count
-from mtrl.files.names import is_number, label_key, listing, quoted
+from mtrl.files.limits import MAX_CATEGORIES, MAX_LEVEL, check_count
+from mtrl.files.names import quoted
 from mtrl.files.schema import Schema
 from mtrl.files.table import Cells
 from mtrl.files.vectorize import one_hot
@@ -59,14 +59,18 @@ def observations(
                 parts.append(numbers[:, start : start + field.width])
                 start += field.width
         encoded = np.concatenate(parts, axis=1)
-    owners = [
+    check_finite(cells, encoded, owners(fields, sources), optional)
+    return encoded
+
+
+def owners(fields: Sequence[Field], sources: Sources) -> list[str]:
+    """The column that each number of an encoded observation comes from."""
+    return [
         column
         for field, columns in zip(fields, sources, strict=True)
         for column in columns
         for _ in range(field.width // len(columns))
     ]
-    check_finite(cells, encoded, owners, optional)
-    return encoded
 
 
 def check_finite(
@@ -96,74 +100,19 @@ def tasks(cells: Cells, column: str | None) -> tuple[np.ndarray, tuple[str, ...]
     return cells.indices(column, names), names
 
 
-def levels(cells: Cells, column: str | None) -> np.ndarray | None:
-    """Each row's level `[M]`, if the file has them."""
-    return cells.integers(column, 1, MAX_LEVEL, " (levels count from 1)") if column else None
+def levels(cells: Cells, column: str) -> np.ndarray:
+    """Each row's level `[M]`."""
+    return cells.integers(column, 1, MAX_LEVEL, " (levels count from 1)")
 
 
-def actions(
-    schema: Schema, cells: Cells, column: str, declared: int | Sequence[str] | None
-) -> tuple[np.ndarray, int, tuple[str, ...]]:
-    """Each row's action `[M]`, how many actions there are, and their names if they have any."""
-    if layout := schema.layout:
-        count, names = layout.num_actions, layout.action_names
-        if isinstance(declared, int) and not names and schema.layout_is_saved:
-            count = max(count, declared)
-    elif isinstance(declared, Sequence):
-        count, names = len(declared), tuple(declared)
-    else:
-        names = _action_names(schema, cells, column)
-        count = declared or len(names) or MAX_ACTIONS
-        if len(names) > count:
-            raise InputError(
-                f"env.num_actions is {count}, but {cells.table.path} has {len(names)} actions: "
-                f"{listing(names)}."
-            )
-        if names:
-            names += tuple(f"unnamed action {index}" for index in range(len(names), count))
-    if declared not in (None, count, names):
-        raise InputError(
-            f"env.num_actions is {declared!r}, but the run has {count} actions {listing(names)}"
-            f"{'.' if names else 'without names.'}"
+def propensities(cells: Cells, column: str) -> np.ndarray:
+    """The probability `[M]` with which each row's action was taken."""
+    found = cells.numbers["propensity"][:, 0]
+    check_finite(cells, found[:, None], [column])
+    for row in np.flatnonzero((found <= 0) | (found > 1 + 1e-6))[:1]:
+        problem = (
+            f"the value is {found[row]:g}; it must be the logged action's probability, above 0 and "
+            "at most 1. If the column is something else, list it in env.columns.ignore."
         )
-    if names:
-        return cells.indices(column, names), count, names
-    advice = (
-        " (env.num_actions sets the number of actions)"
-        if layout or declared
-        else ", or all actions must be names. To make numbers names, list the column in "
-        "env.columns.categorical. For continuous actions, set env.action_bounds"
-    )
-    numbers = cells.integers(column, 0, count - 1, advice)
-    return numbers, count if layout or declared else int(numbers.max()) + 1, ()
-
-
-def check_declared(num_actions: object) -> int | tuple[str, ...] | None:
-    """Check `env.num_actions`: nothing, a count, or the name of every action."""
-    if isinstance(num_actions, Sequence) and not isinstance(num_actions, str):
-        names = tuple(map(str, num_actions))
-        if not 0 < len(names) == len(set(map(label_key, names)) - {""}) <= MAX_ACTIONS:
-            raise InputError(
-                f"env.num_actions is {list(names)}; a list must have 1 to {MAX_ACTIONS:,} distinct "
-                "names."
-            )
-        return names
-    if num_actions is None:
-        return None
-    return check_int("env.num_actions", num_actions, maximum=MAX_ACTIONS)
-
-
-def _action_names(schema: Schema, cells: Cells, column: str) -> tuple[str, ...]:
-    """The names in the action column, or nothing if it holds numbers."""
-    text = cells.texts[column]
-    numeric = np.array([is_number(value) for value in text.values])
-    if schema.columns.is_categorical(column):
-        cells.require(column, bool, "the name of an action")
-    elif numeric[text.codes].mean() > 0.5:  # In a mixture, the rarer kind is the mistake.
-        return ()
-    else:
-        allowed = "a name like the other actions, unless env.columns.categorical lists the column"
-        cells.require(column, lambda name: bool(name) and not is_number(name), allowed)
-    names = cells.vocabulary(column)
-    check_count(cells.table.path, "different actions", len(names), MAX_ACTIONS)
-    return names
+        raise cells.error(row, column, problem)
+    return found

@@ -11,7 +11,7 @@ from mtrl.files.fields import OBS, Field, encoded_shape
 from mtrl.files.names import column_key, label_key, listing, quoted
 
 
-def encode(fields: Sequence[Field], observations: Any) -> np.ndarray:
+def encode(fields: Sequence[Field], observations: Any, dtype: type[np.floating]) -> np.ndarray:
     """See `Layout.encode`."""
     shape = encoded_shape(fields)
     is_tuple_space = fields[0].name.split(".")[:2] == [OBS, "0"]
@@ -19,7 +19,7 @@ def encode(fields: Sequence[Field], observations: Any) -> np.ndarray:
     if hasattr(observations, "keys"):  # A data frame is no Mapping, but must be read by name.
         observations = dict(observations)
     if isinstance(observations, list) and observations and isinstance(observations[0], records):
-        return np.concatenate([encode(fields, record) for record in observations])
+        return np.concatenate([encode(fields, record, dtype) for record in observations])
     if isinstance(observations, records):
         leaves = dict(_leaves(observations, OBS))
         values = [_look_up(field, leaves) for field in fields]
@@ -29,10 +29,10 @@ def encode(fields: Sequence[Field], observations: Any) -> np.ndarray:
         is_discrete = len(fields) == 1 and not fields[0].shape and array.ndim < 2
         is_numeric = array.dtype.kind in "biuf"
         if is_numeric and not is_discrete and array.shape[-len(shape) :] == shape:
-            return _numbers(Field(OBS, shape), array).reshape(-1, *shape)
+            return _numbers(Field(OBS, shape), array, dtype).reshape(-1, *shape)
         values = [array] if is_discrete else _split(fields, shape, array)
     parts = [
-        _one_hot(field, value) if field.categories else _numbers(field, value)
+        _one_hot(field, value) if field.categories else _numbers(field, value, dtype)
         for field, value in zip(fields, values, strict=True)
     ]
     for field, part in zip(fields, parts, strict=True):
@@ -116,11 +116,11 @@ def _batch(field: Field, values: np.ndarray) -> np.ndarray:
     return values.reshape(-1, field.size)
 
 
-def _numbers(field: Field, values: np.ndarray) -> np.ndarray:
+def _numbers(field: Field, values: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
     batch = _batch(field, values)
     try:
         with np.errstate(over="ignore"):
-            numbers = batch.astype(np.float32)
+            numbers = batch.astype(dtype)
     except (TypeError, ValueError) as error:
         raise InputError(f"{quoted(field.name)} must be numbers: {error}.") from error
     if not (finite := np.isfinite(numbers)).all():

@@ -64,7 +64,7 @@ class Scratch(_OnFixedFeatures):
         network: nn.Module | None = None,
         train: Callable[[DataSource], Policy] | None = None,
     ) -> None:
-        scaling = Scaling.of(observations) if spec.standardize else None
+        scaling = Scaling.of(observations).hiding(spec.actions) if spec.standardize else None
         module = RawInput(spec.standardize) if network is None else deepcopy(network)
         features = FeatureMap(module.to(observations.device), spec.actions, scaling)
         super().__init__(method, spec, placed(features, observations))

@@ -98,5 +98,5 @@ class Explorer:
 
 def best_of(values: np.ndarray, rng: np.random.Generator) -> int:
     """The place of the largest of `values`, with ties broken at random."""
-    best = np.flatnonzero(values >= values.max() - 1e-9 * np.abs(values).max())
+    best = np.flatnonzero(values >= values.max() - 1e-9 * np.abs(values[values > -np.inf]).max())
     return int(best[rng.integers(len(best))])

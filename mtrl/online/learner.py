@@ -56,6 +56,8 @@ class Learner:
         values = (
             np.zeros(count) if weights is None else self.player.q_values(len(weights)) @ weights
         )
+        legal = self.spec.actions.legal(torch.from_numpy(observation)[None])
+        values = values if legal is None else np.where(legal[0], values, -np.inf)
         return best_of(values, np.random.default_rng(derive_seed(self.seed, len(self.steps))))
 
     def observe(self, step: Experience) -> None:

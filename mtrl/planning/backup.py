@@ -1,6 +1,7 @@
 """The Bellman backup under a belief's mean model, as a fitter for backward induction."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -15,6 +16,11 @@ from mtrl.core.features import Features
 from mtrl.core.protocols import Fit
 from mtrl.core.values import QFunction
 from mtrl.fitters.caution import caution_matrix
+from mtrl.linalg.regression import ridge_inverse
+
+# Under caution the sources count as at most so many of the target's rows, for each weight that they
+# determine. However many rows they have, they are other tasks.
+_BORROWED = 40
 
 
 class ExpectedBackup:
@@ -27,7 +33,9 @@ class ExpectedBackup:
     Args:
         rows: The transitions that `belief` is conditioned on.
         following: The hypotheses of the next level, whose features V has.
-        caution: Subtract this many standard errors from Q.
+        caution: Every pair gets so many imagined rows with the worst label, and Q loses so many
+            standard errors. A rare action must thus prove better than the usual one, and a fit
+            cannot extrapolate into profit.
 
     Attributes:
         seen: The target's rewards, and the least and the greatest of the sources'.
@@ -71,10 +79,11 @@ class ExpectedBackup:
         heads = self.belief.expectation(means, moments)
         if not len(seen):
             return Fit(model.features, heads[None])
-        caution = self._standard_errors(heads, seen) if self._caution else None
-        return Fit(
-            model.features, heads[None], bounds=torch.stack(seen.aminmax())[None], caution=caution
-        )
+        bounds, caution = torch.stack(seen.aminmax())[None], None
+        if self._caution:
+            caution, worst = self._standard_errors(heads, seen), seen.min() * model.bases.constant
+            heads = worst + self._trust @ (heads - worst)
+        return Fit(model.features, heads[None], bounds=bounds, caution=caution)
 
     def kernel(self, own: Tensor, pooled: Tensor | None, count: int) -> Tensor:
         """The weights `[C, k, count]` of the chance that a pair goes on to each of `count` cells.
@@ -96,14 +105,39 @@ class ExpectedBackup:
         }
         return belief.expectation(means, moments)
 
+    @cached_property
+    def _support(self) -> Tensor:
+        """XᵀX `[C, k, k]` of the pool, on all features."""
+        model = self.belief.hypotheses
+        lift = _lift(model, model)
+        return lift.T @ model.support @ lift
+
+    @cached_property
+    def _pool_share(self) -> float:
+        """What one of the pool's rows counts for, beside one of the target's."""
+        weights = float(self._kept(self._support, 1.0).diagonal(dim1=1, dim2=2).sum())
+        share = min(_BORROWED * weights / float(self.belief.pool_weights.sum()), 1)
+        return self.belief.probability(NEXT_STATE) * share
+
+    @cached_property
+    def _trust(self) -> Tensor:
+        """What is left `[C, k, k]` of the heads beside `caution` worst cases at every pair."""
+        gram = self._inputs.moments(self._inputs.values)
+        if self._pool is not None:
+            gram = gram + self._pool_share * self._support
+        return self._kept(gram, self._caution)
+
+    def _kept(self, gram: Tensor, ridge: float) -> Tensor:
+        return ridge_inverse(gram, self.belief.hypotheses.widest, ridge) @ gram
+
     def _standard_errors(self, heads: Tensor, labels: Tensor) -> Tensor:
-        """See `caution_matrix`. The pool counts as far as the sources apply."""
+        """See `caution_matrix`."""
         belief, model, own = self.belief, self.belief.hypotheses, self._inputs
         width = model.bases.narrow if model.prior is None else len(model.prior.basis)
         gram, rows = own.moments(own.values[:, :width])[:, :width], float(len(own.values))
         squares = (labels[: len(own.values)] - own.times(heads.flatten(0, 1))).square().sum()
         if self._pool is not None:
-            share, imagined = belief.probability(NEXT_STATE), labels[len(own.values) :]
+            share, imagined = self._pool_share, labels[len(own.values) :]
             errors = imagined - model.pool.times(
                 belief.pool_mean(imagined)[:, :width].flatten(0, 1)
             )
@@ -141,7 +175,8 @@ class _PoolBackup:
         # A reward beyond any that was seen is an extrapolation, which a plan would loop on.
         self._rewards, self.surviving = paid.clamp(*rewards.aminmax()), 1 - ending.clamp(0, 1)
         used, self._destinations = pool.destinations.unique(return_inverse=True)
-        self._entered = Features(pool.states[used].double(), states.actions)
+        entered = Features(pool.states, states.actions, pool.legal)[used]
+        self._entered = replace(entered, values=entered.values.double())
 
     def __call__(self, value: QFunction | None) -> tuple[Tensor, Tensor]:
         """The pool's labels `[M, 1]` under the next level's `value`, and their fit `[C, k, 1]`."""

@@ -26,6 +26,8 @@ _FEW_NUMBERS = 8
 _SMALL_TABLE = 255
 # Features of pairs are tried on at most this many inputs, over all actions.
 _FEW_INPUTS = 256
+# The default of trainer.sweeps, and the most that a patient candidate takes.
+_SWEEPS, _MOST_SWEEPS = 3, 16
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Candidate:
         costly: Whether it is tried only where cheaper features fail even on all of a task's data.
         per_action: The features for each action, which fix d. By default the fitter chooses d.
         training: Its values for settings of `Trainer` that the user leaves at None.
+        patient: Whether a long horizon gets more sweeps than the default.
     """
 
     option: str
@@ -44,13 +47,17 @@ class Candidate:
     costly: bool = False
     per_action: int | None = None
     training: Mapping[str, Any] = field(default_factory=dict)
+    patient: bool = False
 
     def _settings(self, spec: Spec) -> dict[str, Any]:
         dim = {"dim": self.per_action * spec.num_actions} if self.per_action else {}
         return {**dim, **self.arguments}
 
-    def _filling(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in self.training.items() if settings.get(key) is None}
+    def _filling(self, spec: Spec, settings: Mapping[str, Any]) -> dict[str, Any]:
+        found = {key: value for key, value in self.training.items() if settings.get(key) is None}
+        if self.patient and settings.get("sweeps", _SWEEPS) == _SWEEPS:
+            found["sweeps"] = min(max(spec.horizon // 3, _SWEEPS), _MOST_SWEEPS)
+        return found
 
     def recipe(self, spec: Spec) -> dict[str, Any]:
         target = f"mtrl.representations.{self.module}"
@@ -59,14 +66,14 @@ class Candidate:
     def overrides(self, spec: Spec, **settings: Any) -> str:
         """What pins it on a command line that gives `Trainer` these `settings`."""
         own = [f"representation.{k}={v}".lower() for k, v in self._settings(spec).items()]
-        own += [f"trainer.{key}={value}" for key, value in self._filling(settings).items()]
+        own += [f"trainer.{key}={value}" for key, value in self._filling(spec, settings).items()]
         return " ".join([f"representation={self.option}", *own])
 
     def trainer(self, spec: Spec, seed: int = 0, **settings: Any) -> Trainer:
         """The `settings` are those of `Trainer`."""
         module = build_representation(self.recipe(spec), spec, seed)
         fitter = default_fitter(module, auto_dim=self.per_action is None)
-        return Trainer(module, fitter, seed=seed, **settings | self._filling(settings))
+        return Trainer(module, fitter, seed=seed, **settings | self._filling(spec, settings))
 
 
 CANDIDATES = {
@@ -81,12 +88,16 @@ CANDIDATES = {
     # afterwards merges those. A bottleneck forces states that behave alike onto the same ones.
     # Its few directions must serve the values, so labels from next observations only start it.
     "narrow_mlp": Candidate("mlp", "MLP", costly=True, per_action=4, training={"next_sweeps": 1}),
+    # A sweep sharpens the features only where the last one's values had edges. Along trajectories,
+    # which seldom show the far reward, that takes many sweeps. It stands for "mlp" on logs.
+    "patient_mlp": Candidate("mlp", "MLP", costly=True, training={"next_sweeps": 1}, patient=True),
 }
 
 
 def candidates_for(spec: Spec, observations: Tensor) -> list[str]:
     """The names of the candidates that could suit typical `observations [S, ...]`."""
-    size, shape = observations[0].numel(), spec.observation_shape
+    size = observations[0].numel() - sum(place >= 0 for place in spec.flags)
+    shape = spec.observation_shape
     # Observations are few if half of the sample shows nearly all of the other half.
     keys = fingerprints(observations)
     count = len(keys.unique())
@@ -103,14 +114,18 @@ def candidates_for(spec: Spec, observations: Tensor) -> list[str]:
         "cnn": len(shape) in (2, 3) and sorted(shape)[-2] >= 8,
         "narrow_mlp": True,
     }
-    return [name for name in CANDIDATES if suits[name]]
+    return [name for name in CANDIDATES if suits.get(name)]
+
+
+def suitable(data: DataSource) -> list[str]:
+    """`candidates_for` transitions that are already there."""
+    seen = data.pairs(1).observations
+    order = torch.randperm(len(seen), generator=stream("candidates"))[:SAMPLE].to(seen.device)
+    names = candidates_for(data.spec, seen[order])
+    return names[names[0] == "one_hot" and len(fingerprints(seen).unique()) > MAX_LANDMARKS :]
 
 
 def first_candidate(data: DataSource) -> str:
     """The cheapest that suits `data`, for sources on which none can be rehearsed."""
-    seen = data.pairs(1).observations
-    order = torch.randperm(len(seen), generator=stream("candidates"))[:SAMPLE].to(seen.device)
-    names = candidates_for(data.spec, seen[order])
-    if names[0] == "one_hot" and len(fingerprints(seen).unique()) > MAX_LANDMARKS:
-        return names[1]
+    names = suitable(data)
     return "cnn" if names[0] == "linear" and "cnn" in names else names[0]

@@ -35,6 +35,7 @@ class Radial(nn.Module):
 
     centres: Tensor
     bandwidth: Tensor
+    _one_hot = False
 
     def __init__(
         self, observation_shape: Sequence[int], landmarks: int = 64, width: float = 1.25
@@ -49,15 +50,15 @@ class Radial(nn.Module):
     def at(centres: Tensor, bandwidth: Tensor) -> "Radial":
         """The module with these `centres [k, n]`. With a bandwidth of 0 it is one-hot."""
         module = Radial(centres.shape[1:])
-        module.centres, module.bandwidth = centres, bandwidth
+        module.centres, module.bandwidth, module._one_hot = centres, bandwidth, not bandwidth
         return module
 
     def forward(self, observations: Tensor) -> Tensor:
         points, centres = observations.flatten(1), self.centres
-        if not self.bandwidth:
+        if self._one_hot:
             # In float32, one far observation would make all the others look alike.
             nearest = _nearness(points.double(), centres.double()).argmax(1, keepdim=True)
-            return points.new_zeros(len(points), len(centres)).scatter_(1, nearest, 1.0)
+            return points.new_zeros(points.shape[0], len(centres)).scatter_(1, nearest, 1.0)
         weights = (_nearness(points, centres) / self.bandwidth**2).softmax(1)
         # Subnormal numbers would slow every later product.
         return weights.masked_fill_(weights < 1e-8, 0.0)

@@ -109,12 +109,10 @@ class SavedRun:
     def policy(self, task: int | str = 0, method: str = "learned") -> Policy:
         """A target's policy at the largest budget. The method "source" gives a source task's.
 
-        `task` is a position among the targets, from 0, or the name of a logged target.
+        `task` is a position among the targets or the sources, from 0, or a logged task's name.
         """
-        if isinstance(task, str) and method != "source":
-            rows = self.results["rows"]
-            named = {row["task_name"]: row["task"] for row in rows if "task_name" in row}
-            task = named[check_choice("task", task, named)] if named else task
+        if isinstance(task, str) and (names := self.task_names(method)):
+            task = names.index(check_choice("task", task, names))
         learned = self.manifest.source is not None
         if method == "learned" and learned and not self._policies.get("learned"):
             if any(row["method"] == "learned" for row in self.results["rows"]):
@@ -134,6 +132,13 @@ class SavedRun:
         else:
             policy = Policy(spec, saved[check_int(_POSITION, task, 0, len(saved) - 1)])
         return policy.for_users_of(self.layout)
+
+    def task_names(self, method: str = "learned") -> list[str]:
+        """Those of the logged targets or, for the method "source", of the logged sources."""
+        if method == "source":
+            return list((self.manifest.source or {}).get("task_names", ()))
+        names = (row["task_name"] for row in self.results["rows"] if "task_name" in row)
+        return list(dict.fromkeys(names))
 
     def agent(
         self, episodes: int | None = None, seed: int = 0, env: gymnasium.Env[Any, Any] | None = None

@@ -60,8 +60,9 @@ def _feature_map(
     mix: Tensor | None,
     skip: int | None,
     projection: Tensor | None,
+    flags: list[int],
 ) -> FeatureMap:
-    return FeatureMap(module, Discrete(num_actions), scaling, mix, skip, projection)
+    return FeatureMap(module, Discrete(num_actions, tuple(flags)), scaling, mix, skip, projection)
 
 
 def _linear(basis: Tensor, intercept: bool) -> Linear:
@@ -79,8 +80,8 @@ class _SpecCodec(Codec):
         return stored | {"box": stored["box"] and CODECS["Box"].store(stored["box"])}
 
     def restore(self, stored: Mapping[str, Any]) -> Any:
-        box = stored.get("box")  # A spec that is older than continuous actions has none.
-        return super().restore({**stored, "box": box and CODECS["Box"].restore(box)})
+        box = stored["box"] and CODECS["Box"].restore(stored["box"])
+        return super().restore({**stored, "box": box})
 
 
 def _action_mlp(settings: list[Any], weights: Mapping[str, Tensor]) -> ActionMLP:
@@ -111,13 +112,17 @@ CODECS: dict[str, Codec] = {
     "Units": Codec(Units, "box observations changes rewards limits"),
     "Calibration": Codec(Calibration, "starts directed floor budgets low high gaps"),
     "Cells": Codec(Cells, "features metric centres radius exact"),
-    "FeatureMap": Codec(FeatureMap, "module num_actions scaling mix skip projection", _feature_map),
+    "FeatureMap": Codec(
+        FeatureMap,
+        "module num_actions scaling mix skip projection flags:actions.flags",
+        _feature_map,
+    ),
     "Fit": Codec(Fit, "features heads losses state bounds caution"),
     "Knowledge": Codec(
         Knowledge, "spec features sources priors calibration rehearsal tally practice control"
     ),
     "Linear": Codec(Linear, "basis intercept:inputs.intercept", _linear),
-    "Pool": Codec(Pool, "states origins actions destinations counts misfit tilt"),
+    "Pool": Codec(Pool, "states origins actions destinations counts misfit tilt legal"),
     "Practice": Codec(Practice, "optimism impatience rehearsal calibration"),
     "Prior": Codec(Prior, "features basis shared_basis units rewards probes views pool"),
     "Progress": Codec(Progress, "step fit levels"),
@@ -127,7 +132,7 @@ CODECS: dict[str, Codec] = {
     "Rehearsal": Codec(Rehearsal, "budgets gaps chosen tried warnings"),
     "Scaling": Codec(Scaling, "mean deviation"),
     "Spec": _SpecCodec(
-        Spec, "observation_shape num_actions horizon discount level_dependent standardize box"
+        Spec, "observation_shape num_actions horizon discount level_dependent standardize box flags"
     ),
     "Tally": Codec(
         Tally, "cells num_actions tasks pairs entered terminated counts starts rewards squares"
@@ -135,21 +140,25 @@ CODECS: dict[str, Codec] = {
     "ViewPrior": Codec(ViewPrior, "mean loadings mixing noise scatter own shared power"),
 }
 
+# What stands for a field in a file that is older than it.
+_ADDED: dict[str, dict[str, Any]] = {
+    "FeatureMap": {"skip": None, "projection": None, "flags": []},
+    "Knowledge": {"tally": None, "practice": None, "control": None},
+    "Pool": {"legal": None},
+    "QFunction": {"tremble": 0.0},
+    "Spec": {"box": None, "flags": []},
+}
+
 # For a format and a kind: the live object, from old fields whose values are already restored.
 MIGRATIONS: dict[tuple[int, str], Callable[[dict[str, Any]], Any]] = {
-    (1, "FeatureMap"): lambda old: CODECS["FeatureMap"].restore(
-        {"skip": None, "projection": None, **old}
-    ),
     (1, "Knowledge"): knowledge_from_format_1,
-    (2, "Knowledge"): lambda old: CODECS["Knowledge"].restore(
-        {"tally": None, "practice": None, "control": None, **old}
-    ),
     (1, "OutcomePrior"): dict,
     (1, "Prior"): dict,
-    (1, "QFunction"): lambda old: CODECS["QFunction"].restore({"tremble": 0.0, **old}),
 }
 
 
 def restore(version: int, kind: str, stored: dict[str, Any]) -> Any:
     """The live object for a `kind` and its fields, as a file of format `version` has them."""
-    return (MIGRATIONS.get((version, kind)) or CODECS[kind].restore)(stored)
+    if migrate := MIGRATIONS.get((version, kind)):
+        return migrate(stored)
+    return CODECS[kind].restore(_ADDED.get(kind, {}) | stored)

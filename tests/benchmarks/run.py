@@ -1,6 +1,6 @@
 """Measure mtrl against its peers and its targets: make bench ARGS="[PART ...] [OPTION ...]".
 
-The parts are budgets, peers, online, continuous, fqi, training and scaling, which all run by
+The parts are budgets, peers, online, continuous, logs, fqi, training and scaling, which all run by
 default; calibration, which checks the forecast, the bound and the verdicts; and tuning, which finds
 the peers' settings. `PART --help` lists a part's options.
 Results go to outputs/bench/.
@@ -12,9 +12,18 @@ import sys
 from itertools import takewhile
 from pathlib import Path
 
-DEFAULT_PARTS = ["budgets", "peers", "online", "continuous", "fqi", "training", "scaling"]
+DEFAULT_PARTS = ["budgets", "peers", "online", "continuous", "logs", "fqi", "training", "scaling"]
 # Small networks and trees gain nothing from threads, so here every method gets one.
-SINGLE_THREADED = ["budgets", "calibration", "continuous", "online", "peers", "training", "tuning"]
+SINGLE_THREADED = [
+    "budgets",
+    "calibration",
+    "continuous",
+    "logs",
+    "online",
+    "peers",
+    "training",
+    "tuning",
+]
 
 
 def main(arguments):

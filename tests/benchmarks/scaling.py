@@ -83,6 +83,10 @@ def cases(toy):
         "read-1m": Case(read, "read-100k", "5 s, 2 GB", 10 * rows),
         "train-100k": Case(train, log_rows=rows),
         "train-1m": Case(train, "train-100k", "30 s, 2 GB", 10 * rows),
+        "advise-100k": Case([*train, "env.target_tasks=[19]"], log_rows=rows),
+        "advise-1m": Case(
+            [*train, "env.target_tasks=[19]"], "advise-100k", "60 s, 2 GB", 10 * rows
+        ),
     }
 
 

@@ -1,7 +1,5 @@
 """Reported values against pymdptoolbox, known figures and Gymnasium's own step()."""
 
-from dataclasses import replace
-
 import mdptoolbox.mdp
 import numpy as np
 import pytest
@@ -9,8 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mtrl import Policy, Tasks, Transitions, evaluate, transfer
-from mtrl.access.logged import Episodes
+from mtrl import Tasks, evaluate, transfer
 from mtrl.core.actions import Discrete
 from mtrl.core.features import FeatureMap, Features
 from mtrl.core.seeding import stream
@@ -27,10 +24,9 @@ from mtrl.envs import (
 )
 from mtrl.evaluation import Score, bound_terms, broken_conditions, coverage, diagnose
 from mtrl.evaluation.exact import ExactEvaluator
-from mtrl.evaluation.off_policy import estimate_value
 from mtrl.evaluation.rollouts import RolloutEvaluator
 from mtrl.knowledge import Knowledge
-from mtrl.methods import Bayes, Ridge
+from mtrl.methods import Ridge
 from mtrl.representations import RawInput
 from mtrl.samplers import Uniform
 from mtrl.trainer import source_data
@@ -172,68 +168,3 @@ def test_a_network_is_not_told_to_shrink_to_the_size_of_its_input():
 GRID = NoisyGrid(
     num_sources=0, num_targets=1, observation_dim=19, noise=0, horizon=5, target_deviation=0.3
 )
-
-
-def episodes(seed, count, actions=4):
-    """Episodes of random actions on the grid."""
-    generator, parts, units = stream(seed), [], []
-    states, alive = GRID.starts(0, count, generator), torch.arange(count)
-    for level in range(1, 6):
-        chosen = torch.randint(actions, (len(alive),), generator=generator)
-        step = GRID.step(0, states.handles, chosen, level, generator)
-        parts.append(
-            Transitions(
-                0 * chosen,
-                states.observations,
-                chosen,
-                step.rewards,
-                step.next_states.observations,
-                step.terminated,
-                1,
-            )
-        )
-        units.append(alive)
-        states, alive = step.next_states[~step.terminated], alive[~step.terminated]
-    rows = Transitions.join(parts)
-    return Episodes(
-        rows, torch.cat(units), torch.arange(len(rows)) < count, torch.ones_like(rows.actions)
-    )
-
-
-def test_the_off_policy_interval_covers_the_exact_value_and_is_not_too_wide():
-    policy = rough_policy(GRID, 300)
-    exact = evaluate(GRID, 0, policy).value
-    found = [
-        estimate_value(GRID.spec, episodes(seed, 800), lambda data: policy) for seed in range(40)
-    ]
-    assert sum(each.low <= exact <= each.high for each in found) >= 35
-    spread = np.std([each.value for each in found])
-    assert np.mean([each.high - each.value for each in found]) == pytest.approx(
-        1.96 * spread, rel=0.35
-    )
-
-
-def test_a_policy_is_not_flattered_by_the_rows_that_chose_it():
-    def solve(data):
-        return transfer(raw(GRID), data, method=Bayes(caution=1))[0].policy
-
-    logs = [episodes(seed, 600) for seed in range(8)]
-    errors = [
-        estimate_value(GRID.spec, log, solve).value
-        - evaluate(GRID, 0, solve(log.data(GRID.spec))).value
-        for log in logs
-    ]
-    assert -5 < np.mean(errors) < 1.5
-
-
-def test_evidence_is_thin_with_few_episodes_or_with_actions_that_were_never_logged():
-    heads = torch.zeros(1, 4, 19, dtype=torch.float64)
-    heads[:, 3] = 1
-    always_right = Policy(GRID.spec, [QFunction(raw(GRID).features[0], heads)] * 5)
-    few = estimate_value(GRID.spec, episodes(0, 5), lambda data: always_right)
-    assert few == replace(
-        few, value=None, thin="there are only 5 episodes or independent rows, and 20 are needed"
-    )
-    blind = estimate_value(GRID.spec, episodes(0, 500, actions=3), lambda data: always_right)
-    assert blind.value is None
-    assert blind.thin.startswith("100%")

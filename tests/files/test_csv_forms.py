@@ -69,7 +69,6 @@ def test_every_form_reads_alike(tmp_path, form):
         (SEMICOLONS.replace("-10", "1.000"), "row 3, column 'reward': '1.000' could mean"),
         (SEMICOLONS.replace("-10", "0.5"), "row 3, column 'reward': .* decimal commas"),
         (CLEAN.replace(",1,", ",1.5,"), "row 3, column 'action': the value is '1.5'"),
-        (CLEAN.replace(",1,", ",-1,"), "row 3, column 'action': the value is '-1'"),
         (CLEAN.replace(",1,", ",1.000,"), "row 3, column 'action': .* thousands"),
         (CLEAN.replace(",1,", ",999999999999,"), "row 3, column 'action'"),
         (CLEAN.replace(",1\n", ",maybe\n"), "row 3, column 'terminated'"),
@@ -87,9 +86,9 @@ def test_every_form_reads_alike(tmp_path, form):
         (HEADER + "\n", "no rows"),
         ("", "is empty"),
         ("\n\n", "no header"),
-        (b"PK\x03\x04 and so on", "Excel workbook"),
-        (bytes(100), "binary"),
-        (CLEAN.encode("utf-16")[:-1] + b"\xd8\x00\x00", "not valid utf-16"),
+        (b"PK\x03\x04\x14\0 and so on", r"such as \.xlsx"),
+        (bytes(100), "holds no text"),
+        (CLEAN.encode("utf-16")[:-1] + b"\xd8\x00\x00", "holds no text"),
     ],
 )
 def test_what_is_broken_or_ambiguous_is_located(tmp_path, content, message):

@@ -1,0 +1,48 @@
+"""`mtrl predict RUN`: write a policy's actions for a file of states."""
+
+import io
+import sys
+from functools import partial
+from pathlib import Path
+
+from mtrl.cli.deploy import parser_for, policy_of
+from mtrl.core.atomic import check_new
+
+
+def main(argv: list[str]) -> None:
+    """Run the subcommand on the arguments that follow its name."""
+    parser = parser_for(
+        "predict",
+        "Write each state of a file with the policy's action, as CSV. The file's task and level "
+        "columns choose the policy of each row.",
+    )
+    states = parser.add_mutually_exclusive_group(required=True)
+    states.add_argument("file", nargs="?", metavar="STATES", help="one state in each row")
+    states.add_argument("--states", metavar="FILE", help="the same, as an option")
+    parser.add_argument("--level", type=int, help="of rows that have none; by default 1")
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="a new CSV file, or else the screen"
+    )
+    args = parser.parse_args(argv)
+    if args.out is not None:
+        check_new(args.out, (".csv",))
+
+    # Imported late, so that help and usage errors are instant.
+    from mtrl.deploy.predict import predictions
+    from mtrl.files import read_states
+    from mtrl.files.csv_writer import write_csv, write_rows
+    from mtrl.runs.checkpoint import load_run
+
+    run = load_run(args.run, trust=args.trust)
+    found = read_states(args.file or args.states, run.layout)
+    for note in found.notes:
+        print(f"Note: {note}", file=sys.stderr)
+    by_row = args.task is None and len(run.task_names(args.method)) > 1
+    policy_for = partial(policy_of, run, args.method)
+    columns = predictions(found, run.layout, policy_for, by_row, args.task, args.level)
+    if args.out is None:
+        write_rows(text := io.BytesIO(), columns)
+        print(text.getvalue().decode(), end="")
+    else:
+        write_csv(args.out.expanduser(), columns)
+        print(f"Wrote {len(found):,} actions to {args.out}.")

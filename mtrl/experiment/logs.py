@@ -1,0 +1,41 @@
+"""Reads the logs that a run's config names."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from mtrl.core.recipes import file_digest
+from mtrl.files import Layout, Log, read_log
+from mtrl.files.opening import files_of
+from mtrl.files.ranges import for_learning
+
+
+def read_logs(
+    env: Mapping[str, Any], layout: Layout | None
+) -> tuple[dict[str, tuple[str, Log]], dict[str, str]]:
+    """The name and the log of the "source" and of the "target", and a digest for each config key.
+
+    A `layout` is that of pretrained features.
+    """
+    columns = {role: name for role, name in env["columns"].items() if name is not None}
+    options = {key: env.get(key) for key in ("num_actions", "episode_end", "action_bounds")}
+    logs, digests = {}, {}
+    for role in (each for each in ("source", "target") if env[each] is not None):
+        paths = [str(each) for each in _listed(env[role])]
+        name, source = ", ".join(paths), paths if paths[1:] else paths[0] if paths else []
+        parts = {role: read_log(source, columns=columns or None, layout=layout, **options)}
+        if (wanted := env.get("target_tasks")) is not None:
+            whole, names = parts[role], _listed(wanted)
+            parts = {"source": whole.of_tasks(names, keep=False), "target": whole.of_tasks(names)}
+            del whole
+        for side in list(parts):
+            log = for_learning(parts.pop(side), layout)
+            logs[side], layout = (name, log), log.layout
+        first, *rest = map(file_digest, files_of(source))
+        together = hashlib.sha256("".join([first, *rest]).encode()).hexdigest()[:16]
+        digests[f"env.{role}"] = together if rest else first
+    return logs, digests
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

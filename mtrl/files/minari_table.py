@@ -1,0 +1,57 @@
+"""A local Minari dataset as the table of one task."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from mtrl.core.errors import InputError, check_memory
+from mtrl.files.arrow_table import ArrowTable
+from mtrl.files.layout import Layout
+from mtrl.files.limits import readable
+
+_METADATA = "data/metadata.json"
+
+
+def is_minari(path: Path) -> bool:
+    return (path / _METADATA).is_file()
+
+
+def minari_table(path: Path) -> ArrowTable:
+    """Its observations are encoded, and the table has the `layout` of its spaces."""
+    with readable(path, AssertionError, LookupError, ValueError):
+        # Without them, Minari would run the code that the folder names, to ask the env.
+        if {"observation_space", "action_space"} - {*json.loads((path / _METADATA).read_bytes())}:
+            raise InputError(f"{path / _METADATA} lacks the spaces. Save the dataset again.")
+        try:
+            from minari import MinariDataset
+
+            data = MinariDataset(path / "data")
+        except ImportError as error:
+            raise InputError(f"{error}. Run: pip install 'mtrl-linear-mdp[minari]'") from None
+        layout = Layout.from_space(data.observation_space, data.action_space)
+        size = 16 * data.total_steps * np.prod(layout.observation_shape).item()
+        check_memory(f"Reading {path}", size, "Use a smaller dataset.")
+        episodes = []
+        for each in data.iterate_episodes():
+            seen, actions = layout.encode(each.observations), np.asarray(each.actions)
+            episodes.append(
+                {
+                    "episode": np.full(len(each), each.id),
+                    "obs": seen[:-1],
+                    "action": actions.reshape(len(each), -1) - layout.first_action,
+                    "reward": each.rewards,
+                    "next_obs": seen[1:],
+                    "terminated": each.terminations,
+                    "truncated": each.truncations,
+                }
+            )
+        columns = {name: np.concatenate([each[name] for each in episodes]) for name in episodes[0]}
+    arrays = {
+        name: pa.FixedShapeTensorArray.from_numpy_ndarray(array) if array.ndim > 1 else array
+        for name, array in columns.items()
+    }
+    table = ArrowTable.of(path, pa.table(arrays))
+    table.layout = layout
+    return table

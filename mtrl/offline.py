@@ -1,0 +1,113 @@
+"""From logs to a policy and a verdict, without Hydra or files."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+
+from mtrl.access.logged import Logged, spec_of
+from mtrl.core.errors import InputError
+from mtrl.core.policy import Policy
+from mtrl.core.protocols import DataSource
+from mtrl.evaluation.off_policy import Estimate, estimate_value
+from mtrl.files import Layout, Log
+from mtrl.files.ranges import for_learning
+from mtrl.knowledge import Knowledge
+from mtrl.methods import Bayes, Method
+from mtrl.rehearsal.candidates import CANDIDATES
+from mtrl.rehearsal.logged import choose_on_log
+from mtrl.representations.building import default_module
+from mtrl.trainer import Trainer, transfer
+
+# Those of conf/env/logged.yaml.
+CAUTION, IMPATIENCE = 1.0, 0.01
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What to do on one logged task.
+
+    Attributes:
+        policy: Takes observations, and gives actions, as the user's log has them.
+        estimate: Its value, and its `verdict` against the rule that made the log.
+    """
+
+    policy: Policy
+    estimate: Estimate
+
+
+@dataclass(frozen=True)
+class Advisor:
+    """What the logs of old tasks taught. `Advisor.fit` makes one.
+
+    Attributes:
+        layout: Pass it to `read_log` for a new task's file.
+
+    Example:
+        >>> import numpy as np
+        >>> from mtrl.files import read_log
+        >>> rng = np.random.default_rng(0)
+        >>> sign, action = rng.integers(2, size=(2, 600))
+        >>> frame = {"task": np.arange(600) % 3, "obs_0": sign, "next_obs_0": sign}
+        >>> frame |= {"action": action, "reward": sign == action, "terminated": [True] * 600}
+        >>> log = read_log(frame)
+        >>> advisor = Advisor.fit(log.of_tasks([2], keep=False), horizon=1)
+        >>> advice = advisor.advise(log.of_tasks([2]))["2"]
+        >>> advice.estimate.verdict, advice.policy.act([[0], [1]]).tolist()
+        ('better', [0, 1])
+    """
+
+    knowledge: Knowledge
+    layout: Layout
+
+    @classmethod
+    def fit(
+        cls,
+        log: Log,
+        horizon: int,
+        discount: float = 1.0,
+        *,
+        level_dependent: bool = False,
+        trainer: Trainer | None = None,
+        seed: int = 0,
+        device: torch.device | str = "cpu",
+    ) -> "Advisor":
+        """Learn from all tasks of `log`. Without a `trainer`, the log chooses the features."""
+        log = for_learning(log)
+        spec = replace(spec_of(log.layout, horizon), discount=discount)
+        spec = replace(spec, level_dependent=level_dependent)
+        data = Logged(log, "The log", spec, torch.device(device)).open()
+
+        def trainer_of(name: str) -> Trainer:
+            return CANDIDATES[name].trainer(spec, seed, caution=CAUTION)
+
+        if trainer is None and spec.box is not None:
+            trainer = Trainer(default_module(spec, seed), seed=seed)
+        trainer = trainer or trainer_of(choose_on_log(data, trainer_of)[0])
+        return cls(trainer.fit(data), log.layout)
+
+    def advise(self, log: Log, method: Method | None = None, seed: int = 0) -> dict[str, Advice]:
+        """Solve each task of `log` on its own. By default the `method` is a cautious `Bayes`."""
+        knowledge, spec = self.knowledge, self.knowledge.spec
+        if replace(log.layout, ranges=(), roles=()) != replace(self.layout, ranges=(), roles=()):
+            raise InputError(
+                "The log has other columns, categories or actions than the sources. Read it with "
+                "read_log(..., layout=advisor.layout)."
+            )
+        log = for_learning(log, self.layout)
+        control = knowledge.control
+        device = control.device if control else knowledge.sources[0].heads.device
+        if method is None:
+            method = Bayes() if control else Bayes(caution=CAUTION, impatience=IMPATIENCE)
+        tasks, found = Logged(log, "The log", spec, device), {}
+        solve = partial(_policy, knowledge, method)
+        for task, name in enumerate(log.task_names):
+            own = tasks.episodes.of_task(task)
+            policy = solve(own.data(spec))
+            estimate = estimate_value(spec, own, policy, solve, seed)
+            found[name] = Advice(policy.for_users_of(self.layout), estimate)
+        return found
+
+
+def _policy(knowledge: Knowledge, method: Method, data: DataSource) -> Policy:
+    return transfer(knowledge, data, method=method)[0].policy

@@ -30,10 +30,12 @@ class Advice:
     Attributes:
         policy: Takes observations, and gives actions, as the user's log has them.
         estimate: Its value, and its `verdict` against the rule that made the log.
+        notes: How the log was understood. Read them.
     """
 
     policy: Policy
     estimate: Estimate
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -100,12 +102,12 @@ class Advisor:
         if method is None:
             method = Bayes() if control else Bayes(caution=CAUTION, impatience=IMPATIENCE)
         tasks, found = Logged(log, "The log", spec, device), {}
-        solve = partial(_policy, knowledge, method)
+        solve, notes = partial(_policy, knowledge, method), tasks.notes() + tasks.starts()
         for task, name in enumerate(log.task_names):
             own = tasks.episodes.of_task(task)
             policy = solve(own.data(spec))
             estimate = estimate_value(spec, own, policy, solve, seed)
-            found[name] = Advice(policy.for_users_of(self.layout), estimate)
+            found[name] = Advice(policy.for_users_of(self.layout), estimate, notes)
         return found
 
 

@@ -1,7 +1,7 @@
 # Transitions from files, with no simulator. See docs/logged-data.md.
 source: null            # the old tasks' file, folder, pattern or list of files; leave it out with pretrained=
 target: null            # the new tasks' file; without it, the run ends with the zero-shot policy
-target_tasks: null      # in place of env.target: a list of the tasks in env.source that are new
+target_tasks: null      # a list of the new tasks, among those of env.target or else of env.source
 horizon: null           # H; required, except that pretrained= brings its own
 discount: null          # γ; null is 1, or that of pretrained=
 columns:                # your own column names, where they differ from the defaults

@@ -107,12 +107,41 @@ class Logged:
         notes, names = list(self.log.notes), self.log.task_names
         if self.spec.box is not None:
             return notes
+        notes += self._endings()
         for action, untried in zip(self.log.layout.labels, self.untried().T, strict=True):
             if lacking := [names[task] for task in np.flatnonzero(untried)]:
                 more = f" and {len(lacking) - 3} more" if lacking[3:] else ""
                 tasks = ", ".join(lacking[:3]) + more
                 notes.append(f"{self.path} never takes action {action} in task {tasks}.")
         return notes
+
+    def starts(self) -> list[str]:
+        """Notes on where an estimate starts, if not where the log's episodes do."""
+        if self.spec.box is not None:
+            return ["A log cannot estimate the value of a policy with continuous actions."]
+        if self.log.episodes is None:
+            return [
+                f"{self.path} has no episodes, so the estimated value starts from all its states."
+            ]
+        if self.episodes.first.sum() <= len(np.unique(self.log.episodes)):
+            return []
+        return [
+            f"{self.path} has fewer than {FEWEST_UNITS} episodes, so the estimated value and the "
+            f"logged return start anew every {self.spec.horizon} steps along them."
+        ]
+
+    def _endings(self) -> list[str]:
+        if self.log.episodes is None or self.spec.level_dependent:
+            return []
+        step = steps(self.log.episodes)
+        last = (step == step.max()) & (step > 0)
+        if last.sum() < FEWEST_UNITS or not self.log.terminated[last].all():
+            return []
+        return [
+            f"{self.path}: all episodes that reach step {step.max() + 1:,} terminate there. Unless "
+            "the observation shows the step, that looks like chance, and biases the estimate. Mark "
+            "a time limit as truncated, or with env.episode_end=cutoff."
+        ]
 
 
 def spec_of(layout: Layout, horizon: int) -> Spec:
@@ -147,6 +176,7 @@ def _pieces(log: Log, spec: Spec) -> tuple[np.ndarray, ...]:
     returns = np.bincount(index, rewards * within * float(spec.discount) ** step)[index]
     complete = (np.bincount(index, within & (ended | (step == horizon - 1))) > 0)[index]
     first = (step == 0) & (complete | (piece == 0))
+    piece -= (piece > 0) & ~complete  # What is left at the end joins the piece before it.
     block = piece // np.maximum(np.bincount(tasks, first) // _BLOCKS, 1).astype(int)[tasks]
     units = np.unique((episodes * span + block)[:size], return_inverse=True)[1]
     return units, first[:size], returns[:size], complete[:size]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mtrl.core.errors import InputError
-from mtrl.files.names import listing
+from mtrl.files.names import listing, quoted
 
 if TYPE_CHECKING:
     from mtrl.core.policy import Policy
@@ -26,5 +26,10 @@ def policy_of(run: "SavedRun", method: str, task: str | None) -> "Policy[Any]":
     names = run.task_names(method)
     if task is None and len(names) > 1:
         raise InputError(f"{run.folder} has the tasks {listing(names)}. Choose one with --task.")
+    if task is not None and names and task not in names:
+        raise InputError(
+            f"{run.folder} has no policy for the task {quoted(task)}, but for {listing(names)}. "
+            "Choose one with --task."
+        )
     positional = not names and task is not None and task.isdecimal()
     return run.policy(0 if task is None else int(task) if positional else task, method)

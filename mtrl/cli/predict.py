@@ -19,7 +19,7 @@ def main(argv: list[str]) -> None:
     states = parser.add_mutually_exclusive_group(required=True)
     states.add_argument("file", nargs="?", metavar="STATES", help="one state in each row")
     states.add_argument("--states", metavar="FILE", help="the same, as an option")
-    parser.add_argument("--level", type=int, help="of rows that have none; by default 1")
+    parser.add_argument("--level", type=int, help="that of all rows; by default their own, or 1")
     parser.add_argument(
         "--out", type=Path, metavar="FILE", help="a new CSV file, or else the screen"
     )
@@ -37,7 +37,7 @@ def main(argv: list[str]) -> None:
     found = read_states(args.file or args.states, run.layout)
     for note in found.notes:
         print(f"Note: {note}", file=sys.stderr)
-    by_row = args.task is None and len(run.task_names(args.method)) > 1
+    by_row = args.task is None and bool(run.task_names(args.method))
     policy_for = partial(policy_of, run, args.method)
     columns = predictions(found, run.layout, policy_for, by_row, args.task, args.level)
     if args.out is None:

@@ -19,7 +19,7 @@ from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap, Features
 from mtrl.core.policy import Policy
 from mtrl.core.values import QFunction
-from mtrl.files import Layout
+from mtrl.files.layout import CODES, Layout
 
 # Wider observations are known by their shape alone.
 _NAMED = 1000
@@ -79,8 +79,10 @@ class _Graph(nn.Module):
 
     def forward(self, observations: Tensor, level: Tensor) -> Tensor:
         if self._limits is not None:
-            low, high, origin = self._limits
-            observations = (observations.double().maximum(low).minimum(high) - origin).float()
+            (low, high, origin, usual), exact = self._limits, observations.double()
+            inside = exact.maximum(low).minimum(high)
+            coded = (observations[:, :, None] == torch.tensor(CODES).float()).any(2)
+            observations = (usual.where(coded & (inside != exact), inside) - origin).float()
         index = level.clamp(1, self._policy.spec.horizon).view(1) - 1
         if self._groups:
             chosen = torch.stack([group.act(observations, index) for group in self._groups])

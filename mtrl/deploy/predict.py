@@ -28,18 +28,21 @@ def predictions(
     Args:
         policy_for: Gives a task's policy, by its name.
         by_row: Whether the file's own task column, if it has one, takes the place of `task`.
-        level: That of all rows, if the file has no levels.
+        level: That of all rows, in place of the file's own.
     """
-    if level is not None and states.levels is not None:
-        raise InputError("The file has levels of its own, so leave --level out.")
     tasks = states.cells.get(layout.column("task")) if by_row else None
     names, owners = (
         ([task], 0) if tasks is None else np.unique(tasks.astype(str), return_inverse=True)
     )
-    levels = np.zeros(len(states), int) if states.levels is None else states.levels
+    levels = np.zeros(len(states), int) if states.levels is None or level else states.levels
     keys = owners * (levels.max() + 1) + levels
     order, parts = keys.argsort(kind="stable"), []
     policies = [policy_for(name and str(name)) for name in names]
+    if levels.max() > (horizon := policies[0].spec.horizon):
+        raise InputError(
+            f"The file has levels up to {levels.max()}, and the policy up to {horizon}. Give one "
+            "for all rows with --level."
+        )
     for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
         owner, own = divmod(int(keys[rows[0]]), int(levels.max()) + 1)
         policy = replace(policies[owner], encode=None)  # The states are encoded already.

@@ -70,6 +70,9 @@ class Judge:
         self._pairs = self._left * spec.num_actions + rows.actions
         self._alive = spec.discount * (~rows.terminated).double()
         self._rows = {stage: (log.stages == stage).nonzero()[:, 0] for stage in spec.stages}
+        # How far the rewards that the sources paid lie beyond this log's, as far as it is known.
+        known, (low, high) = policy.levels[-1].bounds, rows.rewards.aminmax()
+        self._unseen = 0.0 if known is None else float(max(low - known.min(), known.max() - high))
         self._ridge = max(_WEIGHT_RIDGE, 1e-5 * len(rows))
 
     def greedy(self, policy: Policy) -> Rule:
@@ -155,7 +158,10 @@ class Judge:
                 *labels.aminmax()
             )
             left = labels - q_values.flatten()[pairs]
-            residuals[level], spreads[level] = left[judged], float(left.abs().max())
+            residuals[level], spreads[level] = (
+                left[judged],
+                max(float(left.abs().max()), self._unseen),
+            )
             squares += float((own - guess.flatten()[pairs])[judged].square().mean().nan_to_num())
             values, guessed = (chances * q_values).sum(1), (chances * guess).sum(1)
         return values, residuals, spreads, squares / self._spec.horizon

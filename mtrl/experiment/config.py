@@ -157,8 +157,6 @@ def check_files(job: Job, pretrained: bool) -> None:
     env = job.config["env"]
     if job.logged and pretrained and (env["source"] is not None or env["target"] is None):
         raise InputError("With pretrained=, env=logged takes env.target and no env.source.")
-    if job.logged and env["target"] is not None and env.get("target_tasks") is not None:
-        raise InputError("env.target_tasks names tasks in env.source, so leave env.target out.")
     for key, what in (("source", "the old tasks' file"), ("horizon", "how many steps to plan")):
         if job.logged and not pretrained and env[key] is None:
             raise InputError(f"env.{key} is not set; without pretrained=, it must be {what}.")

@@ -46,7 +46,9 @@ def log_results(board: Board, results: Mapping[str, Any], config: Mapping[str, A
             group = Group(method, budgets[queries])
             for tag, key in _BY_QUERIES.items():
                 board.scalar(f"{tag}/{method}", group.mean(key), queries)
-            if (verdicts := [row["verdict"] for row in group.rows])[0] in VERDICTS:
+            if (verdicts := [row["verdict"] for row in group.rows])[
+                0
+            ] in VERDICTS and "improvement" not in group.rows[0]:
                 for verdict in VERDICTS:
                     share = verdicts.count(verdict) / len(verdicts)
                     board.scalar(f"verdict/{verdict}/{method}", share, queries)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -290,17 +289,7 @@ def _from_logs(job: Job, device: torch.device, pretrained: Manifest | None) -> E
     )
     if new := tasks.get("target"):
         targets = Targets(new, OffPolicyEvaluator(new, job.config["seed"]), [None])
-        if spec.box is not None:
-            notes.append("A log cannot estimate the value of a policy with continuous actions.")
-        elif new.log.episodes is None:
-            notes.append(
-                f"{new.path} has no episodes, so the estimated value starts from all of its states."
-            )
-        elif new.episodes.first.sum() > len(np.unique(new.log.episodes)):
-            notes.append(
-                f"{new.path} has few episodes, so returns count from every {spec.horizon} steps "
-                "along them."
-            )
+        notes += new.starts()
     sources = Sources(tasks["source"]) if "source" in tasks else None
     meter = Meter(new.indices if new else ())
     return Environment(spec, layout, sources, targets, inputs, notes, meter=meter)

@@ -24,10 +24,11 @@ def read_logs(
         paths = [str(each) for each in _listed(env[role])]
         name, source = ", ".join(paths), paths if paths[1:] else paths[0] if paths else []
         parts = {role: read_log(source, columns=columns or None, layout=layout, **options)}
-        if (wanted := env.get("target_tasks")) is not None:
-            whole, names = parts[role], _listed(wanted)
-            parts = {"source": whole.of_tasks(names, keep=False), "target": whole.of_tasks(names)}
-            del whole
+        wanted = env.get("target_tasks")
+        if wanted is not None and (role == "target" or env["target"] is None):
+            parts["target"] = parts[role].of_tasks(_listed(wanted))
+            if role == "source":
+                parts[role] = parts[role].of_tasks(_listed(wanted), keep=False)
         for side in list(parts):
             log = for_learning(parts.pop(side), layout)
             logs[side], layout = (name, log), log.layout

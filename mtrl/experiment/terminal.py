@@ -122,10 +122,10 @@ def show_results(
         trust = ", trust=True" * foreign
         screen.print(f"An agent:    mtrl.load({str(folder)!r}{trust}).agent()", soft_wrap=True)
     if targeted and job.logged:
-        screen.print(
-            f"Deploy:      mtrl export {path} --out policy.onnx" + " --trust" * foreign,
-            soft_wrap=True,
-        )
+        names = [*dict.fromkeys(row["task_name"] for row in results["rows"])]
+        words = ["mtrl", "export", str(folder), *[f"--task={names[0]}"] * (len(names) > 1)]
+        words += ["--out", "policy.onnx", *["--trust"] * foreign]
+        screen.print(f"Deploy:      {shlex.join(words)}", soft_wrap=True)
     if not targeted and job.logged and "control" not in source:
         options = "--candidates FILE --count K --out FILE" + " --trust" * foreign
         screen.print(f"Next trials: mtrl suggest {path} {options}", soft_wrap=True)

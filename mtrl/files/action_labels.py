@@ -47,7 +47,12 @@ def with_labels(
             f"env.num_actions is {declared!r}, but the run has {count} actions: {listing(labels)}."
         )
     if layout.action_names or layout.action_values:
-        return layout, cells.indices(column, labels)
+        try:
+            return layout, cells.indices(column, labels)
+        except InputError as error:
+            raise InputError(
+                f"{error} env.num_actions declares those that the sources lack."
+            ) from None
     return layout, cells.integers(column, 0, count - 1, " (env.num_actions sets their number)")
 
 

@@ -107,7 +107,18 @@ def parquet_table(path: Path) -> ArrowTable:
     return ArrowTable(path, head, rows, lambda i: data.to_table([head.column_names[i]]).column(0))
 
 
-def frame_table(frame: Any) -> ArrowTable:
+def frame_table(frame: Any, name: Path | str = "The data frame") -> ArrowTable:
     """A data frame of pandas, Polars or Arrow, or a dict of columns."""
-    with readable("The data frame", pa.ArrowException, TypeError, ValueError):
-        return ArrowTable.of("The data frame", pa.table(frame))
+    with readable(name, pa.ArrowException, TypeError, ValueError):
+        if hasattr(frame, "items"):
+            frame = {str(key): _column(cells) for key, cells in frame.items()}
+        return ArrowTable.of(name, pa.table(frame))
+
+
+def _column(cells: Any) -> pa.Array:
+    if isinstance(cells, np.ndarray) and cells.ndim > 1:
+        return pa.FixedShapeTensorArray.from_numpy_ndarray(np.ascontiguousarray(cells))
+    try:
+        return pa.array(cells, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):  # No one type holds all its values.
+        return pa.array(["" if cell is None else str(cell) for cell in cells])

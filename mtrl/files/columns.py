@@ -16,8 +16,8 @@ ALIASES = {
     "episode": ("episode_id",),
     "action": ("actions",),
     "reward": ("rewards",),
-    "terminated": ("terminal", "terminals", "terminations", "done", "dones"),
-    "truncated": ("timeout", "timeouts", "truncations"),
+    "terminated": ("terminals", "terminations", "done", "dones"),
+    "truncated": ("timeouts", "truncations"),
     "time": ("step", "timestep", "timestamp", "datetime", "time", "date"),
 }
 # What an unused column's name may have in it if it belongs under a key, and what it then says.

@@ -23,18 +23,28 @@ def check_known(
 ) -> None:
     """Refuse from the header alone a file whose episodes or their ends would need guessing."""
     flags = {"terminated", "truncated"} & set(roles)
-    if derive and len(flags) < 2 and not ({"episode", "time"} & {*roles} or _done(schema, roles)):
-        raise schema.missing(
-            "episode",
-            "It has no next observations (next_obs_0, …) either, and they can be derived only "
-            "within episodes. Set env.columns.episode, env.columns.time or env.columns.next_obs.",
-        )
+    if "terminated" not in roles:
+        check_divided(schema, None, roles, derive)
     if "terminated" in roles or (derive and flags):
         return
     if episode_end is None:
         raise schema.missing("terminated", f"Name it in env.columns.terminated. Or: {_ASK_FOR_END}")
     if episode_end == "terminal" and "episode" not in roles:
         raise schema.missing("episode", "env.episode_end=terminal needs it to find the last rows.")
+
+
+def check_divided(
+    schema: Schema, cells: Cells | None, roles: Mapping[str, str], derive: bool
+) -> None:
+    """Refuse to `derive` next observations where one episode might run into the next."""
+    marked = {"terminated", "truncated"} <= {*roles} or _done(schema, roles)
+    single = cells is not None and "terminated" in roles and cells.flags(roles["terminated"]).all()
+    if derive and not (marked or single or {"episode", "time"} & {*roles}):
+        raise schema.missing(
+            "episode",
+            "It has no next observations (next_obs_0, …) either, and they can be derived only "
+            "within episodes. Set env.columns.episode, env.columns.time or env.columns.next_obs.",
+        )
 
 
 def flags_of(cells: Cells, roles: Mapping[str, str]) -> tuple[np.ndarray, np.ndarray]:

@@ -15,15 +15,22 @@ from mtrl.files.fields import OBS, Field, encoded_shape, fields_from_space
 from mtrl.files.names import label_key, listing, quoted
 from mtrl.files.vectorize import encode
 
+# What people write for a value that is missing.
+CODES = [sign * (10**digits - 1) for digits in range(2, 11) for sign in (1, -1)]
+
 
 @dataclass(frozen=True)
 class Range:
-    """The number at a `place` of an observation is clipped to these ends, less the `origin`."""
+    """The number at a `place` of an observation is clipped to these ends, less the `origin`.
+
+    One of the `CODES` beyond them stands for a missing value, and becomes the `usual` one.
+    """
 
     place: int
     low: float
     high: float
-    origin: float = 0.0
+    origin: float
+    usual: float
 
 
 @dataclass(frozen=True)
@@ -170,14 +177,18 @@ class Layout:
         """`observations [B, ...]` in the user's units, as float32 within the `ranges`."""
         if not self.ranges:
             return observations.astype(np.float32, copy=False)
-        low, high, origin = self.limits().astype(observations.dtype)
-        return np.subtract(observations.clip(low, high), origin).astype(np.float32, copy=False)  # type: ignore[no-any-return]
+        low, high, origin, usual = self.limits().astype(observations.dtype)
+        inside: np.ndarray = observations.clip(low, high)
+        rows, places = (inside != observations).nonzero()
+        coded = np.isin(observations[rows, places], CODES)
+        inside[rows[coded], places[coded]] = usual[places[coded]]
+        return np.subtract(inside, origin, out=inside).astype(np.float32, copy=False)  # type: ignore[no-any-return]
 
     def limits(self) -> np.ndarray:
-        """The low end, the high end and the origin of every number, `[3, n]`."""
-        found = np.array([[-np.inf], [np.inf], [0.0]]).repeat(self.observation_shape[0], 1)
+        """The low end, the high end, the origin and the usual value of every number, `[4, n]`."""
+        found = np.array([[-np.inf], [np.inf], [0.0], [0.0]]).repeat(self.observation_shape[0], 1)
         for each in self.ranges:
-            found[:, each.place] = each.low, each.high, each.origin
+            found[:, each.place] = each.low, each.high, each.origin, each.usual
         return found
 
     def encode_records(self, observations: Any) -> Any:

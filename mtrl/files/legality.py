@@ -1,5 +1,6 @@
 """Which actions a log allowed. The flags are part of the observation, and go where that goes."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,9 +9,11 @@ import numpy as np
 from mtrl.core.errors import InputError
 from mtrl.files.episodes import Episodes
 from mtrl.files.layout import Layout
-from mtrl.files.names import column_key, listing, quoted
+from mtrl.files.names import label_key, listing, quoted
 from mtrl.files.schema import Schema
 from mtrl.files.table import Cells
+
+_WORD = re.compile(r"(?:(?<![^\W_])-)?\d+(?:\.\d+)?|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
 
 
 def with_legal(layout: Layout, schema: Schema) -> Layout:
@@ -22,17 +25,20 @@ def with_legal(layout: Layout, schema: Schema) -> Layout:
         raise InputError("env.columns.legal is set, but the actions are continuous.")
     labels = [str(label) for label in layout.labels]
     if told := schema.columns.legal_actions:
-        owners = [_named(label, labels, whole=True) for label in told]
+        places = {label_key(label): action for action, label in enumerate(labels)}
+        owners = [places.get(label_key(label)) for label in told]
     else:
-        owners = [_named(column, labels, whole=False) for column in columns]
-        if len(columns) == len(labels) and {*owners} != {*range(len(labels))}:
+        owners = [_named(column, labels) for column in columns]
+        if len(columns) == len(labels) and all(a in (None, p) for p, a in enumerate(owners)):
             owners = list(range(len(labels)))
     if None in owners or len({*owners}) < len(columns):
         raise InputError(
             f"env.columns.legal has {listing(columns)}, and the actions are {listing(labels)}. "
-            "List one column for each action in that order, or end each name with its action, as "
-            f"in {quoted('legal_' + labels[0])}."
+            "List one column for each action in that order, or have each name hold its action, as "
+            f"{quoted('legal_' + labels[0])} does."
         )
+    pairs = [f"{labels[a or 0]}: {column}" for a, column in zip(owners, columns, strict=True)]
+    schema.notes.append(f"The flags of legal actions are {listing(pairs)}.")
     flags = dict(zip(owners, columns, strict=True))
     return replace(layout, legal=tuple(flags.get(action, "") for action in range(len(labels))))
 
@@ -75,16 +81,15 @@ def fill_next_flags(
     return rows < 0
 
 
-def _named(name: str, labels: Sequence[str], whole: bool) -> int | None:
-    """The action whose label is `name` or, unless `whole`, the longest with which that ends."""
-    key = column_key(name.removesuffix("]"))
+def _named(name: str, labels: Sequence[str]) -> int | None:
+    """The action with the longest label whose words are among those of `name`."""
+    words = _words(name)
     fits = {
-        len(own): action
-        for action, own in enumerate(map(column_key, labels))
-        if key == own or (not whole and key.endswith(own) and not _splits_number(key, own))
+        len(own): a for a, own in enumerate(map(_words, labels)) if own.strip() and own in words
     }
     return fits[max(fits)] if fits else None
 
 
-def _splits_number(key: str, end: str) -> bool:
-    return end[0].isdigit() and key[-len(end) - 1].isdigit()
+def _words(name: str) -> str:
+    """Its words and its signed numbers, each between spaces."""
+    return f" {' '.join(_WORD.findall(name)).casefold()} "

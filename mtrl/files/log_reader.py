@@ -63,6 +63,7 @@ def read_log(
         numeric = [roles.pop("action")]
         cells = _read_cells(schema, roles, following, numeric)
     values.check_finite(cells, cells.numbers["reward"], [roles["reward"]])
+    ends.check_divided(schema, cells, roles, following is None)
     episodic = following is None or "episode" in roles or "time" in roles
     cells, episodes, timed = _in_episodes(schema, cells, roles, episodic, following is None)
     marks_ends = episodic and (following is None or "terminated" not in roles)
@@ -102,6 +103,7 @@ def read_log(
                 )
 
     tasks, task_names = values.tasks(cells, roles.get("task"))
+    chances = _propensities(schema, cells, roles.get("propensity"))
     notes = [*schema.notes, *schema.leftovers([*roles, *["legal"] * bool(layout.legal)])]
     owners = values.owners(fields, schema.sources)
     notes += ranges.remarks(cells, layout, before, owners, roles["reward"])
@@ -129,11 +131,19 @@ def read_log(
         episodes=episodes.numbers if episodic else None,
         levels=values.levels(cells, roles["level"]) if "level" in roles else None,
         notes=notes,
-        propensities=values.propensities(cells, roles["propensity"])
-        if "propensity" in roles
-        else None,
+        propensities=chances,
     )
     return ends.without_loose_ends(schema, log, episodes) if following is None else log
+
+
+def _propensities(schema: Schema, cells: Cells, column: str | None) -> np.ndarray | None:
+    try:
+        return None if column is None else values.propensities(cells, column)
+    except InputError as error:
+        if schema.is_named("propensity"):
+            raise
+        schema.notes.append(f"{error} So that column is not used.")
+        return None
 
 
 def _roles(schema: Schema, continuous: bool, derive: bool) -> dict[str, str]:
@@ -186,6 +196,10 @@ def _in_episodes(
         if derive:
             raise
         clock = order = None  # The next observations will show whether the rows are in order.
+    if clock and order is not None:
+        guessed = clock[0] == roles.get("time") and not schema.is_named("time")
+        if not ordering.mends(schema, cells, clock[0], guessed, order, tasks, labels, ended):
+            clock = order = None
     if clock and order is not None:
         cells, clock = cells[order], (clock[0], clock[1][order])
         tasks, labels, ended = tasks[order], labels[order], ended[order]

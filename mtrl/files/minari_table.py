@@ -4,10 +4,9 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from mtrl.core.errors import InputError, check_memory
-from mtrl.files.arrow_table import ArrowTable
+from mtrl.files.arrow_table import ArrowTable, frame_table
 from mtrl.files.layout import Layout
 from mtrl.files.limits import readable
 
@@ -48,10 +47,6 @@ def minari_table(path: Path) -> ArrowTable:
                 }
             )
         columns = {name: np.concatenate([each[name] for each in episodes]) for name in episodes[0]}
-    arrays = {
-        name: pa.FixedShapeTensorArray.from_numpy_ndarray(array) if array.ndim > 1 else array
-        for name, array in columns.items()
-    }
-    table = ArrowTable.of(path, pa.table(arrays))
+    table = frame_table(columns, path)
     table.layout = layout
     return table

@@ -2,6 +2,7 @@
 
 import glob
 import lzma
+import os
 import zipfile
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -39,7 +40,8 @@ def open_table(source: Any, is_expected: Callable[[str], bool]) -> Table:
         return tables[0]
     names = [_stem(path) for path in paths]
     if len(set(names)) < len(names):
-        names = [f"{path.parent.name}/{name}" for path, name in zip(paths, names, strict=True)]
+        root = os.path.commonpath([path.resolve() for path in paths])
+        names = [path.resolve().relative_to(root).as_posix() for path in paths]
     label = (
         f"{paths[0]} (and {len(paths) - 1} more)" if isinstance(source, list | tuple) else source
     )

@@ -7,7 +7,7 @@ import numpy as np
 from mtrl.core.errors import InputError
 from mtrl.files import values
 from mtrl.files.episodes import Episodes, find_episodes
-from mtrl.files.names import label_key, natural_order, quoted
+from mtrl.files.names import column_key, label_key, natural_order, quoted
 from mtrl.files.schema import Schema
 from mtrl.files.table import Cells
 from mtrl.files.times import moments
@@ -84,6 +84,46 @@ def order_of(
         "finer column in env.columns.time, or the episode's in env.columns.episode."
     )
     raise cells.error(order[1:][tied][0], column, problem)
+
+
+def mends(
+    schema: Schema,
+    cells: Cells,
+    column: str,
+    guessed: bool,
+    order: np.ndarray,
+    tasks: np.ndarray,
+    labels: np.ndarray,
+    ended: np.ndarray,
+) -> bool:
+    """Whether to put the rows in `column`'s `order`, going by the flags and the next observations.
+
+    A `guessed` column may be a duration or a countdown, and a named one may lack the date.
+    """
+
+    def faults(rows: np.ndarray) -> int:
+        episodes = find_episodes(tasks[rows], labels[rows], ended[rows])
+        if "next_obs" not in cells.numbers:
+            return episodes.splits
+        before, after = rows[~episodes.last], rows[episodes.successors[~episodes.last]]
+        chained = (cells.numbers["next_obs"][before] == cells.numbers["obs"][after]).all(1)
+        return episodes.splits + len(rows) - int(chained.sum())
+
+    gain = faults(np.arange(len(order))) - faults(order)
+    if gain < 0 and not guessed and "next_obs" not in cells.numbers:
+        raise InputError(
+            f"{cells.table.path}: in the order of {quoted(column)}, episodes go on after their "
+            "end, and in the file's order they do not. Check that column, which may lack the date."
+        )
+    if gain < 0 or (gain == 0 and guessed and column_key(column) == "time"):
+        schema.notes.append(
+            f"{cells.table.path}: {quoted(column)} does not rise within episodes, but nothing else "
+            "shows the rows to be out of order, so they keep the file's."
+            + " To sort by it, name it in env.columns.time."
+            * (gain == 0)
+        )
+        return False
+    return True
 
 
 def check_direction(cells: Cells, tasks: np.ndarray, labels: np.ndarray, ended: np.ndarray) -> None:

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from mtrl.files.layout import Layout, Range
+from mtrl.files.layout import CODES, Layout, Range
 from mtrl.files.log import Log
 from mtrl.files.names import listing, quoted
 from mtrl.files.table import Cells
 
 # A value is stray beyond so many times the range of the middle 98% of at least so many rows.
 _FAR, _FEWEST = 20, 50
-# Codes for a missing value. They may fill up to a fifth of a column.
-_CODES = [sign * (10**digits - 1) for digits in range(2, 11) for sign in (1, -1)]
+# Smaller codes, such as 99 and −999, are also prices and penalties.
+_CODED_REWARD = 99_999
 # A column is centred if it lies so many times its range from 0, as float32 would blur it.
 _OFFSET = 1000
 # The numbers of a wider observation, such as pixels, are not looked at one by one.
@@ -60,8 +60,17 @@ def for_learning(log: Log, earlier: Layout | None = None) -> Log:
             both[0][:, place], both[1][:, place] = np.split(column, 2)
         low, high = float(column.min()), float(column.max())
         if first and high > low:
+            thinning = max(len(column) // 20_000, 1)
             origin = low * (abs(low) > _OFFSET * (high - low))
-            ranges.append(Range(place, 2 * low - high, 2 * high - low, origin))
+            ranges.append(
+                Range(
+                    place,
+                    2 * low - high,
+                    2 * high - low,
+                    origin,
+                    float(np.median(column[::thinning])),
+                )
+            )
         elif (own := known.get(place)) and (low < own.low or high > own.high):
             notes.append(
                 f"{quoted(name)} is from {low:.10g} to {high:.10g} in the new task, far beyond the "
@@ -83,26 +92,30 @@ def _measured(layout: Layout) -> dict[int, str]:
 def _strays(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which of `column [M]` are stray, and the column without them.
 
-    A code becomes the median, and any other stray the nearest ordinary value.
+    A code, which may fill a fifth of the column, becomes the median. Any other stray becomes the
+    nearest ordinary value.
     """
     sample = column[:: max(len(column) // 20_000, 1)]
-    coded = np.isin(sample, _CODES)
+    coded = np.isin(sample, CODES)
     sample = np.sort(sample if coded.mean() > 0.2 else sample[~coded])
     trimmed = -(-len(sample) // 100)
     low, high = sample[trimmed - 1 + (len(sample) > 1)], sample[-trimmed - (len(sample) > 1)]
+    if low == high:  # Most values are the same, so the rare ones give the scale.
+        low, high = sample[0], sample[-1]
     if len(sample) < _FEWEST or low == high:
         return np.zeros(len(column), bool), column
     stray = (column < low - _FAR * (high - low)) | (column > high + _FAR * (high - low))
     if not stray.any():
         return stray, column
     clipped = column.clip(column[~stray].min(), column[~stray].max())
-    return stray, np.where(stray & np.isin(column, _CODES), np.median(sample), clipped)
+    return stray, np.where(stray & np.isin(column, CODES), np.median(sample), clipped)
 
 
 def _paid(rewards: np.ndarray) -> np.ndarray:
-    """A rare large reward may be the very point of a task, so only codes are replaced."""
+    """A rare large reward may be the very point of a task, so only long codes are replaced."""
     stray, repaired = _strays(rewards)
-    return np.where(stray & np.isin(rewards, _CODES), repaired, rewards)
+    coded = stray & np.isin(rewards, CODES) & (np.abs(rewards) >= _CODED_REWARD)
+    return np.where(coded, repaired, rewards)
 
 
 def _described(

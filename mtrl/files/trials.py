@@ -29,12 +29,14 @@ class Candidates:
         cells: The columns `[C]` that a file of trials repeats: the observation with all its
             digits, the task, the level, and the user's other columns as text.
         notes: What the user should be told about how the file was read.
+        episode: The one of the `cells` that names episodes, to which no trial belongs.
     """
 
     observations: np.ndarray
     levels: np.ndarray | None
     cells: Mapping[str, np.ndarray]
     notes: list[str]
+    episode: str | None = None
 
     def __len__(self) -> int:
         return len(self.observations)
@@ -45,8 +47,8 @@ def read_states(path: Any, layout: Layout) -> Candidates:
     schema = Schema(path, Columns({}), layout)
     table = schema.table
     roles = {role: column for role in ("task", "level") if (column := schema.role(role))}
-    # A trial has an outcome of its own, and belongs to no episode.
-    for role in ("episode", "action", "reward", "terminated", "truncated", "propensity"):
+    # A trial has an outcome of its own.
+    for role in ("action", "reward", "terminated", "truncated", "propensity"):
         schema.role(role)
     outcomes = {column_key(name) for name in [*layout.next_columns, "next_obs"]}
     numeric, categorical = values.split_sources(schema, schema.sources)
@@ -66,6 +68,7 @@ def read_states(path: Any, layout: Layout) -> Candidates:
     kept = {
         name: np.array(cells.texts[name].values, object)[cells.texts[name].codes] for name in extras
     }
+    episode = schema.role("episode")
     for name, texts in kept.items():
         # Unlike a transition, a state has nothing that a row of totals would fail to have.
         if texts[-1].casefold().rstrip(":") in _TOTALS and texts[-1] not in texts[:-1]:
@@ -80,6 +83,7 @@ def read_states(path: Any, layout: Layout) -> Candidates:
         levels=levels,
         cells=kept,
         notes=table.notes,
+        episode=episode,
     )
 
 
@@ -97,6 +101,7 @@ def write_trials(
     """
     chosen = np.asarray(rows, np.int64)
     columns: dict[str, Any] = {name: cells[chosen] for name, cells in candidates.cells.items()}
+    columns.pop(candidates.episode or "", None)
     columns[layout.column("action")] = np.array(layout.labels)[np.asarray(actions, np.int64)]
     for name in [layout.column("reward"), *layout.next_columns, layout.column("terminated")]:
         # What never changes may be its own next observation.

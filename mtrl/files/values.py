@@ -112,7 +112,7 @@ def propensities(cells: Cells, column: str) -> np.ndarray:
     for row in np.flatnonzero((found <= 0) | (found > 1 + 1e-6))[:1]:
         problem = (
             f"the value is {found[row]:g}; it must be the logged action's probability, above 0 and "
-            "at most 1. If the column is something else, list it in env.columns.ignore."
+            "at most 1."
         )
         raise cells.error(row, column, problem)
     return found

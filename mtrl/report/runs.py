@@ -179,7 +179,9 @@ def _row(record: Mapping[str, Any]) -> Row:
     if numbers.get("queries", -1) < 0:
         raise InputError(f"A row's queries is {record.get('queries')!r:.40}.")
     method, task = _field(record, "method", str), _field(record, "task", int)
-    verdict = record["verdict"] if record.get("verdict") in VERDICTS else None
+    # A log's verdict is about the rule that made it, and not about a gap.
+    judged = record.get("verdict") in VERDICTS and "improvement" not in record
+    verdict = record["verdict"] if judged else None
     budget, returns = _field(record, "budget", int), tuple(record.get("returns") or ())
     if len(returns) > budget or not all(map(_is_number, returns)):
         raise InputError(f"A row's returns are {returns!r:.40}.")

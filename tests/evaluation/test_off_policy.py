@@ -88,6 +88,13 @@ def test_one_long_episode_gets_an_interval_that_allows_for_dependence():
     assert all(each.high - each.low < 6 for each in found)
 
 
+def test_a_few_episodes_are_judged_in_pieces_whatever_is_left_at_their_ends():
+    rng, rows = np.random.default_rng(0), np.arange(19 * 15)
+    frame = {"episode": rows // 15, "obs_0": rows % 2, "reward": rng.normal(1, 0.1, len(rows))}
+    log = read_log(frame | {"action": rng.integers(2, size=len(rows))}, episode_end="cutoff")
+    assert estimated(log, 6, [[0, 0], [0, 1]])[0].value == pytest.approx(6, abs=0.2)
+
+
 def test_an_estimator_that_misses_the_logged_rules_own_return_widens_its_interval():
     """Episodes all end after 6 steps, which the state does not show, and so looks like chance."""
     rng, rows = np.random.default_rng(0), np.arange(1800)
@@ -95,6 +102,7 @@ def test_an_estimator_that_misses_the_logged_rules_own_return_widens_its_interva
     log = read_log(frame | {"action": rng.integers(2, size=1800)}, episode_end="terminal")
     found = estimated(log, 6, [[0, 0], [0, 1]])[0]
     assert found.value < 4.5
+    assert "reach step 6 terminate" in Logged(log, "", spec_of(log.layout, 6), "cpu").notes()[-1]
     assert (found.thin is not None) or found.high >= 6
     assert found.verdict == "unsure"
 

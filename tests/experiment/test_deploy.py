@@ -62,9 +62,13 @@ def test_legal_actions_and_their_numbers_hold_from_one_file_to_every_answer():
     succeed("predict run states.csv --task newer --out out.csv")
     written = pd.read_csv("out.csv")
     assert (written.action.tolist(), written.id[0]) == (best, "'=1+1")
-    pd.DataFrame(states | {"task": ["newer", "=new"] * 2}).to_csv("mixed.csv", index=False)
+    pd.DataFrame(states | {"task": ["newer", "=new"] * 2, "episode": [*"wxyz"]}).to_csv(
+        "mixed.csv", index=False
+    )
     succeed("predict run mixed.csv --out mixed_out.csv")
-    assert pd.read_csv("mixed_out.csv").action.tolist() == best
+    mixed = pd.read_csv("mixed_out.csv")
+    assert (mixed.action.tolist(), "".join(mixed.episode)) == (best, "wxyz")
+    assert "no policy for the task 'a'" in refusal("predict run all.parquet")
 
     doses(200, seed=1).to_csv("candidates.csv", index=False)
     succeed("suggest run --candidates candidates.csv --count 40 --out trials.csv")
@@ -74,6 +78,8 @@ def test_legal_actions_and_their_numbers_hold_from_one_file_to_every_answer():
 
     succeed("export run --task newer --out policy.onnx")
     assert run_onnx("policy.onnx", [[1.7e9, 1], [1.7e9 + 200, 0]], 1).tolist() == [500, 250]
+    failed = np.array([[-999, 0], [9999, 0]])
+    assert run_onnx("policy.onnx", failed, 1).tolist() == run.policy("newer").act(failed).tolist()
     metadata = onnxruntime.InferenceSession("policy.onnx").get_modelmeta().custom_metadata_map
     assert json.loads(metadata["inputs"]) == ["obs_0", "legal_500"]
 

@@ -87,7 +87,9 @@ def test_every_form_reads_alike(tmp_path, name):
     check(read_log(tmp_path / name))
 
 
-@pytest.mark.parametrize("frame", [FRAME, pa.table(FRAME), FRAME.to_dict("list")])
+@pytest.mark.parametrize(
+    "frame", [FRAME.assign(remark=[1, "a", None, 2.5, "b"]), pa.table(FRAME), FRAME.to_dict("list")]
+)
 def test_a_data_frame_needs_no_file(frame):
     check(read_log(frame))
 
@@ -106,6 +108,18 @@ def test_a_pattern_or_a_list_joins_files_whose_episodes_each_count_from_the_star
         read_log(paths)
     with pytest.raises(InputError, match="has no logs"):
         read_log(tmp_path / "week*.csv")
+
+
+def test_files_of_one_name_are_tasks_of_their_own(tmp_path):
+    for site in "ab":
+        (tmp_path / site / "logs").mkdir(parents=True)
+        FRAME[:3].drop(columns="task").to_csv(tmp_path / site / "logs/log.csv")
+    assert read_log(tmp_path / "**/log.csv").task_names == ("a/logs/log.csv", "b/logs/log.csv")
+
+
+def test_single_decisions_need_no_episodes():
+    log = read_log({"obs": np.eye(2), "action": [0, 1], "reward": [0, 1], "terminated": [1, 1]})
+    assert log.observations.tolist() == [[1, 0], [0, 1]]
 
 
 def test_a_column_of_lists_is_an_observation():

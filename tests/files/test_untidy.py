@@ -56,6 +56,15 @@ def test_an_order_that_would_need_guessing_is_refused_or_pointed_out():
     assert "episodes are unknown" in log.notes[0]
 
 
+@pytest.mark.parametrize("more", [{}, {"next_obs_0": ROWS + 1}, {"terminated": ROWS < 0}])
+@pytest.mark.parametrize("times", [[3.2, 1.1, 2], ["22:00", "23:00", "00:00"], [2, 1, 0]])
+def test_a_column_that_only_looks_like_a_time_reorders_nothing(more, times):
+    log = read_log(WALKS | {"time": times * 12} | more)
+    assert (np.diff(log.observations[:, 0]) > 0).all()
+    assert len(log.episode_returns()[1]) == 12
+    assert any("keep the file's" in note for note in log.notes)
+
+
 def test_a_time_alone_makes_one_long_episode():
     frame = {name: WALKS[name][::-1] for name in ("obs_0", "action", "reward")} | {"at": -ROWS}
     log = read_log(frame, columns={"time": "at"}, episode_end="cutoff")
@@ -134,7 +143,10 @@ def test_stray_values_are_named_and_only_codes_replace_a_reward():
     ready = for_learning(log)
     assert (log.observations[5, 0], ready.rewards[5]) == (5000, 5000)
     assert np.abs(ready.observations).max() <= np.abs(ordinary).max() + 1e-6
-    assert for_learning(read_log(bandit(reward=coded))).rewards.min() > -4
+    assert for_learning(read_log(bandit(reward=coded))).rewards.min() == -999
+    coded[:30] = 999999
+    assert for_learning(read_log(bandit(reward=coded))).rewards.max() < 4
+    assert abs(ready.layout.encode([0, -999, 0])[0, 1]) < 0.2
     rare = ROWS.repeat(10) // 35 * 1000.0
     assert for_learning(read_log(bandit(obs_0=rare))).observations.max() == 1000
 
@@ -145,8 +157,9 @@ def test_unused_columns_that_look_important_are_named():
         "If 'legal_0' says which actions were allowed, name it in env.columns.legal.",
         "If 'action_prob' says the logged action's probability, name it in env.columns.propensity.",
     ]
-    with pytest.raises(InputError, match="index 1, column 'propensity': the value is 50"):
-        read_log(bandit(propensity=[0.5, 50]))
+    with pytest.raises(InputError, match="index 1, column 'p': the value is 50"):
+        read_log(bandit(p=[0.5, 50]), columns={"propensity": "p"})
+    assert read_log(bandit(propensity=[0.5, 0])).propensities is None
 
 
 MOVES = {"action": ["go", "no go", "wait"], "may_go": [1, 0, 1], "may no go": [0, 1, 1]}
@@ -172,7 +185,7 @@ def test_flags_find_their_actions(legal):
 @pytest.mark.parametrize(
     ("legal", "changes", "message"),
     [
-        (["other"], {}, "end each name with its action"),
+        (["other"], {}, "have each name hold its action"),
         (["may_go"], {"may_go": [0, 1, 1]}, "index 0, column 'may_go': .* marked as illegal"),
         (["may_go"], {"may_go": [1, 2, 1]}, "index 1, column 'may_go': the value is 2"),
     ],
@@ -182,8 +195,24 @@ def test_flags_that_make_no_sense_are_refused(legal, changes, message):
         read_log(bandit(**MOVES | changes), columns={"legal": legal})
 
 
+@pytest.mark.parametrize(
+    ("actions", "legal", "expected"),
+    [
+        ([-1, 0, 1], {-1: "ok"}, ("ok", "", "")),
+        ([-1, 0, 1], ["legal_1", "legal_-1"], ("legal_-1", "", "legal_1")),
+        ([1, 11], ["legal-11"], ("", "legal-11")),
+        (["buy", "sell"], ["sell_ok", "canBuy"], ("canBuy", "sell_ok")),
+    ],
+)
+def test_a_flag_goes_by_the_sign_and_the_words_of_its_name(actions, legal, expected):
+    flags = dict.fromkeys(filter(None, expected), [1] * len(actions))
+    assert (
+        read_log(bandit(action=actions, **flags), columns={"legal": legal}).layout.legal == expected
+    )
+
+
 def test_the_next_flags_are_those_of_a_row_with_that_state():
     frame = {"obs_0": [0, 1], "next_obs_0": [1, 2], "action": [0, 1], "reward": [0, 0]}
     log = read_log(frame | {"ok_0": [1, 0], "terminated": [0, 0]}, columns={"legal": ["ok_0"]})
     assert log.next_observations.tolist() == [[1, 0], [2, 1]]
-    assert "after 1 rows it is unknown which actions were legal" in log.notes[0]
+    assert "after 1 rows it is unknown which actions were legal" in log.notes[1]

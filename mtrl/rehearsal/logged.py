@@ -2,7 +2,8 @@
 
 Each candidate learns without some rows, at which its features must then predict two things. One is
 the backup of its own values, as planning needs. Features that see little have values that are easy
-to predict, so the other is the outcomes and the backed-up values of all the candidates.
+to predict, so the other is the outcomes and the backed-up values of all the candidates. A policy
+may depart from the logged rule, so a row counts for more the rarer its action is at such states.
 """
 
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from mtrl.core.batches import Pairs, Transitions
 from mtrl.core.features import Features, Scaling
@@ -17,6 +19,7 @@ from mtrl.core.seeding import stream
 from mtrl.data.reused import Reused
 from mtrl.fitters.heads import HeadSolver
 from mtrl.knowledge import Knowledge
+from mtrl.linalg.ridge import RidgeSystem
 from mtrl.rehearsal.candidates import CANDIDATES, suitable
 from mtrl.trainer import Trainer
 
@@ -37,7 +40,7 @@ def choose_on_log(
     trainer_of: Callable[[str], Trainer],
     advance: Callable[[int, int], None] = lambda done, total: None,
 ) -> tuple[str, dict[str, float]]:
-    """The best candidate's name, and each tried one's error as a share of the labels' variance."""
+    """The best candidate's name, and each tried one's error on the held-out rows."""
     names, data = [_IN_PLACE.get(name, name) for name in suitable(data)], _some(data)
     stages = {stage: data.transitions(stage) for stage in data.spec.stages}
     held = {stage: _held_out(rows) for stage, rows in stages.items()}
@@ -45,10 +48,16 @@ def choose_on_log(
     rows, fits = stages[1], dict[str, Knowledge]()
     backups = dict[str, Tensor]()
 
-    def error(name: str, features: Features | None = None) -> float:
-        labels = [rows.rewards, rows.terminated.double(), *backups.values(), backups[name]]
-        features = features or fits[name].features[0](rows.observations)
-        return _error(features, rows.pairs, torch.stack(labels, 1), held[1])
+    kinks = _kinks(rows.observations)
+    weights = held[1] / _propensities(kinks, rows.actions, data.spec.num_actions)
+
+    def error(name: str, probed: bool = False) -> float:
+        features = fits[name].features[0](rows.observations)
+        if probed:
+            parts = (features.values.flatten(1), kinks)
+            features = Features(torch.cat([*map(_of_unit_size, parts)], 1), features.actions)
+        labels = torch.stack([rows.rewards, rows.terminated.double(), *backups.values()], 1)
+        return _error(features, rows.pairs, labels, weights, 2 + [*backups].index(name))
 
     def ranked() -> tuple[str, dict[str, float]]:
         errors = {name: error(name) for name in fits}
@@ -63,8 +72,7 @@ def choose_on_log(
             fits[name] = fit = trainer_of(name).fit(taught, prior=False)
             backups[name] = data.labels(1, next(iter(fit.sources[1:]), None)).values[:, 0]
         best, errors = ranked()
-        own = fits[best].features[0](rows.observations)
-        if costly or error(best, _probed(own, rows.observations)) > errors[best] * (1 - _ROOM):
+        if costly or error(best, probed=True) > errors[best] * (1 - _ROOM):
             break
     advance(len(names), len(names))
     return best, errors
@@ -91,29 +99,41 @@ def _held_out(rows: Transitions) -> Tensor:
     return _places(rows) // _RUN % _EVERY == 1
 
 
-def _error(features: Features, pairs: Pairs, labels: Tensor, held: Tensor) -> float:
-    """The `held [M]` rows' error over the variance, as a geometric mean over `labels [M, K]`.
+def _error(features: Features, pairs: Pairs, labels: Tensor, weights: Tensor, own: int) -> float:
+    """The error at the rows that have `weights [M]`, from a fit on the others.
 
-    The last label counts as much as all the others.
+    It is a geometric mean over the `labels [M, K]`, of which the `own` one counts as half. Values
+    that are blown up would be easy to predict for their size, so all backups share one unit.
     """
-    varies = labels.std(0) > 1e-9 * labels.abs().amax(0)
-    labels = labels[:, varies]
-    if not varies[-1] or varies.sum() < 2:
+    units = labels.std(0)
+    varies = units > 1e-9 * labels.abs().amax(0)
+    if not varies[2:].all():
         return 1.0
-    labels = (labels - labels.mean(0)) / labels.std(0)
-    features = replace(features, values=torch.nn.functional.pad(features.values, (0, 1), value=1))
-    solver = HeadSolver(features, pairs, (~held).double())
-    errors = solver.errors(solver.solve(labels, None), labels, held.double())
-    logs = (errors + _FLOOR).log()
-    return float(((logs[:-1].mean() + logs[-1]) / 2).exp())
+    units[2:] = units[2:].min()
+    features = replace(features, values=functional.pad(features.values, (0, 1), value=1))
+    solver, labels = HeadSolver(features, pairs, (weights == 0).double()), labels - labels.mean(0)
+    labels = labels / units.where(varies, 1.0)
+    logs = (
+        solver.errors(solver.solve(labels[:, varies], None), labels[:, varies], weights) + _FLOOR
+    ).log()
+    return float(((logs.mean() + logs[own - len(varies)]) / 2).exp())
 
 
-def _probed(features: Features, observations: Tensor) -> Features:
-    """`features` beside random kinks in pairs of inputs, which show what they miss."""
+def _kinks(observations: Tensor) -> Tensor:
+    """Random nonlinear features `[M, P]` of pairs of inputs, which show what others miss."""
     inputs, dice = Scaling.of(observations)(observations).flatten(1), stream("probes")
     places = torch.randint(inputs.shape[1], (2, _PROBES), generator=dice).to(inputs.device)
     weights = torch.randn(3, _PROBES, generator=dice).to(inputs)
-    kinks = ((inputs[:, places] * weights[:2]).sum(1) + weights[2]).relu()
-    own = features.values.flatten(1)
-    parts = [each / each.square().sum(1).mean().sqrt().clamp(min=1e-12) for each in (own, kinks)]
-    return Features(torch.cat(parts, 1), features.actions)
+    return ((inputs[:, places] * weights[:2]).sum(1) + weights[2]).relu()
+
+
+def _of_unit_size(features: Tensor) -> Tensor:
+    return features / features.square().sum(1).mean().sqrt().clamp(min=1e-12)
+
+
+def _propensities(features: Tensor, actions: Tensor, count: int) -> Tensor:
+    """Roughly how often each of `actions [M]` is taken at states with such `features [M, P]`."""
+    inputs = functional.pad(_of_unit_size(features).double(), (0, 1), value=1)
+    moments = inputs.new_zeros(count, inputs.shape[1]).index_add_(0, actions, inputs)
+    weights = RidgeSystem(inputs.T @ inputs).solve(moments.T, 0.1).T
+    return (inputs * weights[actions]).sum(1).clamp(min=0.15 / count)

@@ -10,7 +10,7 @@ from mtrl.core.features import FeatureMap
 from mtrl.core.values import QFunction
 from mtrl.evaluation.off_policy import estimate_value
 from mtrl.files import read_log
-from mtrl.representations import RawInput
+from mtrl.representations import Radial, RawInput
 from tests.benchmarks.log_families import Heating, Stock, Upkeep, log_of
 
 
@@ -127,6 +127,13 @@ def test_the_policy_from_a_narrow_log_beats_its_rule_and_the_interval_covers_it(
     value = truth.value_of(advice.policy)
     assert value > truth.value(truth.logger(0.1, rng))
     assert advice.estimate.low < value < advice.estimate.high
+
+
+def test_features_that_fit_only_the_rules_own_actions_are_not_chosen():
+    """Lines fit a narrow log well, and their extrapolated values are large and easy to predict."""
+    rng = np.random.default_rng([0, *b"upkeep", *b"narrow"])
+    advisor = mtrl.Advisor.fit(log_of(Upkeep, range(12), 120, 0.1, rng), Upkeep.horizon)
+    assert isinstance(advisor.knowledge.features[0].module, Radial)
 
 
 def test_a_column_that_is_nearly_constant_in_the_sources_misleads_no_policy():

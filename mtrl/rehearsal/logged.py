@@ -31,6 +31,9 @@ _EVERY, _RUN = 6, 10
 _FLOOR = 0.002
 # A later candidate must lower the error by this share, and costly ones must be able to by the next.
 _CLEARLY, _ROOM = 0.02, 0.1
+# Among costly candidates, all of which can bend, this much more error is worth a smaller d. A target
+# has far fewer rows than the sources. Linear features would be small, but extrapolate.
+_THRIFT = 0.2
 _PROBES = 128
 _IN_PLACE = {"mlp": "patient_mlp"}
 
@@ -74,6 +77,10 @@ def choose_on_log(
         best, errors = ranked()
         if costly or error(best, probed=True) > errors[best] * (1 - _ROOM):
             break
+    if CANDIDATES[best].costly:
+        close = (name for name in fits if errors[name] <= errors[best] * (1 + _THRIFT))
+        flexible = [name for name in close if CANDIDATES[name].costly]
+        best = min(flexible, key=lambda name: fits[name].sources[0].dim)
     advance(len(names), len(names))
     return best, errors
 

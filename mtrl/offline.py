@@ -15,7 +15,7 @@ from mtrl.files.ranges import for_learning
 from mtrl.knowledge import Knowledge
 from mtrl.methods import Bayes, Method
 from mtrl.rehearsal.candidates import CANDIDATES
-from mtrl.rehearsal.logged import choose_on_log
+from mtrl.rehearsal.logged import choose_on_log, enough
 from mtrl.representations.building import default_module
 from mtrl.trainer import Trainer, transfer
 
@@ -85,7 +85,9 @@ class Advisor:
 
         if trainer is None and spec.box is not None:
             trainer = Trainer(default_module(spec, seed), seed=seed)
-        trainer = trainer or trainer_of(choose_on_log(data, trainer_of)[0])
+        if trainer is None:
+            data = enough(data)
+            trainer = trainer_of(choose_on_log(data, trainer_of)[0])
         return cls(trainer.fit(data), log.layout)
 
     def advise(self, log: Log, method: Method | None = None, seed: int = 0) -> dict[str, Advice]:
@@ -101,11 +103,10 @@ class Advisor:
         device = control.device if control else knowledge.sources[0].heads.device
         if method is None:
             method = Bayes() if control else Bayes(caution=CAUTION, impatience=IMPATIENCE)
-        tasks, found = Logged(log, "The log", spec, device), {}
+        tasks, found = Logged(log, "The log", spec, device, targets=True), {}
         solve, notes = partial(_policy, knowledge, method), tasks.notes() + tasks.starts()
-        for task, name in enumerate(log.task_names):
-            own = tasks.episodes.of_task(task)
-            policy = solve(own.data(spec))
+        for task, (name, data) in enumerate(zip(log.task_names, tasks.open().split(), strict=True)):
+            own, policy = tasks.episodes.of_task(task), solve(data)
             estimate = estimate_value(spec, own, policy, solve, seed)
             found[name] = Advice(policy.for_users_of(self.layout), estimate, notes)
         return found

@@ -19,6 +19,8 @@ from mtrl.files.episodes import steps
 
 # An interval needs so many independent units. Fewer episodes are cut into about so many blocks.
 FEWEST_UNITS, _BLOCKS = 20, 30
+# A target's policy is planned on about so many rows at most. Its few weights need no more.
+PLANNED_ROWS = 200_000
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,15 @@ class Episodes:
 
 
 class Logged:
-    """The tasks of the `log` that was read from `path`. See `Access`."""
+    """The tasks of the `log` that was read from `path`. See `Access`.
 
-    def __init__(self, log: Log, path: str, spec: Spec, device: torch.device) -> None:
+    Of `targets`, `open` gives at most about `PLANNED_ROWS` each.
+    """
+
+    def __init__(
+        self, log: Log, path: str, spec: Spec, device: torch.device, targets: bool = False
+    ) -> None:
+        self._most = PLANNED_ROWS if targets and spec.box is None else len(log)
         self.log, self.path, self.spec, self.device = log, path, spec, device
         self.indices = list(range(len(log.task_names)))
         self.queries = [0] * len(self.indices)
@@ -94,7 +102,7 @@ class Logged:
         return self.episodes.rows.observations[:: -(-len(self.log) // count)]
 
     def open(self, journal: Journal | None = None) -> Reused:
-        return self.episodes.data(self.spec)
+        return self.episodes.data(self.spec).thinned(self._most)
 
     def untried(self) -> np.ndarray:
         """Whether each task's log lacks each action, `[T, A]`."""
@@ -108,6 +116,10 @@ class Logged:
         if self.spec.box is not None:
             return notes
         notes += self._endings()
+        if np.bincount(self.log.tasks).max() > self._most:
+            notes.append(
+                f"{self.path}: a policy is planned on {self._most:,} random rows of a task."
+            )
         for action, untried in zip(self.log.layout.labels, self.untried().T, strict=True):
             if lacking := [names[task] for task in np.flatnonzero(untried)]:
                 more = f" and {len(lacking) - 3} more" if lacking[3:] else ""

@@ -13,6 +13,7 @@ from mtrl.core.batches import Labels, Pairs, Transitions
 from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import Plan
+from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec, Step
 from mtrl.core.values import QFunction, TaskStates
 
@@ -77,6 +78,16 @@ class Reused:
     def of_tasks(self, first: int, count: int = 1) -> "Reused":
         """The transitions of `count` tasks from `first`."""
         stages = {stage: rows.of_tasks(first, count) for stage, rows in self._stages.items()}
+        return Reused(self.spec, stages, self.plans)
+
+    def thinned(self, most: int) -> "Reused":
+        """A fixed random part, in which no task has many more than the `most` rows."""
+        if max(counts := self.queries) <= most:
+            return self
+        stages = {}
+        for stage, rows in self._stages.items():
+            lots = torch.rand(len(rows), generator=stream("thinned", stage)).to(rows.tasks.device)
+            stages[stage] = rows[lots * lots.new_tensor(counts)[rows.tasks] < most]
         return Reused(self.spec, stages, self.plans)
 
     def split(self) -> list["Reused"]:

@@ -282,7 +282,10 @@ def _from_logs(job: Job, device: torch.device, pretrained: Manifest | None) -> E
     base = pretrained.spec if pretrained else spec_of(layout, 1)
     given = {name: env[name] for name in ("horizon", "discount") if env[name] is not None}
     spec = replace(base, **given, level_dependent=env["level_dependent"] or base.level_dependent)
-    tasks = {role: Logged(log, name, spec, device) for role, (name, log) in logs.items()}
+    tasks = {
+        role: Logged(log, name, spec, device, role == "target")
+        for role, (name, log) in logs.items()
+    }
     notes, targets = (
         [*dict.fromkeys(note for each in tasks.values() for note in each.notes())],
         None,

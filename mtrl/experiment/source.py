@@ -20,7 +20,7 @@ from mtrl.knowledge import Knowledge
 from mtrl.methods.online import tally_in
 from mtrl.rehearsal.candidates import CANDIDATES, OWN, SAMPLE, first_candidate
 from mtrl.rehearsal.choice import choose
-from mtrl.rehearsal.logged import choose_on_log
+from mtrl.rehearsal.logged import choose_on_log, enough
 from mtrl.runs import archive
 from mtrl.runs.board import Board
 from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, PROGRESS, Manifest
@@ -113,6 +113,8 @@ class _Stage:
         data = sources.data(journal, partial(self._advance, "Exploring the sources"))
         choice: dict[str, Any] = {}
         if setup.job.chooses_unplayed:
+            assert isinstance(data, Reused)
+            data = data if setup.job.online else enough(data)
             name, tried = self._unplayed_choice(data)
             pin = CANDIDATES[name].overrides(setup.env.spec, **setup.training["trainer"])
             choice["representation"] = {"chosen": name, "pin": pin, "tried": tried}
@@ -164,11 +166,10 @@ class _Stage:
             summary["evaluation_queries"] += spent
         return knowledge, summary
 
-    def _unplayed_choice(self, data: DataSource) -> tuple[str, dict[str, float]]:
+    def _unplayed_choice(self, data: Reused) -> tuple[str, dict[str, float]]:
         """The class for an online agent's cells, or the one that predicts a log best."""
         if self._setup.job.online:
             return first_candidate(data), {}
-        assert isinstance(data, Reused)
         advance = partial(self._advance, "Comparing features")
         return choose_on_log(data, lambda name: self._setup.having_chosen(name).trainer, advance)
 

@@ -25,7 +25,9 @@ from mtrl.trainer import Trainer
 
 # The candidates are compared on at most so many tasks and rows.
 _TASKS, _ROWS = 24, 30_000
-# Every so manyth run of consecutive rows is held out.
+# The winner learns from so many rows in all, or from so many of each task if that is more.
+_LEARNED_ROWS, _TASK_ROWS = 300_000, 2000
+# One in so many runs of consecutive rows is held out.
 _EVERY, _RUN = 6, 10
 # Errors have a floor of this share of a label's variance, below which nothing more is gained.
 _FLOOR = 0.002
@@ -36,6 +38,11 @@ _CLEARLY, _ROOM = 0.02, 0.1
 _THRIFT = 0.2
 _PROBES = 128
 _IN_PLACE = {"mlp": "patient_mlp"}
+
+
+def enough(data: Reused) -> Reused:
+    """As much of the sources' log as the chosen features learn from. Some are wide."""
+    return data.thinned(max(_LEARNED_ROWS // data.num_tasks, _TASK_ROWS))
 
 
 def choose_on_log(

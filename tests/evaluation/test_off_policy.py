@@ -153,3 +153,13 @@ def test_a_column_that_is_nearly_constant_in_the_sources_misleads_no_policy():
     assert policy.act([[-0.4, 0.31], [0.4, 0.31]]).tolist() == [0, 1]
     with pytest.raises(mtrl.InputError, match=r"layout=advisor\.layout"):
         advisor.advise(bandit([0, 1], [0, 1], [0, 1]))
+
+
+def test_only_a_large_target_is_thinned_for_planning(monkeypatch):
+    monkeypatch.setattr("mtrl.access.logged.PLANNED_ROWS", 500)
+    rows = np.arange(3100)
+    log = bandit(rows, rows % 2, rows, task=rows < 100)
+    tasks = Logged(log, "log", spec_of(log.layout, 1), "cpu", targets=True)
+    assert tasks.open().queries == [pytest.approx(500, abs=70), 100]
+    assert tasks.notes() == ["log: a policy is planned on 500 random rows of a task."]
+    assert Logged(log, "log", tasks.spec, "cpu").open().queries == [3000, 100]

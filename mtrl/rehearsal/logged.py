@@ -33,7 +33,7 @@ _EVERY, _RUN = 6, 10
 _FLOOR = 0.002
 # A later candidate must lower the error by this share, and costly ones must be able to by the next.
 _CLEARLY, _ROOM = 0.02, 0.1
-# Among costly candidates, all of which can bend, this much more error is worth a smaller d. A target
+# Among costly candidates, which can all bend, this much more error is worth a smaller d. A target
 # has far fewer rows than the sources. Linear features would be small, but extrapolate.
 _THRIFT = 0.2
 _PROBES = 128

@@ -18,8 +18,9 @@ from mtrl.control.model import Batch, Model
 # The broad component's prior probability, and its variance as a multiple of the sources'.
 _BROAD, _INFLATION = 0.3, 2.0
 # The model errs most where similar tasks differ most, as at the edge of a goal. So this multiple of
-# an output's variance between neighbouring sources counts as noise.
-_ROUGHNESS = 2.0
+# an output's variance between neighbouring sources counts as noise, up to that multiple of the
+# model's own noise. Without the limit, an exact model of a few distant sources would learn slowly.
+_ROUGHNESS, _ROUGHEST = 2.0, 4.0
 # A task is unlike the sources where its error is so many times that of the worst, and is not small.
 _STRANGE, _SMALL = 4.0, 0.01
 
@@ -67,7 +68,8 @@ class TaskBelief:
             part = batch[start : start + 4096]
             base, slopes = (each.double() for each in self._model.design(part))
             rough = ((prior.nearby.double() @ slopes) * slopes).sum(1)
-            weights = prior.varies / (prior.noise + _ROUGHNESS * rough)
+            rough = (_ROUGHNESS * rough).minimum(_ROUGHEST * prior.noise)
+            weights = prior.varies / (prior.noise + rough)
             self._information += torch.einsum("bko,blo->kl", slopes * weights[:, None], slopes)
             self._score += torch.einsum("bko,bo->k", slopes, weights * (part.outputs - base))
         return self

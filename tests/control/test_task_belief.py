@@ -38,7 +38,8 @@ def test_each_component_is_the_exact_posterior_with_its_marginal_likelihood(case
     base = model.outputs(batch, torch.zeros(1, 6))
     design = np.stack([(model.outputs(batch, z[None]) - base).flatten() for z in torch.eye(6)], 1)
     data, rough = (batch.outputs - base).flatten().numpy(), design @ prior.nearby.numpy() @ design.T
-    noise = np.diag(prior.noise.repeat(5).numpy() + 2 * rough.diagonal())
+    noise = prior.noise.repeat(5).numpy()
+    noise = np.diag(noise + np.minimum(2 * rough.diagonal(), 4 * noise))
     vectors = prior.vectors.double().numpy()
     parts = [(vectors.mean(0), 2 * np.cov(vectors.T, ddof=0), 0.3)]
     parts += [(vector, prior.nearby.numpy(), 0.7 / 2) for vector in vectors]

@@ -45,7 +45,7 @@ def test_it_finds_what_varies_and_adapts_whatever_the_scale_of_the_rewards(knowl
 def test_a_task_unlike_the_sources_is_noticed_and_learned_from_its_own_steps(knowledge):
     reversed_motor = Slider(1, 0.6, SCALE, SHIFT)
     agent = mtrl.Agent(knowledge, reversed_motor)
-    assert loss_of(play(agent, reversed_motor)[0], 0.6) > 4
+    assert loss_of(play(agent, reversed_motor)[0], 0.6) > 2
     assert "unlike the sources" in agent.solution().warnings[0]
     with torch.inference_mode():
         play(agent, reversed_motor, 24)

@@ -14,7 +14,7 @@ defaults:
 
 seed: 0             # decides the tasks, the queries and the training
 device: auto        # auto, cpu, cuda, cuda:1, ...
-baselines: ${oc.select:env.recommended.baselines,[scratch,zero_shot]}  # and oracle; may be empty
+baselines: ${oc.select:env.recommended.baselines,${oc.create:[scratch,zero_shot]}}  # and oracle; may be empty
 label: null         # this run's name in reports
 dry_run: false      # print the number of queries and stop
 pretrained: null    # a run folder to take the features from
@@ -57,6 +57,12 @@ evaluation:
 
 hydra:
   output_subdir: null
+  hydra_logging:    # what launchers and sweepers have to say, and nothing from other libraries
+    handlers:
+      console: {class: logging.StreamHandler, stream: "ext://sys.stdout"}
+    loggers:
+      hydra: {level: INFO, handlers: [console], propagate: false}
+      hydra_plugins: {level: INFO, handlers: [console], propagate: false}
   job:
     chdir: false
   run:

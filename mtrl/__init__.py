@@ -4,6 +4,7 @@ The names here load on first use, so that the command line answers without impor
 """
 
 import importlib
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -58,9 +59,11 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'mtrl' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"mtrl.{_HOMES[name]}"), name)
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"mtrl.{_HOMES[name]}"), name)
+    if name.isidentifier() and not name.startswith("_") and find_spec(f"mtrl.{name}"):
+        return importlib.import_module(f"mtrl.{name}")
+    raise AttributeError(f"module 'mtrl' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -9,6 +9,7 @@ from mtrl.control.planner import Control
 from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap
 from mtrl.core.policy import Policy
+from mtrl.core.reprs import brief
 from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
 from mtrl.online.tally import Tally
@@ -41,6 +42,8 @@ class Knowledge:
     tally: Tally | None = None
     practice: Practice | None = None
     control: Control | None = None
+
+    __repr__ = brief
 
     @classmethod
     def fixed(cls, spec: Spec, features: FeatureMap) -> "Knowledge":

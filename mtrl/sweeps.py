@@ -5,11 +5,13 @@ for a whole backward induction, and then fits them to many levels' labels at onc
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mtrl.core import ranks
 from mtrl.core.actions import Discrete
 from mtrl.core.batches import Labels, Transitions
 from mtrl.core.features import FeatureMap, Features
@@ -53,6 +55,18 @@ class Sweep:
                 labels[level.number] = level.labels.values
         return cls(encoded, levels[::-1], labels)
 
+    @cached_property
+    def of_all_shards(self) -> list[QFunction]:
+        """The `levels`, with the heads of every rank's tasks."""
+        if not ranks.shard():
+            return self.levels
+        shards, found = ranks.gathered(lambda: [(q.heads, q.bounds) for q in self.levels]), []
+        for q, parts in zip(self.levels, zip(*shards, strict=True), strict=True):
+            heads, bounds = zip(*parts, strict=True)
+            joined = None if q.bounds is None else torch.cat(bounds)
+            found.append(replace(q, heads=torch.cat(heads), bounds=joined))
+        return found
+
     def stacked(self, data: Reused, next_targets: int, first: bool) -> Labels:
         """The sweep's labels as columns, beside `next_targets` functions of the next observation.
 
@@ -74,7 +88,10 @@ class Sweep:
                 mix = torch.randn(entered.shape[1], next_targets, generator=stream("next"))
                 targets = entered @ mix.to(entered.device)
                 # What a level's observations have in common would only teach the level's number.
-                values += [rows.terminated[:, None], targets - targets.mean(0)]
+                values += [
+                    rows.terminated[:, None],
+                    targets - ranks.average(targets.mean(0), len(rows)),
+                ]
             columns.append(torch.cat(values, dim=1))
             numbers = torch.tensor(own + [0] * (columns[-1].shape[1] - len(own)))
             levels.append(numbers.expand(len(rows) if spec.level_dependent else 1, -1))

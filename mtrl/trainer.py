@@ -10,9 +10,11 @@ from torch import nn
 from mtrl.access.episodic import LiveTasks
 from mtrl.belief.learning import learn_priors
 from mtrl.control.rounds import fixed_rounds
+from mtrl.core import ranks
 from mtrl.core.errors import DivergenceError, InputError, check_flag, check_float, check_int
 from mtrl.core.features import FeatureMap, Scaling
 from mtrl.core.protocols import DataSource, Fit, Fitter, Sampler
+from mtrl.core.reprs import brief
 from mtrl.core.seeding import derive_seed
 from mtrl.core.values import QFunction
 from mtrl.data import Reused, Schedule, Tasks
@@ -41,6 +43,8 @@ class Progress:
     step: int
     fit: Fit
     levels: Sequence[QFunction]
+
+    __repr__ = brief
 
 
 class Trainer:
@@ -174,14 +178,21 @@ class Trainer:
     ) -> list[QFunction]:
         if not isinstance(data, Reused):
             raise InputError("trainer.shared=true needs reused transitions: set source.reuse=true.")
+        if not getattr(self.fitter, "shards", False):  # Each rank then fits all tasks alike.
+            return self._sweeps(data, start, report)
+        with ranks.sharded(data.num_tasks) as tasks:
+            return self._sweeps(data.shard(tasks), start, report)
 
+    def _sweeps(
+        self, data: Reused, start: Progress, report: Callable[[Progress], None]
+    ) -> list[QFunction]:
         def sweep(fit: Fit, step: int) -> Sweep:
             heads = Frozen(self.ridge, self.caution)
             return Sweep.run(data, fit.features, heads, self._rule, last=step == self.sweeps)
 
         fit = start.fit
         if isinstance(self.fitter, Frozen):  # Every sweep would be the same.
-            levels = sweep(fit, self.sweeps).levels
+            levels = sweep(fit, self.sweeps).of_all_shards
             if start.step < self.sweeps:
                 report(Progress(self.sweeps, fit, levels))
             return levels
@@ -196,8 +207,8 @@ class Trainer:
                 raise diverged(f"levels 1 to {data.spec.horizon}, sweep {step}", error) from None
             del labels
             found = sweep(fit, step)
-            report(Progress(step, fit, found.levels))
-        return found.levels
+            report(Progress(step, fit, found.of_all_shards))
+        return found.of_all_shards
 
     def _untrained(self, data: DataSource) -> FeatureMap:
         spec = data.spec

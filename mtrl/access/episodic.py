@@ -83,6 +83,7 @@ class LiveTasks:
 
     Attributes:
         queries: How many steps each task has taken.
+        places: As in `Tasks`.
 
     Example:
         >>> from mtrl.envs import grid_navi
@@ -106,7 +107,7 @@ class LiveTasks:
         if not self.indices:
             raise InputError("There are no tasks; at least one is needed.")
         self.num_tasks, self.seed, self.device = len(self.indices), seed, torch.device("cpu")
-        self.queries = [0] * self.num_tasks
+        self.queries, self.places = [0] * self.num_tasks, list(range(self.num_tasks))
         self.task_ids: list[str | None] = [None] * self.num_tasks
         self._make, self._purpose, self._meter = make, purpose, meter or Meter()
         self._envs: dict[int, Env] = {}
@@ -121,7 +122,7 @@ class LiveTasks:
         self.spec = Spec(
             self.layout.observation_shape, own.num_actions, horizon, discount, box=own.box
         )
-        self._counts = [self.queries]
+        self._counts = [(self.queries, 0)]
 
     def __len__(self) -> int:
         return self.num_tasks
@@ -138,9 +139,23 @@ class LiveTasks:
         """The same tasks with a count of their own, and a `section` of `journal` if given."""
         view = copy.copy(self)
         view.queries = [0] * self.num_tasks
-        view._counts = [*self._counts, view.queries]
+        view._counts = [*self._counts, (view.queries, 0)]
         view._journal, view._purpose = journal or self._journal, purpose or self._purpose
         view._section = section
+        return view
+
+    def part(self, places: range) -> "LiveTasks":
+        view, own = copy.copy(self), slice(places.start, places.stop)
+        view.indices, view.places, view.task_ids = (
+            self.indices[own],
+            self.places[own],
+            self.task_ids[own],
+        )
+        view.num_tasks, view.queries = len(places), [0] * len(places)
+        view._counts = [
+            *((c, first + places.start) for c, first in self._counts),
+            (view.queries, 0),
+        ]
         return view
 
     def check_like(self, other: "LiveTasks") -> None:
@@ -223,8 +238,8 @@ class LiveTasks:
         return steps
 
     def _count(self, task: int, steps: int) -> None:
-        for counts in self._counts:
-            counts[task] += steps
+        for counts, first in self._counts:
+            counts[first + task] += steps
 
     def _env(self, index: int) -> Env:
         if index not in self._envs:

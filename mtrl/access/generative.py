@@ -66,6 +66,7 @@ class Tasks:
 
     Attributes:
         queries: How many queries each task has answered. See `Access` for the rest.
+        places: The number of each task in the keys of random draws and of the journal.
 
     Example:
         >>> from mtrl.envs import NoisyGrid
@@ -88,7 +89,7 @@ class Tasks:
             raise InputError("There are no tasks; at least one is needed.")
         self.spec, self.num_tasks = simulator.spec, len(self.indices)
         self.device = simulator.device if device is None else torch.device(device)
-        self.queries = [0] * len(self.indices)
+        self.queries, self.places = [0] * self.num_tasks, list(range(self.num_tasks))
         self._simulator, self._journal, self._key = simulator, journal, (seed, purpose)
         self._meter = meter or Meter()
         self._limit: float = math.inf
@@ -127,12 +128,15 @@ class Tasks:
     def some(self, tasks: Sequence[int], purpose: str) -> "Tasks":
         """Those at these positions, with the random draws of another `purpose`."""
         view = self._view(tasks)
-        view._key = (self._key[0], purpose)
+        view._key, view.places = (self._key[0], purpose), list(range(len(tasks)))
         return view
+
+    def part(self, places: Sequence[int]) -> "Tasks":
+        return self._view(places)
 
     def split(self) -> list["Tasks"]:
         """Each task on its own, with its own random draws."""
-        return [self.some([task], f"{self._key[1]} {task}") for task in range(len(self))]
+        return [self.some([task], f"{self._key[1]} {n}") for task, n in enumerate(self.places)]
 
     def fingerprints(self) -> list[str | None]:
         return [self._simulator.task_id(index) for index in self.indices]
@@ -161,7 +165,7 @@ class Tasks:
         if plan.counts is None:
             return draw
         # Rounding can change a design, and a resumed run needs the pairs that it has paid for.
-        return Draw.of(self.remember(("design", task, level, *key), draw.record))
+        return Draw.of(self.remember(("design", self.places[task], level, *key), draw.record))
 
     def ask(
         self,
@@ -187,7 +191,7 @@ class Tasks:
         while start < total:
             positions = torch.arange(start, min(start + self._chunk, total), device=self.device)
             pairs = torch.searchsorted(ends, positions, right=True)
-            name = ("step", task, level, *key, start)
+            name = ("step", self.places[task], level, *key, start)
             query = partial(self._step, task, draw, pairs, level, name, keep)
             record = self.remember((*name, asked), query)
             size = min(len(pairs), *map(len, record.values()))
@@ -196,7 +200,7 @@ class Tasks:
 
     def starts(self, task: int, count: int) -> States:
         """The first states of a task's `count` episodes. This costs no query."""
-        generator = self.generator("starts", task)
+        generator = self.generator("starts", self.places[task])
         return self._simulator.starts(self.indices[task], count, generator).to(self.device)
 
     def play(self, task: int, act: Callable[[Tensor, int], Tensor], starts: States) -> Tensor:
@@ -236,7 +240,7 @@ class Tasks:
                 [draw.counts.to(home) for draw in draws],
                 None if value is None else lambda batch: value(batch.to(self.device)).to(home),
                 level,
-                [self.generator("aggregate", task, level) for task in range(len(self))],
+                [self.generator("aggregate", place, level) for place in self.places],
                 self.generator("pool", level),
             )
             return {"sums": torch.cat(sums)}
@@ -258,6 +262,7 @@ class Tasks:
         """Some of the tasks, whose queries count from 0 there and go on counting here."""
         view = copy.copy(self)
         view.indices, view.num_tasks = [self.indices[task] for task in tasks], len(tasks)
+        view.places = [self.places[task] for task in tasks]
         view.queries, view._parent = [0] * len(tasks), (self, tasks)
         return view
 
@@ -275,7 +280,7 @@ class Tasks:
         self.queries[task] = total
 
     def _draw(self, task: int, plan: Plan, budget: int, level: int, key: Key) -> Draw:
-        generator = self.generator("draw", task, level, *key)
+        generator = self.generator("draw", self.places[task], level, *key)
         if plan.states is None:
             states = self.states(budget, level, generator)
             actions = self.spec.space.sample(budget, generator).to(self.device)

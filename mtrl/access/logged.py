@@ -1,5 +1,6 @@
 """Tasks that are known through a log of their transitions alone."""
 
+import copy
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -102,7 +103,14 @@ class Logged:
         return self.episodes.rows.observations[:: -(-len(self.log) // count)]
 
     def open(self, journal: Journal | None = None) -> Reused:
-        return self.episodes.data(self.spec).thinned(self._most)
+        data = self.episodes.data(self.spec).thinned(self._most)
+        whole = len(self.indices) == data.num_tasks
+        return data if whole else data.of_tasks(self.indices[0], len(self.indices))
+
+    def part(self, places: range) -> "Logged":
+        view = copy.copy(self)
+        view.indices, view.queries = list(places), [0] * len(places)
+        return view
 
     def untried(self) -> np.ndarray:
         """Whether each task's log lacks each action, `[T, A]`."""

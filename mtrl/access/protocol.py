@@ -31,6 +31,10 @@ class Access(Protocol):
         """About `count` observations `[S, ...]` at these levels, which cost no query."""
         ...
 
+    def part(self, places: range) -> "Access":
+        """Some of the tasks, each with the random draws and the journal's keys that it has here."""
+        ...
+
     def open(self, journal: Journal | None = None) -> Tasks | LiveTasks | Reused:
         """The tasks as a trainer or a method takes them. Its `queries` are those of this use."""
         ...

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from mtrl.belief.bases import Bases, moving, with_skip
 from mtrl.belief.factors import Variances, principal_factors, task_vector
 from mtrl.belief.pool import Pool
 from mtrl.belief.prior import COLUMNS, NEXT_STATE, Prior, ViewPrior
+from mtrl.core import ranks
 from mtrl.core.actions import Discrete
 from mtrl.core.batches import Transitions
 from mtrl.core.features import FeatureMap, Features
@@ -170,18 +172,20 @@ class _Sources:
         variances = [Variances.fit([(s, own[view]) for s, own in tuning]) for view in range(3)]
 
         signs = 2 * torch.randint(2, (len(self.rows), 1), generator=stream("signs")).to(means) - 1
-        found: list[list[tuple[Tensor, ...]]] = [[], [], []]
-        for rows in self._slices:
-            inputs, residuals, spectrum, moments = statistics(rows)
+
+        def fit(rows: slice) -> list[tuple[Tensor, ...]]:
+            (inputs, residuals, spectrum, moments), found = statistics(rows), []
             for view, (each, own) in enumerate(zip(variances, moments, strict=True)):
                 offset, left = each.solve(spectrum, own), residuals[:, COLUMNS[view]]
                 errors = left - inputs.times(offset)
                 errors = errors * self._moving[rows, None] if view == NEXT_STATE else errors
                 null = each.solve(spectrum, _relabelled(own, inputs, errors * signs[rows]))
-                found[view].append((offset, null, left, errors))
+                found.append((offset, null, left, errors))
+            return [*found]
 
-        fits = []
-        for view, parts in enumerate(found):
+        own, fits = [self._slices[task] for task in ranks.share(len(self._slices))], []
+        found = chain(*ranks.gathered(lambda: list(map(fit, own))))
+        for view, parts in enumerate(zip(*found, strict=True)):
             offsets, nulls = (torch.stack([part[i] for part in parts], dim=2) for i in (0, 1))
             residuals, errors = (torch.cat([part[i] for part in parts]) for i in (2, 3))
             centre, mean = offsets.mean(2), self._mean

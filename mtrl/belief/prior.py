@@ -6,6 +6,7 @@ from torch import Tensor
 
 from mtrl.belief.pool import Pool
 from mtrl.core.features import FeatureMap
+from mtrl.core.reprs import brief
 
 # The columns of a transition's outputs that belong to each view.
 REWARD, TERMINATION, NEXT_STATE = range(3)
@@ -60,3 +61,5 @@ class Prior:
     probes: Tensor
     views: list[ViewPrior]
     pool: Pool
+
+    __repr__ = brief

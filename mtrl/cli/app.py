@@ -1,88 +1,136 @@
 """`mtrl OVERRIDES…`: the Hydra app."""
 
+import argparse
 import errno
 import os
 import re
 import sys
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from mtrl.cli.compose import CONFIG_FOLDER, compose, explaining, job_of, spelled_for_hydra
+from mtrl.cli.compose import compose, explaining, job_of, spelled_for_hydra
 from mtrl.cli.help import show_help
 from mtrl.cli.main import prepare_process
+from mtrl.cli.objective import objective_of
+from mtrl.cli.origin import Origin
+from mtrl.cli.paths import anchor_paths
 from mtrl.core.errors import InputError, check_flag
 from mtrl.core.recipes import flatten, foreign_code
+from mtrl.core.text import printable
 from mtrl.experiment.config import EARLIER_SETTINGS, Job, check_files, check_job, resumable_keys
 from mtrl.runs.folder import read_json, require_trust, resume_command, write_json
 
+_ONE_RUN = "torchrun shards one run. Give a study study.workers, and a sweep a hydra/launcher."
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # A class, a function, an interpolation, a nested mapping, a Gymnasium module, Hydra's search
 # path, further overrides, or a path to a config file. Only the env's settings are paths to data.
 _MAY_NAME_CODE = re.compile(
-    r"_target_|\bmake=|[$:]|hydra|variants|^(?![+~]*env\.\w+=).*/", re.DOTALL
+    r"_target_|\bmake=|[$:]|hydra|variants|^--|^(?![+~]*env\.\w+=).*/", re.DOTALL
 )
 
 
 def main(arguments: list[str]) -> None:
+    origin, arguments = Origin.split(arguments)
     if {"-h", "--help"} & set(arguments):
-        show_help([each for each in arguments if not each.startswith("-") and "=" in each])
+        show_help([each for each in arguments if not each.startswith("-") and "=" in each], origin)
         return
     # Hydra would print every error its own way and exit; this makes it raise them instead.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     # Hydra's parser takes no flag between two overrides.
     arguments = sorted(arguments, key=lambda each: each not in ("-m", "--multirun"))
-    sys.argv = ["mtrl", *spelled_for_hydra(arguments)]
-    failures: list[Exception] = []
+    first, second = origin.folders
+    sys.argv = ["mtrl", *[f"--config-dir={second}"] * bool(second), *spelled_for_hydra(arguments)]
 
-    def task(config: DictConfig) -> None:
+    def task(config: DictConfig) -> float | None:
         try:
-            _job(config)
+            return _job(config, origin)
         except Exception as error:
             if HydraConfig.get().mode == RunMode.MULTIRUN:
                 raise _reported(error) from None
-            # Hydra would put the whole command line in front of the message.
-            failures.append(error)
+            raise
 
-    with explaining(arguments):
+    with explaining(arguments, origin), _hydra_tamed():
         try:
-            hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(task)()
+            hydra.main(first, origin.name, version_base="1.3")(task)()
         except OSError as error:
             if error.filename is None:
                 raise
             raise InputError(f"{error.filename} cannot be used: {error.strerror}.") from error
-        if failures:
-            raise failures[0]
 
 
-def _job(config: DictConfig) -> None:
-    prepare_process()
+@contextmanager
+def _hydra_tamed() -> Iterator[None]:
+    """Get round two habits of Hydra 1.3 that no setting changes."""
+    # One of its help texts is no string, which argparse refuses from Python 3.14 on.
+    unchecked = mock.patch.object(argparse.ArgumentParser, "_check_help", create=True)
+    # It puts the whole command line in front of a job's error.
+    outcome = property(_outcome, JobReturn.return_value.fset)  # type: ignore[attr-defined]
+    with unchecked, mock.patch.object(JobReturn, "return_value", outcome):
+        yield
+
+
+def _outcome(job: JobReturn) -> Any:
+    if job.status == JobStatus.FAILED:
+        raise job._return_value
+    return job._return_value
+
+
+def _job(config: DictConfig, origin: Origin) -> float | None:
+    """Make one job, and give a sweeper what it should minimise."""
     hydra_config = HydraConfig.get()
+    prepare_process(hydra_config.runtime.cwd)
     own_folder = Path(hydra_config.runtime.output_dir)
-    overrides = list(hydra_config.overrides.task)
-    if hydra_config.mode == RunMode.MULTIRUN:
-        print(f"Job {hydra_config.job.num}: {' '.join(overrides)}")
+    home = Path(hydra_config.runtime.cwd) if hydra_config.job.chdir else None
     try:
-        job = job_of(config, hydra_config.runtime.choices, overrides)
-        if job.config["resume"] is None:
-            _dispatch(job, overrides, own_folder)
-        else:
-            _resume(job, Path(str(job.config["resume"])).expanduser())
+        job = job_of(config, hydra_config.runtime.choices, hydra_config.overrides.task, origin)
+        if home:
+            anchor_paths(job.config, home)
+        with _among_ranks(own_folder, hydra_config.mode == RunMode.MULTIRUN) as folder:
+            if job.config["resume"] is None:
+                _dispatch(job, folder, home)
+            else:
+                _resume(job, folder := Path(str(job.config["resume"])).expanduser(), home)
+        return objective_of(folder)
     finally:
         # Hydra makes the folder before it is known whether the run will write to it.
         with suppress(OSError):
             own_folder.rmdir()
 
 
-def _dispatch(job: Job, overrides: list[str], folder: Path) -> None:
+@contextmanager
+def _among_ranks(folder: Path, swept: bool) -> Iterator[Path]:
+    """Join the other ranks, if torchrun has started any, and yield the first one's `folder`."""
+    if not _has_ranks():
+        yield folder
+        return
+    if swept:
+        raise InputError(_ONE_RUN)
+    from mtrl.core import ranks
+
+    with ranks.joined():
+        yield ranks.led(lambda: folder)
+
+
+def _has_ranks() -> bool:
+    return "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+
+
+def _dispatch(job: Job, folder: Path, home: Path | None) -> None:
     check_job(job)
-    shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+    if job.config["study"] and _has_ranks():
+        raise InputError(_ONE_RUN)
+    near = not home and folder.is_relative_to(Path.cwd())
+    shown = folder.relative_to(Path.cwd()) if near else folder
     try:
         # Imported late, so that a config error is instant.
         if job.config["study"] is None:
@@ -93,10 +141,12 @@ def _dispatch(job: Job, overrides: list[str], folder: Path) -> None:
         else:
             from mtrl.cli.study import run_study
 
-            run_study(job, overrides, shown)
-    except (KeyboardInterrupt, SystemExit):
+            run_study(job, shown, home)
+    except (KeyboardInterrupt, SystemExit) as stop:
         with suppress(InputError):  # There is nothing to finish before the folder has a record.
             print(f"Interrupted. To finish: {_finishing(shown)}", file=sys.stderr)
+        if isinstance(stop, SystemExit) and not stop.code:
+            raise InputError("Your code called sys.exit(), so the run is unfinished.") from stop
         raise
     except OSError as error:
         if error.errno not in _NO_SPACE:
@@ -118,7 +168,7 @@ def _finishing(folder: Path) -> str:
     return resume_command(folder, {})
 
 
-def _resume(job: Job, folder: Path) -> None:
+def _resume(job: Job, folder: Path, home: Path | None) -> None:
     study = (folder / "study.json").exists()
     trust, path = check_flag("trust", job.config.get("trust")), folder / "run.json"
     record = {}
@@ -132,10 +182,10 @@ def _resume(job: Job, folder: Path) -> None:
         print(f"{folder} is already finished.")
         return
     if study:
-        overrides = _saved_overrides(record, folder, trust)
-        saved = compose(overrides)
+        origin, overrides = Origin.split(_saved_overrides(record, folder, trust))
+        saved = compose(overrides, origin)
     else:
-        overrides, config, choices = [], record.get("config"), record.get("choices")
+        config, choices = record.get("config"), record.get("choices")
         if not (isinstance(config, dict) and isinstance(choices, dict)) or config.get("study"):
             raise InputError(f"{path} holds no config of a run that began. Start the run anew.")
         require_trust(foreign_code(config), folder, trust)
@@ -148,7 +198,7 @@ def _resume(job: Job, folder: Path) -> None:
     for key in {"trust", "allow_edits", *job.given} & {*free}:
         section, _, name = key.rpartition(".")
         (saved.config[section] if section else saved.config)[name] = given.get(key)
-    _dispatch(saved, overrides, folder.resolve())
+    _dispatch(saved, folder.resolve(), home)
 
 
 def _saved_overrides(record: dict[str, Any], folder: Path, trust: bool) -> list[str]:
@@ -168,7 +218,7 @@ def _reported(error: Exception) -> InputError:
     folder = Path(HydraConfig.get().runtime.output_dir)
     summary = f"{type(error).__name__}: {error}"
     detail = f"{error}\n" if isinstance(error, InputError) else traceback.format_exc()
-    print(f"{folder} failed: {detail}", end="", file=sys.stderr)
+    print(printable(f"{folder} failed: {detail}"), end="", file=sys.stderr)
     # This lets a report list a job that failed before it wrote anything.
     if not folder.exists():
         with suppress(InputError):

@@ -4,6 +4,8 @@ import argparse
 import json
 from pathlib import Path
 
+from mtrl.cli.compose import compose
+from mtrl.cli.origin import Origin
 from mtrl.core.atomic import check_new
 from mtrl.core.errors import InputError, check_int
 from mtrl.experiment.config import check_job
@@ -50,6 +52,7 @@ def main(argv: list[str]) -> None:
         metavar="M",
         help="cut episodes off (default: the env's own limit, or 1000)",
     )
+    origin, argv = Origin.split(argv)
     args = parser.parse_intermixed_args(argv)
     check_new(args.out, (".csv", ".npz"))
     for name in ("samples", "episodes", "max_steps"):
@@ -60,14 +63,12 @@ def main(argv: list[str]) -> None:
     if (args.task and not args.gymnasium) or (args.targets and args.gymnasium):
         raise InputError("--task goes with --gymnasium, and --targets with a family.")
 
-    # Imported late, so that help and usage errors are instant.
-    from mtrl.cli.compose import compose
-
-    job = compose(args.overrides)
+    job = compose(args.overrides, origin)
     used = ("seed",) if args.gymnasium else _USED
     unused = [key for key in job.given if key not in used and key.split(".")[0] not in used]
     job.refuse(unused, "on this collection")
     check_job(job)
+    # Imported late, so that usage errors are instant.
     from mtrl.experiment import collect
     from mtrl.files import write_log
 

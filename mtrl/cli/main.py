@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from mtrl.core.errors import InputError
+from mtrl.core.text import printable
 
 SUBCOMMANDS = ("report", "suggest", "collect", "predict", "export")
 
@@ -28,16 +29,16 @@ def main() -> None:
     except InputError as error:
         if full_errors:
             raise
-        sys.exit(f"Error: {error}")
+        sys.exit(printable(f"Error: {error}"))
     except KeyboardInterrupt:
         sys.exit(130)
 
 
-def prepare_process() -> None:
-    """Set up a process that runs jobs: this one, or a launcher's worker."""
+def prepare_process(home: str = ".") -> None:
+    """Set up a process that runs the jobs of a command that was given in `home`."""
     # A console script does not see the working directory, where users' own modules are.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    if (home := str(Path(home).resolve())) not in sys.path:
+        sys.path.append(home)
     # A pipe on Windows has no κ, and a finished run must not fail on printing its table.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")

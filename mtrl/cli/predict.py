@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mtrl.cli.deploy import parser_for, policy_of
 from mtrl.core.atomic import check_new
+from mtrl.core.text import printable
 
 
 def main(argv: list[str]) -> None:
@@ -36,13 +37,14 @@ def main(argv: list[str]) -> None:
     run = load_run(args.run, trust=args.trust)
     found = read_states(args.file or args.states, run.layout)
     for note in found.notes:
-        print(f"Note: {note}", file=sys.stderr)
+        print(printable(f"Note: {note}"), file=sys.stderr)
     by_row = args.task is None and bool(run.task_names(args.method))
     policy_for = partial(policy_of, run, args.method)
     columns = predictions(found, run.layout, policy_for, by_row, args.task, args.level)
     if args.out is None:
         write_rows(text := io.BytesIO(), columns)
-        print(text.getvalue().decode(), end="")
+        table = text.getvalue().decode()
+        print(printable(table.replace("\r\n", "\n")) if sys.stdout.isatty() else table, end="")
     else:
         write_csv(args.out.expanduser(), columns)
         print(f"Wrote {len(found):,} actions to {args.out}.")

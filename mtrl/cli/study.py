@@ -1,21 +1,23 @@
 """A preset's set of runs: every variant at every seed, and then its report and figure."""
 
-import multiprocessing
-import os
-import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import as_completed
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
+import loky
 
 from mtrl.cli.compose import compose, key_of
 from mtrl.cli.main import prepare_process
+from mtrl.cli.origin import Origin
+from mtrl.cli.paths import anchor_paths
 from mtrl.core.errors import InputError, check_choice, check_float
+from mtrl.core.processes import Pool
 from mtrl.core.recipes import foreign_code
+from mtrl.core.text import command_line
 from mtrl.experiment import terminal
 from mtrl.experiment.config import TRAINING_KEYS, Job, check_files, check_job
 from mtrl.experiment.costs import totals
@@ -28,22 +30,28 @@ from mtrl.report.summary import choose_metric
 from mtrl.runs.folder import FORMAT, claim, read_json, write_json
 
 
-def run_study(job: Job, overrides: Sequence[str], folder: Path) -> None:
-    """Make the runs of `job.config["study"]` below `folder`. Those that are finished are kept."""
+def run_study(job: Job, folder: Path, home: Path | None) -> None:
+    """Make the runs of `job.config["study"]` below `folder`. Those that are finished are kept.
+
+    Relative paths start from `home`, if the job has left that folder.
+    """
     study, screen = job.config["study"], terminal.console()
     figure = study["figure"] and check_choice("study.figure", study["figure"], FIGURES)
     gap = check_float("study.gap", study["gap"])
     seeds = range(job.config["seed"], job.config["seed"] + study["seeds"])
-    common = _without(overrides, ("experiment", "study", "seed"))
-    runs = {name: _variant(name, variant, common) for name, variant in study["variants"].items()}
+    common = _without(job.overrides, ("experiment", "study", "seed"))
+    runs = {name: _variant(job, name, each, common) for name, each in study["variants"].items()}
     for own, _ in runs.values():
         own.config["allow_edits"] = job.config["allow_edits"]
+        if home:
+            anchor_paths(own.config, home)
     if job.config["dry_run"]:
         _show_costs(runs, len(seeds))
         return
 
     with claim(folder):
-        kept, marker = _without(overrides, ["trust", "allow_edits"]), folder / "study.json"
+        kept = [*job.flags, *_without(job.overrides, ["trust", "allow_edits"])]
+        marker = folder / "study.json"
         record = {"format": FORMAT, "overrides": kept, "status": "running"}
         earlier = read_json(marker) | {"format": FORMAT} if marker.exists() else record
         if (folder / "run.json").exists() or earlier != record:
@@ -53,23 +61,13 @@ def run_study(job: Job, overrides: Sequence[str], folder: Path) -> None:
         if not job.config["allow_edits"]:
             _refuse_edits(runs, folder)
         write_json(marker, record)
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        workers = min(study["workers"] or cores, len(seeds))
-        context = multiprocessing.get_context("spawn")
-        with (
-            terminal.progress_bars(screen) as bars,
-            ProcessPoolExecutor(workers, context, _start_worker) as pool,
-        ):
+        # One thread each, so that the results do not depend on the number of workers.
+        pool = Pool(min(study["workers"] or loky.cpu_count(), len(seeds)), prepare_process)
+        with terminal.progress_bars(screen) as bars, closing(pool), pool.watching("a seed"):
             bar = bars.add_task(f"Seeds of {len(runs)} runs each", total=len(seeds))
-            futures = [pool.submit(_run_seed, runs, seed, folder) for seed in seeds]
-            try:
-                for future in as_completed(futures):
-                    future.result()
-                    bars.advance(bar)
-            except BaseException:
-                for worker in multiprocessing.active_children():
-                    worker.terminate()
-                raise
+            for future in as_completed([pool.submit(_run_seed, runs, s, folder) for s in seeds]):
+                future.result()
+                bars.advance(bar)
         write_report([folder], folder / "report", gap=gap)
         finished = read_runs([folder])[0]
         if choose_metric(finished) == "queries":  # No policy was scored, so there is no gap.
@@ -79,19 +77,23 @@ def run_study(job: Job, overrides: Sequence[str], folder: Path) -> None:
         write_json(marker, {**record, "status": "finished"})
     stem = folder / (figure or "report/curves")
     screen.print(f"\nFigure:      {stem}.png (and .pdf)", soft_wrap=True)
-    screen.print(f"TensorBoard: tensorboard --logdir {folder}", soft_wrap=True)
+    screen.print(f"TensorBoard: tensorboard --logdir {command_line([folder])}", soft_wrap=True)
 
 
 def _without(overrides: Sequence[str], sections: Sequence[str]) -> list[str]:
     return [each for each in overrides if key_of(each).split(".")[0] not in sections]
 
 
-def _variant(name: str, variant: dict[str, Any], common: list[str]) -> tuple[Job, str | None]:
+def _variant(
+    study: Job, name: str, variant: dict[str, Any], common: list[str]
+) -> tuple[Job, str | None]:
     """A variant's job, and the variant that lends it features. The user's overrides win."""
     if origin := variant.get("features"):
         common = _without(common, [*TRAINING_KEYS, "rehearsal"])
     own = [each for each in variant["overrides"] if key_of(each) not in map(key_of, common)]
-    job = compose([*own, *common])
+    job = compose([*own, *common], Origin.split(study.flags)[0])
+    # The user's primary config may be what names the preset, or may hold the study itself.
+    job.config["study"] = None
     job.config["label"] = variant.get("label", name)
     check_job(job)
     check_files(job, pretrained=bool(origin))
@@ -120,13 +122,6 @@ def _refuse_edits(runs: Mapping[str, tuple[Job, str | None]], folder: Path) -> N
                 for earlier in made:
                     now = setup.record(earlier.get("imports", ()))
                     check_edits(now, earlier, folder, allowed=False)
-
-
-def _start_worker() -> None:
-    # One thread each, so that the results do not depend on the number of workers.
-    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
-    torch.set_num_threads(1)
-    prepare_process()
 
 
 def _run_seed(runs: Mapping[str, tuple[Job, str | None]], seed: int, folder: Path) -> None:

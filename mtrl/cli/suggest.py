@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mtrl.core.atomic import check_new
 from mtrl.core.errors import check_int
+from mtrl.core.text import printable
 
 
 def main(argv: list[str]) -> None:
@@ -42,4 +43,4 @@ def main(argv: list[str]) -> None:
     for line in suggest(
         args.run, args.candidates, args.count, args.have, args.episode_end, args.out, args.trust
     ):
-        print(line)
+        print(printable(line))

@@ -16,6 +16,7 @@ from mtrl.control.belief import TaskPrior
 from mtrl.control.model import Model
 from mtrl.control.pilot import Pilot
 from mtrl.control.relabelling import chance_of
+from mtrl.core.reprs import brief
 from mtrl.core.seeding import stream
 
 _CANDIDATES, _ELITES = 64, 10
@@ -37,6 +38,8 @@ class Control:
     prior: TaskPrior
     pilot: Pilot
     depth: int = 0
+
+    __repr__ = brief
 
     @property
     def device(self) -> torch.device:
@@ -61,6 +64,8 @@ class Controller:
     control: Control
     vector: Tensor
     left: int
+
+    __repr__ = brief
 
     @property
     def dim(self) -> int:

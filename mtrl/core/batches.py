@@ -8,7 +8,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from mtrl.core import ranks
 from mtrl.core.features import FeatureMap
+from mtrl.core.reprs import brief
 from mtrl.core.seeding import stream
 from mtrl.core.values import QFunction
 
@@ -29,6 +31,8 @@ class Pairs:
     actions: Tensor
     weights: Tensor
     num_tasks: int
+
+    __repr__ = brief
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -65,6 +69,8 @@ class Transitions:
     next_observations: Tensor
     terminated: Tensor
     num_tasks: int
+
+    __repr__ = brief
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -134,16 +140,18 @@ class Labels:
     transitions: Transitions | None = None
     stages: int = 1
 
+    __repr__ = brief
+
     def __post_init__(self) -> None:
         if self.values.ndim != 2 or len(self.values) != len(self.pairs):
             raise ValueError(f"Labels are {list(self.values.shape)}, not [{len(self.pairs)}, K].")
 
     def thinned(self, limit: int) -> "Labels":
         """A fixed random share of the rows, with at most `limit` labels and no transitions."""
-        if self.values.numel() <= limit:
+        if ranks.count(self.values.numel()) <= limit:
             return self
-        order = torch.randperm(len(self.pairs), generator=stream("thinning"))
-        kept = order[: limit // self.values.shape[1]].sort().values.to(self.values.device)
+        order, _ = ranks.lots(len(self.pairs), stream("thinning"))
+        kept = (order < limit // self.values.shape[1]).nonzero()[:, 0].to(self.values.device)
         levels = self.levels.to(kept.device).expand_as(self.values)[kept]
         values = self.values[kept]
         return replace(self, pairs=self.pairs[kept], values=values, levels=levels, transitions=None)

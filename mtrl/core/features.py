@@ -4,11 +4,13 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mtrl.core.actions import Discrete
 from mtrl.core.errors import InputError
+from mtrl.core.reprs import brief
 
 _CHUNK_NUMBERS = 1 << 20
 
@@ -25,6 +27,8 @@ class Features:
     values: Tensor
     actions: Discrete
     legal: Tensor | None = None
+
+    __repr__ = brief
 
     @property
     def num_blocks(self) -> int:
@@ -95,6 +99,8 @@ class Scaling:
     mean: Tensor
     deviation: Tensor
 
+    __repr__ = brief
+
     @classmethod
     def of(cls, observations: Tensor) -> "Scaling":
         sample = observations[:: -(-observations.numel() // (1 << 24))].double()
@@ -131,6 +137,8 @@ class FeatureMap:
     skip: int | None = None
     projection: Tensor | None = None
 
+    __repr__ = brief
+
     @property
     def num_actions(self) -> int:
         return self.actions.count
@@ -145,7 +153,10 @@ class FeatureMap:
         return observations if self.scaling is None else self.scaling(observations)
 
     @torch.no_grad()
-    def __call__(self, observations: Tensor) -> Features:
+    def __call__(self, observations: Tensor | np.ndarray) -> Features:
+        if not isinstance(observations, Tensor):
+            held = (*self.module.parameters(), *self.module.buffers(), torch.empty(0))[0]
+            observations = torch.from_numpy(np.array(observations, np.float32)).to(held.device)
         bare = self.scaling is None and self.mix is None and self.skip is None
         if bare and isinstance(self.module, nn.Identity):
             return Features(observations, self.actions)  # Already features: copy nothing.

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from mtrl.core.batches import Labels, Pairs, Transitions
 from mtrl.core.features import FeatureMap
+from mtrl.core.reprs import brief
 from mtrl.core.simulator import Spec, States
 from mtrl.core.values import QFunction
 
@@ -70,6 +71,8 @@ class Plan:
     efficiency: float | None = None
     order: Tensor | None = None
 
+    __repr__ = brief
+
 
 class Sampler(Protocol):
     """Decides which state-action pairs to query.
@@ -122,6 +125,8 @@ class Fit:
     state: dict[str, Tensor] = field(default_factory=dict)
     bounds: Tensor | None = None
     caution: Tensor | None = None
+
+    __repr__ = brief
 
 
 class Fitter(Protocol):

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from mtrl.core.actions import Discrete
 from mtrl.core.box import Box
 from mtrl.core.errors import InputError, check_flag, check_float, check_int
+from mtrl.core.reprs import brief
 
 MAX_HORIZON = 100_000
 MAX_PREDICTED = 512
@@ -108,6 +109,8 @@ class States:
     handles: Tensor
     observations: Tensor
 
+    __repr__ = brief
+
     def __len__(self) -> int:
         return len(self.handles)
 
@@ -131,6 +134,8 @@ class Step:
     rewards: Tensor
     next_states: States
     terminated: Tensor
+
+    __repr__ = brief
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mtrl.core.features import FeatureMap, Features
+from mtrl.core.reprs import brief
 from mtrl.linalg.groups import Groups
 
 
@@ -26,6 +27,8 @@ class QFunction:
     bounds: Tensor | None = None
     caution: Tensor | None = None
     tremble: float = 0.0
+
+    __repr__ = brief
 
     @property
     def dim(self) -> int:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from mtrl.access.generative import Draw, Record, Tasks
+from mtrl.core import ranks
 from mtrl.core.batches import Labels, Pairs, Transitions
 from mtrl.core.protocols import Plan
 from mtrl.core.simulator import Step
@@ -56,9 +58,11 @@ class Fresh:
                 counts[task] = counts[task] - taken
         rest = [replace(draw, counts=count) for draw, count in zip(draws, counts, strict=True)]
         if self._aggregate and self.plans[level].states is not None:
-            totals = self._tasks.aggregate(rest, next_value, level)
+            totals = ranks.led(partial(self._tasks.aggregate, rest, next_value, level))
         else:
-            totals = [self._stream(task, draw, level, next_value) for task, draw in enumerate(rest)]
+            totals = [
+                *ranks.spread(partial(self._stream, rest, level, next_value), range(len(rest)))
+            ]
 
         pairs = _pairs(draws)
         means = (torch.cat(sums) + torch.cat(totals)) / (pairs.weights * repeats)
@@ -84,24 +88,29 @@ class Fresh:
     def _keep_some(self, level: int) -> tuple[list[Tensor], list[Transitions]]:
         """For each task, how many queries `[P]` of each pair are kept, and their answers."""
         if level not in self._kept:
-            counts, answers = [], []
-            for task, draw in enumerate(self._draws(level)):
-                generator = self._tasks.generator("keep", task, level)
-                wanted = torch.tensor([min(self._keep, self._samples)], device=generator.device)
-                shares = multinomial(wanted, draw.counts[None].to(generator.device), generator)
-                counts.append(torch.minimum(shares[0].long().to(draw.counts.device), draw.counts))
-                some = replace(draw, counts=counts[-1])
-                answers.append(record_transitions(self._tasks, task, some, level, ("keep",)))
-            self._kept[level] = (counts, answers)
+            keep = partial(self._kept_of, self._draws(level), level)
+            counts, answers = zip(*ranks.spread(keep, range(self.num_tasks)), strict=True)
+            self._kept[level] = (list(counts), list(answers))
         return self._kept[level]
 
-    def _stream(self, task: int, draw: Draw, level: int, next_value: QFunction | None) -> Tensor:
+    def _kept_of(self, draws: list[Draw], level: int, task: int) -> tuple[Tensor, Transitions]:
+        draw, generator = draws[task], self._tasks.generator("keep", task, level)
+        wanted = torch.tensor([min(self._keep, self._samples)], device=generator.device)
+        shares = multinomial(wanted, draw.counts[None].to(generator.device), generator)
+        counts = torch.minimum(shares[0].long().to(draw.counts.device), draw.counts)
+        some = replace(draw, counts=counts)
+        return counts, record_transitions(self._tasks, task, some, level, ("keep",))
+
+    def _stream(
+        self, draws: list[Draw], level: int, next_value: QFunction | None, task: int
+    ) -> Tensor:
         def keep(step: Step) -> Record:
             entered = step.next_states.observations
             return {
                 "labels": self._backup(task, step.rewards, entered, step.terminated, next_value)
             }
 
+        draw = draws[task]
         sums = torch.zeros_like(draw.counts, dtype=torch.float64)
         for pairs, record in self._tasks.ask(task, draw, level, (), keep):
             sums.index_add_(0, pairs, record["labels"])

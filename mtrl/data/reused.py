@@ -80,6 +80,15 @@ class Reused:
         stages = {stage: rows.of_tasks(first, count) for stage, rows in self._stages.items()}
         return Reused(self.spec, stages, self.plans)
 
+    def shard(self, tasks: range) -> "Reused":
+        """Those of these `tasks`, with their part of the remainder."""
+        if len(tasks) == self.num_tasks:
+            return self
+        found, rest = self.of_tasks(tasks.start, len(tasks)), self._remainder
+        if rest is not None:
+            found._remainder = lambda h, f: rest(h, f).of_tasks(tasks.start, len(tasks))
+        return found
+
     def thinned(self, most: int) -> "Reused":
         """A fixed random part, in which no task has many more than the `most` rows."""
         if max(counts := self.queries) <= most:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from mtrl.access.generative import Tasks
+from mtrl.core import ranks
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError, check_flag, check_float, check_int, check_memory
 from mtrl.core.features import FeatureMap
@@ -174,11 +175,11 @@ def _raw_design(spec: Spec, level: int, observations: Tensor) -> Tensor:
 
 def _gather(rows_of: Callable[[int], Transitions], num_tasks: int) -> Transitions:
     """Join equally long parts without ever holding them twice."""
-    first = rows_of(0)
-    size = len(first)
-    whole = first[torch.zeros(size * num_tasks, dtype=torch.int64, device=first.tasks.device)]
-    for task in range(num_tasks):
-        for name, column in vars(rows_of(task) if task else first).items():
+    for task, rows in enumerate(ranks.spread(rows_of, range(num_tasks))):
+        size = len(rows)
+        if not task:
+            whole = rows[rows.tasks.new_zeros(size * num_tasks)]
+        for name, column in vars(rows).items():
             if isinstance(column, Tensor):
                 getattr(whole, name)[task * size : (task + 1) * size] = column
     return whole

@@ -55,7 +55,7 @@ class GymnasiumTables(ToyText):
     def gymnasium_env(self, task: int) -> gymnasium.Env[Any, Any]:
         try:
             return gymnasium.make(self._id, max_episode_steps=self._horizon, **self.tasks[task])
-        except (gymnasium.error.Error, ImportError, LookupError, TypeError, ValueError) as error:
+        except Exception as error:
             raise InputError(
                 f"Gymnasium cannot make env.id={self._id} with the arguments of "
                 f"env.tasks[{task}], {self.tasks[task]}. {type(error).__name__}: {error}"

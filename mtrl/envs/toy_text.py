@@ -2,11 +2,13 @@
 
 from abc import abstractmethod
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
+from gymnasium import wrappers
 from gymnasium.spaces import Discrete
 
 from mtrl.core.errors import InputError, check_int
@@ -16,6 +18,13 @@ from mtrl.representations.linear import RawInput
 
 # Where the episodes of a grid family begin: on any safe cell, or at Gymnasium's own start.
 STARTS = ("anywhere", "gymnasium")
+_HARMLESS = (
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+    wrappers.RenderCollection,
+    wrappers.TimeLimit,
+)
 
 
 class ToyText(FiniteSimulator):
@@ -50,7 +59,24 @@ class ToyText(FiniteSimulator):
     def _make_tables(self, task: int) -> Tables:
         with closing(self.gymnasium_env(task)) as env:
             name = f"Task {task} of {env.spec.id if env.spec else type(self).__name__}"
-            return _read_tables(env.unwrapped, name, self.device)
+            return _wrapped(_read_tables(env.unwrapped, name, self.device), env, name)
+
+
+def _wrapped(tables: Tables, env: gymnasium.Env[Any, Any], name: str) -> Tables:
+    """The `tables` of an unwrapped environment, as the wrappers of `env` change them."""
+    if not isinstance(env, gymnasium.Wrapper):
+        return tables
+    tables = _wrapped(tables, env.env, name)
+    if isinstance(env, gymnasium.RewardWrapper):
+        values, index = tables.rewards.unique(return_inverse=True)
+        changed = values.new_tensor([float(env.reward(value)) for value in values.tolist()])
+        return replace(tables, rewards=changed[index])
+    if not isinstance(env, _HARMLESS):
+        raise InputError(
+            f"{name} has the wrapper {type(env).__name__}, whose effect its `P` table does not "
+            "show. Use env=episodic, which plays through all wrappers."
+        )
+    return tables
 
 
 def _read_tables(env: Any, name: str, device: torch.device) -> Tables:

@@ -1,18 +1,15 @@
 """Worker processes that each hold a copy of one function, and of the object it is bound to."""
 
-import multiprocessing
-import os
 import pickle
 import signal
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
-import torch
-from gymnasium.vector.utils import CloudpickleWrapper
+import cloudpickle
 
 from mtrl.core.errors import InputError
+from mtrl.core.processes import Pool
 
 Result = TypeVar("Result")
 
@@ -24,7 +21,7 @@ class Workers:
 
     def __init__(self, count: int) -> None:
         self._count = count
-        self._pool: ProcessPoolExecutor | None = None
+        self._pool: Pool | None = None
 
     def __reduce__(self) -> tuple[type["Workers"], tuple[int]]:
         # The simulator that owns this pool is itself pickled, and processes cannot be.
@@ -34,25 +31,24 @@ class Workers:
         """`function(*item)` for each item. The workers keep the function they started with."""
         if self._count == 1 or len(items) <= 1:
             return [function(*item) for item in items]
-        if self._pool is None:
-            # A forked copy of a process that has used torch's threads or a GPU can deadlock.
-            context = multiprocessing.get_context("spawn")
-            self._pool = ProcessPoolExecutor(self._count, context, _set_up, (_pack(function),))
+        pool = self._pool or Pool(self._count, partial(_set_up, _pack(function)))
         # A few chunks for each worker even out slow items without a round trip for each.
-        chunk = max(1, len(items) // (4 * self._count))
-        return list(self._pool.map(_call, items, chunksize=chunk))
+        size, self._pool = max(1, len(items) // (4 * self._count)), None
+        with pool.watching("the simulator's transition"):
+            chunks = [pool.submit(_call, items[i : i + size]) for i in range(0, len(items), size)]
+            answers = [answer for chunk in chunks for answer in chunk.result()]
+        self._pool = pool
+        return answers
 
     def close(self) -> None:
-        """Wait for the items in hand, drop the others and stop the processes."""
         if self._pool is not None:
-            self._pool.shutdown(cancel_futures=True)
+            self._pool.close()
             self._pool = None
 
 
 def _pack(function: Callable[..., Any]) -> bytes:
-    """Unlike plain pickle, this also carries a class that was defined in a notebook."""
     try:
-        return pickle.dumps(CloudpickleWrapper(lambda: function))
+        return bytes(cloudpickle.dumps(function))
     except (TypeError, pickle.PicklingError) as error:
         raise InputError(
             f"env.workers is above 1, but the simulator cannot be copied to other processes: "
@@ -62,19 +58,10 @@ def _pack(function: Callable[..., Any]) -> bytes:
 
 def _set_up(packed: bytes) -> None:
     global _function
-    _function = pickle.loads(packed)()
-    torch.set_num_threads(1)
-    # Ctrl-C reaches every process, and only the main one should print anything.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # Ctrl-C reaches every process, and the main one stops the others.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _function = pickle.loads(packed)
 
 
-def _exit_with_parent() -> None:
-    """A parent that is killed cannot stop its pool, whose workers would wait for ever."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def _call(item: Any) -> Any:
-    return _function(*item)
+def _call(items: Sequence[Any]) -> list[Any]:
+    return [_function(*item) for item in items]

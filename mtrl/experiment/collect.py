@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -64,8 +65,9 @@ def from_gymnasium(
         envs = [
             gymnasium.make(env_id, max_episode_steps=max_steps, **arguments) for arguments in tasks
         ]
-    except (gymnasium.error.Error, ModuleNotFoundError, TypeError, KeyError) as error:
-        raise InputError(f"Gymnasium cannot make {env_id} with {list(tasks)}: {error}") from error
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise InputError(f"Gymnasium cannot make {env_id} with {list(tasks)}. {cause}") from error
     limit = (envs[0].spec and envs[0].spec.max_episode_steps) or _MAX_STEPS
     return play(envs, tuple(map(str, range(len(envs)))), episodes, limit, seed, levels=False)
 
@@ -81,7 +83,7 @@ def play(
     """Play each env through `reset` and `step` alone, for at most `limit` steps an episode."""
     steps, layouts = [], []
     for task, env in enumerate(envs):
-        layouts.append(layout := Layout.from_space(env.observation_space, env.action_space))
+        layouts.append(layout := _layout_of(env))
         if layout != layouts[0]:
             raise InputError(
                 f"Task {names[task]} has other spaces than task {names[0]}; tasks must share them."
@@ -93,7 +95,7 @@ def play(
                 state = np.array(layout.encode([env.reset(seed=int(rng.integers(2**31)))[0]])[0])
                 for level in range(1, limit + 1):
                     taken = layout.env_action(_random_action(layout, rng))
-                    action = layout.own_action(taken)
+                    action = layout.own_action(taken) if layout.box else taken
                     observation, reward, ended, cut, _ = env.step(taken)
                     entered = np.array(layout.encode([observation])[0])
                     cut = (cut or level == limit) and not ended
@@ -108,6 +110,14 @@ def play(
     return Log(
         tasks, names, states, actions, *outcomes, layouts[0], numbers, times if levels else None
     )
+
+
+def _layout_of(env: gymnasium.Env[Any, Any]) -> Layout:
+    """That of a log which numbers the actions as `env` does."""
+    layout = Layout.from_space(env.observation_space, env.action_space)
+    first, count = layout.first_action, layout.num_actions
+    values = tuple(range(first, first + count)) if first else ()
+    return replace(layout, first_action=0, action_values=values)
 
 
 def _random_action(layout: Layout, rng: np.random.Generator) -> Any:

@@ -21,12 +21,18 @@ class Job:
         choices: The option that was chosen in each config group.
         given: The keys that the user set.
         overrides: Those as they were typed, unless the job is resumed.
+        flags: Those of the command that say where the user's own YAML files are.
+        written: The keys that such a file set.
+        notes: On those of them that have no effect.
     """
 
     config: dict[str, Any]
     choices: dict[str, str] = field(default_factory=dict)
     given: Sequence[str] = ()
     overrides: Sequence[str] = ()
+    flags: Sequence[str] = ()
+    written: Sequence[str] = ()
+    notes: list[str] = field(default_factory=list)
 
     @property
     def logged(self) -> bool:
@@ -74,10 +80,15 @@ class Job:
         return sorted({check_int(f"transfer.{self.budget_key}", each) for each in values})
 
     def refuse(self, keys: Sequence[str], reason: str) -> None:
-        """Refuse any of `keys`, or a key below one, that the user set but the run would not use."""
-        for key in self.given:
+        """Refuse any of `keys`, or a key below one, that the user set but the run would not use.
+
+        A file serves many commands, so a key that only it sets gets a note instead.
+        """
+        for key in (*self.given, *self.written):
             if any(f"{key}.".startswith(f"{unused}.") for unused in keys):
-                raise InputError(f"{key} was set, but it has no effect {reason}. Leave it out.")
+                if key in self.given:
+                    raise InputError(f"{key} was set, but it has no effect {reason}. Leave it out.")
+                self.notes.append(f"Your config sets {key}, which has no effect {reason}.")
 
 
 def check_job(job: Job) -> None:

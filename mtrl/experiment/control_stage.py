@@ -9,6 +9,7 @@ from typing import Any
 from mtrl.access.episodic import LiveTasks
 from mtrl.access.generative import Journal
 from mtrl.control.rounds import LiveRounds, Round, fixed_rounds
+from mtrl.core import ranks
 from mtrl.data import Reused
 from mtrl.experiment.setup import Setup
 from mtrl.knowledge import Knowledge
@@ -35,6 +36,10 @@ class ControlStage:
             board.scalar(*point)
 
     def run(self, journal: Journal | None) -> tuple[Knowledge, dict[str, Any]]:
+        """One pilot learns from every step as it comes, so one rank does all of this."""
+        return ranks.led(partial(self._run, journal))
+
+    def _run(self, journal: Journal | None) -> tuple[Knowledge, dict[str, Any]]:
         saved, sources = self._saved, self._setup.env.sources
         assert sources is not None
         for found in self._rounds(sources.access.open(journal), sources.samples or 0):

@@ -4,6 +4,7 @@ from typing import Any
 
 from mtrl.experiment.allowance import itemized
 from mtrl.experiment.setup import Setup
+from mtrl.runs.books import Books
 
 
 def source_calls(setup: Setup) -> dict[str, int]:
@@ -41,10 +42,10 @@ def totals(setup: Setup) -> dict[str, int]:
     return {"source": sum(sources.values()), "target": target, "evaluation": evaluation}
 
 
-def spent(setup: Setup, counted: bool) -> dict[str, Any]:
-    """The calls of the run and its resumptions, if all of them were `counted`."""
-    meter = setup.env.meter
-    target = [meter.calls[task] for task in meter.targets]
-    if counted or setup.job.logged:
-        return {"target": target, "source": meter.calls.total() - sum(target)}
+def spent(setup: Setup, books: Books) -> dict[str, Any]:
+    """The calls of the run and its resumptions, if all of them were counted."""
+    calls = books.calls()
+    target = [calls[task] for task in setup.env.meter.targets]
+    if books.complete or setup.job.logged:
+        return {"target": target, "source": calls.total() - sum(target)}
     return {"target": [None] * len(target), "source": None}

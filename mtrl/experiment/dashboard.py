@@ -45,16 +45,14 @@ def log_results(board: Board, results: Mapping[str, Any], config: Mapping[str, A
         for queries in sorted(budgets):
             group = Group(method, budgets[queries])
             for tag, key in _BY_QUERIES.items():
-                board.scalar(f"{tag}/{method}", group.mean(key), queries)
-            if (verdicts := [row["verdict"] for row in group.rows])[
-                0
-            ] in VERDICTS and "improvement" not in group.rows[0]:
-                for verdict in VERDICTS:
-                    share = verdicts.count(verdict) / len(verdicts)
-                    board.scalar(f"verdict/{verdict}/{method}", share, queries)
-        board.by_level(f"return/by_episode/{method}", _returns(group, results))
+                board.scalar(tag, group.mean(key), queries, method)
+            verdicts = [row["verdict"] for row in group.rows if "improvement" not in row]
+            for verdict in VERDICTS if any(verdicts) else ():
+                share = verdicts.count(verdict) / len(verdicts)
+                board.scalar(f"verdict/{verdict}", share, queries, method)
+        board.by_level("return/by_episode", _returns(group, results), method)
         for tag, key in _BY_LEVEL.items():
-            board.by_level(f"{tag}/{method}", group.by_level(key))
+            board.by_level(tag, group.by_level(key), method)
         final |= {
             f"gap/final_{key}/{method}": group.mean(key)
             for key in ("normalized_gap", "value", "estimated_value")

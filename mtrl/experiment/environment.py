@@ -15,6 +15,7 @@ from mtrl.access.generative import Journal, Tasks
 from mtrl.access.logged import Logged, spec_of
 from mtrl.access.meter import Meter
 from mtrl.access.protocol import Access
+from mtrl.core import ranks
 from mtrl.core.errors import InputError
 from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.recipes import EPISODIC, build, file_digest, foreign_code, locate, parameters_of
@@ -61,7 +62,9 @@ class Sources:
         """Live sources are explored, with their steps in `journal` and their progress shown."""
         tasks = self.access.open(journal if isinstance(self.access, LiveTasks) else None)
         if isinstance(tasks, LiveTasks):
-            return Reused(tasks.spec, explored(tasks, self.samples or 0, advance).to(tasks.device))
+            # Each episode goes where no source has been, so they cannot be played side by side.
+            rows = ranks.led(partial(explored, tasks, self.samples or 0, advance))
+            return Reused(tasks.spec, rows.to(tasks.device))
         return source_data(tasks, self.samples, self.sampler, self.schedule)
 
 
@@ -286,10 +289,8 @@ def _from_logs(job: Job, device: torch.device, pretrained: Manifest | None) -> E
         role: Logged(log, name, spec, device, role == "target")
         for role, (name, log) in logs.items()
     }
-    notes, targets = (
-        [*dict.fromkeys(note for each in tasks.values() for note in each.notes())],
-        None,
-    )
+    notes = [*dict.fromkeys(note for each in tasks.values() for note in each.notes())]
+    targets = None
     if new := tasks.get("target"):
         targets = Targets(new, OffPolicyEvaluator(new, job.config["seed"]), [None])
         notes += new.starts()

@@ -11,9 +11,10 @@ from mtrl.core.recipes import flatten
 from mtrl.experiment.allowance import itemized
 from mtrl.experiment.config import EARLIER_SETTINGS, Job, resumable_keys
 from mtrl.experiment.setup import Setup
+from mtrl.runs.books import Books
 from mtrl.runs.checkpoint import MANIFEST
 from mtrl.runs.folder import read_json, resume_command
-from mtrl.runs.ledger import LEDGER, Ledger
+from mtrl.runs.ledger import LEDGER
 
 
 def earlier_record(job: Job, folder: Path) -> dict[str, Any]:
@@ -41,18 +42,19 @@ def earlier_record(job: Job, folder: Path) -> dict[str, Any]:
     return earlier
 
 
-def take_over(setup: Setup, folder: Path) -> tuple[dict[str, Any], Ledger]:
-    """The run.json and the ledger of a claimed folder, once it is clear that the run may go on."""
+def take_over(setup: Setup, folder: Path) -> tuple[dict[str, Any], Books]:
+    """The run.json and the books of a claimed folder, once it is clear that the run may go on."""
     # Another process may have written to the folder before the claim.
     earlier = earlier_record(setup.job, folder)
     record = setup.record(earlier.get("imports", ()))
     if earlier:
         record = _continued(record, earlier, folder)
+    if earlier and record["ranks"] == 1:
         # Sums depend on how they are split over threads.
         torch.set_num_threads(record["threads"])
-    ledger = Ledger(setup.env.meter, folder, resumed=bool(earlier))
-    _check_room(setup, ledger, resume_command(folder, record))
-    return record, ledger
+    books = Books(setup.env.meter, folder, earlier.get("ranks", 1) if earlier else 0)
+    _check_room(setup, books, resume_command(folder, record))
+    return record, books
 
 
 def _continued(record: dict[str, Any], earlier: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -66,6 +68,7 @@ def _continued(record: dict[str, Any], earlier: Mapping[str, Any], folder: Path)
         "code": earlier["code"],
         "imports": record["imports"] | earlier.get("imports", {}),
         "threads": earlier["threads"],
+        "ranks": max(record["ranks"], earlier.get("ranks", 1)),
         "edits": [*earlier.get("edits", []), *([edit] if edit else [])],
     }
 
@@ -91,12 +94,12 @@ def check_edits(
     return changed
 
 
-def _check_room(setup: Setup, ledger: Ledger, again: str) -> None:
+def _check_room(setup: Setup, books: Books, again: str) -> None:
     """Refuse to resume where it is already clear that the limit cannot be kept."""
     meter, allowance = setup.env.meter, setup.allowance
     if meter.limit is None:
         return
-    if not ledger.complete:
+    if not books.complete:
         raise InputError(
             f"{LEDGER} is missing or damaged, so the earlier calls are unknown and target.limit "
             f"cannot be kept. To go on without it: {again} target.limit=null"

@@ -1,6 +1,7 @@
 """One run, from its job to its finished folder."""
 
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from rich.console import Console
 
 from mtrl.access.episodic import EnvError
 from mtrl.access.meter import LimitError
+from mtrl.core import ranks
 from mtrl.core.errors import InputError
 from mtrl.core.policy import Policy
 from mtrl.evaluation.score import Score
@@ -27,10 +29,10 @@ from mtrl.online.cells import Cells
 from mtrl.representations import ActionMLP, Linear, Radial, RawInput
 from mtrl.runs import archive
 from mtrl.runs.board import Board
+from mtrl.runs.books import Books
 from mtrl.runs.checkpoint import POLICIES, PROGRESS
 from mtrl.runs.folder import claim, needs_trust, recording_status, resume_command, write_json
-from mtrl.runs.journal import JOURNALS, ROLLOUTS, JournalFile
-from mtrl.runs.ledger import LEDGER, Ledger
+from mtrl.runs.journal import JOURNALS
 
 # Modules that a checkpoint can build without the run's recipe.
 _SELF_CONTAINED = (ActionMLP, Cells, Linear, Radial, RawInput)
@@ -40,43 +42,50 @@ def run(job: Job, folder: Path, quiet: bool = False) -> None:
     """Make the run in `folder`. An unfinished run of the same job that is there is finished."""
     dry = job.config["dry_run"]
     earlier = {} if dry else earlier_record(job, folder)
-    screen, setup = terminal.console(quiet), prepare(job, folder, earlier)
-    with setup.env.resources:
+    screen, setup = terminal.console(quiet or ranks.rank() > 0), prepare(job, folder, earlier)
+    with setup.env.resources, ExitStack() as held:
         _announce(setup, screen)
         if not earlier or job.config["allow_edits"]:
-            setup.env.check()
+            ranks.led(setup.env.check)
         if dry:
             return
-        with claim(folder):
-            record, ledger = take_over(setup, folder)
-            with recording_status(folder, record), closing(Board(folder / "tensorboard")) as board:
-                try:
-                    results = _work(setup, folder, ledger, board, screen)
-                except LimitError as error:
-                    again = resume_command(folder, record)
-                    raise InputError(f"{error} To allow more: {again} target.limit=N") from None
-                except EnvError as error:
-                    kept = "The steps so far are kept. " * job.config["target"]["journal"]
-                    again = resume_command(folder, record)
-                    raise EnvError(
-                        f"{error}\n{kept}To go on: {again}\n"
-                        "If you edit the env first, add allow_edits=true."
-                    ) from error
-                results["warnings"] += [
-                    f"The code of {', '.join(edit)} was edited during the run."
-                    for edit in record["edits"]
-                ]
-                log_results(board, results, job.config)
-                write_json(folder / "results.json", results)
-            for leftover in (
-                *(folder / name for name in (ROLLOUTS, LEDGER)),
-                *folder.glob(f"{PROGRESS.with_stem('progress*')}"),
-                *folder.glob("*.part"),
-                *folder.glob("checkpoint/*.part"),
-            ):
+        ranks.led(lambda: held.enter_context(claim(folder)))
+        record, books = take_over(setup, folder)
+        if ranks.rank():
+            with _advising(job, folder, record):
+                _work(setup, folder, books, Board(None), screen)
+            return
+        with recording_status(folder, record), closing(Board(folder / "tensorboard")) as board:
+            with _advising(job, folder, record):
+                results = _work(setup, folder, books, board, screen)
+            results["warnings"] += [
+                f"The code of {', '.join(edit)} was edited during the run."
+                for edit in record["edits"]
+            ]
+            log_results(board, results, job.config)
+            books.merge()
+            write_json(folder / "results.json", results)
+        books.discard()
+        for pattern in (str(PROGRESS.with_stem("progress*")), "*.part", "checkpoint/*.part"):
+            for leftover in folder.glob(pattern):
                 leftover.unlink(missing_ok=True)
     targeted = setup.env.targets is not None
     terminal.show_results(screen, results, job, folder, targeted, needs_trust(record))
+
+
+@contextmanager
+def _advising(job: Job, folder: Path, record: Mapping[str, Any]) -> Iterator[None]:
+    """Say how to go on after an error that the user can mend."""
+    again = resume_command(folder, record)
+    try:
+        yield
+    except LimitError as error:
+        raise InputError(f"{error} To allow more: {again} target.limit=N") from None
+    except EnvError as error:
+        kept = "The steps so far are kept. " * job.config["target"]["journal"]
+        raise EnvError(
+            f"{error}\n{kept}To go on: {again}\nIf you edit the env first, add allow_edits=true."
+        ) from error
 
 
 def _announce(setup: Setup, screen: Console) -> None:
@@ -91,12 +100,12 @@ def _announce(setup: Setup, screen: Console) -> None:
 
 
 def _work(
-    setup: Setup, folder: Path, ledger: Ledger, board: Board, screen: Console
+    setup: Setup, folder: Path, books: Books, board: Board, screen: Console
 ) -> dict[str, Any]:
     config, env = setup.job.config, setup.env
     journal, rollouts, warnings = None, None, []
     if config["target"]["journal"]:
-        journal, rollouts = (JournalFile(folder / name, ledger.sizes[name]) for name in JOURNALS)
+        journal, rollouts = map(books.journal, JOURNALS)
         for side in (env.sources, env.targets):
             if side and side.scorer:
                 side.scorer.journal = rollouts
@@ -112,15 +121,18 @@ def _work(
             bar = terminal.next_bar(bars, "Solving targets", setup.num_attempts)
             advance = partial(bars.advance, bar)
             rows, policies, cuts = solve_targets(setup, knowledge, journal, advance)
-            evaluation_queries += env.targets.scorer.queries
+            evaluation_queries += sum(
+                ranks.gathered(partial(getattr, env.targets.scorer, "queries"))
+            )
             warnings += cuts
+        if env.targets is not None and not ranks.rank():
             log_maze(board, env.targets, policies)
     if knowledge.num_sources:
         zero_shot, *_ = policies.get("zero_shot") or [setup.method.zero_shot(knowledge, env.spec)]
         policies["zero_shot"] = [zero_shot]
         if setup.job.logged and env.targets is None:
             rows = [row_of("zero_shot", 0, 0, 0, None, Solution(zero_shot), Score(), [])]
-    warnings += _save(policies, setup, folder)
+    warnings += ranks.led(partial(_save, policies, setup, folder))
     forecast, notes = forecast_of(setup, knowledge)
     terminal.show_notes(screen, "Note", notes)
     rehearsal = rehearsal_of(setup, knowledge)
@@ -130,7 +142,7 @@ def _work(
         "seed": config["seed"],
         "source": source,
         "evaluation_queries": evaluation_queries,
-        "cost": spent(setup, ledger.complete),
+        "cost": spent(setup, books),
         "forecast": forecast,
         "notes": [*setup.notes, *notes],
         "warnings": warnings_of(groups, prior=config["transfer"].get("prior", False)) + warnings,

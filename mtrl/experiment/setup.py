@@ -1,11 +1,8 @@
 """Builds and checks everything that a job needs, before any long work."""
 
-import copy
-import inspect
 import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -13,27 +10,26 @@ from typing import Any
 import torch
 
 from mtrl.access.generative import Tasks
+from mtrl.core import ranks
+from mtrl.core.devices import device_of
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.features import FeatureMap
-from mtrl.core.policy import Policy
-from mtrl.core.protocols import DataSource, Sampler
+from mtrl.core.protocols import Sampler
 from mtrl.core.recipes import build, code_digests, file_digest, foreign_code, locate, parameters_of
 from mtrl.core.seeding import seeded_globally
-from mtrl.data import Reused
 from mtrl.experiment.allowance import Allowance, Attempts, allow
 from mtrl.experiment.config import TRAINING_KEYS, Job
 from mtrl.experiment.continuous import UNUSED, check_continuous, recipe_of
 from mtrl.experiment.environment import Environment, build_environment
+from mtrl.experiment.methods import baselines_of, method_of, scratch_of
 from mtrl.knowledge import Knowledge
-from mtrl.methods.adapt import Adapt
-from mtrl.methods.baselines import Oracle, Scratch, ZeroShot
-from mtrl.methods.lsvi_ucb import LSVIUCB
+from mtrl.methods.baselines import Scratch
 from mtrl.methods.method import Method
-from mtrl.methods.online import Online, tally_in
+from mtrl.methods.online import tally_in
 from mtrl.rehearsal.candidates import CANDIDATES, OWN, SAMPLE, candidates_for
 from mtrl.rehearsal.online import practise
 from mtrl.rehearsal.script import Script, script_for
-from mtrl.representations import Linear, Radial, check_representation
+from mtrl.representations import Linear, check_representation
 from mtrl.representations.building import build_representation
 from mtrl.representations.checks import check_restorable
 from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, SavedRun, load_run
@@ -75,7 +71,10 @@ class Setup:
         config, attempts = self.job.config, dict(self.attempts)
         trainer = CANDIDATES[name].trainer(self.env.spec, config["seed"], **config["trainer"])
         if "scratch" in attempts and not self.job.online:
-            attempts["scratch"] = (_scratch(self.method, self.env, trainer), attempts["scratch"][1])
+            attempts["scratch"] = (
+                scratch_of(self.method, self.env, trainer),
+                attempts["scratch"][1],
+            )
         training = self.training | {"representation": CANDIDATES[name].recipe(self.env.spec)}
         return replace(self, trainer=trainer, attempts=attempts, training=training)
 
@@ -111,8 +110,8 @@ class Setup:
     @property
     def notes(self) -> list[str]:
         """What the user should be told before the run."""
-        notes, wanted = [*self.env.notes, *self.allowance.notes], self.job.config["rehearsal"]
-        sources, job = self.env.sources, self.job
+        sources, job, wanted = self.env.sources, self.job, self.job.config["rehearsal"]
+        notes = [*dict.fromkeys(job.notes), *self.env.notes, *self.allowance.notes]
         rehearsable = (job.online or not job.logged) and wanted["tasks"] != 0
         if sources and rehearsable and len(sources.access.indices) == 1:
             chooses = job.chooses_features and not (job.online or self.env.spec.box)
@@ -140,6 +139,7 @@ class Setup:
             },
             "device": str(self.device),
             "threads": torch.get_num_threads(),
+            "ranks": ranks.size(),
             "code": code_digests(config),
             "imports": import_digests([config, self.training], imported),
             "edits": [],
@@ -153,7 +153,9 @@ class Setup:
 def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None = None) -> Setup:
     """The job's objects. `earlier` is the run.json of its unfinished run in `folder`, if any."""
     config = training = job.config
-    device, pretrained = _device(config["device"]), None
+    device, pretrained = device_of(config["device"], ranks.local_rank()), None
+    if device.index is not None:
+        torch.cuda.set_device(device)
     if config["pretrained"] is not None:
         lender = _lender(Path(str(config["pretrained"])), folder, resumed=bool(earlier))
         pretrained = load_run(lender, trust=config["trust"], device=device)
@@ -167,7 +169,7 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
     sampler = build("sampler", config["sampler"])
     env = build_environment(job, device, sampler, manifest)
     continuous = env.spec.box is not None
-    method, attempts = _method(job, UNUSED if continuous else ()), {}
+    method, attempts = method_of(job, UNUSED if continuous else ()), {}
     if pretrained is not None:
         pretrained.knowledge.check_fits(env.spec)
         if job.online and not continuous:
@@ -193,7 +195,7 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
             check_int(f"{type(method).__name__}.cost", method.cost(env.spec, budget), 0)
         if pretrained or env.sources:
             attempts["learned"] = (method, env.targets.budgets)
-        attempts |= _baselines(config["baselines"], method, env, trainer)
+        attempts |= baselines_of(config["baselines"], method, env, trainer)
     trains = any(isinstance(each, Scratch) for each, _ in attempts.values())
     trains = trains and not isinstance(trainer.representation, Linear)
     if not (env.sources or trains):
@@ -262,69 +264,6 @@ def _lender(origin: Path, folder: Path, resumed: bool) -> Path:
     return origin
 
 
-def _method(job: Job, unused: Sequence[str]) -> Method:
-    """Keys that are `unused` are left at the method's own defaults, and not at the family's."""
-    skipped, settings = (
-        {job.budget_key, *(k.removeprefix("transfer.") for k in unused)},
-        job.config["transfer"],
-    )
-    recipe = {key: value for key, value in settings.items() if key not in skipped}
-    abstract = inspect.isabstract(locate("transfer", recipe.get("_target_")))
-    method = None if abstract else build("transfer", recipe)
-    if not isinstance(method, Method):
-        raise InputError(
-            f"transfer._target_ is {recipe['_target_']}; it must subclass mtrl.methods.Method "
-            "and define solve."
-        )
-    return method
-
-
-def _baselines(
-    names: Sequence[str], method: Method, env: Environment, trainer: Trainer
-) -> dict[str, Attempts]:
-    assert env.targets is not None
-    spec, targets = env.spec, env.targets
-
-    def oracle() -> Attempts:
-        if env.true_features is None:
-            raise InputError(
-                "baselines has oracle, but this env's true features are unknown. "
-                "It offers scratch and zero_shot."
-            )
-        return Oracle(method, spec, env.true_features), targets.budgets
-
-    def scratch() -> Method:
-        if method.live:
-            return Online(prior=False)
-        return Adapt(prior=False) if spec.box else _scratch(method, env, trainer)
-
-    table: dict[str, Callable[[], Attempts]] = {
-        "scratch": lambda: (scratch(), targets.budgets),
-        "lsvi_ucb": lambda: (LSVIUCB(), targets.budgets),
-        "oracle": oracle,
-        "zero_shot": lambda: (ZeroShot(method), [0]),
-    }
-    return {name: table[name]() for name in names}
-
-
-def _scratch(method: Method, env: Environment, trainer: Trainer) -> Scratch:
-    assert env.targets is not None
-    module, spec = trainer.representation, env.spec
-    observations = env.targets.access.observations(spec.stages, SAMPLE)
-    # The linear class can learn nothing from one task that the raw input lacks.
-    if isinstance(module, Linear):
-        return Scratch(method, spec, observations)
-    train = None if isinstance(module, Radial) else partial(fit_alone, trainer)
-    return Scratch(method, spec, observations, module, train)
-
-
-def fit_alone(trainer: Trainer, data: DataSource, shared: bool = True) -> Policy:
-    """The policy that the run's module learns from one task's data. Only kept data is `shared`."""
-    alone = copy.copy(trainer)
-    alone.shared = shared and isinstance(data, Reused)
-    return alone.fit(data, prior=False).source_policy(0)
-
-
 def _trainer(job: Job, env: Environment) -> Trainer:
     config, spec, seed = job.config, env.spec, job.config["seed"]
     recipe = config["representation"]
@@ -351,18 +290,6 @@ def _trainer(job: Job, env: Environment) -> Trainer:
         columns = tasks * (spec.horizon if config["trainer"]["shared"] else 1)
         fitter.check(FeatureMap(module, spec.actions), columns)
     return Trainer(module, fitter, **config["trainer"], seed=seed)
-
-
-def _device(name: object) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    allowed = ["auto", "cpu", *(["cuda"] if torch.cuda.is_available() else [])]
-    allowed += [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    if name not in allowed:
-        raise InputError(
-            f"device is {name!r}, which this machine lacks; it must be one of {', '.join(allowed)}."
-        )
-    return torch.device(str(name))
 
 
 def _version(package: str) -> str | None:

@@ -4,18 +4,21 @@ import copy
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from mtrl.access.generative import Journal, Tasks
 from mtrl.access.logged import Logged
+from mtrl.core import ranks
 from mtrl.core.protocols import DataSource
 from mtrl.data import Reused
 from mtrl.evaluation import Score, diagnose
 from mtrl.evaluation.score import Levels
 from mtrl.experiment.control_stage import ControlStage
-from mtrl.experiment.setup import Setup, chosen_in, fit_alone
+from mtrl.experiment.methods import fit_alone
+from mtrl.experiment.setup import Setup, chosen_in
 from mtrl.knowledge import Knowledge
 from mtrl.methods.online import tally_in
 from mtrl.rehearsal.candidates import CANDIDATES, OWN, SAMPLE, first_candidate
@@ -44,13 +47,14 @@ def learn(
     if setup.pretrained is not None:
         origin = setup.pretrained.manifest
         knowledge = setup.practised(setup.pretrained.knowledge, partial(advance, _PRACTICE))
-        archive.save(folder / KNOWLEDGE, knowledge)
-        replace(manifest, source_ids=origin.source_ids, source=origin.source).write(folder)
+        _store(
+            folder, knowledge, replace(manifest, source_ids=origin.source_ids, source=origin.source)
+        )
         summary = {**(origin.source or {}), "queries": 0, "evaluation_queries": 0}
         summary["pretrained_queries"] = (origin.source or {}).get("queries")
         return setup, knowledge, summary | _settings(setup, knowledge)
     if env.sources is None:
-        manifest.write(folder)
+        ranks.led(partial(manifest.write, folder))
         return setup, Knowledge(env.spec, ()), {"tasks": 0, "queries": 0, "evaluation_queries": 0}
 
     kind = _Stage if env.spec.box is None else ControlStage
@@ -61,16 +65,20 @@ def learn(
         summary |= _settings(setup, knowledge)
         if isinstance(env.sources.access, Logged):
             summary["task_names"] = env.sources.access.log.task_names
-        archive.save(folder / KNOWLEDGE, knowledge)
         source_ids = [each for each in env.sources.access.fingerprints() if each]
         recipe = setup.having_chosen(chosen_in(summary)).training["representation"]
-        Manifest(env.spec, recipe, env.layout, source_ids, summary).write(folder)
+        _store(folder, knowledge, Manifest(env.spec, recipe, env.layout, source_ids, summary))
     # Stored tensors are laid out differently, which changes rounding. Going on from them gives
     # the same results as a run that is resumed, or that takes these features as pretrained.
-    summary = dict(Manifest.read(folder).source or {})
+    summary = dict(ranks.led(partial(Manifest.read, folder)).source or {})
     setup = setup.having_chosen(chosen_in(summary))
     blank = partial(copy.deepcopy, setup.trainer.representation)
-    return setup, archive.load(folder / KNOWLEDGE, blank, setup.device), summary
+    return setup, ranks.led(partial(archive.load, folder / KNOWLEDGE, blank, setup.device)), summary
+
+
+def _store(folder: Path, knowledge: Knowledge, manifest: Manifest) -> None:
+    ranks.led(partial(archive.save, folder / KNOWLEDGE, knowledge))
+    ranks.led(partial(manifest.write, folder))
 
 
 def _settings(setup: Setup, knowledge: Knowledge) -> dict[str, Any]:
@@ -105,6 +113,9 @@ class _Stage:
         blank = partial(copy.deepcopy, trainer.representation)
         return archive.load(self._folder / path, blank, self._setup.device)
 
+    def _save(self, path: Path, value: Any) -> None:
+        ranks.led(partial(archive.save, self._folder / path, value))
+
     def run(self, journal: Journal | None) -> tuple[Knowledge, dict[str, Any]]:
         setup, sources, script = self._setup, self._sources, self._setup.script
         if self._saved["progress"] is not None:
@@ -123,7 +134,7 @@ class _Stage:
             knowledge = self._fit(data, name, prior=True)
             for progress in self._histories[name]:
                 self._log(progress)
-            archive.save(self._folder / PROGRESS, self._saved)
+            self._save(PROGRESS, self._saved)
         elif script is None:
             knowledge = self._fit(data, OWN, prior=True)
         else:
@@ -141,7 +152,7 @@ class _Stage:
         if (found := knowledge.rehearsal) and found.chosen != OWN:
             for progress in self._histories[found.chosen]:
                 self._log(progress)
-            archive.save(self._folder / PROGRESS, self._saved)
+            self._save(PROGRESS, self._saved)
             pin = CANDIDATES[found.chosen].overrides(setup.env.spec, **setup.training["trainer"])
             if knowledge.calibration and knowledge.calibration.directed:
                 pin += " transfer.directed=true"
@@ -185,10 +196,10 @@ class _Stage:
             if name == OWN:
                 self._log(progress)
                 self._saved["progress"] = progress
-                archive.save(self._folder / PROGRESS, self._saved)
+                self._save(PROGRESS, self._saved)
             else:
                 history.append(progress)
-                archive.save(self._folder / path, history)
+                self._save(path, history)
             advance(progress.step, self._setup.fits)
 
         resume = history[-1] if history else self._saved["progress"]
@@ -211,8 +222,14 @@ class _Stage:
         scorer, judged = self._sources.scorer, self._sources.judged
         if scorer is None or not judged:
             return [], 0
-        before, policies = scorer.queries, [policy_of(task) for task in judged]
-        return scorer.score(judged, policies), scorer.queries - before
+
+        def judge() -> tuple[list[Score], int]:
+            before, policies = scorer.queries, [policy_of(task) for task in own]
+            return scorer.score(own, policies) if own else [], scorer.queries - before
+
+        own = [judged[place] for place in ranks.share(len(judged))]
+        scores, spent = zip(*ranks.gathered(judge), strict=True)
+        return [*chain(*scores)], sum(spent)
 
     def _judge_progress(self, levels: Levels) -> tuple[list[Score], int]:
         horizon, scorer = self._setup.env.spec.horizon, self._sources.scorer

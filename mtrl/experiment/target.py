@@ -1,10 +1,12 @@
 """The target stage of a run: solve and score every target by each method, at each budget."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from mtrl.access.generative import Journal
 from mtrl.access.meter import LimitError
+from mtrl.core import ranks
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource
 from mtrl.evaluation.coverage import CoverageMeter
@@ -19,14 +21,46 @@ from mtrl.runs.journal import Replay, Section
 def solve_targets(
     setup: Setup, knowledge: Knowledge, journal: Journal | None, advance: Callable[[], None]
 ) -> tuple[list[Row], dict[str, list[Policy]], list[str]]:
-    """The rows of the results, each method's policies at its largest budget, and warnings.
+    """The rows of the results, each method's policies at its largest budget, and warnings."""
+    assert setup.env.targets is not None
+    own = ranks.share(len(setup.env.targets.access.indices))
+    solve = partial(_solve_some, own, setup, knowledge, journal, advance)
+    shares = [each for each in ranks.gathered(lambda: solve() if own else None) if each]
+    rows: list[Row] = []
+    policies: dict[str, list[Policy]] = {}
+    for name, (_, budgets) in setup.attempts.items():
+        for budget in budgets:
+            if all((name, budget) in each.rows for each in shares):
+                rows += [row for each in shares for row in each.rows[name, budget]]
+        if all(name in each.policies for each in shares):
+            policies[name] = [policy for each in shares for policy in each.policies[name]]
+    return rows, policies, [text for each in shares for text in each.warnings]
+
+
+@dataclass(frozen=True)
+class _Solved:
+    """Some targets' `rows`, by method and budget. See `solve_targets` for the rest."""
+
+    rows: dict[tuple[str, int | None], list[Row]]
+    policies: dict[str, list[Policy]]
+    warnings: list[str]
+
+
+def _solve_some(
+    places: range,
+    setup: Setup,
+    knowledge: Knowledge,
+    journal: Journal | None,
+    advance: Callable[[], None],
+) -> _Solved:
+    """Solve the targets at these `places`.
 
     Calls that an interruption cut off count toward `target.limit`, so a resumed run can fall
     short of its allowance. What comes last then gives way.
     """
     env, targets = setup.env, setup.env.targets
     assert targets is not None
-    warnings: list[str] = []
+    access, warnings = targets.access.part(places), list[str]()
 
     def refit(method: Method, data: DataSource) -> Policy:
         return solve_checked(method, knowledge, data, None, setup.sampler)[0].policy
@@ -38,7 +72,7 @@ def solve_targets(
         method: Method, budget: int | None, answers: Journal | None
     ) -> tuple[list[Solution], list[int]]:
         """The solutions, and the queries that each rests on."""
-        tasks = targets.access.open(answers)
+        tasks = access.open(answers)
         try:
             return solve_checked(method, knowledge, tasks, budget, setup.sampler), tasks.queries
         except LimitError as error:
@@ -50,7 +84,7 @@ def solve_targets(
             return solve(method, less, answers)
 
     def score(method: Method, solutions: list[Solution]) -> list[Score]:
-        tasks, levels = targets.access.indices, [each.policy.levels for each in solutions]
+        tasks, levels = access.indices, [each.policy.levels for each in solutions]
         if not targets.scorer.episodes:
             return targets.scorer.score(tasks, levels, partial(refit, method))
         scores = []
@@ -61,10 +95,8 @@ def solve_targets(
                 scores.append(Score(warnings=["target.limit left too few calls to evaluate it."]))
         return scores
 
-    rows: list[Row] = []
-    policies: dict[str, list[Policy]] = {}
+    found = _Solved({}, {}, warnings)
     for name, (method, budgets) in setup.attempts.items():
-        found: dict[int | None, list[Row]] = {budget: [] for budget in budgets}
         shared, nested = Replay(section(name)), method.nested(setup.sampler)
         for budget in reversed(budgets) if nested else budgets:
             try:
@@ -81,10 +113,9 @@ def solve_targets(
                 # A log is its own budget, and is left unread at a budget of 0.
                 spent, coverage = 0 if budget == 0 else counts[task], meter.measure(solution)
                 size = spent if budget is None else budget
-                row = row_of(name, task, size, spent, sampler, solution, own, coverage)
-                found[budget].append(row)
+                row = row_of(name, places[task], size, spent, sampler, solution, own, coverage)
+                found.rows.setdefault((name, budget), []).append(row)
             if budget == budgets[-1]:
-                policies[name] = [each.policy for each in solutions]
+                found.policies[name] = [each.policy for each in solutions]
             advance()
-        rows += [row for own in found.values() for row in own]
-    return rows, policies, warnings
+    return found

@@ -1,6 +1,5 @@
 """What a run shows in the terminal."""
 
-import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -17,7 +16,9 @@ from rich.progress import (
     TimeElapsedColumn,
 )
 from rich.table import Table
+from rich.text import Text
 
+from mtrl.core.text import command_line, printable
 from mtrl.experiment.config import TRAINING_KEYS, Job
 from mtrl.experiment.results import Group, groups_of
 from mtrl.files.names import quoted
@@ -36,9 +37,14 @@ _LEARNING_KEYS = (
 )
 
 
+class _Literal(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
+
+
 def console(quiet: bool = False, stderr: bool = False) -> Console:
     """A console that prints users' text as it is."""
-    return Console(markup=False, highlight=False, emoji=False, quiet=quiet, stderr=stderr)
+    return _Literal(markup=False, highlight=False, emoji=False, quiet=quiet, stderr=stderr)
 
 
 def progress_bars(screen: Console) -> Progress:
@@ -115,7 +121,7 @@ def show_results(
         lines = ["The paper's guarantee does not cover this run, which breaks:"]
         lines += [f"  {condition}: {advice}" for condition, advice in broken.items()]
         screen.print("\n".join(lines), style="dim", soft_wrap=True)
-    path = shlex.quote(str(folder))
+    path = command_line([folder])
     screen.print(f"\nRun folder:  {folder}", soft_wrap=True)
     screen.print(f"TensorBoard: tensorboard --logdir {path}", soft_wrap=True)
     if (job.online or "control" in source) and source["tasks"]:
@@ -125,7 +131,7 @@ def show_results(
         names = [*dict.fromkeys(row["task_name"] for row in results["rows"])]
         words = ["mtrl", "export", str(folder), *[f"--task={names[0]}"] * (len(names) > 1)]
         words += ["--out", "policy.onnx", *["--trust"] * foreign]
-        screen.print(f"Deploy:      {shlex.join(words)}", soft_wrap=True)
+        screen.print(f"Deploy:      {command_line(words)}", soft_wrap=True)
     if not targeted and job.logged and "control" not in source:
         options = "--candidates FILE --count K --out FILE" + " --trust" * foreign
         screen.print(f"Next trials: mtrl suggest {path} {options}", soft_wrap=True)
@@ -161,7 +167,7 @@ def _solving_command(job: Job, folder: Path, foreign: bool) -> str:
         if not any(f"{key}.".startswith(f"{other}.") for other in _LEARNING_KEYS)
     ]
     words = [*(kept if job.overrides else ["KEY=VALUE", "..."]), f"pretrained={folder}"]
-    return shlex.join(["mtrl", *words]) + " trust=true" * foreign
+    return command_line(["mtrl", *job.flags, *words]) + " trust=true" * foreign
 
 
 def _table(groups: Sequence[Group], prior: bool) -> Table:

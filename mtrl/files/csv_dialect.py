@@ -38,6 +38,7 @@ class Dialect:
         offset: The byte at which the row below the header starts.
         size: The file's bytes.
         max_rows: No fewer than the file's rows.
+        spaced: Whether a quote may follow a space, where pyarrow would take it for a letter.
     """
 
     encoding: str
@@ -48,12 +49,13 @@ class Dialect:
     offset: int
     size: int
     max_rows: int
+    spaced: bool
 
 
 def sniff(path: Path | str, opener: Opener, is_expected: Callable[[str], bool]) -> Dialect:
     """Inspect a file. Its header is the first of its top rows with the most expected names."""
     with readable(path, pa.ArrowException), opener() as file:
-        head, sample, size, max_rows = _scan(path, file)
+        head, sample, size, max_rows, spaced = _scan(path, file)
     found = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0).best()
     if found is None or "\0" in str(found)[:4096]:
         raise InputError(
@@ -92,7 +94,19 @@ def sniff(path: Path | str, opener: Opener, is_expected: Callable[[str], bool]) 
         offset=start + len(text[: records[delimiter][row][1]].encode(encoding)),
         size=size,
         max_rows=max_rows,
+        spaced=spaced and delimiter != " ",
     )
+
+
+def tightened(body: bytes, dialect: Dialect) -> bytes:
+    """The rows of `body` without the spaces that follow their delimiters."""
+    rows, tight = io.StringIO(body.decode(dialect.encoding), newline=""), io.StringIO(newline="")
+    try:
+        cells = csv.reader(rows, delimiter=dialect.delimiter, skipinitialspace=True)
+        csv.writer(tight, delimiter=dialect.delimiter).writerows(cells)
+    except csv.Error:  # A quote is never closed, which is reported with its row later on.
+        return body
+    return tight.getvalue().encode(dialect.encoding)
 
 
 def encoding_error(path: Path | str, encoding: str) -> InputError:
@@ -100,11 +114,13 @@ def encoding_error(path: Path | str, encoding: str) -> InputError:
     return InputError(f"{path} is not valid {encoding} text. Save it again as CSV UTF-8.")
 
 
-def _scan(path: Path | str, file: pa.NativeFile) -> tuple[bytes, bytes, int, int]:
-    """The first bytes, a sample that shows the encoding, the size, and a bound on the rows."""
+def _scan(path: Path | str, file: pa.NativeFile) -> tuple[bytes, bytes, int, int, bool]:
+    """The first bytes, a sample that shows the encoding, and the last three of a `Dialect`."""
     head = sample = chunk = file.read(MAX_ROW_BYTES)
     size, lines, unbroken, plain = 0, 1, 0, head.isascii()
+    spaced = False
     while chunk:
+        spaced = spaced or (b'"' in chunk and (b' "' in chunk or b' \0"' in chunk))
         breaks = chunk.count(b"\n")
         if b"\r" in chunk:
             breaks += chunk.count(b"\r") - chunk.count(b"\r\n")
@@ -122,7 +138,7 @@ def _scan(path: Path | str, file: pa.NativeFile) -> tuple[bytes, bytes, int, int
         chunk = file.read(2**18)
     while size > len(head) and sample and sample[-1] >= 0x80:  # It may end within a character.
         sample = sample[:-4]
-    return head, sample, size, lines
+    return head, sample, size, lines, spaced
 
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[list[str], int]]:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from mtrl.core.errors import InputError, check_memory
-from mtrl.files.csv_dialect import Opener, encoding_error, sniff
+from mtrl.files.csv_dialect import Opener, encoding_error, sniff, tightened
 from mtrl.files.csv_numbers import NumberColumn, check_marks
 from mtrl.files.csv_writer import unguard
 from mtrl.files.limits import MAX_COLUMNS, MAX_ROW_BYTES, check_count
@@ -121,7 +121,7 @@ class CsvTable(Table):
                 return
             file.read(dialect.offset)
             reader = pyarrow.csv.open_csv(
-                file,
+                pa.BufferReader(tightened(file.read(), dialect)) if dialect.spaced else file,
                 pyarrow.csv.ReadOptions(
                     use_threads=False,
                     block_size=MAX_ROW_BYTES,

@@ -3,8 +3,8 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -58,13 +58,18 @@ class Field:
             >>> Field("obs.xy", (2,)).columns, Field("obs.key", (), ("0", "1", "2")).columns
             (['obs.xy[0]', 'obs.xy[1]'], ['obs.key{0..2}'])
         """
-        if self.name == OBS and self.shape:
+        if self.name == OBS and len(self.shape) == 1:
             return [f"obs_{index}" for index in range(self.width)]
         if self.categories and is_path(self.name) and re.fullmatch("-?[0-9]+", self.categories[0]):
             low = int(self.categories[0])
             if self.categories == tuple(map(str, range(low, low + self.width))):
                 return [f"{self.name}{{{low}..{self.categories[-1]}}}"]
         return [self.name + "".join(f"[{i}]" for i in index) for index in np.ndindex(self.shape)]
+
+    def spelled(self, has: Callable[[str], object]) -> "Field":
+        """The field, or the flat one that stands for an array in a table that `has` obs_0."""
+        flat = self.name == OBS and len(self.shape) > 1 and has("obs_0")
+        return replace(self, shape=(self.size,)) if flat else self
 
     @property
     def next_columns(self) -> list[str]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mtrl.core.atomic import replacing
 from mtrl.core.errors import InputError, check_choice
+from mtrl.core.reprs import brief
 from mtrl.files.csv_writer import write_csv
 from mtrl.files.episodes import steps
 from mtrl.files.layout import Layout
@@ -61,6 +62,8 @@ class Log:
     left_out: LeftOut | None = None
     notes: list[str] = field(default_factory=list)
     propensities: np.ndarray | None = None
+
+    __repr__ = brief
 
     def __len__(self) -> int:
         return len(self.rewards)

@@ -267,6 +267,7 @@ class Schema:
             return [name]
         if whole is not None and field.size == 1:
             return [name]
+        field = field.spelled(self.table.find)
         return field.next_columns if following else field.columns
 
     def _find(self, name: str) -> str | None:

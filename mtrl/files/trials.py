@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mtrl.core.reprs import brief
 from mtrl.files import values
 from mtrl.files.columns import Columns
 from mtrl.files.csv_writer import write_csv
@@ -37,6 +38,8 @@ class Candidates:
     cells: Mapping[str, np.ndarray]
     notes: list[str]
     episode: str | None = None
+
+    __repr__ = brief
 
     def __len__(self) -> int:
         return len(self.observations)

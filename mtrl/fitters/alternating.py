@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from mtrl.core import ranks
 from mtrl.core.actions import Discrete
 from mtrl.core.batches import Labels, Pairs
 from mtrl.core.errors import check_flag, check_float, check_int
@@ -12,10 +13,10 @@ from mtrl.core.features import FeatureMap, Features
 from mtrl.core.protocols import Fit
 from mtrl.core.seeding import stream
 from mtrl.fitters.conditioning import linear_module
-from mtrl.fitters.heads import HeadSolver, label_scales
+from mtrl.fitters.heads import HeadSolver, label_scales, moment_of
 from mtrl.fitters.holdout import Split, useful_directions
 from mtrl.linalg.groups import Groups
-from mtrl.linalg.spectra import pseudo_inverse, second_moment, whitening
+from mtrl.linalg.spectra import pseudo_inverse, whitening
 from mtrl.representations.linear import Linear
 
 # With auto_dim, each fit may widen a block by half, up to this many columns.
@@ -35,6 +36,8 @@ class Alternating:
         tolerance: Stop when a turn lowers the held-out loss by less than this share.
         auto_dim: Choose d by held-out loss.
     """
+
+    shards = True
 
     def __init__(
         self, *, iterations: int = 30, tolerance: float = 0.002, auto_dim: bool = False
@@ -93,8 +96,8 @@ class _Problem:
         self._inputs, self._pairs, self._actions = inputs, pairs, actions
         self._groups = None if blocks else Groups(pairs.actions, actions.count)
         self._tiles = inputs if self._groups is None else self._groups.pack(inputs)
-        self._moment = second_moment(
-            inputs[:: 1 + len(inputs) // (200 * inputs.shape[1] + 200_000)]
+        self._moment = moment_of(
+            inputs[:: 1 + ranks.count(len(inputs)) // (200 * inputs.shape[1] + 200_000)]
         )
         precision = pseudo_inverse(self._moment)
         self._precision, self._span = precision.float(), (precision @ self._moment).float()
@@ -122,7 +125,7 @@ class _Problem:
         heads = (turn.heads * precision).flatten(0, 1).float()
         misfit = ((values - turn.solver.predict(turn.heads)) * precision).float()
         curvature = heads @ heads.mT
-        mean = curvature.double().mean(0)
+        mean = ranks.average(curvature.double().mean(0), len(curvature))
         mean.diagonal().add_(1e-4 * mean.trace() / len(mean))
         right = pseudo_inverse(mean).float()
 
@@ -152,8 +155,8 @@ class _Problem:
     def _back(self, rows: Tensor) -> Tensor:
         """The transpose of `_rows`: from `[M, k]` to the shape of the basis."""
         if self._groups is None:
-            return self._inputs.T @ rows
-        return self._groups.outer(self._tiles, self._groups.pack(rows))
+            return ranks.total(self._inputs.T @ rows)
+        return ranks.total(self._groups.outer(self._tiles, self._groups.pack(rows)))
 
 
 def _widened(basis: Tensor, seed: int) -> Tensor:

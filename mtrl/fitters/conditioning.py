@@ -6,7 +6,8 @@ from torch import Tensor
 
 from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap
-from mtrl.linalg.spectra import second_moment, whitening
+from mtrl.fitters.heads import moment_of
+from mtrl.linalg.spectra import whitening
 from mtrl.representations.linear import Linear
 
 # Whitening leaves directions below this share of the mean variance small, as they are mostly noise.
@@ -35,7 +36,7 @@ def conditioned(features: FeatureMap, outputs: Tensor, mix: Tensor | None = None
     if isinstance(module, Linear):
         basis = module.basis.detach() if mix is None else module.basis.detach().double() @ mix
         return replace(features, module=Linear.from_basis(basis, module.inputs.intercept))
-    moment = second_moment(outputs)
+    moment = moment_of(outputs)
     if mix is None:
         return replace(features, mix=whitening(moment, _DAMPING).float())
     return replace(features, mix=(mix @ whitening(mix.T @ moment @ mix, _DAMPING)).float())

@@ -1,5 +1,6 @@
 """Ridge heads on features that do not change: line 9 of Algorithm 2."""
 
+from mtrl.core import ranks
 from mtrl.core.batches import Labels, Pairs
 from mtrl.core.errors import check_float
 from mtrl.core.features import FeatureMap
@@ -22,6 +23,8 @@ class Frozen:
         caution: Subtract this many standard errors from Q, taken over all tasks' pairs together.
     """
 
+    shards = True
+
     def __init__(self, ridge: float | str = "auto", caution: float = 0.0) -> None:
         self.ridge, self.caution = check_ridge("ridge", ridge), check_float("caution", caution)
         self._last: tuple[FeatureMap, Pairs, HeadSolver] | None = None
@@ -36,5 +39,6 @@ class Frozen:
         if not self.caution:
             return Fit(features, heads)
         noise = solver.errors(heads, labels.values, pairs.weights).mean()
-        caution = caution_matrix(solver.gram.sum(0), len(pairs), noise, labels.values, self.caution)
+        rows, largest = ranks.count(len(pairs)), ranks.greatest(labels.values.abs().max())
+        caution = caution_matrix(solver.system.pooled.gram, rows, noise, largest, self.caution)
         return Fit(features, heads, caution=caution)

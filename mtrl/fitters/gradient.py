@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mtrl.core import ranks
 from mtrl.core.batches import Labels
 from mtrl.core.errors import (
     DivergenceError,
@@ -51,6 +52,8 @@ class Gradient:
         loss: See `SquaredError`. Its own parameters are trained as well.
         auto_dim: Keep only the output directions that lower the held-out loss.
     """
+
+    shards = True
 
     def __init__(
         self,
@@ -127,9 +130,12 @@ class Gradient:
         import_state(optimizer, state)
 
         rows = split.train.nonzero()[:, 0]
-        size = min(self.batch_size, max(len(rows), 2))
-        steps = min(self.steps, self.epochs * -(-len(rows) // size))
-        ceiling = _DIVERGED * (1 + float(labels.values.square().mean()))
+        count = ranks.count(len(rows))
+        size = min(self.batch_size, max(count, 2))
+        steps = min(self.steps, self.epochs * -(-count // size))
+        # A shard has its part of each batch.
+        part, size = len(rows) / count, max(round(size * len(rows) / count), 2)
+        ceiling = _DIVERGED * (1 + float(ranks.average(labels.values.square().mean(), len(rows))))
         columns, terms, history = _columns(features, labels), {}, []
         for stretch in torch.arange(steps).tensor_split(min(self.checks, steps)):
             _set_training(network)
@@ -143,11 +149,16 @@ class Gradient:
                 named = _checked(loss(network, heads.index_select(0, cells), batch))
                 optimizer.zero_grad()
                 functools.reduce(torch.add, named.values()).backward()
+                if ranks.shard():
+                    _average([p.grad for p in parameters if p.grad is not None], part)
                 optimizer.step()
                 totals = {name: term.detach() + totals.get(name, 0) for name, term in named.items()}
-            terms = {name: float(total) / len(stretch) for name, total in totals.items()}
+            terms = {n: float(ranks.total(part * x)) / len(stretch) for n, x in totals.items()}
             if not abs(sum(terms.values())) < ceiling:
                 raise DivergenceError(f"the loss reached {sum(terms.values()):.3g}")
+            if ranks.shard():
+                buffers = (*network.buffers(), *loss.buffers())
+                _average([each for each in buffers if each.is_floating_point()], part)
             check = judge()
             if self.closed_form_heads:
                 heads.copy_(check.heads)
@@ -164,13 +175,21 @@ class Gradient:
         return best, losses, export_state(optimizer, len(parameters)) | kept
 
 
+def _average(tensors: list[Tensor], part: float) -> None:
+    """Replace `tensors` by their means over the shards, of which this one has that `part`."""
+    if tensors:
+        means = ranks.total(torch.cat([each.flatten() for each in tensors]).mul_(part))
+        for each, mean in zip(tensors, means.split([t.numel() for t in tensors]), strict=True):
+            each.copy_(mean.view_as(each))
+
+
 def _columns(features: FeatureMap, labels: Labels) -> dict[str, Tensor]:
     """What each `Batch` is cut from."""
     pairs, rows = labels.pairs, labels.transitions
     columns = {
         "observations": features.inputs(pairs.observations),
         "actions": pairs.actions,
-        "tasks": pairs.tasks % (pairs.num_tasks // labels.stages),
+        "tasks": pairs.tasks % (pairs.num_tasks // labels.stages) + (ranks.shard() or [0])[0],
         "levels": labels.levels.to(pairs.tasks.device).expand_as(labels.values),
         "labels": labels.values.float(),
         "weights": (pairs.weights / pairs.weights.mean()).float(),

@@ -3,33 +3,35 @@
 import torch
 from torch import Tensor
 
+from mtrl.core import ranks
 from mtrl.core.batches import Pairs
 from mtrl.core.features import Features
 from mtrl.linalg.groups import Groups
 from mtrl.linalg.ridge import RidgeSystem
+from mtrl.linalg.spectra import second_moment
 
 
 class HeadSystem:
     """The normal equations of every task and block: `gram [T, C, k, k]`, over `rows` rows."""
 
     def __init__(self, gram: Tensor, rows: int) -> None:
-        self._rows = rows
-        self.own, self._pooled = RidgeSystem(gram), RidgeSystem(gram.sum(0))
+        self._rows, self._tasks = ranks.count(rows), ranks.count(len(gram))
+        self.own, self.pooled = RidgeSystem(gram), RidgeSystem(ranks.total(gram.sum(0)))
 
     def shrunk(self, moments: Tensor, energy: Tensor) -> Tensor:
         """Heads shrunk toward the fit of all tasks together, as far as marginal likelihood says.
 
         `energy [K]` is yᵀy over all tasks.
         """
-        totals = moments.sum(0)
-        ridge = self._pooled.likeliest_ridge(totals, energy, self._rows)
-        common = self._pooled.solve(totals, ridge)
-        if len(moments) == 1:
+        totals, energy = ranks.total(moments.sum(0)), ranks.total(energy)
+        ridge = self.pooled.likeliest_ridge(totals, energy, self._rows)
+        common = self.pooled.solve(totals, ridge)
+        if self._tasks == 1:
             return common[None]
         fitted = self.own.gram @ common
-        explained = ((2 * totals - fitted.sum(0)) * common).sum((0, 1))
+        explained = ((2 * totals - ranks.total(fitted.sum(0))) * common).sum((0, 1))
         left = (energy - explained).clamp(min=1e-12 * energy)
-        own_ridge = self.own.likeliest_ridge(moments - fitted, left, self._rows)
+        own_ridge = self.own.likeliest_ridge(moments - fitted, left, self._rows, ranks.total)
         return common + self.own.solve(moments - fitted, own_ridge)
 
 
@@ -52,7 +54,7 @@ class HeadSolver:
         if not (self.weights == 1).all():
             weighted = self._tiles * self.groups.pack(self.weights[:, None])
         self.gram = self.groups.outer(weighted, self._tiles).unflatten(0, self._shape)
-        self._system = HeadSystem(self.gram, int((self.weights > 0).sum()))
+        self.system = HeadSystem(self.gram, int((self.weights > 0).sum()))
 
     def solve(self, labels: Tensor, ridge: float | None) -> Tensor:
         """Heads `[T, C, k, K]` for `labels [M, K]`. Without a ridge, see `HeadSystem.shrunk`."""
@@ -60,8 +62,8 @@ class HeadSolver:
         moments = self.groups.outer(self._tiles, self.groups.pack(weighted))
         moments = moments.unflatten(0, self._shape)
         if ridge is None:
-            return self._system.shrunk(moments, (weighted * labels).sum(0))
-        return self._system.own.solve(moments, ridge)
+            return self.system.shrunk(moments, (weighted * labels).sum(0))
+        return self.system.own.solve(moments, ridge)
 
     def predict(self, heads: Tensor) -> Tensor:
         """The fitted labels `[M, K]` of `heads [T, C, k, K]`."""
@@ -70,7 +72,7 @@ class HeadSolver:
     def errors(self, heads: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         """Each column's mean squared error `[K]`, under `weights [M]`."""
         squares = self.predict(heads).sub_(labels).square_()
-        return weights @ squares / weights.sum().clamp(min=1e-300)
+        return ranks.total(weights @ squares) / ranks.total(weights.sum()).clamp(min=1e-300)
 
 
 def cells_of(features: Features, pairs: Pairs) -> Tensor:
@@ -89,5 +91,18 @@ def label_range(tasks: Tensor, values: Tensor, num_tasks: int) -> Tensor:
 
 def label_scales(values: Tensor) -> Tensor:
     """A unit `[K]` for each column of `values [M, K]`: its spread, or its size if it has none."""
-    size = values.square().mean(0).sqrt()
-    return torch.where(size > 0, torch.maximum(values.std(0, correction=0), 0.05 * size), 1.0)
+    variance, mean = moments_of(values)
+    size = (variance + mean.square()).sqrt()
+    return torch.where(size > 0, torch.maximum(variance.sqrt(), 0.05 * size), 1.0)
+
+
+def moments_of(values: Tensor) -> tuple[Tensor, Tensor]:
+    """The variance and the mean `[K]` of all shards' `values [M, K]`."""
+    variance, own = torch.var_mean(values, 0, correction=0)
+    mean = ranks.average(own, len(values))
+    return ranks.average(variance + (own - mean).square(), len(values)), mean
+
+
+def moment_of(rows: Tensor) -> Tensor:
+    """E[xxᵀ] `[k, k]` over all shards' `rows [M, k]`."""
+    return ranks.average(second_moment(rows), len(rows))

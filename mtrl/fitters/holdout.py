@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from mtrl.core import ranks
 from mtrl.core.batches import Pairs
 from mtrl.core.features import Features
 from mtrl.core.seeding import stream
-from mtrl.fitters.heads import HeadSolver
-from mtrl.linalg.spectra import eigen, second_moment
+from mtrl.fitters.heads import HeadSolver, moment_of, moments_of
+from mtrl.linalg.spectra import eigen
 
 _JUDGED_ROWS = 20_000
 
@@ -27,10 +28,10 @@ class Split:
 
         If that is no row at all, the training rows stand in.
         """
-        order = torch.randperm(len(pairs), generator=stream("holdout")).to(pairs.weights.device)
-        held = order < int(share * len(pairs))
+        order, count = ranks.lots(len(pairs), stream("holdout"))
+        held = order.to(pairs.weights.device) < int(share * count)
         train = pairs.weights * ~held
-        return cls(train, pairs.weights * held if held.any() else train)
+        return cls(train, pairs.weights * held if int(share * count) else train)
 
 
 def useful_directions(features: Features, pairs: Pairs, labels: Tensor, split: Split) -> Tensor:
@@ -40,7 +41,7 @@ def useful_directions(features: Features, pairs: Pairs, labels: Tensor, split: S
     standard error of the paired difference.
     """
     rows = features.chosen(pairs.actions)
-    values, vectors = eigen(second_moment(rows))
+    values, vectors = eigen(moment_of(rows))
     if not values.any():
         return vectors[:, :1]
     whiten = vectors[:, values > 0] * values[values > 0].rsqrt()
@@ -49,17 +50,20 @@ def useful_directions(features: Features, pairs: Pairs, labels: Tensor, split: S
     )
     heads = solver.solve(labels, None).flatten(0, 1)
     sizes = torch.bincount(solver.cells, split.train, len(heads))
-    ranked = eigen(torch.einsum("g,gik,gjk->ij", sizes, heads, heads))[1].flip(1)
+    ranked = eigen(ranks.total(torch.einsum("g,gik,gjk->ij", sizes, heads, heads)))[1].flip(1)
+    # Rounding decides an eigenvector's sign, and later random projections would depend on it.
+    ranked = torch.where((whiten @ ranked).pow(3).sum(0) < 0, -ranked, ranked)
     mix, heads = whiten @ ranked, (ranked.T @ heads).float()
 
     judged = split.held_out.nonzero()[:, 0]
-    judged = judged[:: -(-len(judged) // _JUDGED_ROWS)]
+    judged = judged[:: -(-ranks.count(len(judged)) // _JUDGED_ROWS)]
     losses = []
     for chunk in judged.split(1024):
         parts = (rows[chunk] @ mix.float())[:, :, None] * heads[solver.cells[chunk]]
         errors = (parts.cumsum(1) - labels[chunk, None].float()).square().sum(2)
         losses.append(errors * split.held_out[chunk, None])
     loss = torch.cat(losses)
-    excess = loss - loss[:, loss.mean(0).argmin(), None]
-    good = excess.mean(0) <= excess.std(0, correction=0) / len(loss) ** 0.5
+    best = ranks.average(loss.mean(0), len(loss)).argmin()
+    variance, excess = moments_of(loss - loss[:, best, None])
+    good = excess <= (variance / ranks.count(len(loss))).sqrt()
     return mix[:, : int(good.byte().argmax()) + 1]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from mtrl.core import ranks
 from mtrl.core.batches import Labels
 from mtrl.core.errors import DivergenceError
 from mtrl.core.features import FeatureMap, Features
@@ -57,7 +58,7 @@ class Judge:
 
     def __call__(self) -> Check:
         """Check the module of `features` as it is now."""
-        pairs, total = self._labels.pairs, self._split.train.sum()
+        pairs, total = self._labels.pairs, ranks.total(self._split.train.sum())
         outputs = self._features(pairs.observations)
         rows = outputs.chosen(pairs.actions)
         tiles = self._groups.pack(rows.index_select(0, self._train)).double().mul_(self._roots)
@@ -65,14 +66,14 @@ class Judge:
             self._groups.outer(tiles, each).unflatten(0, self._shape)
             for each in (tiles, self._targets)
         )
-        moment = gram.sum((0, 1)) / total
+        moment = ranks.total(gram.sum((0, 1))) / total
         if not math.isfinite(moment.sum()):
             raise DivergenceError("the features are no longer finite")
         mix = whitening(moment, 1e-2)
         system = HeadSystem(mix @ gram @ mix, len(self._train))
         heads = mix @ system.shrunk(mix @ moments, self._energy)
         explained = (heads * (2 * moments - gram @ heads)).sum((0, 1, 2))
-        train = float((self._energy - explained).clamp(min=0).mean() / total)
+        train = float(ranks.total(self._energy - explained).clamp(min=0).mean() / total)
 
         # The exact heads lean on weak directions with huge weights, through which one step of the
         # network would wreck the fit. Training gets heads without those.
@@ -85,4 +86,4 @@ class Judge:
         groups, weights = self._held_groups, self._split.held_out[self._held]
         fitted = groups.times(groups.pack(rows[self._held]).double(), heads)
         squares = (fitted - self._labels.values[self._held]).square().mean(1)
-        return float(weights @ squares / weights.sum())
+        return float(ranks.total(weights @ squares) / ranks.total(weights.sum()))

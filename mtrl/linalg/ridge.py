@@ -1,5 +1,6 @@
 """Many ridge regressions at once, from their Gram matrices."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import torch
@@ -28,21 +29,30 @@ class RidgeSystem:
         gains = torch.where(values > 0, 1 / (values + ridge), 0.0)
         return vectors @ (gains * (vectors.mT @ moments))
 
-    def likeliest_ridge(self, moments: Tensor, energy: Tensor, rows: int) -> Tensor:
+    def likeliest_ridge(
+        self,
+        moments: Tensor,
+        energy: Tensor,
+        rows: int,
+        total: Callable[[Tensor], Tensor] = lambda own: own,
+    ) -> Tensor:
         """For each column, the ridge `[K]` of greatest marginal likelihood over all the systems.
 
         Args:
             moments: Xᵀy, `[..., k, K]`.
             energy: yᵀy summed over the systems, `[K]`.
             rows: How many rows all the systems have together.
+            total: Adds the sums of further systems, which `energy` and `rows` take in.
         """
         values, vectors = self._eigen[0].flatten(), self._eigen[1]
         squares = (vectors.mT @ moments).square().flatten(0, -2) * (values > 0)[:, None]
         grid = torch.logspace(-7, 4, 23, dtype=values.dtype, device=values.device)
-        grid = grid * values.mean().clamp(min=1e-200)
-        unexplained = energy - 1 / (values + grid[:, None]) @ squares
+        trace, count = total(torch.stack([values.sum(), values.new_tensor(len(values))]))
+        grid = grid[:, None] * (trace / count).clamp(min=1e-200)
+        unexplained = energy - total(1 / (values + grid) @ squares)
         cost = rows * unexplained.clamp(min=1e-12 * energy + 1e-300).log()
-        return grid[(cost + (values / grid[:, None]).log1p().sum(1, keepdim=True)).argmin(0)]
+        cost += total((values / grid).log1p().sum(1, keepdim=True))
+        return torch.take(grid, cost.argmin(0))
 
     @cached_property
     def _eigen(self) -> tuple[Tensor, Tensor]:

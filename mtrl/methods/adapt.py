@@ -50,11 +50,11 @@ class Adapt(Method):
         for task in range(targets.num_tasks):
             if isinstance(targets, Tasks):
                 rows = _queried(control, targets, task, check_int("transfer.queries", budget))
+                seed = derive_seed(targets.seed, "agent", targets.places[task])
             elif isinstance(targets, Reused):
-                rows = targets.transitions(1).of_tasks(task)
+                rows, seed = targets.transitions(1).of_tasks(task), derive_seed(0, "agent", 0)
             else:
                 raise InputError("Continuous actions need the target's transitions to be kept.")
-            seed = derive_seed(getattr(targets, "seed", 0), "agent", task)
             found.append(solution_of(Adapter(targets.spec, control, seed=seed).take(rows)))
         return found
 
@@ -62,8 +62,12 @@ class Adapt(Method):
 def _queried(control: Control | None, tasks: Tasks, task: int, budget: int) -> Transitions:
     """Rounds of growing size, each of the pairs whose answers the belief knows least."""
     belief, parts = control and TaskBelief(control.model, control.prior), list[Transitions]()
+    place = tasks.places[task]
     while (asked := sum(map(len, parts))) < budget:
-        size, generator = min(1 + asked // 4, _LARGEST_ROUND), tasks.generator("pairs", task, asked)
+        size, generator = (
+            min(1 + asked // 4, _LARGEST_ROUND),
+            tasks.generator("pairs", place, asked),
+        )
         states = tasks.states(size * _CHOICES, 1, generator)
         actions = tasks.spec.space.sample(size * _CHOICES, generator).to(tasks.device)
         chosen = torch.arange(size, device=tasks.device) * _CHOICES
@@ -72,7 +76,7 @@ def _queried(control: Control | None, tasks: Tasks, task: int, budget: int) -> T
             chosen += doubt.view(size, _CHOICES).argmax(1).to(tasks.device)
         draw = Draw(states[chosen], actions[chosen], torch.ones_like(chosen))
         # Rounding can change the choice, and a resumed run needs the pairs that it has paid for.
-        draw = Draw.of(tasks.remember(("design", task, asked), draw.record))
+        draw = Draw.of(tasks.remember(("design", place, asked), draw.record))
         for pairs, step in tasks.ask(task, draw, 1, (asked,), step_record, budget - asked):
             before = (0 * pairs, draw.states.observations[pairs], draw.actions[pairs])
             after = (step["rewards"], step["observations"], step["terminated"])

@@ -62,7 +62,7 @@ class Loop:
             size = min(max(size, _FIRST_ROUND), _LARGEST_ROUND)
             # Rounding can change a design, and a resumed run needs the pairs that it has paid for.
             acquire = partial(self._acquire, task, belief, answers, size)
-            pairs = Draw.of(targets.remember(("round", task, stage, done), acquire))
+            pairs = Draw.of(targets.remember(("round", targets.places[task], stage, done), acquire))
             earlier: list[Transitions] = [] if answers is None else [answers]
             calls, before = [], belief
             for start, end in _calls(done, min(done + size, stops[-1]), done + size):
@@ -81,8 +81,8 @@ class Loop:
                         yield belief, answers
             done += size
 
-    def _plan(self, task: int, belief: Belief, answers: Transitions | None, size: int) -> Plan:
-        generator = self._targets.generator("plan", self._stage, task, len(answers or ()))
+    def _plan(self, place: int, belief: Belief, answers: Transitions | None, size: int) -> Plan:
+        generator = self._targets.generator("plan", self._stage, place, len(answers or ()))
         features = partial(design_features, belief)
         weights = self._relevance(belief, answers) if self._relevance and answers else None
         request = Request(
@@ -92,7 +92,8 @@ class Loop:
 
     def _acquire(self, task: int, belief: Belief, answers: Transitions | None, size: int) -> Record:
         """A round's pairs, one for each query, in the order in which to ask them."""
-        plan = self.plan if answers is None else self._plan(task, belief, answers, size)
+        place = self._targets.places[task]
+        plan = self.plan if answers is None else self._plan(place, belief, answers, size)
         key = ("round", len(answers or ()))
         if plan.states is not None and plan.order is not None:
             rows, actions = self._targets.spec.actions.split(plan.order.to(self._targets.device))
@@ -101,7 +102,7 @@ class Loop:
             states = plan.states[rows]
         else:
             draw = self._targets.draw(task, plan, size, self._stage, key)
-            generator = self._targets.generator("order", task, self._stage, *key)
+            generator = self._targets.generator("order", place, self._stage, *key)
             order = torch.randperm(size, generator=generator, device=generator.device)
             rows = torch.repeat_interleave(draw.counts)[order.to(draw.counts.device)]
             states, actions = draw.states[rows], draw.actions[rows]

@@ -37,7 +37,7 @@ class LSVIUCB(Live):
     def solve_one(
         self, knowledge: Knowledge, targets: LiveTasks, task: int, episodes: int
     ) -> Solution:
-        actor = self.actor(knowledge, targets.spec, derive_seed(targets.seed, task))
+        actor = self.actor(knowledge, targets.spec, derive_seed(targets.seed, targets.places[task]))
         returns = list(played(targets, task, actor, episodes))
         return Solution(Policy(targets.spec, actor.fitted(0.0)[0]), returns=returns)
 

@@ -11,6 +11,7 @@ from mtrl.core.batches import Pairs
 from mtrl.core.errors import InputError
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource, Plan, Sampler
+from mtrl.core.reprs import brief
 from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
@@ -43,6 +44,8 @@ class Solution:
     verdict: Verdict | None = None
     regret: Regret | None = None
     returns: Sequence[float] | None = None
+
+    __repr__ = brief
 
 
 class Method(ABC):

@@ -49,7 +49,8 @@ def query_targets(
             for task, known in enumerate(answers):
                 # Before the first answer all targets look alike, so one plan serves them all.
                 if turn or not task:
-                    generator = targets.generator("plan", stage, turn, task, *again)
+                    place = targets.places[task] if turn else 0
+                    generator = targets.generator("plan", stage, turn, place, *again)
                     request = Request(targets, stage, count, features, generator, known.get(stage))
                     plans[stage] = sampler(request)
                 key = (budget, turn, *again)

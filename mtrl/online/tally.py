@@ -9,6 +9,7 @@ from torch import Tensor
 from mtrl.core.batches import Transitions
 from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import DataSource
+from mtrl.core.reprs import brief
 from mtrl.linalg.distinct import distinct, fingerprints
 from mtrl.online.cells import Cells, nearest
 from mtrl.online.clustering import find_cells
@@ -39,6 +40,8 @@ class Tally:
     starts: Tensor
     rewards: Tensor
     squares: Tensor
+
+    __repr__ = brief
 
     @classmethod
     def of(

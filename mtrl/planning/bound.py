@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 
 from mtrl.core.errors import InputError, check_float
+from mtrl.core.reprs import brief
 from mtrl.planning.regret import Regret
 
 Verdict = Literal["good", "poor", "unsure"]
@@ -65,6 +66,8 @@ class Calibration:
     low: Tensor = field(default_factory=_none)
     high: Tensor = field(default_factory=_none)
     gaps: Tensor = field(default_factory=_none)
+
+    __repr__ = brief
 
     def bound(self, regret: Regret, queries: int, familiar: bool) -> float:
         """The sources vouch only for a target that is `familiar`. Any other keeps at least q."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mtrl.core.policy import Policy
+from mtrl.core.reprs import brief
 from mtrl.planning.backup import ExpectedBackup
 from mtrl.planning.drawn import Anchors, Drawn
 
@@ -16,6 +17,8 @@ class Regret:
     """One policy's normalised `gaps [K]` in the drawn models, with their 10% and 90% quantiles."""
 
     gaps: Tensor
+
+    __repr__ = brief
 
     @property
     def low(self) -> float:

@@ -9,6 +9,7 @@ from scipy.optimize import isotonic_regression
 from scipy.special import stdtrit
 from torch import Tensor
 
+from mtrl.core.reprs import brief
 from mtrl.planning.bound import Calibration
 
 # An interval is wider by this on each side, for rare failures that no held-out source showed.
@@ -43,6 +44,8 @@ class Rehearsal:
     tried: Mapping[str, float]
     warnings: Sequence[str]
 
+    __repr__ = brief
+
     def forecast(self, budget: int) -> Forecast:
         """Interpolated in the budget's logarithm, with Student's interval over the sources.
 
@@ -69,3 +72,5 @@ class Practice:
     impatience: float
     rehearsal: Rehearsal
     calibration: Calibration
+
+    __repr__ = brief

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mtrl.access.generative import Tasks
 from mtrl.belief.learning import learn_priors
+from mtrl.core import ranks
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.simulator import States
@@ -60,7 +61,7 @@ def trials(
     directed: bool = False,
 ) -> Iterator[Trial]:
     """The trial of each source that `script` holds out. `knowledge` is what `data` taught."""
-    spec, uncalibrated = data.spec, Calibration(first_states(sources), directed)
+    uncalibrated = Calibration(first_states(sources), directed)
     for number, fold in enumerate(script.folds):
         held = sources.some(fold, f"rehearsal {number}")
         rest = [task for task in range(len(sources)) if task not in fold]
@@ -70,19 +71,38 @@ def trials(
             priors=learn_priors(knowledge.features, data, without=fold),
             calibration=uncalibrated,
         )
-        judge = Bayes()
-        start = judge.start(replace(others, calibration=None), held)
-        for place, path in enumerate(method.path(others, held, script.budgets, sampler)):
-            solutions, task = list(path), fold[place]
-            own = Reused(spec, {h: data.transitions(h).of_tasks(task) for h in spec.stages})
-            informed, starts = judge.fitted(start, own), held.starts(place, script.episodes)
-            promised = informed.policy.levels[0](starts.observations)[0].cpu()
-            policies = [each.policy for each in (*solutions, informed)]
-            policies.append(knowledge.source_policy(task))
-            returns = _returns(held, place, policies, starts).cpu()
-            random = held.play(place, _at_random(held, place), starts).cpu()
-            regrets = [each.regret for each in solutions]
-            yield Trial(returns[:-2], regrets, returns[-2:], promised, random)
+        # Each rank meets its own sources in turn, and makes no call before it needs the answer.
+        own = range(len(fold))[ranks.rank() :: ranks.size()]
+        found = _of_fold(knowledge, others, held, fold, own, data, script, method, sampler)
+        yield from ranks.spread(next, [found] * len(fold))
+
+
+def _of_fold(
+    knowledge: Knowledge,
+    others: Knowledge,
+    held: Tasks,
+    fold: Sequence[int],
+    places: range,
+    data: DataSource,
+    script: Script,
+    method: Method,
+    sampler: Sampler,
+) -> Iterator[Trial]:
+    """The trials at these `places` of a `fold`, whose tasks are `held` out from the `others`."""
+    spec, judge = data.spec, Bayes()
+    start = judge.start(replace(others, calibration=None), held)
+    paths = method.path(others, held.part(places), script.budgets, sampler)
+    for place, path in zip(places, paths, strict=True):
+        solutions, task = list(path), fold[place]
+        own = Reused(spec, {h: data.transitions(h).of_tasks(task) for h in spec.stages})
+        informed, starts = judge.fitted(start, own), held.starts(place, script.episodes)
+        promised = informed.policy.levels[0](starts.observations)[0].cpu()
+        policies = [each.policy for each in (*solutions, informed)]
+        policies.append(knowledge.source_policy(task))
+        returns = _returns(held, place, policies, starts).cpu()
+        random = held.play(place, _at_random(held, place), starts).cpu()
+        regrets = [each.regret for each in solutions]
+        yield Trial(returns[:-2], regrets, returns[-2:], promised, random)
 
 
 def _returns(tasks: Tasks, task: int, policies: Sequence[Policy], starts: States) -> Tensor:

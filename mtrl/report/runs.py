@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mtrl.core.errors import InputError
+from mtrl.core.reprs import brief
 from mtrl.report.settings import Experiment, experiment_of
 from mtrl.report.statistics import Estimate
 from mtrl.runs.folder import NewerFormatError, read_json, resume_command
@@ -45,6 +46,8 @@ class Run:
     rows: tuple[Row, ...]
     forecast: Mapping[int, Estimate] = field(default_factory=dict)
     pin: str | None = None
+
+    __repr__ = brief
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont, fontManager, get_font
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, NullFormatter
@@ -121,6 +123,26 @@ def pixels_of(figure: Figure) -> np.ndarray:
 def _literal(text: Text) -> None:
     """Show `text` as it is written: dollar signs and backslashes start no formula."""
     text.set(parse_math=False, usetex=False)
+    families, letters = text.get_fontfamily(), []
+    default = get_font(findfont(text.get_fontproperties()))
+    for letter in text.get_text():
+        if letter != "\n" and not default.get_char_index(ord(letter)):
+            if family := _family_with(letter):
+                families = [*families, family]
+            else:  # Its code says more than the empty box that would be drawn.
+                letter = ascii(letter)[1:-1]
+        letters.append(letter)
+    text.set(text="".join(letters), fontfamily=list(dict.fromkeys(families)))
+
+
+@cache
+def _family_with(letter: str) -> str | None:
+    """An installed font that can draw `letter`."""
+    for font in sorted(fontManager.ttflist, key=lambda font: font.name):
+        plain = font.style == "normal" and not font.name.startswith("Last Resort")
+        if plain and letter.isprintable() and get_font(font.fname).get_char_index(ord(letter)):
+            return font.name
+    return None
 
 
 def _draw(axes: Axes, curve: Curve, index: int) -> Line2D:

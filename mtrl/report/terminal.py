@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from mtrl.core.text import printable
 from mtrl.report.outlook import Outlook
 from mtrl.report.runs import Problem, Run
 from mtrl.report.statistics import Estimate
@@ -154,7 +155,7 @@ def _print_table(
 
 def _literal(text: str) -> Text:
     """Text that is neither markup nor, through control characters, a command to the terminal."""
-    return Text("".join(char if char.isprintable() else ascii(char)[1:-1] for char in text))
+    return Text(printable(text).replace("\n", "\\n"))
 
 
 def _format_for(points: Sequence[Point]) -> Callable[[float], str]:

@@ -5,7 +5,7 @@ import shutil
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
@@ -16,12 +16,12 @@ from mtrl.core.recipes import flatten
 
 _LAYOUT = {
     "κ and value gaps": {
-        "κ of the sampling distribution, by level": ["Multiline", ["kappa/distribution/.*"]],
-        "κ of the drawn sample, by level": ["Multiline", ["kappa/sample/.*"]],
-        "Normalised gap, by queries": ["Multiline", ["gap/normalized_by_queries/.*"]],
-        "Value gap, by level": ["Multiline", ["gap/by_level/.*"]],
+        "κ of the sampling distribution, by level": ["Multiline", ["kappa/distribution$"]],
+        "κ of the drawn sample, by level": ["Multiline", ["kappa/sample$"]],
+        "Normalised gap, by queries": ["Multiline", ["gap/normalized_by_queries$"]],
+        "Value gap, by level": ["Multiline", ["gap/by_level$"]],
     },
-    "Learning while acting": {"Return, by episode": ["Multiline", ["return/by_episode/.*"]]},
+    "Learning while acting": {"Return, by episode": ["Multiline", ["return/by_episode$"]]},
     "Forecast and verdicts": {
         "Forecast of the normalised gap, with its 90% interval": [
             "Margin",
@@ -29,9 +29,9 @@ _LAYOUT = {
         ],
         "Bound and normalised gap, by queries": [
             "Multiline",
-            ["gap/bound_by_queries/learned", "gap/normalized_by_queries/learned"],
+            ["gap/bound_by_queries$", "gap/normalized_by_queries/learned"],
         ],
-        "Shares of the verdicts, by queries": ["Multiline", ["verdict/.*"]],
+        "Shares of the verdicts, by queries": ["Multiline", ["verdict/[a-z]+$"]],
     },
 }
 
@@ -40,24 +40,29 @@ class Board:
     """A run's TensorBoard log. It starts empty, so a resumed run replays and repeats no step.
 
     It writes each event at once: `SummaryWriter`'s thread dies on a full disk, and can then hang
-    the run.
+    the run. Without a `folder`, as on all ranks but the first, it writes nothing.
     """
 
-    def __init__(self, folder: Path) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        self._file = (folder / f"events.out.tfevents.{time.time_ns()}").open("xb")
-        self._write(file_version="brain.Event:2")
+    def __init__(self, folder: Path | None) -> None:
+        if folder is not None:
+            shutil.rmtree(folder, ignore_errors=True)
+        self._folder, self._files = folder, dict[str, BinaryIO]()
         self._write(summary=summary.custom_scalars(_LAYOUT))
 
-    def scalar(self, tag: str, value: float | None, step: int) -> None:
-        """Log one point, unless it is unknown or infinite."""
-        if value is not None and math.isfinite(value):
-            self._write(summary=summary.scalar(tag, value), step=step)
+    def scalar(self, tag: str, value: float | None, step: int, method: str = "") -> None:
+        """Log one point, unless it is unknown or infinite.
 
-    def by_level(self, tag: str, values: Iterable[float | None]) -> None:
+        TensorBoard colours curves by their run. So a `method`'s point goes under `tag` into a run
+        of its own, where one chart shows all methods, as well as under `tag/method`.
+        """
+        if value is not None and math.isfinite(value):
+            self._write(method, summary=summary.scalar(tag, value), step=step)
+            if method:
+                self._write(summary=summary.scalar(f"{tag}/{method}", value), step=step)
+
+    def by_level(self, tag: str, values: Iterable[float | None], method: str = "") -> None:
         for level, value in enumerate(values, 1):
-            self.scalar(tag, value, level)
+            self.scalar(tag, value, level, method)
 
     def histogram(self, tag: str, values: Sequence[float] | None, step: int) -> None:
         if values:
@@ -71,14 +76,24 @@ class Board:
         """Log the hyperparameters beside the final metrics."""
         known = {tag: value for tag, value in metrics.items() if value is not None}
         settings = {k: v if isinstance(v, int | float) else str(v) for k, v in flatten(config)}
-        for part in summary.hparams(settings, known):
+        # The first part lists the columns. TensorBoard would take one run's list for a whole sweep.
+        for part in summary.hparams(settings, known)[1:]:
             self._write(summary=part)
         for tag, value in known.items():
             self.scalar(tag, value, 0)
 
     def close(self) -> None:
-        self._file.close()
+        for file in self._files.values():
+            file.close()
 
-    def _write(self, **content: Any) -> None:
-        RecordWriter(self._file).write(Event(wall_time=time.time(), **content).SerializeToString())
-        self._file.flush()
+    def _write(self, run: str = "", **content: Any) -> None:
+        if self._folder is None:
+            return
+        if run not in self._files:
+            (self._folder / run).mkdir()
+            path = self._folder / run / f"events.out.tfevents.{time.time_ns()}"
+            self._files[run] = path.open("xb")
+            self._write(run, file_version="brain.Event:2")
+        event = Event(wall_time=time.time(), **content)
+        RecordWriter(self._files[run]).write(event.SerializeToString())
+        self._files[run].flush()

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from mtrl.agent import AGENT, Agent, layout_for
+from mtrl.core.devices import device_of
 from mtrl.core.errors import InputError, check_choice, check_flag, check_int
 from mtrl.core.policy import Policy
 from mtrl.core.recipes import foreign_code
@@ -93,6 +94,9 @@ class SavedRun:
         self.layout = self.manifest.layout
         foreign = foreign_code(self.manifest.representation)
         require_trust(foreign, folder, trust or module is not None)
+
+    def __repr__(self) -> str:
+        return f"SavedRun({str(self.folder)!r})"
 
     @functools.cached_property
     def results(self) -> dict[str, Any]:
@@ -213,6 +217,7 @@ def load(
         device: Where the policies compute, wherever they were trained.
     """
     folder, trust = Path(folder).expanduser(), check_flag("trust", trust)
+    device = device_of(device)
     if _holds_agent(folder):
         return SavedAgent(folder, module, trust, device)
     return load_run(folder, module, trust, device)

@@ -1,8 +1,8 @@
 """A run folder's JSON files, and who may write to it. Importing this loads no torch."""
 
+import errno
 import json
 import math
-import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,9 +12,12 @@ import filelock
 
 from mtrl.core.atomic import replacing
 from mtrl.core.errors import InputError, check_flag
+from mtrl.core.text import command_line
 
 FORMAT = 2
 READABLE = range(1, FORMAT + 1)
+# What `flock` answers on file systems that lack it, such as Lustre and some NFS mounts.
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 class NewerFormatError(InputError):
@@ -68,20 +71,27 @@ def needs_trust(record: Mapping[str, Any]) -> bool:
 
 def resume_command(folder: Path, record: Mapping[str, Any]) -> str:
     """The command that finishes the run in `folder`, whose run.json is `record`."""
-    return f"mtrl resume={shlex.quote(str(folder))}" + " trust=true" * needs_trust(record)
+    return command_line(["mtrl", f"resume={folder}", *["trust=true"] * needs_trust(record)])
 
 
 @contextmanager
 def claim(folder: Path) -> Iterator[None]:
     """Be the only process that writes to `folder`. A killed process gives up its claim."""
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    lock: filelock.BaseFileLock = filelock.FileLock(folder / ".lock", fallback_to_soft=False)
+    advice = "Choose another hydra.run.dir."
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
+        try:
+            lock.acquire(blocking=False)
+        except OSError as error:
+            if error.errno not in _NO_FLOCK:
+                raise
+            # This lock is a file's existence. It sees a dead owner only on the owner's own node.
+            lock = filelock.SoftFileLock(folder / ".claimed")
+            advice += f" If that run was killed, delete {lock.lock_file}."
+            lock.acquire(timeout=1)
     except filelock.Timeout:
-        raise InputError(
-            f"Another run is writing to {folder}. Choose another hydra.run.dir."
-        ) from None
+        raise InputError(f"Another run is writing to {folder}. {advice}") from None
     except OSError as error:
         raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
     try:

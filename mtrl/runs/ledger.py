@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,15 +16,17 @@ _ENTRY = re.compile(b" ".join([rb"(\d{1,30})"] * (2 + len(JOURNALS))))
 
 
 class Ledger:
-    """Adds the folder's earlier calls to `meter`, and has it write each later one there.
+    """The count of calls in a `folder`.
 
     Attributes:
+        calls: The earlier ones, by task.
         complete: Whether every earlier call is known. A line that is no entry says that it is not.
         sizes: How many bytes each journal had at the last of the earlier calls.
     """
 
-    def __init__(self, meter: Meter, folder: Path, resumed: bool) -> None:
-        self._meter, self._folder, path = meter, folder, folder / LEDGER
+    def __init__(self, folder: Path, resumed: bool) -> None:
+        self._folder, path = folder, folder / LEDGER
+        folder.mkdir(parents=True, exist_ok=True)
         append(path, b"unknown\n" if resumed and not path.exists() else b"")
         *lines, rest = path.read_bytes().split(b"\n")
         if re.fullmatch(rb"[\d ]*", rest):  # A line that was cut short precedes no call.
@@ -31,17 +34,16 @@ class Ledger:
         else:
             lines.append(rest)
             append(path, b"\n")
-        self._record(meter.calls)  # The simulator is checked before the run claims its folder.
-        entries = [_ENTRY.fullmatch(line) for line in lines]
+        entries, self.calls = [_ENTRY.fullmatch(line) for line in lines], Counter[int]()
         self.complete, self.sizes = all(entries), dict.fromkeys(JOURNALS, 0)
         for entry in filter(None, entries):
             task, count, *sizes = map(int, entry.groups())
-            meter.calls[task] += count
+            self.calls[task] += count
             self.sizes = dict(zip(JOURNALS, sizes, strict=True))
-        meter.record = self._record
 
-    def _record(self, calls: Mapping[int, int]) -> None:
-        meter, journals = self._meter, (self._folder / name for name in JOURNALS)
+    def record(self, meter: Meter, calls: Mapping[int, int]) -> None:
+        """Note `calls` that `meter` is about to count."""
+        journals = (self._folder / name for name in JOURNALS)
         sizes = " ".join(str(each.stat().st_size if each.exists() else 0) for each in journals)
         limited = meter.limit is not None and any(task in meter.targets for task in calls)
         lines = "".join(f"{task} {count} {sizes}\n" for task, count in calls.items())

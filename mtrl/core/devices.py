@@ -1,0 +1,22 @@
+"""The devices that a run or a policy may compute on."""
+
+import torch
+
+from mtrl.core.errors import InputError
+
+
+def device_of(name: object, local_rank: int | None = None) -> torch.device:
+    """The device of this `name`. Ranks that name no GPU take turns among their node's."""
+    count, name = torch.cuda.device_count() * torch.cuda.is_available(), str(name)
+    if name == "auto":
+        name = "cuda" if count else "cpu"
+    allowed = ["auto", "cpu", *["cuda"] * bool(count), *(f"cuda:{i}" for i in range(count))]
+    if name not in allowed:
+        cause = "this machine lacks" if name.startswith("cuda") else "mtrl does not support"
+        cause += ", as it has no float64" * name.startswith("mps")
+        raise InputError(
+            f"device is {name!r}, which {cause}; it must be one of {', '.join(allowed)}."
+        )
+    if name == "cuda" and local_rank is not None:
+        return torch.device("cuda", local_rank % count)
+    return torch.device(name)

@@ -1,0 +1,31 @@
+"""How much memory this process may have."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+
+def memory_limit(root: Path = Path("/")) -> int:
+    """The machine's bytes, or fewer if a container, a Slurm job or `ulimit -v` says so."""
+    limits = [psutil.virtual_memory().total]
+    if sys.platform == "linux":
+        limits += [psutil.Process().rlimit(psutil.RLIMIT_AS)[0], *_of_cgroups(root)]
+    return int(min(limit for limit in limits if limit > 0))
+
+
+def _of_cgroups(root: Path) -> list[int]:
+    """The limits of this process's groups and of all above them, in either version of cgroups."""
+    found = []
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if controllers in ("", "memory"):
+                group = Path(name.lstrip("/"))
+                file = "memory.limit_in_bytes" if controllers else "memory.max"
+                for each in (group, *group.parents):
+                    with suppress(OSError, ValueError):  # "max" is no limit.
+                        path = root / "sys/fs/cgroup" / controllers / each / file
+                        found.append(int(path.read_text()))
+    return found

@@ -16,6 +16,8 @@ from mtrl.representations.linear import RawInput
 # state, would lose most by that, and may be wider.
 _MAX_DENSE, MAX_INPUTS = 640, 2048
 _COMPONENTS = 256
+# Features of pairs give each action its own columns of the input, which grows as A², up to this A.
+_MOST_COPIES = 32
 
 
 def with_skip(features: FeatureMap, observations: Tensor) -> FeatureMap:
@@ -26,8 +28,9 @@ def with_skip(features: FeatureMap, observations: Tensor) -> FeatureMap:
     """
     raw, projection = isinstance(features.module, RawInput), None
     observations, size = observations[:: -(-len(observations) // 4000)], observations[0].numel()
-    # Features of pairs need a column for each action.
-    copies = features.actions.count // features(observations[:1]).num_blocks
+    one = features(observations[:1])
+    features = replace(features, tied=features.copies(one) > _MOST_COPIES)
+    copies = features.copies(one)
     sparse = observations.count_nonzero() < 0.02 * observations.numel()
     if size * copies > (MAX_INPUTS if sparse else _MAX_DENSE):
         inputs = features(observations).values if raw else features.inputs(observations).flatten(1)
@@ -58,7 +61,7 @@ class Bases:
     @classmethod
     def of(cls, features: FeatureMap, states: Features) -> "Bases":
         assert features.skip is not None
-        copies = states.actions.count // states.num_blocks
+        copies = features.copies(states)
         narrow = states.width - features.skip * copies
         return cls(states.values.flatten(0, -2).double(), narrow - copies, narrow)
 

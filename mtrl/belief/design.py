@@ -7,13 +7,22 @@ from mtrl.belief.belief import Belief
 from mtrl.belief.posterior import block_covariance
 from mtrl.belief.prior import NEXT_STATE
 from mtrl.core.errors import check_memory
+from mtrl.linalg.regression import Inputs
 
 # No answer counts as more exact than this share of an output's variance.
 _LEAST_NOISE = 0.01
 
 
 def design_features(belief: Belief, observations: Tensor) -> Tensor:
-    """Features `[B, A, p]` whose inner products are posterior covariances, over a query's noise.
+    """`design_rows` written out, `[B, A, p]`."""
+    rows = design_rows(belief, observations)
+    advice = "Give it fewer candidates, or use sampler=variance with transfer.rounds=auto."
+    check_memory("The design", 24 * len(rows) * rows.dim, advice)
+    return rows.dense().view(len(observations), -1, rows.dim)
+
+
+def design_rows(belief: Belief, observations: Tensor) -> Inputs:
+    """A row for each pair, whose inner products are posterior covariances, over a query's noise.
 
     The views are summed, each over its own noise, so that a noisy reward cannot hide what a query
     would show of the dynamics. The part that is due to the task vector and the shared weights is
@@ -22,7 +31,7 @@ def design_features(belief: Belief, observations: Tensor) -> Tensor:
     model, posterior = belief.hypotheses, belief.posterior
     states = model.features(observations)
     pairs = states.actions.pairs(len(observations), observations.device)
-    check_memory("The design", 16 * len(pairs[0]) * states.dim, "Give it fewer candidates.")
+    check_memory("The design", 64 * len(pairs[0]) * states.width, "Give it fewer candidates.")
     inputs = belief.expected_inputs(states, *pairs)
     covariance, columns = inputs.values.new_zeros(states.num_blocks, *[states.width] * 2), []
     for view, unit in _variances(belief).items():
@@ -40,10 +49,7 @@ def design_features(belief: Belief, observations: Tensor) -> Tensor:
     diagonal = covariance.diagonal(dim1=1, dim2=2)
     diagonal += 1e-7 * diagonal.max() + 1e-12
     own = inputs.times(torch.linalg.cholesky(covariance).flatten(0, 1))
-    table = own.new_zeros(len(own), states.num_blocks, states.width)
-    table[torch.arange(len(own), device=own.device), inputs.blocks] = own
-    table = torch.cat([table.flatten(1), *columns], dim=1)
-    return table.view(len(observations), -1, table.shape[1])
+    return Inputs(own, inputs.blocks, states.num_blocks, torch.cat([own[:, :0], *columns], dim=1))
 
 
 def _variances(belief: Belief) -> dict[int, float]:

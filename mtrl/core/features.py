@@ -128,6 +128,7 @@ class FeatureMap:
     Attributes:
         skip: A skip connection around the module. The features end with a 1 and this many numbers
             of the scaled input: all of them, none, or those of `projection [n, r]`.
+        tied: Whether features of pairs have those columns once for all actions. See `copies`.
     """
 
     module: nn.Module
@@ -136,6 +137,7 @@ class FeatureMap:
     mix: Tensor | None = None
     skip: int | None = None
     projection: Tensor | None = None
+    tied: bool = False
 
     __repr__ = brief
 
@@ -143,10 +145,14 @@ class FeatureMap:
     def num_actions(self) -> int:
         return self.actions.count
 
+    def copies(self, states: Features) -> int:
+        """How many columns of its `states` each number of the skip connection takes."""
+        return 1 if self.tied else self.actions.count // states.num_blocks
+
     @cached_property
     def learned(self) -> "FeatureMap":
         """φ alone, without the skip connection."""
-        return self if self.skip is None else replace(self, skip=None, projection=None)
+        return self if self.skip is None else replace(self, skip=None, projection=None, tied=False)
 
     def inputs(self, observations: Tensor) -> Tensor:
         """What the module receives for `observations [B, ...]`."""
@@ -188,7 +194,9 @@ class FeatureMap:
     def appended(self, values: Tensor, raw: Tensor) -> Tensor:
         """φ, as `values [B, k]` or `[B, A, d]`, followed by a 1 and `raw [B, skip]`."""
         raw = nn.functional.pad(raw, (1, 0), value=1.0)
-        if values.ndim == 3:  # Each number of the input gets a column for every action.
+        if self.tied:
+            raw = raw[:, None].expand(-1, self.actions.count, -1)
+        elif values.ndim == 3:  # Each number of the input gets a column for every action.
             each = torch.eye(self.actions.count, device=raw.device)
             raw = (raw[:, None, :, None] * each[:, None]).flatten(2)
         return torch.cat([values, raw], dim=-1)

@@ -12,6 +12,7 @@ from mtrl.core.features import FeatureMap
 from mtrl.core.reprs import brief
 from mtrl.core.simulator import Spec, States
 from mtrl.core.values import QFunction
+from mtrl.linalg.regression import Inputs
 
 
 class StateSource(Protocol):
@@ -40,6 +41,7 @@ class Request:
         conditioned: Whether `features` already allow for those, as a posterior's do.
         relevance: Maps observations to weights `[B, A]`: how much each pair matters to the plan.
         weights: `[C]`, those of a design's candidates, which `Design.choose` is given.
+        rows: Gives conditioned `features` as one row for each pair, without their blocks of zeros.
     """
 
     source: StateSource
@@ -51,6 +53,7 @@ class Request:
     conditioned: bool = False
     relevance: Callable[[Tensor], Tensor] | None = None
     weights: Tensor | None = None
+    rows: Callable[[Tensor], Inputs] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from mtrl.core.box import Box
 from mtrl.core.errors import InputError, check_flag, check_float, check_int
 from mtrl.core.reprs import brief
 
+MAX_ACTIONS = 10_000
 MAX_HORIZON = 100_000
 MAX_PREDICTED = 512
 
@@ -46,7 +47,9 @@ class Spec:
     def __post_init__(self) -> None:
         shape = tuple(check_int("an observation's size", size) for size in self.observation_shape)
         object.__setattr__(self, "observation_shape", shape)
-        object.__setattr__(self, "num_actions", check_int("env.num_actions", self.num_actions))
+        object.__setattr__(
+            self, "num_actions", check_int("env.num_actions", self.num_actions, 1, MAX_ACTIONS)
+        )
         object.__setattr__(self, "flags", tuple(self.flags))
         check_int("env.horizon", self.horizon, maximum=MAX_HORIZON)
         check_float("env.discount", self.discount, maximum=1, open=True)

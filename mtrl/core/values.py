@@ -34,7 +34,8 @@ class QFunction:
     def dim(self) -> int:
         """d, the number of weights on φ. Those on a skip connection do not count."""
         (_, blocks, width), skip = self.heads.shape, self.features.skip
-        return blocks * width - (0 if skip is None else (1 + skip) * self.features.actions.count)
+        copies = 1 if self.features.tied else self.features.actions.count
+        return blocks * width - (0 if skip is None else (1 + skip) * copies)
 
     @property
     def module(self) -> nn.Module:

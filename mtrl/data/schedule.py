@@ -146,19 +146,24 @@ class Schedule:
 def plain_design(features: FeatureMap, observations: Tensor) -> Tensor:
     """Features `[B, A, p]` for designing without a prior."""
     states = features(observations)
-    width = _MAX_DESIGN_DIM // states.num_blocks
+    width = max(_MAX_DESIGN_DIM // states.num_blocks, 1)
     if states.width > width:
         sketch = torch.randn(states.width, width, generator=stream("sketch"))
         states = replace(states, values=states.values @ sketch.to(observations.device))
+    numbers = len(observations) * states.actions.count * states.dim
+    check_memory("The design", 24 * numbers, "Give it fewer candidates, or use sampler=uniform.")
     table = states.table()
     return table * (_SIGNAL / table.square().sum(2).mean().clamp(min=1e-300)).sqrt()
 
 
 def check_sampler(key: str, sampler: Sampler, tasks: Tasks) -> Sampler:
     """Try the sampler of a config's `key` on one pair, so that it fails before any long work."""
-    request = Request(
-        tasks, 1, 1, lambda x: _raw_design(tasks.spec, 1, x)[:, :, :2], tasks.generator()
-    )
+
+    def features(observations: Tensor) -> Tensor:
+        shape = (len(observations), tasks.spec.num_actions, 2)
+        return torch.randn(shape, generator=stream("trial"), dtype=torch.float64).to(tasks.device)
+
+    request = Request(tasks, 1, 1, features, tasks.generator())
     plan = sampler(request) if callable(sampler) else None
     if not isinstance(plan, Plan):
         raise InputError(

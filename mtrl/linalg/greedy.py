@@ -5,27 +5,32 @@ from torch import Tensor
 from torch.linalg import cholesky, solve_triangular
 
 from mtrl.core.seeding import stream
+from mtrl.linalg.regression import Inputs
 
 # Candidates are compared in random groups of at most this many.
 _GROUP = 512
+# A longer run is represented by a random part of this size.
+_RUN = 64
 # A group that gets more picks than this takes several at a time.
 _TURNS = 16
 
 
-def posterior_kernel(features: Tensor, taken: Tensor) -> Tensor:
-    """The covariance `[C, C]` at `features [C, p]` after unit-noise answers at `taken [m, p]`.
+def posterior_kernel(features: Inputs, taken: Inputs) -> Tensor:
+    """The covariance `[C, C]` at C `features` after unit-noise answers at those that are `taken`.
 
     The weights have a standard normal prior.
     """
-    few = len(taken) < taken.shape[1]
-    inner = taken @ taken.T if few else taken.T @ taken
+    if few := len(taken) < taken.dim:
+        inner, cross = taken.inner(taken), taken.inner(features)
+    else:
+        inner, cross = (rows := taken.dense()).T @ rows, features.dense().T
     inner.diagonal().add_(1.0)
-    half = solve_triangular(cholesky(inner), taken @ features.T if few else features.T, upper=False)
-    return features @ features.T - half.T @ half if few else half.T @ half  # type: ignore[no-any-return]
+    half: Tensor = solve_triangular(cholesky(inner), cross, upper=False)
+    return features.inner(features).addmm_(half.T, half, alpha=-1) if few else half.T @ half
 
 
 def greedy_variance(
-    features: Tensor,
+    features: Tensor | Inputs,
     budget: int,
     taken: Tensor | None = None,
     run: int = 0,
@@ -42,16 +47,18 @@ def greedy_variance(
         run: Candidates come in runs of this many, and no run is picked twice while others wait.
         relevance: `[C]`, the weight of each candidate's variance in that total.
     """
-    features, size = features.double(), max(run, 1)
-    taken = features[:0] if taken is None else taken.double()
-    runs = torch.arange(len(features), device=features.device).view(-1, size)
+    rows = Inputs.plain(features) if isinstance(features, Tensor) else features
+    asked = rows[:0] if taken is None or not len(taken) else Inputs.plain(taken)
+    device, dice = rows.blocks.device, stream("groups")
+    runs = torch.arange(len(rows), device=device).view(-1, max(run, 1))
     # In a table's own order, ties would leave its last states, and often the goal, to the end.
-    runs = runs[torch.randperm(len(runs), generator=stream("groups")).to(runs.device)]
-    groups = [
-        each.flatten() for each in runs.tensor_split(min(-(-len(features) // _GROUP), len(runs)))
-    ]
+    runs = runs[torch.randperm(len(runs), generator=dice).to(device)]
+    if run > _RUN:
+        lots = torch.rand(runs.shape, generator=dice).topk(run := _RUN).indices
+        runs = runs.gather(1, lots.to(device))
+    groups = [each.flatten() for each in runs.tensor_split(-(-runs.numel() // _GROUP))]
     # A group's share follows how many of its candidates are still unknown.
-    variances = features.square().sum(1)
+    variances = rows.values.square().sum(1) + rows.shared.square().sum(1)
     unknown = torch.ones_like(variances) if run else variances / (1 + variances) + 1e-12
     relevance = torch.ones_like(variances) if relevance is None else relevance.double()
     totals = torch.stack([(unknown * relevance)[group].sum() for group in groups]).cumsum(0)
@@ -59,10 +66,10 @@ def greedy_variance(
     picks, urgency = [], []
     for group, start, end in zip(groups, [0, *ends], ends, strict=False):
         if end > start:
-            kernel = posterior_kernel(features[group], taken)
+            kernel = posterior_kernel(rows[group], asked)
             picks.append(group[_picks(kernel, relevance[group], end - start, run)])
-            urgency.append(torch.arange(end - start, device=features.device) / (end - start))
-            taken = torch.cat([taken, features[picks[-1]]])
+            urgency.append(torch.arange(end - start, device=device) / (end - start))
+            asked += rows[picks[-1]]
     return torch.cat(picks)[torch.cat(urgency).argsort(stable=True)]
 
 

@@ -27,6 +27,44 @@ class Inputs:
     num_blocks: int
     shared: Tensor
 
+    @classmethod
+    def plain(cls, rows: Tensor) -> "Inputs":
+        """`rows [n, k]` as one block."""
+        rows = rows.double()
+        return cls(rows, rows.new_zeros(len(rows), dtype=torch.int64), 1, rows[:, :0])
+
+    def __len__(self) -> int:
+        return len(self.blocks)
+
+    def __getitem__(self, index: Tensor | slice) -> "Inputs":
+        return Inputs(self.values[index], self.blocks[index], self.num_blocks, self.shared[index])
+
+    def __add__(self, other: "Inputs") -> "Inputs":
+        """These rows, and then the `other` ones."""
+        values, blocks, shared = (
+            torch.cat([getattr(each, name) for each in (self, other)])
+            for name in ("values", "blocks", "shared")
+        )
+        return Inputs(values, blocks, self.num_blocks, shared)
+
+    @property
+    def dim(self) -> int:
+        """C·k + q."""
+        return self.num_blocks * self.values.shape[1] + self.shared.shape[1]
+
+    def dense(self) -> Tensor:
+        """The rows written out, `[n, C·k + q]`."""
+        table = self.values.new_zeros(len(self), self.num_blocks, self.values.shape[1])
+        table[torch.arange(len(self), device=table.device), self.blocks] = self.values
+        return torch.cat([table.flatten(1), self.shared], dim=1)
+
+    def inner(self, other: "Inputs") -> Tensor:
+        """The inner products `[n, n′]` with the `other` rows."""
+        products = self.values @ other.values.T
+        if self.num_blocks > 1:
+            products.masked_fill_(self.blocks[:, None] != other.blocks, 0.0)
+        return products.addmm_(self.shared, other.shared.T)
+
     @cached_property
     def members(self) -> tuple[Tensor, ...]:
         """The rows of each block."""

@@ -6,6 +6,7 @@ first ones of a larger budget's.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from mtrl.access.generative import Draw, Record, Tasks
 from mtrl.belief.belief import Belief
-from mtrl.belief.design import design_features
+from mtrl.belief.design import design_features, design_rows
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError
 from mtrl.core.protocols import Plan, Request, Sampler
@@ -88,7 +89,7 @@ class Loop:
         request = Request(
             self._targets, self._stage, size, features, generator, answers, True, weights
         )
-        return self._sampler(request)
+        return self._sampler(replace(request, rows=partial(design_rows, belief)))
 
     def _acquire(self, task: int, belief: Belief, answers: Transitions | None, size: int) -> Record:
         """A round's pairs, one for each query, in the order in which to ask them."""

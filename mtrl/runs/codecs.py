@@ -61,8 +61,10 @@ def _feature_map(
     skip: int | None,
     projection: Tensor | None,
     flags: list[int],
+    tied: bool,
 ) -> FeatureMap:
-    return FeatureMap(module, Discrete(num_actions, tuple(flags)), scaling, mix, skip, projection)
+    actions = Discrete(num_actions, tuple(flags))
+    return FeatureMap(module, actions, scaling, mix, skip, projection, tied)
 
 
 def _linear(basis: Tensor, intercept: bool) -> Linear:
@@ -114,7 +116,7 @@ CODECS: dict[str, Codec] = {
     "Cells": Codec(Cells, "features metric centres radius exact"),
     "FeatureMap": Codec(
         FeatureMap,
-        "module num_actions scaling mix skip projection flags:actions.flags",
+        "module num_actions scaling mix skip projection flags:actions.flags tied",
         _feature_map,
     ),
     "Fit": Codec(Fit, "features heads losses state bounds caution"),
@@ -142,7 +144,7 @@ CODECS: dict[str, Codec] = {
 
 # What stands for a field in a file that is older than it.
 _ADDED: dict[str, dict[str, Any]] = {
-    "FeatureMap": {"skip": None, "projection": None, "flags": []},
+    "FeatureMap": {"skip": None, "projection": None, "flags": [], "tied": False},
     "Knowledge": {"tally": None, "practice": None, "control": None},
     "Pool": {"legal": None},
     "QFunction": {"tremble": 0.0},

@@ -10,6 +10,7 @@ from mtrl.core.errors import InputError, check_int, check_memory
 from mtrl.core.protocols import Plan, Request
 from mtrl.linalg import design
 from mtrl.linalg.greedy import greedy_variance
+from mtrl.linalg.regression import Inputs
 
 # The fresh states that an adaptive round chooses from.
 _FEWEST_STATES, _MOST_STATES, _MOST_PAIRS = 128, 2000, 8000
@@ -47,29 +48,32 @@ class Design(ABC):
         """Pick `request.budget` rows of `features [C, p]`. `taken [m, p]` were queried before."""
 
     def __call__(self, request: Request) -> Plan:
-        source, level, answers = request.source, request.level, request.answers
+        source, level = request.source, request.level
         states = source.all_states(level) if self.basis is None else source.basis(self.basis, level)
         if states is None:
             states = source.states(self._count(request), level, request.generator)
-        table = request.features(states.observations)
-        features = table.flatten(0, 1)
+        if request.relevance is not None:
+            request = replace(request, weights=request.relevance(states.observations).flatten())
+        choice, shape = self._among(states.observations, request), (len(states), -1)
+        size = len(states) * source.spec.actions.count
+        indices = choice.indices
+        valid = indices.shape == (request.budget,) and not indices.is_floating_point()
+        if not valid or indices.min() < 0 or indices.max() >= size:
+            raise InputError(
+                f"{type(self).__name__}.choose must return {request.budget} whole numbers below "
+                f"{size}; it returned {indices.dtype} of shape {list(indices.shape)}."
+            )
+        counts = torch.bincount(indices, minlength=size).view(shape)
+        weights = counts / request.budget if choice.weights is None else choice.weights
+        return Plan(states, weights.view_as(counts), counts, choice.efficiency, indices)
+
+    def _among(self, observations: Tensor, request: Request) -> Choice:
+        features, answers = request.features(observations).flatten(0, 1), request.answers
         taken = features[:0]
         if answers is not None:
             chunks = zip(answers.observations.split(512), answers.actions.split(512), strict=True)
             taken = torch.cat([request.features(x)[range(len(x)), a] for x, a in chunks])
-        if request.relevance is not None:
-            request = replace(request, weights=request.relevance(states.observations).flatten())
-        choice = self.choose(features, taken, request)
-        indices = choice.indices
-        valid = indices.shape == (request.budget,) and not indices.is_floating_point()
-        if not valid or indices.min() < 0 or indices.max() >= len(features):
-            raise InputError(
-                f"{type(self).__name__}.choose must return {request.budget} whole numbers below "
-                f"{len(features)}; it returned {indices.dtype} of shape {list(indices.shape)}."
-            )
-        counts = torch.bincount(indices, minlength=len(features)).view(table.shape[:2])
-        weights = counts / request.budget if choice.weights is None else choice.weights
-        return Plan(states, weights.view_as(counts), counts, choice.efficiency, indices)
+        return self.choose(features, taken, request)
 
     def _count(self, request: Request) -> int:
         """How many fresh states to choose from."""
@@ -107,7 +111,13 @@ class Variance(Design):
     def __call__(self, request: Request) -> Plan:
         return super().__call__(replace(request, answers=None) if request.conditioned else request)
 
-    def choose(self, features: Tensor, taken: Tensor, request: Request) -> Choice:
+    def _among(self, observations: Tensor, request: Request) -> Choice:
+        # Written out, the features of all pairs would grow as A². A subclass may need them so.
+        if request.rows is None or type(self).choose is not Variance.choose:
+            return super()._among(observations, request)
+        return self.choose(request.rows(observations), observations[:0], request)
+
+    def choose(self, features: Tensor | Inputs, taken: Tensor, request: Request) -> Choice:
         # A fresh state beats another action in a known one: it also shows what φ leaves out.
         source = request.source
         fresh = self.basis is None and source.all_states(request.level) is None

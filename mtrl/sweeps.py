@@ -4,8 +4,9 @@ Training on one level would outdate the other levels' heads. So a sweep holds th
 for a whole backward induction, and then fits them to many levels' labels at once.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from mtrl.core.seeding import stream
 from mtrl.core.values import QFunction
 from mtrl.data.reused import Reused
 from mtrl.induction import ValueRule, backward_induction
+from mtrl.linalg.sizes import by_chunks
 
 # Neighbouring levels have much the same labels, so a long horizon is thinned to this many.
 _MAX_LEVELS = 12
@@ -81,12 +83,10 @@ class Sweep:
             values = [self.labels[level] for level in own]
             if next_targets:
                 encoded = Features(self.encoded.transitions(stage).next_observations, spec.actions)
-                scaled = self.levels[0].features.inputs
-                entered = (
-                    scaled(rows.next_observations).flatten(1) if first else encoded.of_states()
-                )
-                mix = torch.randn(entered.shape[1], next_targets, generator=stream("next"))
-                targets = entered @ mix.to(entered.device)
+                entered = rows.next_observations if first else encoded.of_states()
+                mix = torch.randn(entered[0].numel(), next_targets, generator=stream("next"))
+                scaled = self.levels[0].features.inputs if first else Tensor.float
+                targets = by_chunks(partial(_projected, scaled, mix.to(entered.device)), entered)
                 # What a level's observations have in common would only teach the level's number.
                 values += [
                     rows.terminated[:, None],
@@ -105,3 +105,7 @@ class Sweep:
         rows = Transitions.join(parts)
         stack = torch.cat(columns) if spec.level_dependent else columns[0]
         return Labels(rows.pairs, stack, torch.cat(levels), None, rows, len(parts))
+
+
+def _projected(scaled: Callable[[Tensor], Tensor], mix: Tensor, rows: Tensor) -> Tensor:
+    return scaled(rows).flatten(1) @ mix

@@ -17,6 +17,7 @@ from mtrl.core.protocols import Plan
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Aggregates, Simulator, States, Step
 from mtrl.linalg.sampling import multinomial
+from mtrl.linalg.sizes import affordable
 
 Record = dict[str, Tensor]
 Key = tuple[int | str, ...]
@@ -142,6 +143,7 @@ class Tasks:
         return [self._simulator.task_id(index) for index in self.indices]
 
     def observations(self, levels: Sequence[int], count: int) -> Tensor:
+        count = affordable(count, self.spec.observation_shape)
         each, home = -(-count // len(levels)), self._simulator.device
         generators = {h: stream(self._key[0], "typical", h, device=home) for h in levels}
         return torch.cat([self.states(each, h, generators[h]).observations for h in levels])

@@ -17,6 +17,7 @@ from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
 from mtrl.files import Layout, Log
 from mtrl.files.episodes import steps
+from mtrl.linalg.sizes import spaced
 
 # An interval needs so many independent units. Fewer episodes are cut into about so many blocks.
 FEWEST_UNITS, _BLOCKS = 20, 30
@@ -100,7 +101,7 @@ class Logged:
 
     def observations(self, levels: Sequence[int], count: int) -> Tensor:
         """Evenly spaced rows. A log may be thin at any one level, so all of them count."""
-        return self.episodes.rows.observations[:: -(-len(self.log) // count)]
+        return spaced(self.episodes.rows.observations, count)
 
     def open(self, journal: Journal | None = None) -> Reused:
         data = self.episodes.data(self.spec).thinned(self._most)

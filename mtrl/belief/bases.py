@@ -9,6 +9,7 @@ from torch import Tensor
 from mtrl.core.features import FeatureMap, Features
 from mtrl.core.seeding import seeded_globally, stream
 from mtrl.linalg.regression import Inputs
+from mtrl.linalg.sizes import spaced
 from mtrl.linalg.spectra import eigen, second_moment
 from mtrl.representations.linear import RawInput
 
@@ -27,7 +28,7 @@ def with_skip(features: FeatureMap, observations: Tensor) -> FeatureMap:
     only gain a constant.
     """
     raw, projection = isinstance(features.module, RawInput), None
-    observations, size = observations[:: -(-len(observations) // 4000)], observations[0].numel()
+    observations, size = spaced(observations, 4000), observations[0].numel()
     one = features(observations[:1])
     features = replace(features, tied=features.copies(one) > _MOST_COPIES)
     copies = features.copies(one)

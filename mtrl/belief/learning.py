@@ -20,6 +20,7 @@ from mtrl.core.seeding import stream
 from mtrl.fitters.heads import label_scales
 from mtrl.linalg.distinct import distinct, fingerprints
 from mtrl.linalg.regression import Gram, Inputs, Moments, Spectrum, ridge_inverse
+from mtrl.linalg.sizes import affordable
 from mtrl.linalg.spectra import eigen, second_moment
 
 Encoder = Callable[[Tensor], Features]
@@ -48,20 +49,23 @@ def learn_priors(
         own, rows = features[stage - 1], data.transitions(stage)
         if own not in widened:
             widened[own] = with_skip(own, rows.observations)
-        if without:
-            rows = rows[~torch.isin(rows.tasks, rows.tasks.new_tensor(without))]
-        priors[stage] = learn_prior(widened[own], rows, len(data.spec.stages))
+        priors[stage] = learn_prior(widened[own], rows, len(data.spec.stages), without=without)
     return priors
 
 
 def learn_prior(
-    features: FeatureMap, rows: Transitions, stages: int = 1, encode: Encoder | None = None
+    features: FeatureMap,
+    rows: Transitions,
+    stages: int = 1,
+    encode: Encoder | None = None,
+    without: Sequence[int] = (),
 ) -> Prior:
-    """The prior of source transitions `rows`, as one of `stages`.
+    """The prior of source transitions `rows`, `without` some tasks, as one of `stages`.
 
     `features` have a skip connection. `encode` stands in for them if the rows are not raw.
     """
-    sources = _Sources(features, rows, encode or features)
+    kept = (~torch.isin(rows.tasks, rows.tasks.new_tensor(without))).nonzero()[:, 0]
+    sources = _Sources(features, *_distinct_states(rows, kept, encode or features))
     fits = sources.fit_tasks()
     coordinates, loadings = zip(*map(sources.factors, fits), strict=True)
     dynamics = (fits[NEXT_STATE], loadings[NEXT_STATE])
@@ -82,7 +86,7 @@ def learn_prior(
         sources.basis,
         sources.shared_basis,
         sources.units,
-        torch.stack(rows.rewards.aminmax()),
+        torch.stack(rows.rewards[kept].aminmax()),
         sources.probes,
         views,
         replace(pool, tilt=tilt),
@@ -112,8 +116,10 @@ class _TaskFits:
 class _Sources:
     """The n source rows that the prior reads, in the order of their tasks, and the pooled fit."""
 
-    def __init__(self, features: FeatureMap, rows: Transitions, encode: Encoder) -> None:
-        states, rows, (before, after) = _distinct_states(rows, encode)
+    def __init__(
+        self, features: FeatureMap, states: Features, rows: Transitions, ends: Tensor
+    ) -> None:
+        before, after = ends
         self._actions, self.tasks = states.actions, rows.tasks.unique(return_inverse=True)[1]
         stops = torch.bincount(self.tasks).cumsum(0).tolist()
         self._slices = [slice(*span) for span in zip([0, *stops], stops, strict=False)]
@@ -279,21 +285,28 @@ class _Sources:
         return torch.cat([own.flatten(0, 1), shared])
 
 
-def _distinct_states(rows: Transitions, encode: Encoder) -> tuple[Features, Transitions, Tensor]:
-    """The distinct states of the rows that are read, those rows, and their two states `[2, n]`."""
-    order = torch.randperm(len(rows), generator=stream("sources")).to(rows.tasks.device)
+def _distinct_states(
+    rows: Transitions, kept: Tensor, encode: Encoder
+) -> tuple[Features, Transitions, Tensor]:
+    """The distinct states of some of the `kept` rows, those rows, and their two states `[2, n]`."""
+    order = kept[torch.randperm(len(kept), generator=stream("sources")).to(kept.device)]
     order = order[rows.tasks[order].argsort(stable=True)]
-    groups = order.split(torch.bincount(rows.tasks).tolist())
+    groups = order.split(torch.bincount(rows.tasks[kept]).tolist())
     groups = [group for group in groups if len(group)][:_MAX_TASKS]
     keys = torch.stack([fingerprints(rows.observations), fingerprints(rows.next_observations)])
     room, limit = _MAX_NUMBERS // encode(rows.observations[:1]).values.numel(), _ROWS_PER_TASK
-    if len(keys.unique()) > room:
+    if len(keys[:, kept].unique()) > room:
         limit = min(max(room // (2 * len(groups)), 1), limit)
     order = torch.cat([group[:limit] for group in groups])
     first, index = distinct(keys[:, order].flatten())
     first, place = first.sort()
     before, after = order[first[first < len(order)]], order[first[first >= len(order)] - len(order)]
-    states = encode(torch.cat([rows.observations[before], rows.next_observations[after]]))
+    size = affordable(len(first), rows.observations.shape[1:])
+    sides = ((rows.observations, before), (rows.next_observations, after))
+    parts = [encode(side[part]) for side, index in sides for part in index.split(size) if len(part)]
+    legal = [each.legal for each in parts if each.legal is not None]
+    values = torch.cat([each.values for each in parts])
+    states = Features(values, parts[0].actions, torch.cat(legal) if legal else None)
     light = replace(rows, observations=keys[0], next_observations=keys[1])
     return states, light[order], place.argsort()[index].view(2, -1)
 

@@ -55,10 +55,10 @@ class Transitions:
 
     Attributes:
         tasks: `[M]`.
-        observations: `[M, ...]`, float32.
+        observations: `[M, ...]`, float32, or uint8 for the images of live sources.
         actions: `[M]`.
         rewards: `[M]`, float64.
-        next_observations: `[M, ...]`, float32.
+        next_observations: Like `observations`.
         terminated: `[M]`, Boolean. False where only a time limit ended the episode.
     """
 

@@ -1,6 +1,5 @@
 """Frozen feature maps, and the features that they produce."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,8 +10,7 @@ from torch import Tensor, nn
 from mtrl.core.actions import Discrete
 from mtrl.core.errors import InputError
 from mtrl.core.reprs import brief
-
-_CHUNK_NUMBERS = 1 << 20
+from mtrl.linalg.sizes import by_chunks
 
 
 @dataclass(frozen=True)
@@ -156,7 +154,7 @@ class FeatureMap:
 
     def inputs(self, observations: Tensor) -> Tensor:
         """What the module receives for `observations [B, ...]`."""
-        return observations if self.scaling is None else self.scaling(observations)
+        return observations.float() if self.scaling is None else self.scaling(observations)
 
     @torch.no_grad()
     def __call__(self, observations: Tensor | np.ndarray) -> Features:
@@ -167,17 +165,7 @@ class FeatureMap:
         if bare and isinstance(self.module, nn.Identity):
             return Features(observations, self.actions)  # Already features: copy nothing.
         self.module.eval()
-        rows = max(_CHUNK_NUMBERS // math.prod(observations.shape[1:]), 256)
-        first, *rest = observations.split(min(rows, 16_384))
-        values = self.encode(first)
-        if rest:
-            # Filled chunk by chunk, so that the features are never held twice.
-            whole = values.new_empty(len(observations), *values.shape[1:])
-            parts = whole.split(len(first))
-            parts[0].copy_(values)
-            for part, chunk in zip(parts[1:], rest, strict=True):
-                part.copy_(self.encode(chunk))
-            values = whole
+        values = by_chunks(self.encode, observations, 16_384)
         return Features(values, self.actions, self.actions.legal(observations))
 
     def encode(self, observations: Tensor) -> Tensor:

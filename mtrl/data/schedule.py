@@ -18,6 +18,7 @@ from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec
 from mtrl.data.fresh import Fresh
 from mtrl.data.reused import Reused, record_transitions
+from mtrl.linalg.sizes import affordable
 from mtrl.representations.linear import RawInput
 
 DesignFeatures = Callable[[int, Tensor], Tensor]
@@ -126,20 +127,24 @@ class Schedule:
         _check_rows(rows_per_sample * first, row_bytes)
         _check_rows(rows_per_sample * samples, 0)
 
-        def collect(stage: int, count: int, part: str, features: FeatureMap | None) -> Transitions:
-            def rows_of(task: int) -> Transitions:
-                draw = tasks.draw(task, plans[stage], count, stage, (part,))
-                draw = replace(draw, counts=draw.counts * repeats)
-                rows = record_transitions(tasks, task, draw, stage, (part,))
-                return rows if features is None else rows.encoded(features)
+        def rows_of(stage: int, count: int, part: str, task: int) -> Transitions:
+            draw = tasks.draw(task, plans[stage], count, stage, (part,))
+            draw = replace(draw, counts=draw.counts * repeats)
+            return record_transitions(tasks, task, draw, stage, (part,))
 
-            return _gather(rows_of, len(tasks))
+        def rest_of(stage: int, features: FeatureMap, task: int) -> Transitions:
+            size = affordable(samples, spec.observation_shape)
+            parts = (
+                rows_of(stage, min(size, samples - start), "rest" + "+" * number, task)
+                for number, start in enumerate(range(first, samples, size))
+            )
+            return Transitions.join([rows.encoded(features) for rows in parts])
 
         return Reused(
             spec,
-            {stage: collect(stage, first, "first", None) for stage in spec.stages},
+            {h: _gather(partial(rows_of, h, first, "first"), len(tasks)) for h in spec.stages},
             {level: plans[spec.stage(level)] for level in range(1, spec.horizon + 1)},
-            None if first == samples else lambda h, f: collect(h, samples - first, "rest", f),
+            None if first == samples else lambda h, f: _gather(partial(rest_of, h, f), len(tasks)),
         )
 
 

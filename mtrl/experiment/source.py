@@ -20,6 +20,7 @@ from mtrl.experiment.control_stage import ControlStage
 from mtrl.experiment.methods import fit_alone
 from mtrl.experiment.setup import Setup, chosen_in
 from mtrl.knowledge import Knowledge
+from mtrl.linalg.sizes import spaced
 from mtrl.methods.online import tally_in
 from mtrl.rehearsal.candidates import CANDIDATES, OWN, SAMPLE, first_candidate
 from mtrl.rehearsal.choice import choose
@@ -159,7 +160,7 @@ class _Stage:
             choice["representation"] = {"chosen": found.chosen, "pin": pin, "tried": found.tried}
             setup = setup.having_chosen(found.chosen)
         seen = data.pairs(1).observations if setup.job.online else None
-        typical = setup.env.typical(1) if seen is None else seen[:: -(-len(seen) // SAMPLE)]
+        typical = setup.env.typical(1) if seen is None else spaced(seen, SAMPLE)
         levels = diagnose(knowledge, typical, setup.env.true_features)
         summary = {
             "tasks": data.num_tasks,

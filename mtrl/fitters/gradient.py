@@ -136,7 +136,7 @@ class Gradient:
         # A shard has its part of each batch.
         part, size = len(rows) / count, max(round(size * len(rows) / count), 2)
         ceiling = _DIVERGED * (1 + float(ranks.average(labels.values.square().mean(), len(rows))))
-        columns, terms, history = _columns(features, labels), {}, []
+        columns, terms, history = _columns(labels), {}, []
         for stretch in torch.arange(steps).tensor_split(min(self.checks, steps)):
             _set_training(network)
             picks = rows[torch.randint(len(rows), (len(stretch), size)).to(rows.device)]
@@ -144,7 +144,7 @@ class Gradient:
             for step, index in zip(stretch.tolist(), picks, strict=True):
                 share = min((step + 1) / (0.03 * steps), 1.0) * self.schedule(step / steps)
                 optimizer.param_groups[0]["lr"] = self.optimizer["lr"] * share
-                batch = Batch(columns, index, features.num_actions)
+                batch = Batch(columns, index, features.num_actions, features.inputs)
                 cells = judge.cells.index_select(0, index)
                 named = _checked(loss(network, heads.index_select(0, cells), batch))
                 optimizer.zero_grad()
@@ -183,11 +183,11 @@ def _average(tensors: list[Tensor], part: float) -> None:
             each.copy_(mean.view_as(each))
 
 
-def _columns(features: FeatureMap, labels: Labels) -> dict[str, Tensor]:
+def _columns(labels: Labels) -> dict[str, Tensor]:
     """What each `Batch` is cut from."""
     pairs, rows = labels.pairs, labels.transitions
     columns = {
-        "observations": features.inputs(pairs.observations),
+        "observations": pairs.observations,
         "actions": pairs.actions,
         "tasks": pairs.tasks % (pairs.num_tasks // labels.stages) + (ranks.shard() or [0])[0],
         "levels": labels.levels.to(pairs.tasks.device).expand_as(labels.values),
@@ -196,7 +196,7 @@ def _columns(features: FeatureMap, labels: Labels) -> dict[str, Tensor]:
     }
     if rows is not None:
         columns["rewards"] = rows.rewards.float()
-        columns["next_observations"] = features.inputs(rows.next_observations)
+        columns["next_observations"] = rows.next_observations
         columns["terminated"] = rows.terminated
     return columns
 

@@ -1,6 +1,6 @@
 """What a loss module receives, and the default one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -24,8 +24,15 @@ class Batch:
         terminated: `[B]`.
     """
 
-    def __init__(self, columns: Mapping[str, Tensor], rows: Tensor, num_actions: int) -> None:
+    def __init__(
+        self,
+        columns: Mapping[str, Tensor],
+        rows: Tensor,
+        num_actions: int,
+        inputs: Callable[[Tensor], Tensor] = lambda raw: raw,
+    ) -> None:
         self._columns, self._rows, self.num_actions = columns, rows, num_actions
+        self._inputs = inputs
 
     def __getattr__(self, name: str) -> Tensor:
         # A column is gathered only if the loss reads it.
@@ -34,6 +41,7 @@ class Batch:
                 f"This batch has no {name}; it has {', '.join(vars(self).get('_columns', ()))}."
             )
         column = self._columns[name].index_select(0, self._rows)
+        column = self._inputs(column) if name.endswith("observations") else column
         setattr(self, name, column)
         return column
 

@@ -4,13 +4,14 @@ import torch
 from torch import Tensor
 
 from mtrl.core.seeding import stream
+from mtrl.linalg.sizes import by_chunks
 
 
 def fingerprints(observations: Tensor) -> Tensor:
     """A 64-bit hash `[B]` of each of `observations [B, ...]`."""
-    bits = observations.flatten(1).float().contiguous().view(torch.int32)
-    mix = torch.randint(2**62, bits.shape[1:], generator=stream("hash")).to(bits.device) * 2 + 1
-    return torch.cat([(chunk * mix).sum(1) for chunk in bits.split(4096)])
+    rows = observations.flatten(1)
+    mix = torch.randint(2**62, rows.shape[1:], generator=stream("hash")).to(rows.device) * 2 + 1
+    return by_chunks(lambda part: (part.float().contiguous().view(torch.int32) * mix).sum(1), rows)
 
 
 def distinct(keys: Tensor) -> tuple[Tensor, Tensor]:

@@ -22,6 +22,7 @@ from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
 from mtrl.linalg.distinct import fingerprints
+from mtrl.linalg.sizes import affordable, spaced
 from mtrl.methods.adapt import NO_BOUND, Adapt
 from mtrl.methods.loop import Loop, looks
 from mtrl.methods.method import Method, Solution
@@ -308,11 +309,11 @@ def _typical(targets: Tasks, stage: int) -> Tensor:
 
 def _states_of(log: Reused) -> dict[int, Tensor]:
     """Each stage's logged states, or a part of them that does not depend on the order of rows."""
-    found = {}
+    found, most = {}, affordable(_TYPICAL, log.spec.observation_shape)
     for stage in log.spec.stages:
         rows = log.transitions(stage)
         both = [rows.observations, rows.next_observations][: 1 if log.spec.level_dependent else 2]
         if len(states := torch.cat(both)):
-            found[stage] = states[fingerprints(states).argsort()[:: -(-len(states) // _TYPICAL)]]
+            found[stage] = states[spaced(fingerprints(states).argsort(), most)]
     # A stage without rows takes those of the others.
     return {h: found[h] if h in found else torch.cat([*found.values()]) for h in log.spec.stages}

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from mtrl.core.actions import Discrete
 from mtrl.core.features import FeatureMap
 from mtrl.linalg.barycentric import barycentric
+from mtrl.linalg.sizes import by_chunks
 
 MAX_CELLS = 2048
 # In a continuum of more dimensions, too few centres surround a point to interpolate between.
@@ -59,8 +60,8 @@ class Cells(nn.Module):
 
     def points(self, observations: Tensor) -> Tensor:
         """`[B, m]`, in float64."""
-        parts = observations.to(self.metric.device).split(4096)
-        return torch.cat([embedded(self.features, part).double() @ self.metric for part in parts])
+        seen = observations.to(self.metric.device)
+        return by_chunks(lambda part: embedded(self.features, part).double() @ self.metric, seen)
 
     def forward(self, observations: Tensor) -> Tensor:
         index, weights = self.shares(self.points(observations), self.centres)

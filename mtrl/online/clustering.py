@@ -5,7 +5,7 @@ reward, the termination and the next observation.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from mtrl.core.batches import Transitions
 from mtrl.core.features import FeatureMap
 from mtrl.core.seeding import seeded_globally, stream
 from mtrl.linalg.distinct import distinct, fingerprints
+from mtrl.linalg.sizes import by_chunks
 from mtrl.online.cells import MAX_CELLS, Cells, embedded, nearest
 
 # The choices are made on about so many rows, and numbers, of the first tasks.
@@ -46,6 +47,11 @@ def find_cells(
     """
     limit = min(_ROWS, _NUMBERS // rows.observations[0].numel())
     sample = rows[rows.tasks.argsort(stable=True)[:limit]]
+    sample = replace(
+        sample,
+        observations=sample.observations.float(),
+        next_observations=sample.next_observations.float(),
+    )
     judge = _Judge(sample, num_actions, len(rows))
     states = len(fingerprints(sample.observations).unique())
     kept = judge.relevant_columns(keep_clocks=states * num_actions <= affordable)
@@ -194,12 +200,16 @@ def _metric(values: Tensor, kept: Tensor) -> Tensor:
 def _exact(rows: Transitions, metric: Tensor, kept: Tensor) -> Cells | None:
     """A cell for each distinct observation, if there are few and they repeat."""
     states = [each.flatten(1) for each in (rows.next_observations, rows.observations)]
-    if len(fingerprints(states[0][: 2 * MAX_CELLS, kept]).unique()) > MAX_CELLS:
+
+    def keys_of(*sides: Tensor) -> Tensor:
+        return torch.cat([by_chunks(lambda x: fingerprints(x[:, kept]), each) for each in sides])
+
+    if len(keys_of(states[0][: 2 * MAX_CELLS]).unique()) > MAX_CELLS:
         return None
-    keys = torch.cat([fingerprints(part[:, kept]) for each in states for part in each.split(2048)])
+    keys = keys_of(*states)
     first = distinct(keys)[0].sort().values
     # Counts and categories are states, however few rows have shown them.
-    some = states[0][:256, kept]
+    some = states[0][:256, kept].float()
     whole = (some == some.round()).all() and (some.shape[1] <= _NARROW or some.abs().max() <= 1)
     if len(first) > MAX_CELLS or not (whole or _recur(keys[: len(rows)], rows.tasks)):
         return None

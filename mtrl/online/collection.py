@@ -7,6 +7,7 @@ each source's best policy so far, so that the cells are fine where good policies
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -31,6 +32,8 @@ _FIRST = 64
 _ROUNDS = (0.4, 0.55, 0.7, 0.85)
 # An episode of such a policy has up to this share of random actions.
 _RANDOM = 0.5
+# Observations of more numbers are kept as bytes, where that loses nothing.
+_WIDE = 4096
 
 
 def explored(
@@ -39,13 +42,13 @@ def explored(
     """`samples` steps of each source. `advance` is told how many of all have been taken."""
     spec, total = sources.spec, check_int("source.samples", samples) * len(sources)
     size = math.prod(spec.observation_shape)
-    check_memory("The sources' steps", total * (24 * size + 400), "Lower source.samples.")
     steps: list[list[Experience]] = [[] for _ in sources.indices]
     explorer, plans = Explorer(no_cells(size), len(sources), spec.num_actions), None
     done, due, turn, rounds = 0, float(_FIRST), 0, [share * total for share in _ROUNDS]
     while done < total:
         for task in (task for task, own in enumerate(steps) if len(own) < samples):
             if done >= due:
+                rows = None  # They would otherwise be held twice.
                 rows = transitions_of(steps)
                 cells, due, plans = (
                     find_cells(rows, spec.num_actions, None, samples),
@@ -62,11 +65,23 @@ def explored(
             if plans is not None and (task + turn) % 4:
                 actor = _Follower(Atlas(cells), plans(task), np.random.default_rng(seed))
             episode = sources.episode(task, (turn,), actor, samples - len(steps[task]))
-            steps[task] += episode
+            steps[task] += _as_bytes(episode) if size > _WIDE else episode
+            if not done:
+                each = 6 * steps[task][0].entered.nbytes + 400
+                check_memory("The sources' steps", total * each, "Lower source.samples.")
             done += len(episode)
             advance(done, total)
         turn += 1
+    rows = None
     return transitions_of(steps)
+
+
+def _as_bytes(episode: list[Experience]) -> list[Experience]:
+    frames = np.array([episode[0].observation, *(step.entered for step in episode)])
+    small = frames.clip(0, 255).astype(np.uint8)
+    if (small != frames).any():
+        return episode
+    return [replace(s, observation=small[t], entered=small[t + 1]) for t, s in enumerate(episode)]
 
 
 def _plan(spec: Spec, tally: Tally, task: int) -> list[Array]:

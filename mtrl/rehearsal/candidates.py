@@ -11,6 +11,7 @@ from mtrl.core.protocols import DataSource
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec
 from mtrl.linalg.distinct import fingerprints
+from mtrl.linalg.sizes import affordable
 from mtrl.representations.building import build_representation
 from mtrl.representations.radial import MAX_LANDMARKS
 from mtrl.trainer import Trainer, default_fitter
@@ -120,8 +121,8 @@ def candidates_for(spec: Spec, observations: Tensor) -> list[str]:
 def suitable(data: DataSource) -> list[str]:
     """`candidates_for` transitions that are already there."""
     seen = data.pairs(1).observations
-    order = torch.randperm(len(seen), generator=stream("candidates"))[:SAMPLE].to(seen.device)
-    names = candidates_for(data.spec, seen[order])
+    order = torch.randperm(len(seen), generator=stream("candidates")).to(seen.device)
+    names = candidates_for(data.spec, seen[order[: affordable(SAMPLE, seen.shape[1:])]])
     return names[names[0] == "one_hot" and len(fingerprints(seen).unique()) > MAX_LANDMARKS :]
 
 

@@ -1,0 +1,33 @@
+"""How many rows to take at once, so that wide rows such as images need no more memory than others."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from torch import Tensor
+
+_NUMBERS, _FEWEST = 1 << 24, 64
+
+
+def affordable(rows: int, shape: Sequence[int]) -> int:
+    """So many `rows` of this `shape`, or fewer if they would hold over 16 million numbers."""
+    return min(rows, max(_NUMBERS // max(math.prod(shape), 1), _FEWEST))
+
+
+def by_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, most: int = 4096) -> Tensor:
+    """`function`, which keeps the first axis, on parts of `rows [B, ...]` that fit in a cache.
+
+    Small results that were kept between large temporaries would stop the heap from shrinking.
+    """
+    first, *rest = rows.split(affordable(most, (16, *rows.shape[1:])))
+    found = function(first)
+    if not rest:
+        return found
+    whole = found.new_empty(len(rows), *found.shape[1:])
+    for number, part in enumerate(whole.split(len(first))):
+        part.copy_(function(rest[number - 1]) if number else found)
+    return whole
+
+
+def spaced(rows: Tensor, most: int) -> Tensor:
+    """An evenly spaced view of `rows [B, ...]`, which has an `affordable` number of them."""
+    return rows[:: max(-(-len(rows) // affordable(most, rows.shape[1:])), 1)]

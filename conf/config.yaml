@@ -58,6 +58,7 @@ evaluation:
 hydra:
   output_subdir: null
   hydra_logging:    # what launchers and sweepers have to say, and nothing from other libraries
+    root: {}
     handlers:
       console: {class: logging.StreamHandler, stream: "ext://sys.stdout"}
     loggers:

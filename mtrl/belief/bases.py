@@ -15,7 +15,7 @@ from mtrl.representations.linear import RawInput
 
 # A wider raw input is reduced to this many principal components. A sparse one, such as a one-hot
 # state, would lose most by that, and may be wider.
-_MAX_DENSE, MAX_INPUTS = 640, 2048
+_MAX_DENSE, _MAX_SPARSE = 640, 1024
 _COMPONENTS = 256
 # Features of pairs give each action its own columns of the input, which grows as A², up to this A.
 _MOST_COPIES = 32
@@ -33,7 +33,7 @@ def with_skip(features: FeatureMap, observations: Tensor) -> FeatureMap:
     features = replace(features, tied=features.copies(one) > _MOST_COPIES)
     copies = features.copies(one)
     sparse = observations.count_nonzero() < 0.02 * observations.numel()
-    if size * copies > (MAX_INPUTS if sparse else _MAX_DENSE):
+    if size * copies > (_MAX_SPARSE if sparse else _MAX_DENSE):
         inputs = features(observations).values if raw else features.inputs(observations).flatten(1)
         with seeded_globally("principal components"):
             size = min(max(_COMPONENTS // copies, 1), *inputs.shape)

@@ -76,7 +76,8 @@ class Pool:
         size = (
             len(self) if len(self.states) * numbers <= _MAX_NUMBERS else _MAX_NUMBERS / 2 / numbers
         )
-        kept = self[order[: max(int(min(size, share * _MAX_ROWS)), 2000)]]
+        # The order of `merged`, by action, makes each block's rows one slice.
+        kept = self[order[: max(int(min(size, share * _MAX_ROWS)), 2000)].sort().values]
         used, index = torch.stack([kept.origins, kept.destinations]).unique(return_inverse=True)
         states, legal = self.states[used], None if self.legal is None else self.legal[used]
         return replace(kept, states=states, origins=index[0], destinations=index[1], legal=legal)

@@ -9,6 +9,7 @@ from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_loader import ConfigLoader
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.utils import setup_globals
 
 from mtrl.core.errors import InputError
@@ -55,7 +56,7 @@ class Origin:
         first, second = self.folders
         path = create_config_search_path(first)
         if second is not None:
-            path.append("command-line", f"file://{second}")
+            path.prepend("command-line", f"file://{second}", SearchPathQuery(provider="schema"))
         version.setbase("1.3")
         setup_globals()
         return ConfigLoaderImpl(path)

@@ -84,11 +84,18 @@ class Job:
 
         A file serves many commands, so a key that only it sets gets a note instead.
         """
-        for key in (*self.given, *self.written):
-            if any(f"{key}.".startswith(f"{unused}.") for unused in keys):
-                if key in self.given:
-                    raise InputError(f"{key} was set, but it has no effect {reason}. Leave it out.")
-                self.notes.append(f"Your config sets {key}, which has no effect {reason}.")
+        for key in _below(self.given, keys):
+            raise InputError(f"{key} was set, but it has no effect {reason}. Leave it out.")
+        self.note(keys, reason)
+
+    def note(self, keys: Sequence[str], reason: str) -> None:
+        """`refuse`, for settings that an earlier release accepted, and that must go on working."""
+        unused = _below([*self.given, *self.written], keys)
+        self.notes.extend(f"{key} was set, but it has no effect {reason}." for key in unused)
+
+
+def _below(keys: Sequence[str], sections: Sequence[str]) -> list[str]:
+    return [key for key in keys if any(f"{key}.".startswith(f"{each}.") for each in sections)]
 
 
 def check_job(job: Job) -> None:
@@ -135,6 +142,14 @@ def check_job(job: Job) -> None:
     for reason, (applies, keys) in _without_effect(job).items():
         if applies:
             job.refuse(keys.split(), reason)
+    if config["transfer"].get("prior") is False:
+        job.note(["transfer.outcomes", "transfer.dynamics"], "with transfer.prior=false")
+    if job.choices.get("fitter") == "frozen":
+        sweeping = ["trainer.sweeps", "trainer.next_targets", "trainer.next_sweeps"]
+        job.note(sweeping, "with fitter=frozen, which trains nothing")
+    for key, sampler in (("sampler", config["sampler"]), ("source.sampler", source["sampler"])):
+        if sampler.get("basis") is not None:
+            job.note([f"{key}.candidates"], "with a basis")
 
 
 def _check_access(job: Job) -> None:

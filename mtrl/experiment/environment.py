@@ -219,6 +219,9 @@ def _from_simulator(
         )
     if spec.box is None:
         check_sampler("sampler", sampler, trial)
+    keys = ["sampler.candidates", "source.sampler.candidates"]
+    if {*keys} & {*job.given, *job.written} and trial.all_states(1):
+        job.note(keys, "where the simulator lists its states, which are all candidates")
     if new:
         access: Access = Tasks(simulator, new, seed, "target", device, meter=meter)
         if job.online:

@@ -23,6 +23,8 @@ from mtrl.representations.linear import Linear
 _MAX_WIDTH = 128
 # More labels than this cost memory and teach B little. A sweep's heads still use all rows.
 _MAX_LABELS = 6_000_000
+# Whitening n inputs takes n³ steps, so more than this many are only scaled.
+_MAX_WHITENED = 1280
 
 
 class Alternating:
@@ -96,11 +98,8 @@ class _Problem:
         self._inputs, self._pairs, self._actions = inputs, pairs, actions
         self._groups = None if blocks else Groups(pairs.actions, actions.count)
         self._tiles = inputs if self._groups is None else self._groups.pack(inputs)
-        self._moment = moment_of(
-            inputs[:: 1 + ranks.count(len(inputs)) // (200 * inputs.shape[1] + 200_000)]
-        )
-        precision = pseudo_inverse(self._moment)
-        self._precision, self._span = precision.float(), (precision @ self._moment).float()
+        sample = inputs[:: 1 + ranks.count(len(inputs)) // (200 * inputs.shape[1] + 200_000)]
+        self._metric = (_Metric if inputs.shape[1] <= _MAX_WHITENED else _Diagonal)(sample)
 
     def features(self, basis: Tensor) -> Features:
         rows = self._rows(basis)
@@ -110,8 +109,8 @@ class _Problem:
 
     def heads(self, basis: Tensor, values: Tensor, split: Split) -> _Turn:
         # Collinear inputs leave directions that no row sees, into which whitening would drift.
-        basis = self._span @ basis
-        moment = basis.double().mT @ self._moment @ basis.double()
+        basis = self._metric.spanned(basis)
+        moment = self._metric.moment(basis)
         basis = basis @ whitening(moment if moment.ndim == 2 else moment.mean(0), 1e-6).float()
         solver = HeadSolver(self.features(basis), self._pairs, split.train)
         heads = solver.solve(values, None)
@@ -133,7 +132,7 @@ class _Problem:
         residual = self._back(weights * groups.times(groups.pack(misfit), heads.mT))
         direction, last = torch.zeros_like(basis), torch.ones((), device=basis.device)
         for _ in range(steps):
-            preconditioned = self._precision @ residual @ right
+            preconditioned = self._metric.divided(residual) @ right
             size = (residual * preconditioned).sum()
             direction = preconditioned + size / last * direction
             image = self._back(
@@ -157,6 +156,46 @@ class _Problem:
         if self._groups is None:
             return ranks.total(self._inputs.T @ rows)
         return ranks.total(self._groups.outer(self._tiles, self._groups.pack(rows)))
+
+
+class _Metric:
+    """The second moment Σ of `inputs [M, n]`, as it acts on a basis `[..., n, k]`."""
+
+    def __init__(self, inputs: Tensor) -> None:
+        self._moment = moment_of(inputs)
+        precision = pseudo_inverse(self._moment)
+        self._precision, self._span = precision.float(), (precision @ self._moment).float()
+
+    def divided(self, basis: Tensor) -> Tensor:
+        """Σ⁺B."""
+        return self._precision @ basis
+
+    def spanned(self, basis: Tensor) -> Tensor:
+        """Σ⁺ΣB."""
+        return self._span @ basis
+
+    def moment(self, basis: Tensor) -> Tensor:
+        """BᵀΣB."""
+        return basis.double().mT @ self._moment @ basis.double()
+
+
+class _Diagonal(_Metric):
+    """Divides by the diagonal of Σ alone, which is all of it for one-hot inputs."""
+
+    def __init__(self, inputs: Tensor) -> None:
+        self._inputs = inputs
+        squares = ranks.average(inputs.norm(dim=0).square() / len(inputs), len(inputs))[:, None]
+        self._precision, self._span = torch.where(squares > 0, 1 / squares, 0.0), squares > 0
+
+    def divided(self, basis: Tensor) -> Tensor:
+        return self._precision * basis
+
+    def spanned(self, basis: Tensor) -> Tensor:
+        return self._span * basis
+
+    def moment(self, basis: Tensor) -> Tensor:
+        each = [moment_of(self._inputs @ own) for own in basis.reshape(-1, *basis.shape[-2:])]
+        return torch.stack(each).mean(0)
 
 
 def _widened(basis: Tensor, seed: int) -> Tensor:

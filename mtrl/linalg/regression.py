@@ -6,8 +6,10 @@ The blocks are eliminated one by one, so the cost is linear in their number. One
 serves every scale ρ. Weights are stacked as `[C·k + q, ...]`, with the q shared ones last.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
@@ -66,10 +68,12 @@ class Inputs:
         return products.addmm_(self.shared, other.shared.T)
 
     @cached_property
-    def members(self) -> tuple[Tensor, ...]:
-        """The rows of each block."""
-        sizes = torch.bincount(self.blocks, minlength=self.num_blocks)
-        return tuple(self.blocks.argsort(stable=True).split(sizes.tolist()))
+    def members(self) -> Sequence[Tensor | slice]:
+        """The rows of each block. Where those are in order already, taking them copies nothing."""
+        sizes = torch.bincount(self.blocks, minlength=self.num_blocks).tolist()
+        if (self.blocks.diff() >= 0).all():
+            return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+        return self.blocks.argsort(stable=True).split(sizes)
 
     @cached_property
     def by_block(self) -> list[Tensor]:
@@ -86,12 +90,15 @@ class Inputs:
         result = self.shared[:, : len(flat) - size] @ flat[size:]
         own = flat[:size].unflatten(0, (self.num_blocks, -1))
         for rows, values, block in zip(self.members, self.by_block, own, strict=True):
-            result.index_add_(0, rows, values @ block)
+            if isinstance(rows, slice):
+                result[rows].addmm_(values, block)
+            else:
+                result.index_add_(0, rows, values @ block)
         return result.view(len(result), *weights.shape[1:])
 
     def moments(self, columns: Tensor, weights: Tensor | None = None) -> Tensor:
         """XᵀWy of each block, `[C, k, K]`, for `columns [n, K]` and the rows' `weights [n]`."""
-        parts = (columns.index_select(0, rows) for rows in self.members)
+        parts = (columns[rows] for rows in self.members)
         if weights is not None:
             parts = (y * weights[rows, None] for y, rows in zip(parts, self.members, strict=True))
         return torch.stack([x.T @ y for x, y in zip(self.by_block, parts, strict=True)])

@@ -1,4 +1,4 @@
-"""How many rows to take at once, so that wide rows such as images need no more memory than others."""
+"""How many rows to take at once, so that wide rows, such as images, stay within memory."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -68,7 +68,7 @@ def divergence(learned: Tensor, true: Tensor) -> float:
     """
     cross = learned.double().T @ true.double() / len(true)
     explained = cross.T @ pseudo_inverse(second_moment(learned)) @ cross
-    return max(float((second_moment(true) - explained).trace()), 0.0)
+    return max(float(true.double().square().sum() / len(true) - explained.trace()), 0.0)
 
 
 def _span(matrix: Tensor) -> Tensor:

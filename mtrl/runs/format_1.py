@@ -7,10 +7,11 @@ from typing import Any
 
 from torch import Tensor
 
-from mtrl.belief.bases import MAX_INPUTS
 from mtrl.belief.learning import learn_prior
 from mtrl.core.features import FeatureMap, Features
 from mtrl.knowledge import Knowledge
+
+_MAX_INPUTS = 2048
 
 
 def knowledge_from_format_1(old: dict[str, Any]) -> Knowledge:
@@ -21,7 +22,7 @@ def knowledge_from_format_1(old: dict[str, Any]) -> Knowledge:
         own, pool, owners = prior["features"], prior["pool"], prior["owners"]
         size = math.prod(spec.observation_shape)
         copies = spec.actions.count if pool.observations.ndim == 3 else 1
-        features = widened.setdefault(own, replace(own, skip=size * (size * copies <= MAX_INPUTS)))
+        features = widened.setdefault(own, replace(own, skip=size * (size * copies <= _MAX_INPUTS)))
         rows = replace(pool, tasks=owners, num_tasks=int(owners.max()) + 1)
         priors[stage] = learn_prior(
             features, rows, len(spec.stages), partial(_blank_input, features)

@@ -1,0 +1,87 @@
+"""No tensor grows as the square of the pixels, the states or the actions."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import mtrl
+from mtrl.linalg.greedy import greedy_variance
+from mtrl.linalg.regression import Inputs
+from mtrl.online.collection import explored
+from mtrl.representations import CNN, MLP, Linear
+from tests.fixtures.sized import Dial, Screen
+
+
+class Largest(TorchDispatchMode):
+    """The most numbers that any one storage has held."""
+
+    numbers = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        found = function(*args, **(kwargs or {}))
+        if isinstance(found, torch.Tensor):
+            size = found.untyped_storage().nbytes() // found.element_size()
+            self.numbers = max(self.numbers, size)
+        return found
+
+
+def largest(env, module, **settings):
+    trainer = mtrl.Trainer(module, sweeps=1, **settings)
+    with Largest() as watch:
+        trainer.fit(mtrl.Tasks(env, range(2)), samples=100)
+        trainer.transfer(mtrl.Tasks(env, [2], purpose="target"), budget=5)
+    return watch.numbers
+
+
+@pytest.mark.parametrize("joint", [False, True], ids=["blocks", "features of pairs"])
+def test_three_times_the_actions_take_at_most_three_times_the_memory(joint):
+    def of(actions):
+        module = MLP((3,), actions, 2 if joint else 2 * actions, [4], blocks=not joint)
+        fitter = mtrl.fitters.Frozen()
+        return largest(Dial(actions, horizon=1), module, fitter=fitter)
+
+    assert of(120) <= 3 * of(40)
+
+
+def test_no_matrix_has_the_square_of_the_states():
+    env = Dial(2, states=8000, horizon=1)
+    assert largest(env, Linear((8000,), 2, 4)) < 8000**2 / 3
+
+
+def test_no_matrix_has_the_square_of_the_pixels():
+    module = CNN((84, 84, 3), 4, 8, channels=[2, 2], hidden=[], find_channels=True)
+    fitter = mtrl.fitters.Gradient(steps=2, batch_size=8)
+    assert largest(Screen(horizon=1), module, fitter=fitter) < (84 * 84 * 3) ** 2 / 10
+
+
+@pytest.mark.parametrize(("scale", "kept"), [(1, torch.uint8), (0.5, torch.float32)])
+def test_live_frames_are_kept_as_bytes_only_where_that_loses_nothing(scale, kept):
+    shown = []
+
+    def make(task):
+        def seen(frame):
+            shown.append(frame * scale)
+            return shown[-1]
+
+        env = mtrl.envs.as_gymnasium(Screen(horizon=4), task)
+        return gymnasium.wrappers.TransformObservation(env, seen, env.observation_space)
+
+    rows = explored(mtrl.LiveTasks(make, [0], horizon=4), 4)
+    assert rows.observations.dtype == kept
+    np.testing.assert_array_equal(rows.observations, shown[:-1])
+    np.testing.assert_array_equal(rows.next_observations, shown[1:])
+
+
+@pytest.mark.parametrize("budget", [7, 60])
+def test_a_design_on_blocks_picks_as_on_the_rows_written_out(budget):
+    dice = torch.Generator().manual_seed(0)
+    values, shared = torch.randn(2, 900, 3, generator=dice, dtype=torch.float64)
+    rows = Inputs(values, torch.arange(900) % 3, 3, shared)
+    assert torch.equal(*(greedy_variance(each, budget, run=3) for each in (rows, rows.dense())))
+
+
+def test_too_many_actions_are_refused_at_once():
+    with pytest.raises(mtrl.InputError, match="from 1 to 10,000"):
+        Dial(100_000)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import normalize
 
 from mtrl.linalg.regression import Moments, Regression, Spectrum
 from mtrl.linalg.spectra import eigen
@@ -115,17 +115,22 @@ def task_vector(coordinates: Sequence[Tensor]) -> list[Tensor]:
     known, mixings = coordinates[0][:, :0], []
     for own in coordinates:
         count, rank = own.shape
-        parts = pad(torch.linalg.qr(known).Q.T @ own, (0, 0, 1, 0))
+        parts = torch.cat([own.new_zeros(1, rank), torch.linalg.qr(known).Q.T @ own])
         explained = parts.square().cumsum(0) / count  # R² `[K, r]` by each leading part
         spare = count - 1 - torch.arange(len(parts)).to(own)[:, None]
         spare[1:] -= (2 * spare[1:].abs()).sqrt()
         shared = (1 - (1 - explained) * (count - 1) / spare).clamp(0, 1).where(spare > 0, 0)
         used = int(shared.sum(1).argmax())
         slopes = normalize(own.T @ torch.linalg.pinv(known[:, :used], rtol=1e-6).T, dim=1)
-        slopes = pad(slopes * shared[used, :, None].sqrt(), (0, known.shape[1] - used))
+        slopes = _as_wide(slopes * shared[used, :, None].sqrt(), known)
         private, directions = eigen(torch.eye(rank).to(own) - slopes @ slopes.T)
         # The symmetric root keeps the factors in their order, strongest first.
         roots = [directions * private.clamp(min=1e-4) ** p @ directions.T for p in (0.5, -0.5)]
         mixings.append(torch.cat([slopes, roots[0]], dim=1))
         known = torch.cat([known, (own - known @ slopes.T) @ roots[1]], dim=1)
-    return [pad(mixing, (0, known.shape[1] - mixing.shape[1])) for mixing in mixings]
+    return [_as_wide(mixing, known) for mixing in mixings]
+
+
+def _as_wide(matrix: Tensor, other: Tensor) -> Tensor:
+    """With further columns of 0. Before torch 2.10, `pad` refuses a result without any."""
+    return torch.cat([matrix, matrix.new_zeros(len(matrix), other.shape[1] - matrix.shape[1])], 1)

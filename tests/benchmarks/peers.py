@@ -81,14 +81,15 @@ def compare(family, seed, options):
     def least(attempt, method, start):
         return search(partial(attempt, method, target), start, options.queries)
 
-    *_, last = online.curve(target, options.steps)
     attempts = {
         LEARNED: least(attempt_mtrl, solver("learned"), few),
-        "mtrl, scratch": least(attempt_mtrl, solver("scratch"), many),
-        "SB3 DQN (online)": Attempt(*last),
         "MushroomRL, linear": least(attempt_fqi, linear, many),
-        "MushroomRL, trees": least(attempt_fqi, trees, many),
     }
+    if not options.linear_only:
+        *_, last = online.curve(target, options.steps)
+        attempts["MushroomRL, trees"] = least(attempt_fqi, trees, many)
+        attempts["SB3 DQN (online)"] = Attempt(*last)
+        attempts["mtrl, scratch"] = least(attempt_mtrl, solver("scratch"), many)
     return sum(setup.env.sources.access.queries), source_time, attempts
 
 
@@ -135,6 +136,7 @@ def main():
     parser.add_argument("--seeds", type=count, default=5)
     parser.add_argument("--queries", type=count, default=10_240, help="the most generative queries")
     parser.add_argument("--steps", type=count, default=20_000, help="the most steps of DQN")
+    parser.add_argument("--linear-only", action="store_true", help="no peer but linear FQI")
     options, report = parser.parse_args(), Report("peers")
     report.write(
         f"{options.seeds} seeds from 0, with one new task each. DQN explores online and is judged "

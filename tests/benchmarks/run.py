@@ -1,8 +1,8 @@
 """Measure mtrl against its peers and its targets: make bench ARGS="[PART ...] [OPTION ...]".
 
-The parts are budgets, peers, online, continuous, logs, fqi, training and scaling, which all run by
-default; calibration, which checks the forecast, the bound and the verdicts; and tuning, which finds
-the peers' settings. `PART --help` lists a part's options.
+The parts are budgets, peers, online, continuous, logs, fqi, training, scaling and ranks, which all
+run by default; calibration, which checks the forecast, the bound and the verdicts; and tuning,
+which finds the peers' settings. `PART --help` lists a part's options.
 Results go to outputs/bench/.
 """
 
@@ -13,6 +13,7 @@ from itertools import takewhile
 from pathlib import Path
 
 DEFAULT_PARTS = ["budgets", "peers", "online", "continuous", "logs", "fqi", "training", "scaling"]
+DEFAULT_PARTS += ["ranks"]
 # Small networks and trees gain nothing from threads, so here every method gets one.
 SINGLE_THREADED = [
     "budgets",

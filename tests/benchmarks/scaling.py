@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from measure import Report, count, number, spread
+from measure import ROOT, Report, count, number, spread
 
 MTRL = str(Path(sys.executable).with_name("mtrl"))
 READ = "from mtrl.files import read_log; read_log('log.csv')"
@@ -67,11 +67,31 @@ def cases(toy):
     networks += [*small, "env.horizon=2", "fitter.steps=10"] if toy else []
     read = [sys.executable, "-c", READ]
     train = [MTRL, "env=logged", "env.source=log.csv", "env.horizon=10"]
+    sized = ["env", f"PYTHONPATH={ROOT}", MTRL, "target.tasks=1", *small]
+    # One class of features and two held-out sources, so that both sizes do the same work.
+    dial = [*sized, "env=custom", "env._target_=tests.fixtures.sized.Dial", "env.horizon=5"]
+    dial += ["representation=linear", "rehearsal.tasks=2"]
+    # More steps of the network would take longer, but no more memory.
+    cnn = [*sized, "representation=cnn", "fitter.steps=5", "trainer.sweeps=1", "env.horizon=4"]
+    cnn += ["fitter.checks=1", "rehearsal.tasks=1", "evaluation.episodes=4"]
+    frames = ["env=custom", "env._target_=tests.fixtures.sized.Screen", "rehearsal.episodes=4"]
+    live = ["env=episodic", "env.make=tests.fixtures.sized.live_screen", "env.num_tasks=9"]
     return {
         "default": Case(grid({})),
         **grown,
         "states": Case(states, "default"),
         "large": Case(large, "default", "120 s, 4 GB"),
+        "actions-30": Case([*dial, "+env.actions=30"]),
+        "actions-300": Case([*dial, "+env.actions=300"], "actions-30", "10 × actions-30"),
+        "one-hot-500": Case([*dial, "+env.actions=4", "+env.states=500"]),
+        "one-hot-5000": Case([*dial, "+env.actions=4", "+env.states=5000"], "one-hot-500"),
+        "frames": Case([*cnn, *frames], target="2.5 GB"),
+        "live-frames": Case([*cnn, *live], target="2.5 GB"),
+        "too-many": Case([*dial, "+env.actions=100000"], error="from 1 to 10,000"),
+        "too-large": Case(
+            ["prlimit", "--as=4000000000", MTRL, "source.samples=100000", "source.memory=50"],
+            error="this process may have 3.7 GiB",
+        ),
         "help": Case([MTRL, "--help"], target="1 s"),
         "error": Case([MTRL, "source.taks=5"], target="1 s", error="source.taks is not a setting"),
         "serial": Case(sweep),

@@ -51,19 +51,22 @@ def main(arguments: list[str]) -> None:
     first, second = origin.folders
     sys.argv = ["mtrl", *[f"--config-dir={second}"] * bool(second), *spelled_for_hydra(arguments)]
 
+    failures: list[Exception] = []
+
     def task(config: DictConfig) -> float | None:
         try:
             return _job(config, origin)
         except Exception as error:
             if HydraConfig.get().mode == RunMode.MULTIRUN:
                 raise _reported(error) from None
+            failures.append(error)
             raise
 
     with explaining(arguments, origin), _hydra_tamed():
         try:
             hydra.main(first, origin.name, version_base="1.3")(task)()
         except OSError as error:
-            if error.filename is None:
+            if error.filename is None or failures:
                 raise
             raise InputError(f"{error.filename} cannot be used: {error.strerror}.") from error
 

@@ -70,8 +70,7 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> str:
 
 def check_memory(what: str, num_bytes: float, advice: str) -> None:
     """Refuse an allocation that exceeds the memory, before it is tried."""
-    # Finding the limit reads files, which small sizes need not wait for.
-    if num_bytes > 2**26 and num_bytes > (total := memory_limit()):
+    if num_bytes > (total := memory_limit()):
         raise InputError(
             f"{what} would need {num_bytes / 2**30:,.1f} GiB of memory, and this process may have "
             f"{total / 2**30:.1f} GiB. {advice}"

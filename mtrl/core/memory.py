@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -15,6 +16,7 @@ def memory_limit(root: Path = Path("/")) -> int:
     return int(min(limit for limit in limits if limit > 0))
 
 
+@cache
 def _of_cgroups(root: Path) -> list[int]:
     """The limits of this process's groups and of all above them, in either version of cgroups."""
     found = []

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from mtrl.access.logged import Episodes, stages_of
-from mtrl.belief.design import design_features
+from mtrl.belief.design import design_rows
 from mtrl.core.batches import Transitions
-from mtrl.core.errors import InputError, check_memory
+from mtrl.core.errors import InputError
 from mtrl.evaluation import Coverage, coverage
 from mtrl.files import read_log, read_states, write_trials
 from mtrl.files.ranges import for_learning
@@ -77,20 +77,17 @@ def _design(
 ) -> tuple[Tensor, str]:
     """The picks `[count]` among all pairs of `observations`, and how much they improve coverage."""
     space, features = knowledge.spec.actions, knowledge.features[stage - 1]
-    size = knowledge.priors[stage].features(observations[:1]).dim
-    check_memory(
-        "The candidates", 40 * size * space.count * len(observations), "Give fewer of them."
-    )
     prior = Bayes().belief(knowledge, torch.cat([observations, earlier.observations]), stage)
-    pairs = design_features(prior.condition(earlier), observations).flatten(0, 1)
+    pairs = design_rows(prior.condition(earlier), observations)
     legal = space.legal(observations)
     allowed = torch.arange(len(pairs)) if legal is None else legal.flatten().nonzero()[:, 0]
     picks = allowed[greedy_variance(pairs if legal is None else pairs[allowed], count)]
-    some = slice(None, None, -(-len(observations) // 200))
-    total = design_features(prior, observations[some]).square().sum()
+    some = slice(None, None, -(-len(observations) // min(200, -(-2000 // space.count))))
+    judged = pairs[torch.arange(len(pairs)).view(-1, space.count)[some].flatten()]
+    unasked = design_rows(prior, observations[some])
+    total = unasked.values.square().sum() + unasked.shared.square().sum()
 
     def state(new: Tensor) -> tuple[float, str]:
-        judged = pairs.unflatten(0, (len(observations), -1))[some].flatten(0, 1)
         left = posterior_kernel(judged, pairs[new]).trace() / total
         rows, actions = space.split(new)
         chosen = torch.cat([earlier.actions, actions])

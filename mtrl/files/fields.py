@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -58,18 +58,23 @@ class Field:
             >>> Field("obs.xy", (2,)).columns, Field("obs.key", (), ("0", "1", "2")).columns
             (['obs.xy[0]', 'obs.xy[1]'], ['obs.key{0..2}'])
         """
-        if self.name == OBS and len(self.shape) == 1:
+        if self.name == OBS and self.shape:
             return [f"obs_{index}" for index in range(self.width)]
         if self.categories and is_path(self.name) and re.fullmatch("-?[0-9]+", self.categories[0]):
             low = int(self.categories[0])
             if self.categories == tuple(map(str, range(low, low + self.width))):
                 return [f"{self.name}{{{low}..{self.categories[-1]}}}"]
+        return self.indexed
+
+    @property
+    def indexed(self) -> list[str]:
+        """Columns with an index for each axis, which keep the shape that flat ones lose."""
         return [self.name + "".join(f"[{i}]" for i in index) for index in np.ndindex(self.shape)]
 
-    def spelled(self, has: Callable[[str], object]) -> "Field":
-        """The field, or the flat one that stands for an array in a table that `has` obs_0."""
-        flat = self.name == OBS and len(self.shape) > 1 and has("obs_0")
-        return replace(self, shape=(self.size,)) if flat else self
+    def spelled(self, has: Callable[[str], object]) -> list[str]:
+        """`columns`, or the `indexed` ones of a table that `has` those."""
+        indexed = len(self.shape) > 1 and has(self.name + "[0]" * len(self.shape))
+        return self.indexed if indexed else self.columns
 
     @property
     def next_columns(self) -> list[str]:

@@ -145,8 +145,12 @@ def write_log(path: str | Path, log: Log) -> None:
     width = 2 * len(layout.columns) + len(known | between | after)
     check_count(path, "columns as CSV, so write .npz", width, MAX_COLUMNS)
     columns = {layout.column(role): array for role, array in known.items()}
-    columns |= zip(layout.columns, layout.decode(log.observations), strict=True)
+    here, ahead = layout.columns, layout.next_columns
+    if len(layout.observation_shape) > 1 and layout.fields[0].next_name is None:
+        here = layout.fields[0].indexed
+        ahead = [f"next_{name}" for name in here]
+    columns |= zip(here, layout.decode(log.observations), strict=True)
     columns |= between
-    columns |= zip(layout.next_columns, layout.decode(log.next_observations), strict=True)
+    columns |= zip(ahead, layout.decode(log.next_observations), strict=True)
     columns |= {layout.column(role): array.astype(np.int8) for role, array in after.items()}
     write_csv(path, columns)

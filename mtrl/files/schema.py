@@ -267,8 +267,10 @@ class Schema:
             return [name]
         if whole is not None and field.size == 1:
             return [name]
-        field = field.spelled(self.table.find)
-        return field.next_columns if following else field.columns
+        columns = field.spelled(self.table.find)
+        if following and field.next_name is not None:
+            return field.next_columns
+        return [f"next_{column}" for column in columns] if following else columns
 
     def _find(self, name: str) -> str | None:
         column = self.table.find(name, self._names)

@@ -61,7 +61,7 @@ def _look_up(field: Field, leaves: Mapping[str, Any]) -> np.ndarray:
     name = quoted(field.name)
     if (path := _find(field.name, leaves)) is not None:
         return _array(name, leaves[path])
-    paths = [_find(c, leaves) for c in field.spelled(lambda c: _find(c, leaves)).columns]
+    paths = [_find(column, leaves) for column in field.spelled(lambda c: _find(c, leaves))]
     if None not in paths:
         columns = _array(name, [leaves[path] for path in paths if path])
         return np.moveaxis(columns, 0, -1).reshape(*columns.shape[1:], *field.shape)

@@ -11,7 +11,17 @@ from omegaconf import OmegaConf
 
 from mtrl.cli.compose import CONFIG_FOLDER, compose
 from tests.fixtures import metered
-from tests.fixtures.commands import MDP, MDP_ENV, ROOT, call, read, refusal, succeed, train
+from tests.fixtures.commands import (
+    MDP,
+    MDP_ENV,
+    ROOT,
+    call,
+    in_new_process,
+    read,
+    refusal,
+    succeed,
+    train,
+)
 
 OWN = """
 defaults: [config, {{override env: linear_mdp}}, {more} _self_]
@@ -141,7 +151,8 @@ def test_a_simulators_workers_start_inside_those_of_joblib(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     command = f"{metered.SETTINGS} {metered.SOURCES} +env.workers=2 target.tasks=0"
     launcher = "--multirun hydra/launcher=joblib hydra.launcher.n_jobs=2 hydra.sweep.dir=sweep"
-    assert "Launching" in succeed(f"{launcher} {command}")
+    # Joblib would keep its workers, and their working directory, for later tests.
+    assert "Launching" in in_new_process(f"{launcher} {command}").out
     assert read("sweep/0/run.json")["status"] == "finished"
 
 

@@ -104,10 +104,10 @@ def test_what_a_notebook_prints_is_short_and_features_take_arrays():
 def test_tensorboard_gives_each_method_a_run_and_keeps_every_column_of_a_sweep():
     train(MDP, "sweep/0")
     train(MLP, "sweep/1")
-    tags = scalars("sweep/0")
     for method in ("learned", "scratch"):
         own = scalars(f"sweep/0/tensorboard/{method}")
-        assert own["gap/by_queries"] == tags[f"gap/by_queries/{method}"]
+        assert f"gap/by_queries/{method}" in own
+        assert {tag.rpartition("/")[2] for tag in own} == {method}
     runs = plugin_event_multiplexer.EventMultiplexer().AddRunsFromDirectory("sweep").Reload()
     provider = data_provider.MultiplexerDataProvider(runs, "sweep")
     context, request = backend_context.Context(TBContext(data_provider=provider)), RequestContext()
@@ -120,3 +120,4 @@ def test_tensorboard_gives_each_method_a_run_and_keeps_every_column_of_a_sweep()
     )
     columns = {each.name for each in experiment.hparam_infos}
     assert {"fitter.iterations", "fitter.steps"} <= columns
+    assert "gap/final_normalized_gap/learned" in [m.name.tag for m in experiment.metric_infos]

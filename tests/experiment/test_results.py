@@ -212,8 +212,7 @@ def test_tensorboard_has_the_hyperparameters_beside_the_final_metrics(grid):
     start = metadata.parse_session_start_info_plugin_data(content[metadata.SESSION_START_INFO_TAG])
     assert start.hparams["source.samples"].number_value == 150
     assert start.hparams["transfer.queries"].string_value == "[20, 100]"
-    experiment = metadata.parse_experiment_plugin_data(content[metadata.EXPERIMENT_TAG])
-    assert "gap/final_normalized_gap/learned" in [m.name.tag for m in experiment.metric_infos]
+    assert "gap/final_normalized_gap/learned" in content
 
 
 def test_the_terminal_shows_the_table_the_warnings_and_where_to_look():

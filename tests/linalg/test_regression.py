@@ -9,7 +9,7 @@ from scipy import linalg
 
 from mtrl.linalg.greedy import greedy_variance, posterior_kernel
 from mtrl.linalg.groups import Groups
-from mtrl.linalg.regression import ridge_inverse
+from mtrl.linalg.regression import Inputs, ridge_inverse
 from mtrl.linalg.ridge import RidgeSystem
 from mtrl.linalg.spectra import divergence, principal_angles, subspace_distance
 
@@ -70,7 +70,8 @@ def covariance_after(features, taken):
 @given(seeds, st.integers(0, 12))
 def test_the_posterior_kernel_is_the_same_with_fewer_and_more_answers_than_weights(seed, count):
     features, taken = normal(seed, 7, 5), normal(seed + 1, count, 5)
-    torch.testing.assert_close(posterior_kernel(features, taken), covariance_after(features, taken))
+    kernel = posterior_kernel(Inputs.plain(features), Inputs.plain(taken))
+    torch.testing.assert_close(kernel, covariance_after(features, taken))
 
 
 @given(seeds, st.sampled_from([(25, 4), (5, 9)]), st.integers(0, 3))

@@ -14,6 +14,17 @@ from tests.fixtures.events import scalars
 from tests.fixtures.ranks import on_ranks
 
 RING = f"{metered.SETTINGS} {metered.SOURCES} target.tasks=2 transfer.queries=40 baselines=[]"
+DOOMED = """
+import os, signal
+from tests.fixtures.metered import Ring, calls
+
+class Doomed(Ring):
+    def step(self, task, *rest):
+        if task == 3 and os.path.exists("doom") and [each[0] for each in calls()].count(3) == 4:
+            os.unlink("doom")
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().step(task, *rest)
+"""
 
 
 def sharded(count, command, folder="many"):
@@ -93,11 +104,12 @@ def test_logged_targets_are_shared_out():
 
 @pytest.mark.parametrize(("before", "after"), [(2, 1), (2, 3), (1, 2)])
 def test_a_killed_rank_loses_no_paid_query_whatever_the_ranks_that_resume(before, after):
-    command = f"{RING} sampler=uniform evaluation.episodes=0"
+    Path("doomed.py").write_text(DOOMED)
+    command = f"{RING} env._target_=doomed.Doomed sampler=uniform evaluation.episodes=0"
     expected = train(command, "whole")
     paid = [call for call in metered.calls() if call[0] >= 2]
     Path("calls").unlink()
-    metered.set_alarm(signal.SIGKILL, 4, task=3)
+    Path("doom").touch()
     exits = on_ranks(before, f"{command} hydra.run.dir=cut")
     assert exits[-1].code == -signal.SIGKILL
     assert before == 1 or "another rank has stopped" in exits[0].err

@@ -73,7 +73,7 @@ class Inputs:
         sizes = torch.bincount(self.blocks, minlength=self.num_blocks).tolist()
         if (self.blocks.diff() >= 0).all():
             return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
-        return self.blocks.argsort(stable=True).split(sizes)
+        return list(self.blocks.argsort(stable=True).split(sizes))
 
     @cached_property
     def by_block(self) -> list[Tensor]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from mtrl.core import ranks
 from mtrl.core.batches import Labels
 from mtrl.core.errors import DivergenceError, check_flag, check_float
 from mtrl.core.features import FeatureMap
@@ -73,7 +74,7 @@ def backward_induction(
         except DivergenceError as error:
             raise diverged(f"level {level}", error) from None
         assert fit.heads is not None
-        if not fit.heads.sum().isfinite():
+        if not ranks.total(fit.heads.sum()).isfinite():
             raise diverged(f"level {level}", "the heads are no longer finite")
         bounds = fit.bounds
         if rule.clip and bounds is None:

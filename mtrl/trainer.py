@@ -178,7 +178,10 @@ class Trainer:
     ) -> list[QFunction]:
         if not isinstance(data, Reused):
             raise InputError("trainer.shared=true needs reused transitions: set source.reuse=true.")
-        if not getattr(self.fitter, "shards", False):  # Each rank then fits all tasks alike.
+        # A shard must have rows at every level. Without shards, each rank fits all tasks alike.
+        stages = (data.transitions(stage).tasks for stage in data.spec.stages)
+        sharing = ranks.size() > 1 and getattr(self.fitter, "shards", False)
+        if not (sharing and all(len(each.unique()) == data.num_tasks for each in stages)):
             return self._sweeps(data, start, report)
         with ranks.sharded(data.num_tasks) as tasks:
             return self._sweeps(data.shard(tasks), start, report)

@@ -9,7 +9,7 @@ PAGE = Path(__file__).parents[1] / "docs/api.md"
 PACKAGES = "belief data envs evaluation files fitters methods report representations samplers"
 HEAD = """# API reference
 
-These are all the public names, from their docstrings. Renew it with `python tests/test_reference.py`.
+This page has the docstrings of all public names. Renew it with `python tests/test_reference.py`.
 """
 
 

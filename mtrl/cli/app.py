@@ -201,6 +201,8 @@ def _resume(job: Job, folder: Path, home: Path | None) -> None:
     for key in {"trust", "allow_edits", *job.given} & {*free}:
         section, _, name = key.rpartition(".")
         (saved.config[section] if section else saved.config)[name] = given.get(key)
+    if home:
+        anchor_paths(saved.config, home)
     _dispatch(saved, folder.resolve(), home)
 
 

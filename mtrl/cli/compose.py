@@ -42,7 +42,7 @@ def job_of(
     """The job of a composed config."""
     groups = {g: name for g, name in choices.items() if name and not g.startswith("hydra")}
     chosen = {key_of(group): name for group, name in groups.items()}
-    origin.check_unhidden([origin.name, *(f"{g.split('@')[0]}/{n}" for g, n in groups.items())])
+    files = [origin.name, *(f"{group.split('@')[0]}/{name}" for group, name in groups.items())]
     try:
         settings, given = plain_config(config, complete=True), list(map(key_of, overrides))
     except MissingMandatoryValue as error:
@@ -52,7 +52,9 @@ def job_of(
     if chosen.get("representation") == "auto" and _means_linear(settings, chosen, given):
         chosen["representation"] = "linear"
     written = [key for key in _written(config, groups, origin) if key not in given]
-    return Job(settings, chosen, given, list(overrides), origin.flags, written)
+    return Job(
+        settings, chosen, given, list(overrides), origin.flags, written, [*origin.hidden(files)]
+    )
 
 
 def _written(config: DictConfig, groups: Mapping[str, str], origin: Origin) -> list[str]:

@@ -1,7 +1,7 @@
 """Where a command's configs come from: Hydra's --config-name, --config-dir and --config-path."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,14 +61,14 @@ class Origin:
         setup_globals()
         return ConfigLoaderImpl(path)
 
-    def check_unhidden(self, configs: Sequence[str]) -> None:
-        """Refuse a user's file among `configs` that Hydra passes over for a built-in one."""
+    def hidden(self, configs: Sequence[str]) -> Iterator[str]:
+        """A note on each of the user's files among `configs` that a built-in one hides."""
         for name in configs if self.folder and not self.before else ():
             own, built_in = (Path(str(each), f"{name}.yaml") for each in self.folders[::-1])
             if own.exists() and built_in.exists() and own.read_bytes() != built_in.read_bytes():
-                raise InputError(
-                    f"{own} would be ignored, as mtrl has a config of that name. Rename it, or "
-                    "give its folder as --config-path."
+                yield (
+                    f"{own} is not read, as mtrl has a config of that name. Rename it, or give "
+                    "its folder as --config-path."
                 )
 
 

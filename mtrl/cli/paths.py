@@ -37,7 +37,13 @@ def anchor_paths(config: dict[str, Any], folder: Path) -> None:
         settings = config[section] if section else config
         built_in = str(settings.get("_target_", "mtrl.")).startswith("mtrl.")
         if built_in and settings.get(name) is not None:
-            settings[name] = str(folder / Path(str(settings[name])).expanduser())
+            settings[name] = _anchored(settings[name], folder)
+
+
+def _anchored(path: object, folder: Path) -> object:
+    if isinstance(path, list):
+        return [_anchored(each, folder) for each in path]
+    return str(folder / Path(str(path)).expanduser())
 
 
 def _quoted(path: str) -> str:

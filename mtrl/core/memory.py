@@ -1,5 +1,6 @@
 """How much memory this process may have."""
 
+import os
 import sys
 from contextlib import suppress
 from functools import cache
@@ -9,10 +10,15 @@ import psutil
 
 
 def memory_limit(root: Path = Path("/")) -> int:
-    """The machine's bytes, or fewer if a container, a Slurm job or `ulimit -v` says so."""
-    limits = [psutil.virtual_memory().total]
+    """The machine's bytes, or fewer if a container, a Slurm job or `ulimit -v` says so.
+
+    The ranks of a node share all but the last of those.
+    """
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    limits = [psutil.virtual_memory().total // ranks]
     if sys.platform == "linux":
-        limits += [psutil.Process().rlimit(psutil.RLIMIT_AS)[0], *_of_cgroups(root)]
+        limits += [psutil.Process().rlimit(psutil.RLIMIT_AS)[0]]
+        limits += [limit // ranks for limit in _of_cgroups(root)]
     return int(min(limit for limit in limits if limit > 0))
 
 

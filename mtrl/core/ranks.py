@@ -68,15 +68,34 @@ def share(count: int) -> range:
 
 
 def gathered(work: Callable[[], Result]) -> list[Result]:
-    """What `work` gives on each rank, in their order."""
+    """What `work` gives on each rank, in their order.
+
+    A caller may go on after an `InputError`, so one rank's is raised on all of them.
+    """
     if size() == 1:
         return [work()]
-    with _as(_World()):
-        own = work()
-    found: list[Any] = [None] * size()
+    own: Any
+    try:
+        with _as(_World()):
+            own = work()
+    except InputError as error:
+        own = error
+    sent, found = _packed(own), [b""] * size()
     with _talking():
-        distributed.all_gather_object(found, _packed(own))
-    return [own if place == rank() else _unpacked(each) for place, each in enumerate(found)]
+        distributed.all_gather_object(found, sent)
+    results = [own if place == rank() else _unpacked(each) for place, each in enumerate(found)]
+    for each in results:
+        if isinstance(each, InputError):
+            raise each
+    return results
+
+
+def check_sendable(what: str, value: object) -> None:
+    """Refuse a `value` that the ranks could not send each other."""
+    try:
+        _packed(value if size() > 1 else None)
+    except Exception as error:
+        raise InputError(f"Ranks must pickle {what}, which fails. {error}") from error
 
 
 def spread(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

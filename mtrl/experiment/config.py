@@ -23,7 +23,7 @@ class Job:
         overrides: Those as they were typed, unless the job is resumed.
         flags: Those of the command that say where the user's own YAML files are.
         written: The keys that such a file set.
-        notes: On those of them that have no effect.
+        notes: On settings and files that have no effect.
     """
 
     config: dict[str, Any]

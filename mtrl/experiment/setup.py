@@ -182,6 +182,7 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
         trainer = CANDIDATES[chosen].trainer(env.spec, config["seed"], **training["trainer"])
     else:
         trainer = _trainer(replace(job, config=training | {"seed": config["seed"]}), env)
+    ranks.check_sendable("the representation", trainer.representation)
     if env.targets is not None:
         known = manifest.source_ids if manifest else []
         trained_on = set(env.sources.access.fingerprints() if env.sources else known) - {None}

@@ -99,7 +99,8 @@ class _Judge:
 
     def targets(self, kept: Tensor) -> list[Tensor]:
         """Reward, termination and the next observation's `kept` columns, each as `[n, J]`."""
-        ahead = self._ahead.double() @ _metric(self._here, kept)
+        metric = _metric(self._here, kept)
+        ahead = by_chunks(lambda part: part.double() @ metric, self._ahead)
         found = [self._rows.rewards[:, None], self._rows.terminated[:, None].double(), ahead]
         return [each - each.mean(0) for each in found if (each != each[0]).any()]
 
@@ -120,8 +121,8 @@ class _Judge:
 
     def cuts(self, features: FeatureMap | None, metric: Tensor) -> Iterator[_Cut]:
         """Cuts into ever more cells, and at the counts where the points seem to form clusters."""
-        points = embedded(features, self._rows.observations).double() @ metric
-        points = points.float()
+        seen = embedded(features, self._rows.observations)
+        points = by_chunks(lambda part: part.double() @ metric, seen).float()
         chosen, radii = _farthest(points, min(max(len(points) // 8, 2), _MAX_TILES))
         drops = radii[:-1] / radii[1:].clamp(min=1e-30)
         for count in (drops.topk(min(3, len(drops))).indices + 2).tolist():
@@ -146,9 +147,8 @@ class _Judge:
         here, ahead = self._here, self._ahead
         steps = ahead - here
         tick = steps.median(0).values
-        suspects = (tick != 0) & (
-            ((steps - tick).abs() <= 1e-2 * tick.abs()).double().mean(0) > 0.8
-        )
+        even = (steps.sub_(tick).abs_() <= 1e-2 * tick.abs()).count_nonzero(0)
+        suspects = (tick != 0) & (even.double() / len(here) > 0.8)
         suspects &= not keep_clocks
         if here.shape[1] <= _NARROW and len(here) > 50:
             actions = torch.nn.functional.one_hot(self._rows.actions, self._actions)
@@ -188,7 +188,7 @@ def _metric(values: Tensor, kept: Tensor) -> Tensor:
 
     Many columns are taken to share a unit, as pixels do. Scaling each would magnify its noise.
     """
-    deviations = values.double().std(0, correction=0)
+    deviations = by_chunks(lambda part: part.double().std(1, correction=0), values.T)
     if kept.sum() <= _NARROW:
         scales = 1 / torch.where(values.amax(0) > values.amin(0), deviations, 1.0)
         return torch.nn.functional.one_hot(kept.nonzero()[:, 0], len(kept)).T * scales[:, None]

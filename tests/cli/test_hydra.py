@@ -59,10 +59,10 @@ def test_help_and_errors_know_the_users_own_options():
     assert "env.depth" in refusal("-cd mine env=pond env.dept=1")
 
 
-def test_a_file_that_a_built_in_one_would_hide_is_refused_unless_it_comes_first():
+def test_a_file_that_a_built_in_one_would_hide_gets_a_note_unless_it_comes_first():
     built_in = (CONFIG_FOLDER / "env/linear_mdp.yaml").read_text()
     write("env/linear_mdp.yaml", re.sub(r"horizon: \d+", "horizon: 7", built_in))
-    assert "would be ignored" in refusal("-cd mine env=linear_mdp dry_run=true")
+    assert "linear_mdp.yaml is not read" in succeed("-cd mine env=linear_mdp dry_run=true")
     assert "horizon: 7" in succeed("--config-path mine --cfg job env=linear_mdp")
 
 
@@ -121,6 +121,8 @@ def test_relative_paths_and_modules_survive_a_change_of_directory():
     own = "sampler=custom sampler._target_=my_sampler.Uniform transfer.queries=10"
     command = f"{MDP_ENV} {own} pretrained=first"
     assert train(f"{command} hydra.job.chdir=true", "moved") == train(command, "stayed")
+    succeed("collect env=linear_mdp source.tasks=2 --samples 20 --out log.csv")
+    succeed("env=logged env.source=[log.csv] env.horizon=2 hydra.job.chdir=true dry_run=true")
 
 
 def test_a_callback_sees_a_failed_job_as_failed():

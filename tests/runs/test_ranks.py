@@ -126,3 +126,35 @@ def test_a_killed_rank_loses_no_paid_query_whatever_the_ranks_that_resume(before
 @pytest.mark.parametrize("command", ["experiment=figure2", f"--multirun {MDP} seed=0,1"])
 def test_many_runs_are_refused_ranks(command):
     assert all("shards one run" in each.err for each in on_ranks(2, command))
+
+
+def test_a_rank_whose_logged_task_lacks_a_level_does_not_fail():
+    rows = [
+        f"{task},{episode},{level},{episode % 3},{episode % 2},{episode % 5},{level == last}"
+        for task, last in (("long", 3), ("short", 2))
+        for episode in range(12)
+        for level in range(1, last + 1)
+    ]
+    Path("log.csv").write_text(
+        "\n".join(["task,episode,level,obs_0,action,reward,terminated", *rows])
+    )
+    command = "env=logged env.source=log.csv env.horizon=3 env.level_dependent=true"
+    command += " representation=linear"
+    assert sharded(2, command)["source"] == train(command, "one")["source"]
+
+
+def test_one_ranks_error_stops_all_with_its_message():
+    Path("own.py").write_text(
+        "import torch\n"
+        "from tests.fixtures.metered import Ring\n"
+        "class Broken(Ring):\n"
+        "    def transition(self, task, state, action, rng):\n"
+        "        return state, 0.0, 7 * (task == 1)\n"
+        "def normed(dim):\n"
+        "    return torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(5, dim))\n"
+    )
+    for settings, message in (
+        ("env._target_=own.Broken", "returned 7 as terminated"),
+        ("representation=custom representation._target_=own.normed", "must pickle"),
+    ):
+        assert all(message in each.err for each in on_ranks(2, f"{RING} {settings}"))

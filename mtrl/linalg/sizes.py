@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
-_NUMBERS, _FEWEST = 1 << 24, 64
+_NUMBERS, _FEWEST = 1 << 23, 64
 
 
 def affordable(rows: int, shape: Sequence[int]) -> int:
-    """So many `rows` of this `shape`, or fewer if they would hold over 16 million numbers."""
+    """So many `rows` of this `shape`, or fewer if they would hold over 8 million numbers."""
     return min(rows, max(_NUMBERS // max(math.prod(shape), 1), _FEWEST))
 
 
@@ -18,7 +18,7 @@ def by_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, most: int = 40
 
     Small results that were kept between large temporaries would stop the heap from shrinking.
     """
-    first, *rest = rows.split(affordable(most, (16, *rows.shape[1:])))
+    first, *rest = rows.split(affordable(most, (8, *rows.shape[1:])))
     found = function(first)
     if not rest:
         return found

@@ -18,7 +18,7 @@ from mtrl.linalg.sizes import by_chunks
 from mtrl.online.cells import MAX_CELLS, Cells, embedded, nearest
 
 # The choices are made on about so many rows, and numbers, of the first tasks.
-_ROWS, _NUMBERS = 12_000, 20_000_000
+_ROWS, _NUMBERS = 12_000, 12_000_000
 # Up to the first width, each column is scaled on its own. A wider input keeps so many components.
 _NARROW, _COMPONENTS = 16, 32
 # A continuum is cut into at most so many cells, with at least so many rows for each pair.

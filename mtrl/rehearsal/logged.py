@@ -67,7 +67,9 @@ def choose_on_log(
             parts = (features.values.flatten(1), kinks)
             features = Features(torch.cat([*map(_of_unit_size, parts)], 1), features.actions)
         labels = torch.stack([rows.rewards, rows.terminated.double(), *backups.values()], 1)
-        return _error(features, rows.pairs, labels, weights, 2 + [*backups].index(name))
+        # Values that are too flat are easy to predict. Those of exact features judge all others.
+        judged = "one_hot" if "one_hot" in backups else name
+        return _error(features, rows.pairs, labels, weights, 2 + [*backups].index(judged))
 
     def ranked() -> tuple[str, dict[str, float]]:
         errors = {name: error(name) for name in fits}

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import safetensors.numpy
 import safetensors.torch
 
 from mtrl.access.generative import Journal, Record
@@ -85,9 +86,9 @@ class JournalFile:
         began = time.monotonic()
         record = compute()
         slow = time.monotonic() - began > _SLOW
-        payload = safetensors.torch.save(
-            {name: t.cpu().contiguous().clone() for name, t in record.items()}
-        )
+        # Torch's aligned copies of many small images would fragment the heap.
+        arrays = {name: each.numpy(force=True).copy() for name, each in record.items()}
+        payload = safetensors.numpy.save(arrays)
         name = key.encode()
         header = _HEADER.pack(len(name), len(payload), zlib.crc32(name + payload))
         append(self._path, header + name + payload, sync=slow)

@@ -98,7 +98,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
     parser.add_argument("--logs", type=count, default=9, help="of each family, rule and size")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--car-on-hill", metavar="FILE", help="learn from those logs instead")
     options = parser.parse_args()
     if options.car_on_hill:

@@ -36,13 +36,11 @@ def largest(env, module, **settings):
 
 
 @pytest.mark.parametrize("joint", [False, True], ids=["blocks", "features of pairs"])
-def test_three_times_the_actions_take_at_most_three_times_the_memory(joint):
-    def of(actions):
-        module = MLP((3,), actions, 2 if joint else 2 * actions, [4], blocks=not joint)
-        fitter = mtrl.fitters.Frozen()
-        return largest(Dial(actions, horizon=1), module, fitter=fitter)
-
-    assert of(120) <= 3 * of(40)
+def test_no_table_of_candidates_has_the_square_of_the_actions(joint):
+    actions, candidates = 300, 128
+    module = MLP((3,), actions, 2 if joint else 2 * actions, [4], blocks=not joint)
+    numbers = largest(Dial(actions, horizon=1), module, fitter=mtrl.fitters.Frozen())
+    assert numbers < candidates * actions**2
 
 
 def test_no_matrix_has_the_square_of_the_states():

@@ -16,12 +16,12 @@ from mtrl.core.recipes import flatten
 
 _LAYOUT = {
     "κ and value gaps": {
-        "κ of the sampling distribution, by level": ["Multiline", ["kappa/distribution/.*"]],
-        "κ of the drawn sample, by level": ["Multiline", ["kappa/sample/.*"]],
-        "Normalised gap, by queries": ["Multiline", ["gap/normalized_by_queries/.*"]],
-        "Value gap, by level": ["Multiline", ["gap/by_level/.*"]],
+        "κ of the sampling distribution, by level": ["Multiline", ["kappa/distribution$"]],
+        "κ of the drawn sample, by level": ["Multiline", ["kappa/sample$"]],
+        "Normalised gap, by queries": ["Multiline", ["gap/normalized_by_queries$"]],
+        "Value gap, by level": ["Multiline", ["gap/by_level$"]],
     },
-    "Learning while acting": {"Return, by episode": ["Multiline", ["return/by_episode/.*"]]},
+    "Learning while acting": {"Return, by episode": ["Multiline", ["return/by_episode$"]]},
     "Forecast and verdicts": {
         "Forecast of the normalised gap, with its 90% interval": [
             "Margin",
@@ -29,9 +29,9 @@ _LAYOUT = {
         ],
         "Bound and normalised gap, by queries": [
             "Multiline",
-            ["gap/bound_by_queries/learned", "gap/normalized_by_queries/learned"],
+            ["gap/bound_by_queries$", "gap/normalized_by_queries/learned"],
         ],
-        "Shares of the verdicts, by queries": ["Multiline", ["verdict/.*"]],
+        "Shares of the verdicts, by queries": ["Multiline", ["verdict/[a-z]+$"]],
     },
 }
 
@@ -52,11 +52,13 @@ class Board:
     def scalar(self, tag: str, value: float | None, step: int, method: str = "") -> None:
         """Log one point, unless it is unknown or infinite.
 
-        TensorBoard colours curves by their run, so each `method` has one. Its name ends the tag.
+        TensorBoard colours curves by their run. So a `method`'s point goes under `tag` into a run
+        of its own, where one chart shows all methods, and under `tag/method` for scripts.
         """
         if value is not None and math.isfinite(value):
-            tag = f"{tag}/{method}" if method else tag
             self._write(method, summary=summary.scalar(tag, value), step=step)
+            if method:
+                self._write(summary=summary.scalar(f"{tag}/{method}", value), step=step)
 
     def by_level(self, tag: str, values: Iterable[float | None], method: str = "") -> None:
         for level, value in enumerate(values, 1):

@@ -106,8 +106,7 @@ def test_tensorboard_gives_each_method_a_run_and_keeps_every_column_of_a_sweep()
     train(MLP, "sweep/1")
     for method in ("learned", "scratch"):
         own = scalars(f"sweep/0/tensorboard/{method}")
-        assert f"gap/by_queries/{method}" in own
-        assert {tag.rpartition("/")[2] for tag in own} == {method}
+        assert own["gap/by_queries"] == scalars("sweep/0")[f"gap/by_queries/{method}"]
     runs = plugin_event_multiplexer.EventMultiplexer().AddRunsFromDirectory("sweep").Reload()
     provider = data_provider.MultiplexerDataProvider(runs, "sweep")
     context, request = backend_context.Context(TBContext(data_provider=provider)), RequestContext()

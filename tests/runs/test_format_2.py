@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import mtrl
-from tests.fixtures import metered
+from tests.fixtures import metered, sliders
 from tests.fixtures.commands import ROOT, read, succeed, train
+from tests.fixtures.format_2.make import play
 from tests.runs.test_format_1 import assert_transferred
 
 STORED = ROOT / "tests/fixtures/format_2"
@@ -55,3 +56,46 @@ def test_resume_within_a_round_pays_for_no_journalled_answer_again():
     assert saved == read(STORED / "cut_queries.json")["journalled"]
     # The target pays in cell 3, which is right of cell 2 and left of cell 4.
     assert mtrl.load("cut").policy().act(np.eye(5)[[2, 4]], level=3).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("name", ["rings", "sliders"])
+def test_a_run_on_live_tasks_acts_as_it_did_and_serves_new_targets(name):
+    run, stored = mtrl.load(STORED / name), read(STORED / f"{name}.json")
+    for task, actions in enumerate(stored["actions"]):
+        found = run.policy(task).act(stored["observations"], level=1)
+        np.testing.assert_allclose(found, actions, rtol=0.01)
+    results = train(f"{stored['targets']} pretrained={run.folder}", "new")
+    assert results["forecast"] == run.results["forecast"] != []
+    for new, old in zip(results["rows"], run.results["rows"], strict=True):
+        assert new["returns"][-1] == pytest.approx(old["returns"][-1], abs=0.5)
+        assert new["verdict"] == old["verdict"]
+
+
+@pytest.mark.parametrize("name", ["rings", "sliders"])
+def test_a_saved_agent_remembers_its_task(name):
+    agent, stored = mtrl.load(STORED / f"{name}_agent").agent(), read(STORED / f"{name}.json")
+    assert play(name, agent) == pytest.approx(stored["then"], abs=0.05)
+
+
+def test_continuous_learning_resumes_after_its_last_round(monkeypatch):
+    monkeypatch.setattr("mtrl.control.rounds._FEWEST", 5)
+    shutil.copytree(STORED / "cut_round", "cut")
+    sliders.steps.clear()
+    sliders.faults.clear()
+    succeed("resume=cut trust=true allow_edits=true")
+    # Two sources had played their second episode, and the third its first.
+    assert [sliders.steps[task] for task in range(3)] == [12, 12, 24]
+
+
+def test_a_run_on_logs_keeps_its_legal_actions_and_their_numbers():
+    run = mtrl.load(STORED / "doses")
+    states = {"obs_0": [-0.7, 0.7, -0.7, 0.7], "legal_500": [1, 1, 0, 0]}
+    assert run.policy("3").act(states).tolist() == [500, 500, 0, 250]
+    succeed(f"report {run.folder} --out report")
+
+
+def test_a_stored_online_rehearsal_gives_way_to_one_on_the_sources_that_are_asked_for():
+    targets = read(STORED / "rings.json")["targets"]
+    train(f"{targets} pretrained={STORED / 'rings'} rehearsal.tasks=2", "new")
+    runs = (mtrl.load(each) for each in (STORED / "rings", "new"))
+    assert [len(run.knowledge.practice.rehearsal.gaps) for run in runs] == [4, 2]

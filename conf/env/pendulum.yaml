@@ -10,7 +10,7 @@ discount: 1.0  # γ
 
 recommended:  # this family's defaults for keys outside env
   tasks: 25  # source.tasks
-  samples: 2000  # source.samples
-  targets: 4  # target.tasks
+  samples: 1000  # source.samples
+  targets: 2  # target.tasks
   episodes: 2  # transfer.episodes
   rollouts: 2  # evaluation.episodes

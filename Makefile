@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Neighbouring tests stay in one process, so that what they share is learned once.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: setup run test lint bench
+.PHONY: setup run test test-slow lint bench
 
 setup: .venv/installed
 
@@ -14,7 +16,10 @@ run: setup
 	$(BIN)/mtrl $(ARGS)
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: setup
+	$(PYTEST) -m slow $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -24,12 +24,12 @@ allow_edits: false  # let resume go on although your code has changed
 study: null         # a preset's set of runs
 
 source:
-  tasks: ${oc.select:env.recommended.tasks,null}      # T; null is all but the targets, 0 runs baselines alone
+  tasks: ${oc.select:env.recommended.tasks,null}      # T; null is all but the targets; 0 needs baselines of only scratch or oracle
   samples: ${oc.select:env.recommended.samples,2000}  # N, the pairs of each task
   repeats: 1        # queries of each pair, or paper for (H − h + 1)²
   reuse: true       # one set of transitions serves every level
   aggregate: true   # without reuse, let the simulator total a pair's queries
-  memory: 0.75      # GiB of observations to keep; further transitions are kept as features only
+  memory: 0.75      # if trainer.shared: GiB of observations to keep; further transitions are kept as features only
 
 target:
   tasks: ${oc.select:env.recommended.targets,10}      # held-out tasks, each solved on its own; 0 learns and stops
@@ -43,7 +43,7 @@ trainer:
   next_sweeps: ${oc.select:env.recommended.next_sweeps,null}  # sweeps that use those; null is all
   ridge: auto       # if shared: the source heads' ridge, or auto to shrink them toward their mean
   clip: true        # keep each source V within the range of its labels
-  caution: ${oc.select:env.recommended.caution,0.0}   # standard errors subtracted from the sources' Q
+  caution: ${oc.select:env.recommended.caution,0.0}   # if shared: standard errors subtracted from the sources' Q
   tremble: ${oc.select:env.recommended.tremble,0.0}   # plan as if this share of actions were random
 
 rehearsal:          # the real loop on sources that the prior has not seen; see docs/rehearsal.md

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -11,3 +12,8 @@ settings.load_profile("seeded")
 
 # A shell's background job inherits an ignored SIGINT, and the tests of Ctrl-C need it to arrive.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """Spare each full garbage collection the walk over everything that has been imported."""
+    gc.freeze()

@@ -5,6 +5,8 @@ import runpy
 import shutil
 from pathlib import Path
 
+import pytest
+
 import mtrl
 from tests.fixtures.commands import MDP, MDP_ENV, ROOT, succeed, train, working_directory  # noqa: F401
 from tests.fixtures.events import scalars
@@ -48,6 +50,7 @@ def test_the_custom_sampler_spans_the_features_with_as_many_pairs():
     assert rows[-1]["rank"] == rows[-1]["dim"] == [24, 24, 24]
 
 
+@pytest.mark.slow
 def test_the_custom_method_learns_from_a_simulator_what_zero_shot_misses():
     rows = run_example("custom_method", "source.samples=500 target.tasks=1 transfer.queries=[200]")
     assert [(row["method"], row["queries"]) for row in rows] == [
@@ -75,6 +78,7 @@ def test_the_custom_simulator_gives_a_profitable_policy():
     assert all(row["value"] > 3 * row["value_stderr"] for row in rows)
 
 
+@pytest.mark.slow
 def test_the_minigrid_example_crosses_a_new_river():
     smaller = "env.num_tasks=9 target.tasks=1 source.samples=1200 transfer.episodes=20 baselines=[]"
     (row,) = run_example("minigrid_crossing", f"{smaller} evaluation.episodes=2")

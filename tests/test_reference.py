@@ -22,8 +22,9 @@ def heading(name, item):
         if each.kind is each.KEYWORD_ONLY and "*" not in parts:
             parts.append("*")
         default = repr(each.default) if len(repr(each.default)) < 20 else "…"
-        if each.name != "self":
-            parts.append(each.name + f"={default}" * (each.default is not each.empty))
+        if each.name not in ("self", "cls"):
+            stars = "**" * (each.kind is each.VAR_KEYWORD)
+            parts.append(stars + each.name + f"={default}" * (each.default is not each.empty))
     return f"{name}({', '.join(parts)})"
 
 
@@ -31,7 +32,7 @@ def prose(item):
     """A docstring as Markdown, without its example."""
     text = inspect.cleandoc(item.__doc__ or "").partition("\nExample:")[0].strip()
     text = re.sub(r"^(Args|Attributes|Returns|Yields):$", r"\1:\n", text, flags=re.M)
-    text = re.sub(r"^    (\w+): ", r"- `\1`: ", text, flags=re.M)
+    text = re.sub(r"^    ([*\w]+): ", r"- `\1`: ", text, flags=re.M)
     return re.sub(r"^ {4,}", "  ", text, flags=re.M)
 
 
@@ -46,6 +47,7 @@ def sections():
             seen.add(item)
             yield f"### {name}\n\n`{heading(f'{package}.{name}', item)}`\n\n{prose(item)}"
             for own, member in vars(item).items() if inspect.isclass(item) else ():
+                member = getattr(member, "__func__", member)
                 if inspect.isfunction(member) and member.__doc__ and not own.startswith("_"):
                     yield f"**`{heading(f'{name}.{own}', member)}`**\n{prose(member)}"
 

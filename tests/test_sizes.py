@@ -10,7 +10,7 @@ import mtrl
 from mtrl.linalg.greedy import greedy_variance
 from mtrl.linalg.regression import Inputs
 from mtrl.online.collection import explored
-from mtrl.representations import CNN, MLP, Linear
+from mtrl.representations import CNN, MLP, Linear, Radial
 from tests.fixtures.sized import Dial, Screen
 
 
@@ -83,3 +83,11 @@ def test_a_design_on_blocks_picks_as_on_the_rows_written_out(budget):
 def test_too_many_actions_are_refused_at_once():
     with pytest.raises(mtrl.InputError, match="from 1 to 10,000"):
         Dial(100_000)
+
+
+@pytest.mark.parametrize(("actions", "shared"), [(64, 9), (300, 1)])
+def test_many_actions_share_fewer_inputs_as_each_keeps_their_moment(actions, shared, monkeypatch):
+    monkeypatch.setattr("mtrl.belief.learning._MAX_SHARED", 12)
+    trainer = mtrl.Trainer(Radial((3,), 8), sweeps=1)
+    knowledge = trainer.fit(mtrl.Tasks(Dial(actions, horizon=1), range(2)), samples=100)
+    assert min(knowledge.priors[1].shared_basis.shape[1], 9) == shared

@@ -2,16 +2,15 @@
 
 import copy
 import math
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from mtrl.access.meter import Meter
+from mtrl.access.records import Journal, Key, Record, checksum
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.protocols import Plan
 from mtrl.core.seeding import stream
@@ -19,18 +18,7 @@ from mtrl.core.simulator import Aggregates, Simulator, States, Step
 from mtrl.linalg.sampling import multinomial
 from mtrl.linalg.sizes import affordable
 
-Record = dict[str, Tensor]
-Key = tuple[int | str, ...]
-
 _CHUNK_NUMBERS = 1 << 22
-
-
-class Journal(Protocol):
-    """Keeps answers, so that a resumed run does not pay for them again."""
-
-    def remember(self, key: str, compute: Callable[[], Record]) -> Record: ...
-
-    def recall(self, key: str) -> Record | None: ...
 
 
 @dataclass(frozen=True)
@@ -205,27 +193,6 @@ class Tasks:
         generator = self.generator("starts", self.places[task])
         return self._simulator.starts(self.indices[task], count, generator).to(self.device)
 
-    def play(self, task: int, act: Callable[[Tensor, int], Tensor], starts: States) -> Tensor:
-        """The returns `[B]` of episodes from `starts`. `act` takes observations and their level.
-
-        An episode has the same noise under every policy, so their difference is known precisely.
-        To keep its place in the batch, one that has ended repeats the query of one that has not.
-        """
-        states, alive = starts, torch.ones(len(starts), dtype=torch.bool, device=self.device)
-        returns, places = torch.zeros_like(alive, dtype=torch.float64), alive.nonzero()[:, 0]
-        for time in range(self.episode_length or self.spec.horizon):
-            level = 1 if self.episode_length else time + 1
-            draw = Draw(states, act(states.observations, level), torch.ones_like(places))
-            records = [each for _, each in self.ask(task, draw, level, ("play", time), step_record)]
-            step = {name: torch.cat([each[name] for each in records]) for name in records[0]}
-            returns += self.spec.discount**time * step["rewards"] * alive
-            alive = alive & ~step["terminated"]
-            if not alive.any():
-                break
-            entered = States(step["handles"], step["observations"])
-            states = entered[torch.where(alive, places, places[alive][0])]
-        return returns
-
     def aggregate(
         self, draws: Sequence[Draw], value: Callable[[Tensor], Tensor] | None, level: int
     ) -> list[Tensor]:
@@ -337,16 +304,3 @@ class Tasks:
         if self._journal is None:
             return 0
         return checksum(x for d in draws for x in (d.states.handles, d.actions, d.counts))
-
-
-def step_record(step: Step) -> Record:
-    """All that an episode needs in order to go on."""
-    return {**vars(step.next_states), "rewards": step.rewards, "terminated": step.terminated}
-
-
-def checksum(tensors: Iterable[Tensor]) -> int:
-    """The CRC-32 of the tensors' bytes."""
-    total = 0
-    for tensor in tensors:
-        total = zlib.crc32(tensor.cpu().numpy().tobytes(), total)
-    return total

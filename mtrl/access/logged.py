@@ -10,19 +10,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mtrl.access.generative import Journal
+from mtrl.access.records import Journal
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError
 from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
 from mtrl.files import Layout, Log
 from mtrl.files.episodes import steps
+from mtrl.linalg.distinct import fingerprints
 from mtrl.linalg.sizes import spaced
 
 # An interval needs so many independent units. Fewer episodes are cut into about so many blocks.
 FEWEST_UNITS, _BLOCKS = 20, 30
 # A target's policy is planned on about so many rows at most. Its few weights need no more.
 PLANNED_ROWS = 200_000
+# Joins a task's fingerprint of format 1 to a finer one.
+REFINED = " refined by "
 
 
 @dataclass(frozen=True)
@@ -85,19 +88,24 @@ class Logged:
         self._most = PLANNED_ROWS if targets and spec.box is None else len(log)
         self.log, self.path, self.spec, self.device = log, path, spec, device
         self.indices = list(range(len(log.task_names)))
-        self.queries = [0] * len(self.indices)
         self.episodes = Episodes.of(log, path, spec, device)
         self.open()  # A missing level is refused now.
 
     def fingerprints(self) -> list[str]:
-        """A digest of each task's rows that does not depend on their order."""
-        log = self.log
+        """Two digests of each task's rows, which do not depend on their order.
+
+        Format 1 has only the first, which cannot tell an observation from its permutations.
+        """
+        log, rows = self.log, self.episodes.rows
         flat = log.observations.reshape(len(log), -1)
         actions = log.actions.reshape(len(log), -1).sum(1)
-        keys = flat.sum(1, dtype=np.float64) + np.pi * actions + np.e * log.rewards
-        keys += np.sqrt(2) * log.next_observations.reshape(len(log), -1)[:, 0]
-        parts = np.split(keys[np.lexsort((keys, log.tasks))], np.bincount(log.tasks).cumsum()[:-1])
-        return [hashlib.blake2b(part.tobytes(), digest_size=12).hexdigest() for part in parts]
+        sums = flat.sum(1, dtype=np.float64) + np.pi * actions + np.e * log.rewards
+        sums += np.sqrt(2) * log.next_observations.reshape(len(log), -1)[:, 0]
+        columns = (rows.observations, rows.actions, rows.rewards, rows.next_observations)
+        hashes = [fingerprints(each.reshape(len(rows), -1)).cpu().numpy() for each in columns]
+        keys = np.stack(hashes, 1) @ np.array([1, 3, 5, 7]) ** 11
+        both = _digests(sums, log.tasks), _digests(keys, rows.tasks.cpu().numpy())
+        return list(map(REFINED.join, zip(*both, strict=True)))
 
     def observations(self, levels: Sequence[int], count: int) -> Tensor:
         """Evenly spaced rows. A log may be thin at any one level, so all of them count."""
@@ -105,12 +113,11 @@ class Logged:
 
     def open(self, journal: Journal | None = None) -> Reused:
         data = self.episodes.data(self.spec).thinned(self._most)
-        whole = len(self.indices) == data.num_tasks
-        return data if whole else data.of_tasks(self.indices[0], len(self.indices))
+        return data.shard(range(self.indices[0], self.indices[-1] + 1))
 
     def part(self, places: range) -> "Logged":
         view = copy.copy(self)
-        view.indices, view.queries = list(places), [0] * len(places)
+        view.indices = list(places)
         return view
 
     def untried(self) -> np.ndarray:
@@ -176,18 +183,18 @@ def _numbered(log: Log) -> np.ndarray:
     return log.layout.own_action(log.actions) if log.layout.action_values else log.actions
 
 
+def _digests(keys: np.ndarray, tasks: np.ndarray) -> list[str]:
+    parts = np.split(keys[np.lexsort((keys, tasks))], np.bincount(tasks).cumsum()[:-1])
+    return [hashlib.blake2b(part.tobytes(), digest_size=12).hexdigest() for part in parts]
+
+
 def _pieces(log: Log, spec: Spec) -> tuple[np.ndarray, ...]:
     """The `units`, `first`, `returns` and `complete` of `Episodes`.
 
     A task with too few episodes, such as one that never stops, starts anew after every H steps.
     """
-    size, horizon, rest = len(log), spec.horizon, log.left_out
-    tasks, rewards, ended = log.tasks, log.rewards, log.terminated
-    episodes = np.arange(size) if log.episodes is None else log.episodes
-    if rest is not None:
-        joined = zip((tasks, episodes, rewards), vars(rest).values(), strict=True)
-        tasks, episodes, rewards = map(np.concatenate, joined)
-        ended = np.pad(ended, (0, len(rest.tasks)))
+    size, horizon, (tasks, episodes, rewards) = len(log), spec.horizon, log.all_rewards()
+    ended = np.pad(log.terminated, (0, len(tasks) - size))
     step = steps(episodes)
     few = np.bincount(tasks, step == 0) < FEWEST_UNITS * (not spec.level_dependent)
     piece = step // horizon * few[tasks]

@@ -17,12 +17,13 @@ class LimitError(InputError):
 class Meter:
     """Counts each call before it is made, so one that fails or is cut off counts too.
 
-    An answer from a journal is no call.
+    An answer from a journal is no call. A live source's steps are counted as its episode ends or
+    fails, so those of one that is killed outright are not.
 
     Attributes:
         targets: The tasks to which `limit` applies, each on its own. All others are sources.
         calls: How many each task has had.
-        record: Is told of each call before it is made.
+        record: Is told of each call as it is counted.
     """
 
     def __init__(self, targets: Sequence[int] = (), limit: int | None = None) -> None:

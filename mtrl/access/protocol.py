@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from mtrl.access.episodic import LiveTasks
-from mtrl.access.generative import Journal, Tasks
+from mtrl.access.generative import Tasks
+from mtrl.access.records import Journal
 from mtrl.data.reused import Reused
 
 
@@ -16,12 +17,10 @@ class Access(Protocol):
 
     Attributes:
         indices: The numbers by which the family's scorer knows them.
-        queries: How many calls have been made to each, through everything that `open` gave.
     """
 
     device: torch.device
     indices: list[int]
-    queries: list[int]
 
     def fingerprints(self) -> Sequence[str | None]:
         """One for each task that has one. Equal tasks have equal fingerprints."""

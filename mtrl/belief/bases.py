@@ -87,7 +87,7 @@ class Bases:
     def principal_root(self) -> Tensor | None:
         """Of the input's principal components before the clearest gap in its spectrum, if any."""
         part = self._centred(self.narrow, None) if self.has_raw else self._centred(0, self.learned)
-        values, vectors = eigen(part.T @ self._moment @ part)
+        values, vectors = eigen(part.T @ self.moment @ part)
         values, vectors = values[values > 0].flip(0), vectors[:, values > 0].flip(1)
         # A gap counts by the variance behind it, which is what the cut would remove.
         gaps = (values[:-1] / values[1:]).log() * (1 - values.cumsum(0)[:-1])
@@ -103,8 +103,15 @@ class Bases:
         return (root[:, 1:] @ mix.to(root)) * (varies[:, None] + self.constant)
 
     @cached_property
-    def _moment(self) -> Tensor:
+    def moment(self) -> Tensor:
+        """The second moment `[k, k]` of the `rows`."""
         return second_moment(self.rows)
+
+    @cached_property
+    def _spread(self) -> tuple[Tensor, Tensor]:
+        """Each feature's variance and mean. Two passes are several times faster than `var_mean`."""
+        mean = self.rows.mean(0)
+        return (self.rows - mean).square_().mean(0), mean
 
     def _with_constant(self, part: Tensor) -> Tensor:
         """The constant goes first, with the variance of a typical direction of `part`.
@@ -112,11 +119,11 @@ class Bases:
         For one-hot states the kernel is then the identity, so one pair's data never shifts
         another's. Even a tiny shift adds up over the levels, and makes waiting seem to pay.
         """
-        typical = torch.linalg.matrix_norm(part.T @ self._moment @ part)
+        typical = torch.linalg.matrix_norm(part.T @ self.moment @ part)
         return torch.cat([self.constant * (typical if typical > 1e-6 else 1), part], dim=1)
 
     def _centred(self, start: int, stop: int | None) -> Tensor:
-        variance, mean = torch.var_mean(self.rows[:, start:stop], 0, correction=0)
+        variance, mean = (each[start:stop] for each in self._spread)
         chosen = torch.eye(self.rows.shape[1]).to(mean)[:, start:stop]
         spread = variance.sum().sqrt()
         # Features that vary by rounding alone are constant.

@@ -175,7 +175,7 @@ class Belief:
         """The fit `[C, k, K]` of `labels [M, K]` of the pool, under `pool_weights`."""
         weights = self.pool_weights
         centre = weights @ labels / weights.sum()
-        return self.pool_fit(self.hypotheses.pool.moments(labels - centre, weights), centre)
+        return self.pool_fit(self._weighted_pool.moments(labels - centre), centre)
 
     def pool_fit(self, moments: Tensor, centre: Tensor) -> Tensor:
         """The same from the labels' mean `centre [K]`, and the `moments [C, m, K]` of the rest.
@@ -201,10 +201,15 @@ class Belief:
         return replace(inputs, shared=torch.cat([entered, here], dim=1))
 
     @cached_property
+    def _weighted_pool(self) -> Inputs:
+        pool = self.hypotheses.pool
+        return replace(pool, shared=pool.shared[:, :0]).scaled(self.pool_weights)
+
+    @cached_property
     def _pool_inverse(self) -> Tensor:
         model = self.hypotheses
         assert model.prior is not None
-        gram = model.pool.moments(model.pool.values, self.pool_weights)
+        gram = self._weighted_pool.moments(model.pool.values)
         return ridge_inverse(gram, model.prior.basis, 1e-3)
 
     @cached_property

@@ -57,12 +57,15 @@ class Variances:
             # Each block leans a little on all of them, so that one with few rows stays sane.
             noise = _ratio(errors, (counts - used).clamp(min=0), 3.0)
             shared = (halves[0] / halves[1].clamp(min=1e-12)).repeat_interleave((columns - 1) // 2)
-            least = 1e-4 * NOISE_FLOOR
+            least, before = 1e-4 * NOISE_FLOOR, found
             found = cls(
                 noise.clamp(min=NOISE_FLOOR),
                 _ratio(squares, freedom, 1e-3).clamp(min=least),
                 shared.clamp(min=least),
             )
+            # A view that never varies, such as termination in many families, is settled at once.
+            if all(map(torch.equal, vars(before).values(), vars(found).values())):
+                break
         return found
 
     def _expectations(self, spectrum: Spectrum, moments: Moments) -> tuple[Tensor, ...]:

@@ -139,7 +139,7 @@ class Hypotheses:
     def projection(self) -> Tensor:
         """`[k, n]`: takes labels of the typical pairs, `bases.rows`, to their fitted weights."""
         rows = self.bases.rows
-        return ridge_inverse(rows.T @ rows, self.widest, 1e-4) @ rows.T
+        return ridge_inverse(len(rows) * self.bases.moment, self.widest, 1e-4) @ rows.T
 
     def _informed(self, own: ViewPrior, learns: bool) -> list[Rivals]:
         """The rivals that start from the sources' mean and factors."""

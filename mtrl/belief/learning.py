@@ -36,7 +36,8 @@ _COMPARED = 4000
 # How many random functions of φ, and of the raw input too, stand for the next state.
 _PROBES = (16, 8)
 # The shared inputs couple all blocks, so past this width they omit the raw input, and then φ.
-_MAX_SHARED = 300
+# Each block keeps their second moment, so past so many blocks they must be narrower still.
+_MAX_SHARED, _SHARING_BLOCKS = 300, 64
 _RIDGE = 0.01
 
 
@@ -144,7 +145,8 @@ class _Sources:
         raw = (losses[1] / losses[0])[: 2 + _PROBES[0]].log().mean() < -0.01
         self.basis = roots[1] if raw else narrow
         bases_by_size = (self.basis, narrow, narrow[:, :1])
-        self.shared_basis = next(each for each in bases_by_size if each.shape[1] <= _MAX_SHARED)
+        widest = _MAX_SHARED * min(_SHARING_BLOCKS / states.num_blocks, 1) ** 0.5
+        self.shared_basis = next(each for each in bases_by_size if each.shape[1] <= widest)
         width = len(self.basis)
         self.rows = replace(wide, states=wide.states[..., :width].contiguous())
         self._inverse = ridge_inverse(gram[:, :width, :width], self.basis, _RIDGE)
@@ -179,7 +181,7 @@ class _Sources:
 
         signs = 2 * torch.randint(2, (len(self.rows), 1), generator=stream("signs")).to(means) - 1
 
-        def fit(rows: slice) -> list[tuple[Tensor, ...]]:
+        def fit(rows: slice) -> Sequence[tuple[Tensor, ...]]:
             (inputs, residuals, spectrum, moments), found = statistics(rows), []
             for view, (each, own) in enumerate(zip(variances, moments, strict=True)):
                 offset, left = each.solve(spectrum, own), residuals[:, COLUMNS[view]]
@@ -187,7 +189,7 @@ class _Sources:
                 errors = errors * self._moving[rows, None] if view == NEXT_STATE else errors
                 null = each.solve(spectrum, _relabelled(own, inputs, errors * signs[rows]))
                 found.append((offset, null, left, errors))
-            return [*found]
+            return found
 
         own, fits = [self._slices[task] for task in ranks.share(len(self._slices))], []
         found = chain(*ranks.gathered(lambda: list(map(fit, own))))

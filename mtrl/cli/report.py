@@ -20,7 +20,8 @@ def main(argv: list[str]) -> None:
     parser.add_argument(
         "--metric",
         help="a numeric key of the rows of results.json "
-        "(default: normalized_gap or, where that is unknown, value or estimated_value)",
+        "(default: normalized_gap or, where that is unknown, value, total_return "
+        "or estimated_value)",
     )
     parser.add_argument(
         "--gap",

@@ -40,6 +40,7 @@ def run_study(job: Job, folder: Path, home: Path | None) -> None:
     gap = check_float("study.gap", study["gap"])
     seeds = range(job.config["seed"], job.config["seed"] + study["seeds"])
     common = _without(job.overrides, ("experiment", "study", "seed"))
+    _check_variants(study["variants"])
     runs = {name: _variant(job, name, each, common) for name, each in study["variants"].items()}
     for own, _ in runs.values():
         own.config["allow_edits"] = job.config["allow_edits"]
@@ -82,6 +83,16 @@ def run_study(job: Job, folder: Path, home: Path | None) -> None:
 
 def _without(overrides: Sequence[str], sections: Sequence[str]) -> list[str]:
     return [each for each in overrides if key_of(each).split(".")[0] not in sections]
+
+
+def _check_variants(variants: Mapping[str, Any]) -> None:
+    for place, (name, variant) in enumerate(variants.items()):
+        key, own = f"study.variants.{name}", variant if isinstance(variant, dict) else {}
+        overrides, origin = own.get("overrides"), own.get("features")
+        if not isinstance(overrides, list) or not all(isinstance(x, str) for x in overrides):
+            raise InputError(f"{key}.overrides is {overrides!r}; it must be a list of KEY=VALUE.")
+        if origin and origin not in [*variants][:place]:
+            raise InputError(f"{key}.features is {origin!r}; it must name an earlier variant.")
 
 
 def _variant(

@@ -1,5 +1,7 @@
 """The devices that a run or a policy may compute on."""
 
+import re
+
 import torch
 
 from mtrl.core.errors import InputError
@@ -7,7 +9,9 @@ from mtrl.core.errors import InputError
 
 def device_of(name: object, local_rank: int | None = None) -> torch.device:
     """The device of this `name`. Ranks that name no GPU take turns among their node's."""
-    count, name = torch.cuda.device_count() * torch.cuda.is_available(), str(name)
+    count = torch.cuda.device_count() * torch.cuda.is_available()
+    # To torch a number is a GPU, and the CPU is the same under any index.
+    name = f"cuda:{name}" if type(name) is int else re.sub(r"^cpu:\d+$", "cpu", str(name))
     if name == "auto":
         name = "cuda" if count else "cpu"
     allowed = ["auto", "cpu", *["cuda"] * bool(count), *(f"cuda:{i}" for i in range(count))]

@@ -5,7 +5,7 @@ import importlib
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -112,6 +112,11 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def is_below(key: str, sections: Iterable[str]) -> bool:
+    """Whether a dotted `key` is one of the `sections`, or lies within one."""
+    return any(f"{key}.".startswith(f"{each}.") for each in sections)
 
 
 def code_digests(config: object) -> dict[str, str]:

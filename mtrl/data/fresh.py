@@ -7,7 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from mtrl.access.generative import Draw, Record, Tasks
+from mtrl.access.generative import Draw, Tasks
+from mtrl.access.records import Record
 from mtrl.core import ranks
 from mtrl.core.batches import Labels, Pairs, Transitions
 from mtrl.core.protocols import Plan

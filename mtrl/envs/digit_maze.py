@@ -36,7 +36,8 @@ class DigitMaze(MazeFamily):
     Args:
         horizon: H.
         discount: γ.
-        **tasks: The arguments of `MazeFamily`. The maze has at most ten rows and ten columns.
+        **tasks: `num_sources`, `num_targets`, `seed`, `device`, and the other keys of
+            `env=digit_maze`. The maze has at most ten rows and ten columns.
 
     Example:
         >>> DigitMaze(num_sources=5, num_targets=1).spec.observation_shape

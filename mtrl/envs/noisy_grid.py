@@ -22,7 +22,7 @@ class NoisyGrid(MazeFamily):
         noise: σ′, the standard deviation of the coordinates that carry no information.
         cell_noise: The standard deviation of noise on the one-hot coordinates themselves.
         seed: Decides the tasks and the bases.
-        **tasks: The arguments of `MazeFamily`.
+        **tasks: `num_sources`, `num_targets`, `device`, and the other keys of `env=noisy_grid`.
 
     Example:
         >>> NoisyGrid(num_sources=5, num_targets=1).spec.observation_shape

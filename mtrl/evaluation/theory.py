@@ -24,7 +24,7 @@ class Diagnosis:
         diversity: σ_d²(W) / (H − h + 1)², which Assumption 5.2 wants of order T / d.
         balance: σ_d²(W) over the mean σ²(W). It is free of the rewards' scale, and 1 at best.
         divergence: Tr D_q(φ̂, φ*), with q uniform over states and actions.
-        subspace_distance: ‖P⊥B*‖, for the linear class, as are the next two.
+        subspace_distance: ‖P⊥B*‖, for the linear class, as is the next.
         principal_angles: Between the spans of B̂ and B*, in radians, ascending.
     """
 

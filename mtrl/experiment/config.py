@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mtrl.core.errors import InputError, check_int
-from mtrl.core.recipes import EPISODIC
+from mtrl.core.recipes import EPISODIC, is_below
 
 TRAINING_KEYS = ("representation", "fitter", "trainer", "source")
 # What a run that is older than a key did in its place.
@@ -95,7 +95,7 @@ class Job:
 
 
 def _below(keys: Sequence[str], sections: Sequence[str]) -> list[str]:
-    return [key for key in keys if any(f"{key}.".startswith(f"{each}.") for each in sections)]
+    return [key for key in keys if is_below(key, sections)]
 
 
 def check_job(job: Job) -> None:
@@ -143,7 +143,10 @@ def check_job(job: Job) -> None:
         if applies:
             job.refuse(keys.split(), reason)
     if config["transfer"].get("prior") is False:
-        job.note(["transfer.outcomes", "transfer.dynamics"], "with transfer.prior=false")
+        unused = ["transfer.outcomes", "transfer.dynamics", *["transfer.tolerance"] * job.online]
+        job.note(unused, "with transfer.prior=false")
+    if config["evaluation"]["source_tasks"] == 0:
+        job.note(["evaluation.alone"], "with evaluation.source_tasks=0")
     if job.choices.get("fitter") == "frozen":
         sweeping = ["trainer.sweeps", "trainer.next_targets", "trainer.next_sweeps"]
         job.note(sweeping, "with fitter=frozen, which trains nothing")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mtrl.access.episodic import LiveTasks
-from mtrl.access.generative import Journal
+from mtrl.access.records import Journal
 from mtrl.control.rounds import LiveRounds, Round, fixed_rounds
 from mtrl.core import ranks
 from mtrl.data import Reused

@@ -7,13 +7,13 @@ from typing import Any
 from mtrl.core.policy import Policy
 from mtrl.evaluation.exact import ExactEvaluator
 from mtrl.experiment.environment import Targets
+from mtrl.experiment.maze_picture import maze_picture
 from mtrl.experiment.results import Group, groups_of
 from mtrl.report.outlook import outlooks_in
 from mtrl.report.outlook_figure import drawable, outlook_figure
 from mtrl.report.runs import VERDICTS
 from mtrl.report.style import pixels_of
 from mtrl.runs.board import Board
-from mtrl.runs.maze_picture import maze_picture
 
 _BY_LEVEL = {
     "kappa/distribution": "kappa",
@@ -50,6 +50,8 @@ def log_results(board: Board, results: Mapping[str, Any], config: Mapping[str, A
             for verdict in VERDICTS if any(verdicts) else ():
                 share = verdicts.count(verdict) / len(verdicts)
                 board.scalar(f"verdict/{verdict}", share, queries, method)
+        if "task_name" in group.rows[0]:  # Each log is its own budget.
+            group = Group(method, [row for rows in budgets.values() for row in rows])
         board.by_level("return/by_episode", _returns(group, results), method)
         for tag, key in _BY_LEVEL.items():
             board.by_level(tag, group.by_level(key), method)
@@ -79,7 +81,7 @@ def log_maze(board: Board, targets: Targets, policies: Mapping[str, Sequence[Pol
         for name, (policy, *_) in policies.items():
             q_values = policy.levels[0].at(scorer.observations(1))
             panels[name] = q_values.unflatten(0, (len(maze.cells), -1)).mean(1)
-        board.image("representation/policy_on_the_maze", maze_picture(maze, panels))
+        board.image("representation/policy_on_the_maze", pixels_of(maze_picture(maze, panels)))
 
 
 def _log_forecast(board: Board, results: Mapping[str, Any], config: Mapping[str, Any]) -> None:

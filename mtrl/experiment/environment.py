@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from mtrl.access.episodic import LiveTasks
-from mtrl.access.generative import Journal, Tasks
+from mtrl.access.generative import Tasks
 from mtrl.access.logged import Logged, spec_of
 from mtrl.access.meter import Meter
 from mtrl.access.protocol import Access
+from mtrl.access.records import Journal
 from mtrl.core import ranks
 from mtrl.core.errors import InputError
 from mtrl.core.protocols import DataSource, Sampler

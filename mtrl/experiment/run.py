@@ -119,11 +119,9 @@ def _work(
         policies: dict[str, list[Policy]] = {}
         if env.targets is not None:
             bar = terminal.next_bar(bars, "Solving targets", setup.num_attempts)
-            advance = partial(bars.advance, bar)
+            advance, scorer = partial(bars.advance, bar), env.targets.scorer
             rows, policies, cuts = solve_targets(setup, knowledge, journal, advance)
-            evaluation_queries += sum(
-                ranks.gathered(partial(getattr, env.targets.scorer, "queries"))
-            )
+            evaluation_queries += sum(ranks.gathered(lambda: scorer.queries))
             warnings += cuts
         if env.targets is not None and not ranks.rank():
             log_maze(board, env.targets, policies)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from mtrl.access.generative import Tasks
+from mtrl.access.logged import REFINED
 from mtrl.core import ranks
 from mtrl.core.devices import device_of
 from mtrl.core.errors import InputError, check_int
@@ -26,8 +27,9 @@ from mtrl.knowledge import Knowledge
 from mtrl.methods.baselines import Scratch
 from mtrl.methods.method import Method
 from mtrl.methods.online import tally_in
-from mtrl.rehearsal.candidates import CANDIDATES, OWN, SAMPLE, candidates_for
+from mtrl.rehearsal.candidates import CANDIDATES, SAMPLE, candidates_for
 from mtrl.rehearsal.online import practise
+from mtrl.rehearsal.record import OWN
 from mtrl.rehearsal.script import Script, script_for
 from mtrl.representations import Linear, check_representation
 from mtrl.representations.building import build_representation
@@ -90,7 +92,7 @@ class Setup:
             not self.job.online
             or knowledge.control
             or tasks == 0
-            or (earlier and earlier.rehearsal.budgets[-1] == budgets[-1])
+            or (earlier and tasks == "auto" and earlier.rehearsal.budgets[-1] == budgets[-1])
         ):
             return knowledge
         return practise(knowledge, budgets, tasks=tasks, seed=config["seed"], advance=advance)
@@ -98,8 +100,6 @@ class Setup:
     @property
     def fits(self) -> int:
         """How many times the fit will report its progress."""
-        if self.env.sources is None:
-            return 0
         return self.trainer.sweeps if self.trainer.shared else self.env.spec.horizon
 
     @property
@@ -187,7 +187,7 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
         known = manifest.source_ids if manifest else []
         trained_on = set(env.sources.access.fingerprints() if env.sources else known) - {None}
         for task, fingerprint in enumerate(env.targets.access.fingerprints()):
-            if fingerprint in trained_on:
+            if fingerprint and trained_on & {fingerprint, fingerprint.partition(REFINED)[0]}:
                 raise InputError(
                     f"Target task {task} equals a task that the features are trained on, "
                     "so it is not held out."
@@ -212,7 +212,8 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
     method.check(
         env.spec, sampler, bool(pretrained.knowledge.calibration if pretrained else script)
     )
-    alone = env.sources and len(env.sources.access.indices) == 1
+    borrowed = pretrained.knowledge.num_sources if pretrained else 0
+    alone = (len(env.sources.access.indices) if env.sources else borrowed) == 1
     if (
         job.online
         and config["transfer"].get("tolerance")

@@ -9,8 +9,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from mtrl.access.generative import Journal, Tasks
+from mtrl.access.generative import Tasks
 from mtrl.access.logged import Logged
+from mtrl.access.records import Journal
 from mtrl.core import ranks
 from mtrl.core.protocols import DataSource
 from mtrl.data import Reused
@@ -22,9 +23,10 @@ from mtrl.experiment.setup import Setup, chosen_in
 from mtrl.knowledge import Knowledge
 from mtrl.linalg.sizes import spaced
 from mtrl.methods.online import tally_in
-from mtrl.rehearsal.candidates import CANDIDATES, OWN, SAMPLE, first_candidate
+from mtrl.rehearsal.candidates import CANDIDATES, SAMPLE, first_candidate
 from mtrl.rehearsal.choice import choose
 from mtrl.rehearsal.logged import choose_on_log, enough
+from mtrl.rehearsal.record import OWN
 from mtrl.runs import archive
 from mtrl.runs.board import Board
 from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, PROGRESS, Manifest

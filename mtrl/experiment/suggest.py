@@ -10,6 +10,7 @@ from mtrl.access.logged import Episodes, stages_of
 from mtrl.belief.design import design_rows
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError
+from mtrl.core.text import command_line
 from mtrl.evaluation import Coverage, coverage
 from mtrl.files import read_log, read_states, write_trials
 from mtrl.files.ranges import for_learning
@@ -43,6 +44,8 @@ def suggest(
     observations = torch.as_tensor(states.observations)
     stages = stages_of(states.levels, len(observations), candidates, spec)
     known = None
+    if episode_end and have is None:
+        yield "--episode-end has no effect without --have."
     if have is not None:
         log = for_learning(read_log(have, layout=run.layout, episode_end=episode_end), run.layout)
         yield from log.notes
@@ -66,8 +69,8 @@ def suggest(
         yield f"Level {stage}: {summary}" if spec.level_dependent else summary
     write_trials(out, states, torch.cat(rows).numpy(), torch.cat(actions).numpy(), run.layout)
     yield f"Wrote {count} trials to {out}. Fill in the outcomes, then run:"
-    trusting = " trust=true" * needs_trust(run.record)
-    yield f"  mtrl env=logged env.target={out} pretrained={folder}{trusting}"
+    words = ["mtrl", "env=logged", f"env.target={out}", f"pretrained={folder}"]
+    yield f"  {command_line(words + ['trust=true'] * needs_trust(run.record))}"
     if have is not None:
         yield f"Copy the rows of {have} into that file as well, so that the run uses both."
 

@@ -18,6 +18,7 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
+from mtrl.core.recipes import is_below
 from mtrl.core.text import command_line, printable
 from mtrl.experiment.config import TRAINING_KEYS, Job
 from mtrl.experiment.results import Group, groups_of
@@ -164,7 +165,7 @@ def _solving_command(job: Job, folder: Path, foreign: bool) -> str:
     kept = [
         text
         for key, text in zip(job.given, job.overrides, strict=False)
-        if not any(f"{key}.".startswith(f"{other}.") for other in _LEARNING_KEYS)
+        if not is_below(key, _LEARNING_KEYS)
     ]
     words = [*(kept if job.overrides else ["KEY=VALUE", "..."]), f"pretrained={folder}"]
     return command_line(["mtrl", *job.flags, *words]) + " trust=true" * foreign

@@ -92,6 +92,20 @@ class Log:
         renamed = replace(self, tasks=numbers[self.tasks], task_names=kept, left_out=rest)
         return renamed.rows(chosen[self.tasks])
 
+    def all_rewards(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The task, the episode and the reward of each row, and then of each `left_out` one.
+
+        Where episodes are unknown, each row is one.
+        """
+        episodes = np.arange(len(self)) if self.episodes is None else self.episodes
+        if (rest := self.left_out) is None:
+            return self.tasks, episodes, self.rewards
+        return (
+            np.concatenate([self.tasks, rest.tasks]),
+            np.concatenate([episodes, rest.episodes]),
+            np.concatenate([self.rewards, rest.rewards]),
+        )
+
     def episode_returns(
         self, discount: float = 1.0, horizon: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -102,11 +116,7 @@ class Log:
         """
         if self.episodes is None:
             return np.empty(0, np.int64), np.empty(0)
-        tasks, episodes, rewards = self.tasks, self.episodes, self.rewards
-        if self.left_out is not None:
-            tasks = np.concatenate([tasks, self.left_out.tasks])
-            episodes = np.concatenate([episodes, self.left_out.episodes])
-            rewards = np.concatenate([rewards, self.left_out.rewards])
+        tasks, episodes, rewards = self.all_rewards()
         step = steps(episodes)
         weights = float(discount) ** step * (horizon is None or step < horizon)
         _, first, index = np.unique(episodes, return_index=True, return_inverse=True)

@@ -2,7 +2,8 @@
 
 import torch
 
-from mtrl.access.generative import Draw, Tasks, step_record
+from mtrl.access.generative import Draw, Tasks
+from mtrl.access.records import step_record
 from mtrl.control.belief import TaskBelief
 from mtrl.control.learner import Adapter
 from mtrl.control.model import Batch

@@ -12,7 +12,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from mtrl.access.generative import Draw, Record, Tasks
+from mtrl.access.generative import Draw, Tasks
+from mtrl.access.records import Record
 from mtrl.belief.belief import Belief
 from mtrl.belief.design import design_features, design_rows
 from mtrl.core.batches import Transitions

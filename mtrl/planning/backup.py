@@ -195,14 +195,16 @@ def _lift(model: Hypotheses, following: Hypotheses) -> Tensor:
     """The regression `[m, k]` of all features of `following` on those that a pool keeps."""
     assert model.prior is not None
     width, rows = len(model.prior.basis), following.bases.rows
-    known, start = rows[:, :width], torch.eye(width, rows.shape[1]).to(rows)
+    start = torch.eye(width, rows.shape[1]).to(rows)
     if following.features is not model.features:
         assert following.observations is not None
         known = model.features(following.observations).values.flatten(0, -2)[:, :width].double()
+        gram, moments = known.T @ known, known.T @ rows
         start.zero_()
     elif width == rows.shape[1]:
         return start
-    gram = known.T @ known
-    moments = known.T @ rows - gram @ start
+    else:
+        gram = following.bases.moment[:width, :width].clone()
+        moments = following.bases.moment[:width] - gram @ start
     gram.diagonal().add_(1e-6 * gram.trace() / width)
     return start + torch.linalg.solve(gram, moments)  # type: ignore[no-any-return]

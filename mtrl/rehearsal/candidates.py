@@ -16,8 +16,6 @@ from mtrl.representations.building import build_representation
 from mtrl.representations.radial import MAX_LANDMARKS
 from mtrl.trainer import Trainer, default_fitter
 
-# The name of a class that the user chose.
-OWN = "own"
 # The name of the best candidate when it is tried again, with directed queries.
 DIRECTED = "directed queries"
 # How many observations stand for a family's states.

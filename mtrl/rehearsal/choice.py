@@ -13,9 +13,9 @@ from mtrl.methods.bayes import Bayes
 from mtrl.methods.method import Method
 from mtrl.planning.bound import Calibration
 from mtrl.rehearsal.advice import advice
-from mtrl.rehearsal.candidates import CANDIDATES, DIRECTED, OWN, SAMPLE, candidates_for
+from mtrl.rehearsal.candidates import CANDIDATES, DIRECTED, SAMPLE, candidates_for
 from mtrl.rehearsal.gaps import Gaps, corrected, gaps_of
-from mtrl.rehearsal.record import Rehearsal
+from mtrl.rehearsal.record import OWN, Rehearsal
 from mtrl.rehearsal.script import Script, script_for
 from mtrl.rehearsal.trials import Trial, first_states, trials
 from mtrl.samplers import Variance

@@ -16,7 +16,8 @@ from mtrl.control.planner import Control
 from mtrl.core.box import Box
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.seeding import derive_seed, stream
-from mtrl.rehearsal.record import Rehearsal
+from mtrl.rehearsal.holding import evenly_spaced
+from mtrl.rehearsal.record import OWN, Rehearsal
 
 _TASKS, _EPISODES = 6, 3
 # A random episode, and two of each agent.
@@ -34,7 +35,7 @@ def held_out(sources: int, samples: int, horizon: int, wanted: int | str) -> lis
             f"A rehearsal takes {FEWEST_EPISODES} episodes of a source, so source.samples must be "
             f"at least {FEWEST_EPISODES * horizon:,}; it is {samples:,}."
         )
-    return [sources * (2 * place + 1) // (2 * count) for place in range(count)]
+    return evenly_spaced(count, sources)
 
 
 def rehearse_control(
@@ -78,7 +79,7 @@ def rehearse_control(
     }
     warnings = _advice(int(unsolved.sum()), strange, len(held))
     budgets = list(range(1, episodes))
-    return depths[kind], Rehearsal(budgets, torch.from_numpy(gaps), "own", tried, warnings), steps
+    return depths[kind], Rehearsal(budgets, torch.from_numpy(gaps), OWN, tried, warnings), steps
 
 
 class RandomActor:

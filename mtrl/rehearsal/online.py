@@ -23,6 +23,7 @@ from mtrl.online.prior import TablePrior
 from mtrl.online.world import World
 from mtrl.planning.bound import Calibration
 from mtrl.rehearsal.candidates import CANDIDATES, first_candidate
+from mtrl.rehearsal.holding import evenly_spaced
 from mtrl.rehearsal.record import Practice, Rehearsal
 from mtrl.representations.building import default_module
 from mtrl.trainer import Trainer
@@ -97,18 +98,19 @@ def practise(
         return knowledge
     tally, spec = tally_in(knowledge), knowledge.spec
     budgets = sorted(check_int("episodes", n) for n in np.atleast_1d(episodes).tolist())
+    check_int("The number of budgets", len(budgets))
     names = tally.tasks.unique().tolist()
     if len(names) < 2:
         return knowledge
     count = min(_TASKS, len(names)) if tasks == "auto" else tasks
     count = check_int("rehearsal.tasks (a number, or auto)", count, 1, len(names))
-    chosen = [names[len(names) * (2 * i + 1) // (2 * count)] for i in range(count)]
+    chosen = [names[place] for place in evenly_spaced(count, len(names))]
     held: list[_Held] = []
     for fold in (chosen[start::_FOLDS] for start in range(min(_FOLDS, count))):
         prior = learn_table_prior(tally.of_tasks(fold, keep=False))
         held += [(prior, World(spec, prior, tally.of_tasks([task]))) for task in fold]
     held = [held[place] for place in np.random.default_rng(seed).permutation(count)]
-    exact, spent = tally.cells.exact, 0.0
+    exact = tally.cells.exact
     race = _Race(held, min(budgets[-1], max(_LONGEST // spec.horizon, 1)), exact, seed)
     for spent in race.run():
         advance(min(round(100 * spent), 99), 100)

@@ -15,6 +15,9 @@ from mtrl.planning.bound import Calibration
 # An interval is wider by this on each side, for rare failures that no held-out source showed.
 _UNSEEN = 0.01
 
+# The name of a class of features that the user chose.
+OWN = "own"
+
 
 @dataclass(frozen=True)
 class Forecast:

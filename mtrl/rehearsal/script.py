@@ -10,6 +10,7 @@ from mtrl.core.errors import InputError, check_int
 from mtrl.core.protocols import Sampler
 from mtrl.core.simulator import Spec
 from mtrl.methods.method import Method
+from mtrl.rehearsal.holding import evenly_spaced
 
 # Nine are the fewest from which a bound that holds 9 times in 10 can be calibrated.
 _TASKS = 10
@@ -67,7 +68,7 @@ def script_for(
         tasks = min(_TASKS if work <= _MUCH_WORK else _FEW_TASKS, _FOLDS * most, count)
     tasks = check_int("rehearsal.tasks (a number, or auto)", tasks, 1, count)
     # Users often order their tasks by some parameter, so those held out are spread over all.
-    held, folds = [count * (2 * i + 1) // (2 * tasks) for i in range(tasks)], -(-tasks // most)
+    held, folds = evenly_spaced(tasks, count), -(-tasks // most)
     # A budget above a source's own queries would beat the policies that it is judged by.
     own = {min(check_int("budget", budget), queries) for budget in budgets}
     ladder = sorted(own | _below(own, sources.spec, method) if method.nested(sampler) else own)

@@ -18,6 +18,7 @@ from mtrl.methods.bayes import Bayes
 from mtrl.methods.method import Method
 from mtrl.planning.bound import Calibration
 from mtrl.planning.regret import Regret
+from mtrl.rehearsal.episodes import returns_of
 from mtrl.rehearsal.script import Script
 
 # How many first states stand for those of a new task.
@@ -100,7 +101,7 @@ def _of_fold(
         policies = [each.policy for each in (*solutions, informed)]
         policies.append(knowledge.source_policy(task))
         returns = _returns(held, place, policies, starts).cpu()
-        random = held.play(place, _at_random(held, place), starts).cpu()
+        random = returns_of(held, place, _at_random(held, place), starts).cpu()
         regrets = [each.regret for each in solutions]
         yield Trial(returns[:-2], regrets, returns[-2:], promised, random)
 
@@ -110,7 +111,7 @@ def _returns(tasks: Tasks, task: int, policies: Sequence[Policy], starts: States
 
     def play(own: States, part: str) -> Tensor:
         view = tasks.some([task], f"{part} episodes of {tasks.indices[task]}")
-        return torch.stack([view.play(0, policy.act, own) for policy in policies])
+        return torch.stack([returns_of(view, 0, policy.act, own) for policy in policies])
 
     if len(starts) <= _FEW_EPISODES or (starts.observations != starts.observations[0]).any():
         return play(starts, "all")

@@ -65,7 +65,7 @@ def _outlooks(
 ) -> list[Outlook]:
     learned = [row for row in rows if row.method == "learned"]
     budgets = {row.budget for row in learned if row.verdict}.union(*forecasts)
-    units = (key for key in ("samples", "queries", "episodes") if key in config.get("transfer", ()))
+    units = (key for key in ("queries", "samples", "episodes") if key in config.get("transfer", ()))
     unit, found = next(units, "queries"), []
     for budget in sorted(budgets):
         own = [row for row in learned if row.budget == budget]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
-from mtrl.core.recipes import flatten
+from mtrl.core.recipes import flatten, is_below
 
 # These say which repeat a run is, where it ran or which rows it has, but not what it measures.
 _NOT_SETTINGS = frozenset(
@@ -29,7 +29,12 @@ _NOT_SETTINGS = frozenset(
     }
 )
 # Older runs lack these, which is the same as these values.
-_LATER_KEYS = (("target.limit", None), ("transfer.tolerance", None), ("transfer.directed", "auto"))
+_LATER_KEYS = (
+    ("transfer.directed", "auto"),
+    *((key, None) for key in ("target.limit", "transfer.tolerance")),
+    *((f"env.{key}", None) for key in ("action_bounds", "target_tasks")),
+    *((f"env.columns.{key}", None) for key in ("time", "propensity", "legal", "ignore")),
+)
 
 
 @dataclass(frozen=True)
@@ -89,8 +94,10 @@ def _settings(record: Mapping[str, Any], prefix: str) -> Iterator[Setting]:
     for name, digest in (record.get("code") or {}).items():
         yield Setting("code", prefix + name, digest, f"#{digest[:6]}")
     inputs = record.get("inputs") or {}
+    online = "episodes" in (record["config"].get("transfer") or ())
     for key, given in flatten(record["config"]):
-        if any(f"{key}.".startswith(f"{other}.") for other in _NOT_SETTINGS):
+        # An online agent takes its settings from the rehearsal, so it is another without one.
+        if is_below(key, _NOT_SETTINGS) and (key, given, online) != ("rehearsal.tasks", 0, True):
             continue
         if (key, given) in _LATER_KEYS:
             continue

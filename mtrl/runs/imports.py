@@ -1,5 +1,6 @@
 """Digests of the user's files that a run's simulator or plug-ins may rest on."""
 
+import os
 import sys
 import sysconfig
 from collections.abc import Iterable
@@ -25,7 +26,7 @@ def import_digests(config: object, also: Iterable[str] = ()) -> dict[str, str]:
         if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
         and name.partition(".")[0] not in ("mtrl", "__main__", "__mp_main__")
         and not file.startswith(standard)
-        and _LIBRARIES.isdisjoint(Path(file).parts)
+        and _LIBRARIES.isdisjoint(file.split(os.sep))  # noqa: PTH206
     }
     named = (
         path.partition(":")[0] if ":" in path else path.rpartition(".")[0]

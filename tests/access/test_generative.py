@@ -6,6 +6,7 @@ import torch
 from mtrl import InputError, Tasks
 from mtrl.data.reused import record_transitions
 from mtrl.envs import NoisyGrid
+from mtrl.rehearsal.episodes import returns_of
 from mtrl.samplers import Plan
 from tests.fixtures.rooms import Room, calls, value
 
@@ -48,7 +49,7 @@ def right_then_up(observations, level):
 def test_played_episodes_have_the_value_that_the_tables_give_and_are_counted(room):
     env = Room(horizon=4, slip=0.3, **room)
     tasks, before = Tasks(env, [5, 2]), calls[2]
-    returns = tasks.play(1, right_then_up, tasks.starts(1, 20_000))
+    returns = returns_of(tasks, 1, right_then_up, tasks.starts(1, 20_000))
     error = float(returns.std()) / len(returns) ** 0.5
     assert float(returns.mean()) == pytest.approx(value(env, 2, right_then_up), abs=4 * error)
     assert 0 < 20 * error < returns.mean()
@@ -65,7 +66,7 @@ def test_an_episode_has_the_same_noise_although_another_policy_ends_others_soone
 
     tasks = Tasks(Room(horizon=4, discount=0.9, slip=0.5, ending=True), [0])
     starts = tasks.starts(0, 400)
-    eager, idle = (tasks.play(0, act, starts) for act in (toward_the_goal, idle_at_the_top))
+    eager, idle = (returns_of(tasks, 0, act, starts) for act in (toward_the_goal, idle_at_the_top))
     top = starts.observations[:, 1] == 3
     assert eager[top].any()
     assert not idle[top].any()

@@ -13,6 +13,8 @@ from mushroom import Linear, Trees, dataset_of
 from target import FAMILIES, GOAL, Target
 
 from mtrl.experiment.setup import prepare
+from mtrl.methods import Bayes
+from mtrl.samplers import Uniform
 
 # The winners of tuning.py, but for DQN on the lake. There no setting came near the goal, and the
 # winner's discount of 0.9 would miss it on most maps even with exact values.
@@ -81,8 +83,10 @@ def compare(family, seed, options):
     def least(attempt, method, start):
         return search(partial(attempt, method, target), start, options.queries)
 
+    hurried = partial(Bayes(rounds=1).solve, knowledge, sampler=Uniform())
     attempts = {
         LEARNED: least(attempt_mtrl, solver("learned"), few),
+        "mtrl, one uniform round": least(attempt_mtrl, hurried, few),
         "MushroomRL, linear": least(attempt_fqi, linear, many),
     }
     if not options.linear_only:

@@ -70,6 +70,7 @@ def cases(toy):
     sized = ["env", f"PYTHONPATH={ROOT}", MTRL, "target.tasks=1", *small]
     # One class of features and two held-out sources, so that both sizes do the same work.
     dial = [*sized, "env=custom", "env._target_=tests.fixtures.sized.Dial", "env.horizon=5"]
+    radial = [*dial, "representation=radial", "rehearsal.tasks=2"]
     dial += ["representation=linear", "rehearsal.tasks=2"]
     # More steps of the network would take longer, but no more memory.
     cnn = [*sized, "representation=cnn", "fitter.steps=5", "trainer.sweeps=1", "env.horizon=4"]
@@ -83,6 +84,8 @@ def cases(toy):
         "large": Case(large, "default", "120 s, 4 GB"),
         "actions-30": Case([*dial, "+env.actions=30"]),
         "actions-300": Case([*dial, "+env.actions=300"], "actions-30", "10 × actions-30"),
+        "radial-30": Case([*radial, "+env.actions=30"]),
+        "radial-300": Case([*radial, "+env.actions=300"], "radial-30", "10 × radial-30"),
         "one-hot-500": Case([*dial, "+env.actions=4", "+env.states=500"]),
         "one-hot-5000": Case([*dial, "+env.actions=4", "+env.states=5000"], "one-hot-500"),
         "frames": Case([*cnn, *frames], target="2.5 GB"),

@@ -41,7 +41,9 @@ def test_an_episodic_one_runs_with_a_network_and_counts_its_steps(family):
     assert [len(row.get("returns", ())) for row in results["rows"]] == [2, 2, 0, 2]
 
 
-@pytest.mark.parametrize("representation", ["linear", "mlp fitter.steps=5"])
+@pytest.mark.parametrize(
+    "representation", ["linear rehearsal.tasks=1 rehearsal.episodes=4", "mlp fitter.steps=5"]
+)
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name not in EPISODIC])
 def test_it_runs_and_counts_its_queries(family, representation):
     rest = "transfer.queries=12 sampler=uniform evaluation.source_tasks=0 baselines=[]"

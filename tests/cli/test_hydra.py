@@ -36,6 +36,7 @@ def write(name, text):
     path.write_text(text)
 
 
+@pytest.mark.slow
 def test_a_study_and_its_resumption_use_the_users_own_config():
     study = "study: {seeds: 1, workers: 1, figure: null, gap: 0.1, variants: {a: {overrides: []}}}"
     sources = "source: {tasks: 4, samples: 50}\ntransfer: {queries: 10}"
@@ -149,6 +150,7 @@ def test_optuna_finds_the_setting_with_the_least_gap():
     assert "Best parameters" in shown
 
 
+@pytest.mark.slow
 def test_a_simulators_workers_start_inside_those_of_joblib(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     command = f"{metered.SETTINGS} {metered.SOURCES} +env.workers=2 target.tasks=0"

@@ -35,6 +35,7 @@ STUDY = (
     [(STUDY, signal.SIGINT), (WORKERS, signal.SIGTERM)],
     ids=["a study", "a simulator's workers"],
 )
+@pytest.mark.slow
 def test_a_signal_stops_every_process_although_a_worker_hangs(settings, number):
     deaf = "[signal.signal(n, signal.SIG_IGN) for n in (2, 15)]; open('hung', 'w'); time.sleep(999)"
     Path("faulty.py").write_text(SIMULATOR.format(fault=deaf))

@@ -5,8 +5,10 @@ import re
 import signal
 from pathlib import Path
 
+import pytest
+
 from tests.fixtures import metered
-from tests.fixtures.commands import call, editing, succeed
+from tests.fixtures.commands import call, editing, refusal, succeed
 
 SMALL = "study.seeds=2 study.workers=1 env.horizon=3 target.tasks=2 hydra.run.dir=study"
 
@@ -35,6 +37,7 @@ def test_a_study_ends_in_its_figure_and_resumes_only_the_runs_that_are_missing()
     assert Path("study/balanced/1/results.json").stat().st_mtime_ns == kept
 
 
+@pytest.mark.slow
 def test_a_study_of_ones_own_simulator_keeps_its_answers_and_prints_a_command_that_works():
     own = f"{metered.SETTINGS} evaluation.episodes=0 sampler=uniform source.sampler=uniform"
     sources = "source.tasks=3 source.samples=16 representation.dim=2"
@@ -52,8 +55,22 @@ def test_a_study_of_ones_own_simulator_keeps_its_answers_and_prints_a_command_th
     assert paid() == 2 * 8 * 14
 
 
+@pytest.mark.slow
 def test_figure_1_reports_that_the_true_coordinates_stand_out():
     small = "env.observation_dim=30 source.tasks=40 representation.dim=30 transfer.samples=300"
     line = succeed(f"experiment=figure1 {SMALL} {small}").partition("‖B̂₅ᵀeᵢ‖ is ")[2].split()
     assert float(line[0]) > 2 * float(line[5])
     assert Path("study/figure1.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize(
+    ("variant", "cause"),
+    [
+        ("{label:x}", "study.variants.a.overrides"),
+        ("null", "study.variants.a"),
+        ("{overrides:none}", "study.variants.a.overrides"),
+        ("{overrides:[],features:a}", "must name an earlier variant"),
+    ],
+)
+def test_a_malformed_variant_is_named(variant, cause):
+    assert cause in refusal(f"experiment=figure2 +study.variants.a={variant}")

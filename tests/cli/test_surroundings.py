@@ -14,6 +14,7 @@ from tensorboard.plugins.base_plugin import TBContext
 from tensorboard.plugins.hparams import backend_context
 
 import mtrl
+from mtrl.core.devices import device_of
 from mtrl.core.memory import memory_limit
 from mtrl.report.style import label_axes, new_figure, pixels_of
 from mtrl.runs.folder import claim
@@ -87,6 +88,13 @@ def test_a_device_that_cannot_be_used_is_refused_with_its_reason():
     assert "no float64" in refusal("device=mps")
     with pytest.raises(mtrl.InputError, match="'cuda:99', which this machine lacks"):
         mtrl.load("anywhere", device="cuda:99")
+    with pytest.raises(mtrl.InputError, match="'cuda:99', which this machine lacks"):
+        mtrl.load("anywhere", device=99)
+
+
+@pytest.mark.parametrize("name", ["cpu", "cpu:0", torch.device("cpu"), torch.device("cpu", 1)])
+def test_every_name_that_torch_has_for_the_cpu_is_taken(name):
+    assert device_of(name) == torch.device("cpu")
 
 
 def test_what_a_notebook_prints_is_short_and_features_take_arrays():

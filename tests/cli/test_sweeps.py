@@ -21,6 +21,7 @@ def test_a_sweep_goes_on_after_a_failure_and_records_it():
 
 
 @pytest.mark.parametrize("launcher", ["joblib hydra.launcher.n_jobs=2", "submitit_local"])
+@pytest.mark.slow
 def test_one_failed_job_of_a_launcher_loses_no_other(launcher):
     done = call(f"--multirun hydra/launcher={launcher} {MDP} seed=-1,0 hydra.sweep.dir=sweep")
     assert done.code == 1
@@ -34,6 +35,7 @@ def test_one_failed_job_of_a_launcher_loses_no_other(launcher):
     assert "seed is -1" in screen
 
 
+@pytest.mark.slow
 def test_a_preempted_job_is_queued_again_and_resumes_in_its_folder(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     command = f"{metered.SETTINGS} {metered.SOURCES} transfer.queries=80 baselines=[]"

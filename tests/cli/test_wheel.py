@@ -5,9 +5,12 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from tests.fixtures.commands import MDP, ROOT, read
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_file_and_runs_from_an_empty_folder(tmp_path):
     # A copy, because building leaves files behind.
     for name in ("mtrl", "conf"):

@@ -42,6 +42,7 @@ def test_it_finds_what_varies_and_adapts_whatever_the_scale_of_the_rewards(knowl
         assert loss_of(value_of(knowledge.zero_shot_policy(), faint(0, goal)), goal) > 3
 
 
+@pytest.mark.slow
 def test_a_task_unlike_the_sources_is_noticed_and_learned_from_its_own_steps(knowledge):
     reversed_motor = Slider(1, 0.6, SCALE, SHIFT)
     agent = mtrl.Agent(knowledge, reversed_motor)
@@ -109,6 +110,7 @@ class Ledge(gymnasium.Env):
 
 
 @pytest.mark.parametrize(("pay", "best"), [(1.0, 12), (-1.0, -3)])
+@pytest.mark.slow
 def test_it_seeks_or_shuns_the_end_by_the_sign_of_the_reward(pay, best, monkeypatch):
     monkeypatch.setattr(rounds, "_ROUNDS", 3)
     tasks = mtrl.LiveTasks(lambda task: Ledge(pay), range(2), 12)
@@ -136,6 +138,7 @@ class Exam(gymnasium.Env):
         return np.float32([self.time]), reward, False, False, {}
 
 
+@pytest.mark.slow
 def test_a_difference_at_one_step_of_each_episode_is_found(monkeypatch):
     monkeypatch.setattr(rounds, "_ROUNDS", 3)
     found = mtrl.explore(mtrl.LiveTasks(Exam, range(6), 8), 240)

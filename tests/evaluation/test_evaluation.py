@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import mtrl
 from mtrl import Tasks, evaluate, transfer
 from mtrl.core.actions import Discrete
 from mtrl.core.features import FeatureMap, Features
@@ -27,7 +28,7 @@ from mtrl.evaluation.exact import ExactEvaluator
 from mtrl.evaluation.rollouts import RolloutEvaluator
 from mtrl.knowledge import Knowledge
 from mtrl.methods import Ridge
-from mtrl.representations import RawInput
+from mtrl.representations import Linear, RawInput
 from mtrl.samplers import Uniform
 from mtrl.trainer import source_data
 
@@ -168,3 +169,17 @@ def test_a_network_is_not_told_to_shrink_to_the_size_of_its_input():
 GRID = NoisyGrid(
     num_sources=0, num_targets=1, observation_dim=19, noise=0, horizon=5, target_deviation=0.3
 )
+
+
+@pytest.mark.parametrize(
+    ("task", "horizon", "cause"),
+    [(-1, 3, "task is -1"), (9, 3, "task is 9"), (0, 2, "horizon is 3")],
+)
+def test_a_task_or_a_horizon_that_the_simulator_lacks_is_refused(task, horizon, cause):
+    trainer = mtrl.Trainer(Linear((20,), 4, dim=8), sweeps=1)
+    learned, other = (
+        NoisyGrid(num_sources=2, num_targets=1, observation_dim=20, horizon=h) for h in (3, horizon)
+    )
+    policy = trainer.fit(mtrl.Tasks(learned, range(2)), 50, prior=False).source_policy(0)
+    with pytest.raises(mtrl.InputError, match=cause):
+        mtrl.evaluate(other, task, policy)

@@ -117,6 +117,7 @@ def test_evidence_is_thin_with_few_rows_or_with_actions_that_were_never_logged()
 
 
 @pytest.mark.parametrize("family", [Upkeep, Stock, Heating])
+@pytest.mark.slow
 def test_the_policy_from_a_narrow_log_beats_its_rule_and_the_interval_covers_it(family):
     """Each has a number whose effect is not linear, and pairs that the rule all but never takes."""
     rng, truth = np.random.default_rng(1), family(116)

@@ -92,6 +92,7 @@ def test_an_episode_that_was_cut_off_does_not_enter_the_forecast(monkeypatch):
     assert read("cut/results.json")["forecast"] is None
 
 
+@pytest.mark.slow
 def test_a_simulators_targets_are_solved_in_a_few_chosen_queries():
     settings = "target.tasks=2 source.samples=400 transfer.queries=[2,8] evaluation.episodes=2"
     results = train(f"{SIMULATOR} {settings} baselines=[]", "run")
@@ -100,6 +101,7 @@ def test_a_simulators_targets_are_solved_in_a_few_chosen_queries():
     assert (BEST - column(results, "value")[2:] < 2.5).all()
 
 
+@pytest.mark.slow
 def test_logs_serve_a_logged_target_and_a_live_one():
     family = f"{SIMULATOR} target.tasks=2 --episodes"
     succeed(f"collect {family} 30 --out old.csv")

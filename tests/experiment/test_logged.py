@@ -12,7 +12,8 @@ from gymnasium import spaces
 import mtrl
 from mtrl.envs import NoisyGrid
 from mtrl.files import read_log
-from tests.fixtures.commands import ROOT, refusal, succeed, train
+from tests.fixtures.commands import ROOT, editing, refusal, succeed, train
+from tests.fixtures.events import scalars
 
 
 def write_rows(path, rows):
@@ -31,6 +32,7 @@ def columns(name, vector):
     return {f"{name}_{index}": number for index, number in enumerate(vector.tolist())}
 
 
+@pytest.mark.slow
 def test_suggested_trials_solve_the_noisy_grid_and_beat_random_ones():
     env = NoisyGrid(num_sources=80, num_targets=4)
     generator = torch.Generator().manual_seed(0)
@@ -225,3 +227,34 @@ def test_without_a_target_the_planners_settings_decide_the_policy():
     bold, careful = (mtrl.load(f"run{n}").policy().q_values(torch.eye(5), 1) for n in (0, 3))
     assert careful.mean() < bold.mean()
     assert "no effect without env.target" in refusal(f"{command} transfer.fallback=false")
+
+
+def write_grid(path, *goals):
+    """Each pair of a 3×3 grid once for each task, which pays in one cell."""
+    rows = [
+        {"task": task, "obs_0": x, "obs_1": y, "action": action, "reward": int((x, y) == goal)}
+        | {"next_obs_0": 0, "next_obs_1": 0, "terminated": 1}
+        for task, goal in enumerate(goals)
+        for x, y, action in np.ndindex(3, 3, 2)
+    ]
+    write_rows(path, rows)
+
+
+def test_a_target_that_mirrors_a_source_is_held_out_and_its_copy_is_not():
+    write_grid("old.csv", (0, 2), (1, 1))
+    write_grid("new.csv", (2, 0))
+    train("env=logged env.source=old.csv env.target=new.csv env.horizon=1 baselines=[]", "run")
+    assert "not held out" in refusal("env=logged env.target=old.csv pretrained=run")
+    with editing("run/checkpoint/manifest.json") as manifest:  # As format 1 has them.
+        manifest["source_ids"] = [each.split()[0] for each in manifest["source_ids"]]
+    assert "not held out" in refusal("env=logged env.target=old.csv pretrained=run")
+    advice = succeed("suggest run --candidates new.csv --count 2 --out a;b.csv")
+    assert "'env.target=a;b.csv'" in advice
+
+
+def test_the_final_metrics_are_means_over_logs_of_any_size():
+    write_drives("all.csv", {"a": 200, "b": 200, "c": 100, "d": 150})
+    rows = train(f"{NAMES} env.source=all.csv env.target_tasks=[c,d] baselines=[]", "run")["rows"]
+    ((_, final),) = scalars("run")["gap/final_estimated_value/learned"]
+    assert final == pytest.approx(np.mean([row["estimated_value"] for row in rows]))
+    assert final != pytest.approx(rows[-1]["estimated_value"])

@@ -75,6 +75,7 @@ def test_forty_queries_solve_the_grid_without_a_warning_and_each_ingredient_coun
     assert solve(grid(), learned(), 40, Bayes(outcomes=False))[0] > 0.1
 
 
+@pytest.mark.slow
 def test_the_design_beats_uniform_queries():
     # At this budget a pair of slips can hide the destination, so it takes many tasks to compare.
     env = grid(num_targets=40)
@@ -90,6 +91,7 @@ def test_a_slippery_target_is_solved():
     assert solve(grid(target_deviation=0.3), learned(), 100)[0] < 0.02
 
 
+@pytest.mark.slow
 def test_a_destination_that_no_source_has_is_noticed_and_found():
     gap, warnings = solve(grid(unseen_destinations=2), learned(unseen_destinations=2), 100)
     assert gap < 0.03
@@ -97,6 +99,7 @@ def test_a_destination_that_no_source_has_is_noticed_and_found():
 
 
 @pytest.mark.parametrize("budget", [200, 1000])
+@pytest.mark.slow
 def test_permuted_cells_are_noticed_and_cost_nothing_against_scratch(budget):
     env = grid(permute_target=True)
     gap, warnings = solve(env, learned(), budget)
@@ -134,6 +137,7 @@ def test_a_shared_reward_that_the_features_miss_is_not_called_new():
     assert solution.warnings == []
 
 
+@pytest.mark.slow
 def test_features_with_the_wrong_span_are_dropped():
     env = grid(Shifted)
     gap, warnings = solve(env, learned(), 1000)

@@ -4,6 +4,7 @@ import pytest
 
 from mtrl.core.errors import InputError
 from mtrl.report import read_runs, summarize
+from mtrl.report.settings import experiment_of
 
 
 def groups(folder):
@@ -146,3 +147,19 @@ def test_a_damaged_run_is_listed_and_spoils_no_other(write_run, tmp_path, name, 
 def test_a_missing_folder_is_refused(tmp_path):
     with pytest.raises(InputError, match="typo is not a folder"):
         read_runs([tmp_path / "typo"])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        ({"env": {}}, {"env": {"target_tasks": None, "columns": {"legal": None}}}, True),
+        ({}, {"rehearsal": {"tasks": 0}}, True),
+        (
+            {"transfer": {"episodes": 3}},
+            {"transfer": {"episodes": 3}, "rehearsal": {"tasks": 0}},
+            False,
+        ),
+    ],
+)
+def test_runs_are_one_experiment_unless_a_key_changes_what_they_measure(first, second, same):
+    assert (experiment_of({"config": first}) == experiment_of({"config": second})) == same

@@ -4,6 +4,7 @@ import importlib
 import re
 import shutil
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,11 @@ SMALL = f"{LINE} transfer.queries=20 evaluation.episodes=4"
 WHOLE = [76, 76]
 
 
+@cache
+def uninterrupted():
+    return train(SMALL, "whole")
+
+
 def interrupt(command, task, after):
     """Press Ctrl-C once `task` has had so many calls. Returns the command that is then printed."""
     counted.stop_after(task, after)
@@ -39,7 +45,7 @@ def interrupt(command, task, after):
 
 @pytest.mark.parametrize("after", [10, 24, 32, 56, 72])
 def test_a_resumed_run_pays_for_no_query_and_no_rollout_again(after):
-    whole = train(SMALL, "whole")
+    whole = uninterrupted()
     counted.calls.clear()
     succeed(interrupt(SMALL, 4, after))
     assert counted.cost() == whole["cost"]
@@ -51,7 +57,7 @@ def test_a_resumed_run_pays_for_no_query_and_no_rollout_again(after):
 
 
 def test_a_resumed_fit_pays_for_its_transitions_again_but_not_for_its_rollouts():
-    whole = train(SMALL, "whole")["cost"]["source"]
+    whole = uninterrupted()["cost"]["source"]
     counted.calls.clear()
     succeed(interrupt(SMALL, 2, 40 + 12 + 4))
     assert counted.cost()["source"] == whole + 3 * 40
@@ -115,7 +121,7 @@ def flip(path, position):
     ids=["length", "last", "middle", "truncated", "missing", "rollouts"],
 )
 def test_a_damaged_journal_is_reported_and_kept_and_its_intact_answers_serve(name, damage, again):
-    whole = train(SMALL, "whole")
+    whole = uninterrupted()
     counted.calls.clear()
     command, path = interrupt(SMALL, 4, 24), Path("run", name)
     damage(path)
@@ -179,6 +185,7 @@ def test_an_edit_that_is_allowed_is_recorded_beside_the_first_digest():
     assert any("was edited" in each for each in read("run/results.json")["warnings"])
 
 
+@pytest.mark.slow
 def test_a_study_adds_no_run_of_edited_code_to_its_finished_ones():
     write_modules(mine=SIMULATOR, physics="SCALE = 1", late="SCALE = 1")
     own = f"{ENV.replace('tests.fixtures.counted.Line', 'mine.Mine')} evaluation.episodes=0"

@@ -55,6 +55,7 @@ def column(results, key):
     ],
     ids=["rehearsed", "fewer targets than ranks", "paper", "query by query", "live"],
 )
+@pytest.mark.slow
 def test_several_ranks_leave_the_folder_of_one(count, command):
     one, many = train(command, "one"), sharded(count, command)
     assert files("many") == files("one")

@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 
 import numpy as np
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from torch import Tensor
 
 from mtrl.core.simulator import Maze
 
 
-def maze_picture(maze: Maze, panels: Mapping[str, Tensor]) -> np.ndarray:
-    """RGB pixels with one panel for each title and its Q-values `[S, A]`, on one colour scale."""
+def maze_picture(maze: Maze, panels: Mapping[str, Tensor]) -> Figure:
+    """One panel for each title and its Q-values `[S, A]`, on one colour scale."""
     rows, columns = np.array(maze.cells).T
     shape = (rows.max() + 1, columns.max() + 1)
     tables = {title: q_values.cpu().numpy() for title, q_values in panels.items()}
@@ -36,6 +35,4 @@ def maze_picture(maze: Maze, panels: Mapping[str, Tensor]) -> np.ndarray:
             )
         axes.set(title=title, xticks=[], yticks=[], facecolor="0.25")
     figure.colorbar(image, ax=grid, label="V at level 1", shrink=0.8)
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()  # type: ignore[no-untyped-call]
-    return np.asarray(canvas.buffer_rgba())[:, :, :3]  # type: ignore[no-untyped-call]
+    return figure

@@ -24,6 +24,9 @@ _CANDIDATES, _ELITES = 64, 10
 _EFFORT = 16
 # An offset is drawn at so many steps, and interpolated between them.
 _KNOTS = 4
+# A squared offset costs so many standard deviations of the reward, which is less than a model can
+# resolve. Among equal plans a search would otherwise chase the model's ripples, up to any edge.
+_CAUTION = 0.003
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +99,7 @@ class Controller:
             offsets = mean + spread * draws[:, None]
             starts = states.repeat_interleave(_CANDIDATES, 0)
             values = self.worth(starts, offsets.flatten(1, 2)).view(len(states), _CANDIDATES)
-            best, places = values.topk(_ELITES)
+            best, places = (values - _CAUTION * offsets.square().sum((0, 3))).topk(_ELITES)
             weights = ((best - best[:, :1]) / (best.std(1, keepdim=True) + 1e-9)).softmax(1)
             elites = offsets.take_along_dim(places[None, :, :, None], 2)
             mean, spread = (weights[:, :, None] * elites).sum(2, keepdim=True), 0.7 * spread

@@ -77,6 +77,16 @@ def test_a_search_finds_better_plans_than_a_poor_pilot(knowledge):
     assert losses[1] < 1.5
 
 
+@pytest.mark.parametrize(("gain", "leaves"), [(1e-4, False), (0.05, True)])
+def test_a_search_leaves_the_pilot_only_for_more_than_a_ripple(knowledge, gain, leaves):
+    class Sloped(Controller):
+        def worth(self, states, offsets):
+            return gain * offsets.sum((0, 2))
+
+    level = Sloped(replace(knowledge.control, depth=4), knowledge.control.prior.vectors[:1], 9)
+    assert (float(level._search(torch.zeros(1, 1))) > 0.1) == leaves
+
+
 def test_an_action_depends_on_its_own_observation_alone(knowledge):
     control = replace(knowledge.control, depth=4)
     level, observations = Controller(control, control.prior.vectors[:1], 9), torch.randn(70, 1)

@@ -1,6 +1,6 @@
 """Learns the prior from source transitions: a pooled fit, each task's offset, and their factors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -11,6 +11,7 @@ from mtrl.belief.bases import Bases, moving, with_skip
 from mtrl.belief.factors import Variances, principal_factors, task_vector
 from mtrl.belief.pool import Pool
 from mtrl.belief.prior import COLUMNS, NEXT_STATE, Prior, ViewPrior
+from mtrl.belief.reading import Encoder, distinct_states
 from mtrl.core import ranks
 from mtrl.core.actions import Discrete
 from mtrl.core.batches import Transitions
@@ -18,17 +19,10 @@ from mtrl.core.features import FeatureMap, Features
 from mtrl.core.protocols import DataSource
 from mtrl.core.seeding import stream
 from mtrl.fitters.heads import label_scales
-from mtrl.linalg.distinct import distinct, fingerprints
+from mtrl.linalg.distinct import distinct
 from mtrl.linalg.regression import Gram, Inputs, Moments, Spectrum, ridge_inverse
-from mtrl.linalg.sizes import affordable
 from mtrl.linalg.spectra import eigen, second_moment
 
-Encoder = Callable[[Tensor], Features]
-
-# The prior reads at most this many tasks, rows of each, and numbers of all their distinct states.
-_MAX_TASKS = 256
-_ROWS_PER_TASK = 6000
-_MAX_NUMBERS = 60_000_000
 # The tasks that decide the variance components have statistics of about this many numbers.
 _TUNING_NUMBERS = 200_000
 # Tasks are compared at this many transitions.
@@ -66,7 +60,7 @@ def learn_prior(
     `features` have a skip connection. `encode` stands in for them if the rows are not raw.
     """
     kept = (~torch.isin(rows.tasks, rows.tasks.new_tensor(without))).nonzero()[:, 0]
-    sources = _Sources(features, *_distinct_states(rows, kept, encode or features))
+    sources = _Sources(features, *distinct_states(rows, kept, encode or features))
     fits = sources.fit_tasks()
     coordinates, loadings = zip(*map(sources.factors, fits), strict=True)
     dynamics = (fits[NEXT_STATE], loadings[NEXT_STATE])
@@ -285,32 +279,6 @@ class _Sources:
         own, shared = weights.tensor_split([shape[0] * shape[1]])
         own = torch.einsum("ij,cj...->ci...", self.basis, own.unflatten(0, shape))
         return torch.cat([own.flatten(0, 1), shared])
-
-
-def _distinct_states(
-    rows: Transitions, kept: Tensor, encode: Encoder
-) -> tuple[Features, Transitions, Tensor]:
-    """The distinct states of some of the `kept` rows, those rows, and their two states `[2, n]`."""
-    order = kept[torch.randperm(len(kept), generator=stream("sources")).to(kept.device)]
-    order = order[rows.tasks[order].argsort(stable=True)]
-    groups = order.split(torch.bincount(rows.tasks[kept]).tolist())
-    groups = [group for group in groups if len(group)][:_MAX_TASKS]
-    keys = torch.stack([fingerprints(rows.observations), fingerprints(rows.next_observations)])
-    room, limit = _MAX_NUMBERS // encode(rows.observations[:1]).values.numel(), _ROWS_PER_TASK
-    if len(keys[:, kept].unique()) > room:
-        limit = min(max(room // (2 * len(groups)), 1), limit)
-    order = torch.cat([group[:limit] for group in groups])
-    first, index = distinct(keys[:, order].flatten())
-    first, place = first.sort()
-    before, after = order[first[first < len(order)]], order[first[first >= len(order)] - len(order)]
-    size = affordable(len(first), rows.observations.shape[1:])
-    sides = ((rows.observations, before), (rows.next_observations, after))
-    parts = [encode(side[part]) for side, index in sides for part in index.split(size) if len(part)]
-    legal = [each.legal for each in parts if each.legal is not None]
-    values = torch.cat([each.values for each in parts])
-    states = Features(values, parts[0].actions, torch.cat(legal) if legal else None)
-    light = replace(rows, observations=keys[0], next_observations=keys[1])
-    return states, light[order], place.argsort()[index].view(2, -1)
 
 
 def _pooled(

@@ -13,6 +13,8 @@ from mtrl.core.errors import InputError
 
 _OWN = re.compile(r"mtrl\.(envs|fitters|methods|representations|samplers)\.(\w+)")
 EPISODIC = "mtrl.envs.Episodic"
+# A method's budget is the first of these that its recipe has.
+BUDGET_KEYS = ("queries", "samples", "episodes")
 
 
 def build(key: str, recipe: Mapping[str, Any], **offered: Any) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mtrl.core.errors import InputError, check_int
-from mtrl.core.recipes import EPISODIC, is_below
+from mtrl.core.recipes import BUDGET_KEYS, EPISODIC, is_below
 
 TRAINING_KEYS = ("representation", "fitter", "trainer", "source")
 # What a run that is older than a key did in its place.
@@ -70,8 +70,7 @@ class Job:
 
     @property
     def budget_key(self) -> str:
-        keys = (key for key in ("queries", "samples", "episodes") if key in self.config["transfer"])
-        return next(keys, "samples")
+        return next((key for key in BUDGET_KEYS if key in self.config["transfer"]), "samples")
 
     @property
     def budgets(self) -> list[int]:

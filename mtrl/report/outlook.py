@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from mtrl.core.recipes import BUDGET_KEYS
 from mtrl.report.runs import VERDICTS, Row, Run, forecast_in, rows_in
 from mtrl.report.statistics import Estimate
 from mtrl.report.summary import grouped
@@ -65,7 +66,7 @@ def _outlooks(
 ) -> list[Outlook]:
     learned = [row for row in rows if row.method == "learned"]
     budgets = {row.budget for row in learned if row.verdict}.union(*forecasts)
-    units = (key for key in ("queries", "samples", "episodes") if key in config.get("transfer", ()))
+    units = (key for key in BUDGET_KEYS if key in config.get("transfer", ()))
     unit, found = next(units, "queries"), []
     for budget in sorted(budgets):
         own = [row for row in learned if row.budget == budget]

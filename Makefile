@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Neighbouring tests stay in one process, so that what they share is learned once.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
+# Container images often set this, and every process that a test starts would then compile mtrl.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup run test test-slow lint bench
 

@@ -31,9 +31,11 @@ class Variances:
     shared: Tensor
 
     def regression(self, spectrum: Spectrum, moments: Moments) -> Regression:
+        """That of one task, or of each of several that are stacked."""
         values, vectors = spectrum
+        scales = values.new_ones(values.shape[:-2].numel())
         scaled = (values * self.own[:, None], vectors * self.own.sqrt()[:, None, None])
-        return Regression(scaled, moments, self.noise, self.shared, values.new_ones(1))
+        return Regression(scaled, moments, self.noise, self.shared, scales)
 
     def solve(self, spectrum: Spectrum, moments: Moments) -> Tensor:
         """The posterior mean `[C·m + q, J]` of the weights."""
@@ -46,14 +48,15 @@ class Variances:
         γ is the number of weights that the data determines. The moments' columns are y and g, and
         each spectrum is that of the identity.
         """
-        blocks, _, outputs, columns = tasks[0][1].cross.shape
-        counts = torch.stack([moments.counts for _, moments in tasks]).sum(0)
-        energy = torch.stack([moments.energy[:, 0, 0] for _, moments in tasks]).sum(0) / outputs
+        values, vectors = (torch.stack([spectrum[i] for spectrum, _ in tasks]) for i in (0, 1))
+        moments = Moments.stack([own for _, own in tasks])
+        _, blocks, _, outputs, columns = moments.cross.shape
+        counts, energy = moments.counts.sum(0), moments.energy[..., 0, 0].sum(0) / outputs
         size = (energy.sum() / counts.sum().clamp(min=1)).clamp(min=NOISE_FLOOR)
         found = cls(*((size / 4).expand(count) for count in (blocks, blocks, columns - 1)))
         for _ in range(_ITERATIONS):
-            parts = zip(*(found._expectations(*task) for task in tasks), strict=True)
-            errors, used, squares, freedom, halves = (torch.stack(each).sum(0) for each in parts)
+            parts = found._expectations((values, vectors), moments)
+            errors, used, squares, freedom, halves = (each.sum(0) for each in parts)
             # Each block leans a little on all of them, so that one with few rows stays sane.
             noise = _ratio(errors, (counts - used).clamp(min=0), 3.0)
             shared = (halves[0] / halves[1].clamp(min=1e-12)).repeat_interleave((columns - 1) // 2)
@@ -69,20 +72,28 @@ class Variances:
         return found
 
     def _expectations(self, spectrum: Spectrum, moments: Moments) -> tuple[Tensor, ...]:
-        """By block: the squared errors, all its γ, its ‖w‖² and their γ. Then u's two, by half."""
-        (values, vectors), fit = spectrum, self.regression(spectrum, moments)
-        blocks, width, outputs, _ = moments.cross.shape
+        """For each stacked task and block: the squared errors, all its γ, its ‖w‖² and their γ.
+
+        Last come the ‖u‖² and their γ, for each task and half.
+        """
+        (values, vectors), fit, every = spectrum, self.regression(spectrum, moments), slice(None)
+        tasks, blocks, width, outputs, _ = moments.cross.shape
         sizes = [blocks * width, len(self.shared)]
-        own, shared = fit.mean(0, values.new_ones(1, 1))[:, :, 0].split(sizes)
-        own, mix = own.view(blocks, width, outputs), torch.cat([values.new_ones(1), -shared[:, 0]])
-        errors = moments.energy @ mix @ mix - 2 * (own * (moments.cross @ mix)).sum((1, 2))
-        errors += ((vectors.mT @ own).square().sum(2) * values).sum(1)
-        spread, uncertain = fit.shared_root(0)[:, 0].square().sum(1).split(sizes)
-        freedom = (fit.values * fit.gains[0]).sum(1) - spread.view(blocks, -1).sum(1) / self.own
-        halves = torch.stack([shared[:, 0].square(), 1 - uncertain / self.shared])
-        halves = halves.unflatten(1, (2, len(shared) // 2)).sum(2)
-        used = freedom + halves[1].sum() * moments.counts / moments.counts.sum().clamp(min=1)
-        squares = own.square().sum((1, 2)) / outputs
+        own, shared = fit.mean(every, values.new_ones(1, 1))[..., 0].split(sizes, dim=1)
+        own, shared = own.unflatten(1, (blocks, width)), shared[..., 0]
+        mix = torch.cat([values.new_ones(tasks, 1), -shared], dim=1)[:, :, None]
+        energy = (moments.energy.flatten(1, 2) @ mix).view(tasks, blocks, -1) @ mix
+        cross = (moments.cross.flatten(1, 3) @ mix).view_as(own)
+        errors = energy[..., 0] - 2 * (own * cross).sum((2, 3))
+        errors += ((vectors.mT @ own).square().sum(3) * values).sum(2)
+        spread, uncertain = fit.shared_root(every)[:, :, 0].square().sum(2).split(sizes, dim=1)
+        spread = spread.unflatten(1, (blocks, width)).sum(2)
+        freedom = (fit.values * fit.gains).sum(2) - spread / self.own
+        halves = torch.stack([shared.square(), 1 - uncertain / self.shared], dim=1)
+        halves = halves.unflatten(2, (2, len(self.shared) // 2)).sum(3)
+        shares = moments.counts / moments.counts.sum(1, keepdim=True).clamp(min=1)
+        used = freedom + halves[:, 1].sum(1, keepdim=True) * shares
+        squares = own.square().sum((2, 3)) / outputs
         return errors.clamp(min=0) / outputs, used, squares, freedom.clamp(min=0), halves
 
 

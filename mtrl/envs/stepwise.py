@@ -226,7 +226,7 @@ class StepwiseSimulator(Simulator):
         elif shape is not None and array.shape != shape:
             allowed = f"have shape {list(shape)}" if shape else "be a single number"
             problem = f"of shape {list(array.shape)}; it must {allowed}"
-        elif not np.isfinite(array).all():
+        elif array.dtype.kind == "f" and np.count_nonzero(np.isfinite(array)) < array.size:
             problem = f"that is {value!r}; it must have no NaN or infinity"
         else:
             return array

@@ -189,6 +189,13 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         return Moments(*(value + getattr(other, name) for name, value in vars(self).items()))
 
+    @classmethod
+    def stack(cls, tasks: Sequence["Moments"]) -> "Moments":
+        """Those of several tasks along a new first axis, for a `Regression` of each at once."""
+        parts = ((each.gram.matrix, each.cross, each.energy, each.counts) for each in tasks)
+        matrix, cross, energy, counts = map(torch.stack, zip(*parts, strict=True))
+        return cls(Gram(matrix, None), cross, energy, counts)
+
     def __getitem__(self, columns: slice | list[int]) -> "Moments":
         energy = self.energy[:, columns][:, :, columns]
         return replace(self, cross=self.cross[..., columns], energy=energy)
@@ -196,6 +203,9 @@ class Moments:
 
 class Regression:
     """The model above, for every column of `moments` as y, and for each of `scales [L]` as ρ.
+
+    The spectrum and the moments may be stacked, with one task for each scale. `mean` and
+    `shared_root` then take `slice(None)` as the scale, and their results have that axis too.
 
     Args:
         spectrum: From `Gram.spectrum`.
@@ -217,14 +227,14 @@ class Regression:
         scales: Tensor,
     ) -> None:
         (self.values, self.vectors), self._gram = spectrum, moments.gram.matrix
-        outputs, columns = moments.cross.shape[2:]
-        self._cross = (self.vectors.mT @ moments.cross.flatten(2)).unflatten(2, (outputs, columns))
-        self._size = size = columns - len(shared)
+        outputs, columns = moments.cross.shape[-2:]
+        cross = (self.vectors.mT @ moments.cross.flatten(-2)).unflatten(-1, (outputs, columns))
+        self._cross = flat = cross.flatten(-4, -2)  # [C·r·J, c]
+        self._outputs, self._size = outputs, (size := columns - len(shared))
         signal = self.values * scales[:, None, None] / noise[:, None]
         self.gains = scales[:, None, None] / noise[:, None] / (1 + signal)  # [L, C, r]
-        flat = self._cross.flatten(0, 2)
         shares = (self.gains / noise[:, None]).flatten(1).repeat_interleave(outputs, dim=1)
-        full = (moments.energy / noise[:, None, None]).sum(0) - (flat.T * shares[:, None]) @ flat
+        full = (moments.energy / noise[:, None, None]).sum(-3) - (flat.mT * shares[:, None]) @ flat
         self._deviations = (scales[:, None] * shared).sqrt()[:, :, None]
         precision = self._deviations * full[:, size:, size:] * self._deviations.mT
         precision.diagonal(dim1=1, dim2=2).add_(1.0)
@@ -236,16 +246,18 @@ class Regression:
         self.log_determinant = outputs * (signal.log1p().sum((1, 2)) + moments.counts @ noise.log())
         self.log_determinant += 2 * self._factor.diagonal(dim1=1, dim2=2).log().sum(1)
 
-    def mean(self, scale: int, mix: Tensor) -> Tensor:
+    def mean(self, scale: int | slice, mix: Tensor) -> Tensor:
         """The posterior mean `[C·k + q, J, K]` of the weights, for y = Z·`mix [c − q, K]`."""
-        shared = solve_triangular(self._factor[scale].T, self._half[scale] @ mix, upper=True)
-        return self._stacked(scale, mix, self._deviations[scale] * shared)
+        shared = solve_triangular(self._factor[scale].mT, self._half[scale] @ mix, upper=True)
+        shared = self._deviations[scale] * shared
+        mix = torch.cat([mix.expand(*shared.shape[:-2], -1, -1), -shared], dim=-2)
+        return self._stacked(scale, self._cross @ mix, shared)
 
-    def shared_root(self, scale: int) -> Tensor:
+    def shared_root(self, scale: int | slice) -> Tensor:
         """A root `[C·k + q, J, q]` of the part of the posterior covariance that is due to u."""
-        deviations = self._deviations[scale]
-        root = solve_triangular(self._factor[scale], deviations[:, 0].diag(), upper=False).T
-        return self._stacked(scale, root.new_zeros(self._size, len(root)), root)
+        deviations = self._deviations[scale][..., 0].diag_embed()
+        root = solve_triangular(self._factor[scale], deviations, upper=False).mT
+        return self._stacked(scale, self._cross[..., self._size :] @ -root, root)
 
     def narrowed(self, scale: int, draws: Tensor) -> Tensor:
         """Draws `[C, k, K]` of w from its prior, as draws from its centred posterior given u.
@@ -256,8 +268,10 @@ class Regression:
         shrink = gains / (1 + (1 - self.values * gains).clamp(min=0).sqrt())
         return draws - self.vectors @ (shrink[:, :, None] * (self.vectors.mT @ self._gram @ draws))
 
-    def _stacked(self, scale: int, mix: Tensor, shared: Tensor) -> Tensor:
-        left = self._cross @ torch.cat([mix, -shared])
-        own = self.vectors @ (self.gains[scale, :, :, None] * left.flatten(2))
-        own = own.flatten(0, 1).unflatten(1, left.shape[2:])
-        return torch.cat([own, shared[:, None].expand(-1, own.shape[1], -1)])
+    def _stacked(self, scale: int | slice, left: Tensor, shared: Tensor) -> Tensor:
+        """All weights, from u as `shared [q, K]` and the moments `[C·r·J, K]` of what it leaves."""
+        outputs, count = self._outputs, left.shape[-1]
+        left = self.gains[scale][..., None] * left.view(*self.values.shape, outputs * count)
+        own = (self.vectors @ left).flatten(-3, -2).unflatten(-1, (outputs, count))
+        shared = shared[..., None, :].expand(*shared.shape[:-1], outputs, count)
+        return torch.cat([own, shared], dim=-3)

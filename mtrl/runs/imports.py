@@ -19,19 +19,21 @@ def import_digests(config: object, also: Iterable[str] = ()) -> dict[str, str]:
     Args:
         also: Earlier keys. Their files count even if nothing has imported them yet.
     """
+    named = [
+        path.partition(":")[0] if ":" in path else path.rpartition(".")[0]
+        for path in foreign_code(config)
+    ]
+    if not named:
+        return {}
     standard = sysconfig.get_path("stdlib")
     files = {
         name: Path(file)
         for name, module in list(sys.modules.items())
         if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
-        and name.partition(".")[0] not in ("mtrl", "__main__", "__mp_main__")
         and not file.startswith(standard)
         and _LIBRARIES.isdisjoint(file.split(os.sep))  # noqa: PTH206
+        and name.partition(".")[0] not in ("mtrl", "__main__", "__mp_main__")
     }
-    named = (
-        path.partition(":")[0] if ":" in path else path.rpartition(".")[0]
-        for path in foreign_code(config)
-    )
     roots = {
         files[name].parents[name.count(".") + (files[name].stem == "__init__")]
         for name in named

@@ -9,9 +9,9 @@ from scipy import linalg
 
 from mtrl.linalg.greedy import greedy_variance, posterior_kernel
 from mtrl.linalg.groups import Groups
-from mtrl.linalg.regression import Inputs, ridge_inverse
+from mtrl.linalg.regression import Gram, Inputs, Moments, Regression, ridge_inverse
 from mtrl.linalg.ridge import RidgeSystem
-from mtrl.linalg.spectra import divergence, principal_angles, subspace_distance
+from mtrl.linalg.spectra import divergence, eigen, principal_angles, subspace_distance
 
 seeds = st.integers(0, 10_000)
 
@@ -61,6 +61,26 @@ def test_ridge_in_a_basis_is_ridge_on_the_rows_in_that_basis(seed, rows):
     augmented = np.vstack([x @ root, 0.5 * np.eye(3)]), np.vstack([y, np.zeros((3, 2))])
     expected = root.numpy() @ linalg.lstsq(*augmented)[0]
     np.testing.assert_allclose(ridge_inverse(x.T @ x, root, 0.25) @ x.T @ y, expected, atol=1e-8)
+
+
+@given(seeds, st.lists(st.integers(1, 9), min_size=1, max_size=4))
+def test_stacked_tasks_each_get_the_posterior_of_their_own_dense_rows(seed, sizes):
+    noise, shared = normal(seed, 2).exp(), normal(seed + 1, 3).exp()
+    scales, moments, expected = normal(seed + 2, len(sizes)).exp(), [], []
+    for task, size in enumerate(sizes):
+        x, g, y = normal([seed, task], size, 6).split([2, 3, 1], dim=1)
+        inputs = Inputs(x, torch.arange(size) % 2, 2, g)
+        moments.append(Moments.of(inputs, Gram.of(inputs), torch.cat([y, g], 1)[:, None]))
+        rows, weights = inputs.dense(), 1 / noise[inputs.blocks]
+        prior = scales[task] * torch.cat([shared.new_ones(4), shared])
+        covariance = (rows.T * weights @ rows + (1 / prior).diag()).inverse()
+        expected.append((covariance @ (rows.T * weights) @ y, covariance[:, 4:]))
+    stacked = Moments.stack(moments)
+    fit = Regression(eigen(stacked.gram.matrix), stacked, noise, shared, scales)
+    means, covariances = map(torch.stack, zip(*expected, strict=True))
+    torch.testing.assert_close(fit.mean(slice(None), noise.new_ones(1, 1))[:, :, 0], means)
+    roots = fit.shared_root(slice(None))[:, :, 0]
+    torch.testing.assert_close(roots @ roots[:, 4:].mT, covariances)
 
 
 def covariance_after(features, taken):

@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from mtrl.core.simulator import Step as Step
     from mtrl.envs import check_env as check_env
     from mtrl.evaluation import evaluate as evaluate
+    from mtrl.learning.choice import rehearse as rehearse
+    from mtrl.models.tabular.trials import explore as explore
+    from mtrl.models.tabular.trials import practise as practise
     from mtrl.offline import Advisor as Advisor
-    from mtrl.rehearsal.choice import rehearse as rehearse
-    from mtrl.rehearsal.online import explore as explore
-    from mtrl.rehearsal.online import practise as practise
     from mtrl.representations import check_representation as check_representation
     from mtrl.runs.checkpoint import load as load
     from mtrl.trainer import Trainer as Trainer

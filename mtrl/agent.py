@@ -11,7 +11,6 @@ import torch
 from torch import nn
 
 from mtrl.access.episodic import Experience, outcome_of, record_of, steps_of
-from mtrl.control.learner import Adapter
 from mtrl.core.errors import InputError, check_choice, check_int
 from mtrl.core.policy import Policy
 from mtrl.core.simulator import Spec
@@ -19,7 +18,8 @@ from mtrl.files.layout import Layout
 from mtrl.knowledge import Knowledge
 from mtrl.methods.method import Solution
 from mtrl.methods.online import Online, judged
-from mtrl.online.learner import Learner
+from mtrl.models.neural.belief import Adapter
+from mtrl.models.tabular.belief import Learner
 from mtrl.runs import archive
 from mtrl.runs.codecs import CODECS
 from mtrl.runs.folder import write_json

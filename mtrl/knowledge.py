@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mtrl.belief.prior import Prior
-from mtrl.control.planner import Control
 from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap
 from mtrl.core.policy import Policy
 from mtrl.core.reprs import brief
 from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
-from mtrl.online.tally import Tally
-from mtrl.planning.bound import Calibration
+from mtrl.models.linear.prior import StagePrior
+from mtrl.models.neural.planner import Control
+from mtrl.models.tabular.visits import VisitCounts
+from mtrl.rehearsal.bound import Calibration
 from mtrl.rehearsal.record import Practice, Rehearsal
 
 
@@ -36,10 +36,10 @@ class Knowledge:
     spec: Spec
     features: Sequence[FeatureMap]
     sources: Sequence[QFunction] = ()
-    priors: Mapping[int, Prior] = field(default_factory=dict)
+    priors: Mapping[int, StagePrior] = field(default_factory=dict)
     calibration: Calibration | None = None
     rehearsal: Rehearsal | None = None
-    tally: Tally | None = None
+    tally: VisitCounts | None = None
     practice: Practice | None = None
     control: Control | None = None
 

@@ -13,9 +13,9 @@ from mtrl.evaluation.off_policy import Estimate, estimate_value
 from mtrl.files import Layout, Log
 from mtrl.files.ranges import for_learning
 from mtrl.knowledge import Knowledge
+from mtrl.learning.candidates import CANDIDATES
+from mtrl.learning.logged import choose_on_log, enough
 from mtrl.methods import Bayes, Method
-from mtrl.rehearsal.candidates import CANDIDATES
-from mtrl.rehearsal.logged import choose_on_log, enough
 from mtrl.representations.building import default_module
 from mtrl.trainer import Trainer, transfer
 

@@ -8,8 +8,6 @@ import torch
 from torch import nn
 
 from mtrl.access.episodic import LiveTasks
-from mtrl.belief.learning import learn_priors
-from mtrl.control.rounds import fixed_rounds
 from mtrl.core import ranks
 from mtrl.core.errors import DivergenceError, InputError, check_flag, check_float, check_int
 from mtrl.core.features import FeatureMap, Scaling
@@ -24,7 +22,9 @@ from mtrl.induction import ValueRule, backward_induction, diverged
 from mtrl.knowledge import Knowledge
 from mtrl.methods import Bayes, Online
 from mtrl.methods.method import Method, Solution, solve_checked
-from mtrl.online.tally import tally_of
+from mtrl.models.linear.learning import learn_priors
+from mtrl.models.neural.rounds import fixed_rounds
+from mtrl.models.tabular.visits import count_visits
 from mtrl.representations import Linear
 from mtrl.representations.radial import Radial, placed
 from mtrl.samplers import Uniform, Variance
@@ -226,7 +226,9 @@ class Trainer:
 def with_priors(knowledge: Knowledge, data: DataSource) -> Knowledge:
     """`knowledge` with the prior of `Bayes`, and the tally of `Online`, from all of `data`."""
     features = knowledge.features
-    return replace(knowledge, priors=learn_priors(features, data), tally=tally_of(data, features))
+    return replace(
+        knowledge, priors=learn_priors(features, data), tally=count_visits(data, features)
+    )
 
 
 def default_fitter(module: nn.Module, auto_dim: bool = False) -> Fitter:

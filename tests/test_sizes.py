@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import mtrl
 from mtrl.linalg.greedy import greedy_variance
 from mtrl.linalg.regression import Inputs
-from mtrl.online.collection import explored
+from mtrl.models.tabular.collection import explored
 from mtrl.representations import CNN, MLP, Linear, Radial
 from tests.fixtures.sized import Dial, Screen
 
@@ -87,7 +87,7 @@ def test_too_many_actions_are_refused_at_once():
 
 @pytest.mark.parametrize(("actions", "shared"), [(64, 9), (300, 1)])
 def test_many_actions_share_fewer_inputs_as_each_keeps_their_moment(actions, shared, monkeypatch):
-    monkeypatch.setattr("mtrl.belief.learning._MAX_SHARED", 12)
+    monkeypatch.setattr("mtrl.models.linear.learning._MAX_SHARED", 12)
     trainer = mtrl.Trainer(Radial((3,), 8), sweeps=1)
     knowledge = trainer.fit(mtrl.Tasks(Dial(actions, horizon=1), range(2)), samples=100)
     assert min(knowledge.priors[1].shared_basis.shape[1], 9) == shared

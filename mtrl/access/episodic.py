@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from mtrl.access.journal import Journal, Key, Record
 from mtrl.access.meter import Meter
-from mtrl.access.records import Journal, Key, Record
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.seeding import derive_seed

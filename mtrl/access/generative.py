@@ -9,8 +9,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from mtrl.access.journal import Journal, Key, Record, checksum
 from mtrl.access.meter import Meter
-from mtrl.access.records import Journal, Key, Record, checksum
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.protocols import Plan
 from mtrl.core.seeding import stream

@@ -3,14 +3,14 @@
 import copy
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mtrl.access.records import Journal
+from mtrl.access.journal import Journal
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError
 from mtrl.core.simulator import Spec
@@ -53,7 +53,7 @@ class Episodes:
     @classmethod
     def of(cls, log: Log, path: str | Path, spec: Spec, device: torch.device) -> "Episodes":
         log = log if spec.box else replace(log, actions=_numbered(log))
-        names = (each.name for each in fields(Transitions) if each.name != "num_tasks")
+        names = ("tasks", "observations", "actions", "rewards", "next_observations", "terminated")
         columns = {name: torch.as_tensor(getattr(log, name), device=device) for name in names}
         rows = Transitions(**columns, num_tasks=len(log.task_names))
         stages = stages_of(log.levels, len(log), path, spec).numpy()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mtrl.access.episodic import LiveTasks
 from mtrl.access.generative import Tasks
-from mtrl.access.records import Journal
+from mtrl.access.journal import Journal
 from mtrl.data.reused import Reused
 
 

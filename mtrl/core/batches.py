@@ -1,9 +1,10 @@
 """The data that travels from simulators and files to fitters, as flat rows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -60,6 +61,9 @@ class Transitions:
         rewards: `[M]`, float64.
         next_observations: Like `observations`.
         terminated: `[M]`, Boolean. False where only a time limit ended the episode.
+        legal: `[M, A]`, Boolean: the action masks that came beside the observations, as
+            Gymnasium's `info["action_mask"]` does. None where none came.
+        next_legal: Likewise, for `next_observations`. It is None only if `legal` is.
     """
 
     tasks: Tensor
@@ -69,6 +73,8 @@ class Transitions:
     next_observations: Tensor
     terminated: Tensor
     num_tasks: int
+    legal: Tensor | None = None
+    next_legal: Tensor | None = None
 
     __repr__ = brief
 
@@ -76,7 +82,17 @@ class Transitions:
         return len(self.actions)
 
     def __getitem__(self, index: Tensor | slice) -> "Transitions":
-        return replace(self, **{name: getattr(self, name)[index] for name in _COLUMNS})
+        return self._with_columns(lambda column: column[index])
+
+    @property
+    def columns(self) -> dict[str, Tensor]:
+        """The fields that have an entry for each row."""
+        names = _COLUMNS if self.legal is None else _COLUMNS + _MASKS
+        return {name: getattr(self, name) for name in names}
+
+    def _with_columns(self, change: Callable[[Tensor], Tensor]) -> "Transitions":
+        columns: dict[str, Any] = {name: change(each) for name, each in self.columns.items()}
+        return replace(self, **columns)
 
     @classmethod
     def none(cls, like: Tensor) -> "Transitions":
@@ -90,6 +106,16 @@ class Transitions:
         if len(parts) == 1:
             return parts[0]
         columns = {name: torch.cat([getattr(part, name) for part in parts]) for name in _COLUMNS}
+        known = next((part.legal for part in parts if part.legal is not None), None)
+        if known is not None:
+            for name in _MASKS:
+                masks = [
+                    known.new_ones(len(part), known.shape[1])
+                    if part.legal is None
+                    else getattr(part, name)
+                    for part in parts
+                ]
+                columns[name] = torch.cat(masks)
         return cls(**columns, num_tasks=max(part.num_tasks for part in parts))
 
     @cached_property
@@ -105,7 +131,7 @@ class Transitions:
         return replace(rows, tasks=rows.tasks - first, num_tasks=count)
 
     def to(self, device: torch.device) -> "Transitions":
-        return replace(self, **{name: getattr(self, name).to(device) for name in _COLUMNS})
+        return self._with_columns(lambda column: column.to(device))
 
     def encoded(self, features: FeatureMap) -> "Transitions":
         """The same rows with features in place of observations."""
@@ -116,7 +142,8 @@ class Transitions:
         )
 
 
-_COLUMNS = [field.name for field in fields(Transitions) if field.name != "num_tasks"]
+_COLUMNS = ("tasks", "observations", "actions", "rewards", "next_observations", "terminated")
+_MASKS = ("legal", "next_legal")
 
 
 @dataclass(frozen=True, eq=False)

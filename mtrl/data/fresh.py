@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mtrl.access.generative import Draw, Tasks
-from mtrl.access.records import Record
+from mtrl.access.journal import Record
 from mtrl.core import ranks
 from mtrl.core.batches import Labels, Pairs, Transitions
 from mtrl.core.protocols import Plan

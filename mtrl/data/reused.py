@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from mtrl.access.generative import Draw, Tasks
-from mtrl.access.records import Key, Record
+from mtrl.access.journal import Key, Record
 from mtrl.core.batches import Labels, Pairs, Transitions
 from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap

@@ -189,9 +189,8 @@ def _gather(rows_of: Callable[[int], Transitions], num_tasks: int) -> Transition
         size = len(rows)
         if not task:
             whole = rows[rows.tasks.new_zeros(size * num_tasks)]
-        for name, column in vars(rows).items():
-            if isinstance(column, Tensor):
-                getattr(whole, name)[task * size : (task + 1) * size] = column
+        for name, column in rows.columns.items():
+            getattr(whole, name)[task * size : (task + 1) * size] = column
     return whole
 
 

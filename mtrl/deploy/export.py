@@ -13,13 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mtrl.control.planner import Controller
 from mtrl.core.atomic import replacing
 from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap, Features
 from mtrl.core.policy import Policy
 from mtrl.core.values import QFunction
 from mtrl.files.layout import CODES, Layout
+from mtrl.models.neural.planner import Controller
 
 # Wider observations are known by their shape alone.
 _NAMED = 1000

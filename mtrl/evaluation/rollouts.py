@@ -7,8 +7,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from mtrl.access.journal import Record, checksum, step_record
 from mtrl.access.meter import Meter
-from mtrl.access.records import Record, checksum, step_record
 from mtrl.core.errors import InputError, check_int, check_memory
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Simulator, States

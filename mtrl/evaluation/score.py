@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from mtrl.access.records import Journal
+from mtrl.access.journal import Journal
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource
 from mtrl.core.values import QFunction

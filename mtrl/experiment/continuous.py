@@ -7,7 +7,7 @@ from mtrl.core.errors import InputError
 from mtrl.core.recipes import foreign_code
 from mtrl.experiment.config import Job
 from mtrl.experiment.environment import Environment
-from mtrl.rehearsal.control import held_out
+from mtrl.models.neural.trials import held_out
 from mtrl.representations.building import ACTION_MLP
 
 _OF_TRANSFER = ("directed", "rounds", "caution", "impatience", "tremble", "outcomes", "dynamics")

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from mtrl.access.episodic import LiveTasks
-from mtrl.access.records import Journal
-from mtrl.control.rounds import LiveRounds, Round, fixed_rounds
+from mtrl.access.journal import Journal
 from mtrl.core import ranks
 from mtrl.data import Reused
 from mtrl.experiment.setup import Setup
 from mtrl.knowledge import Knowledge
+from mtrl.models.neural.rounds import LiveRounds, Round, fixed_rounds
 from mtrl.runs import archive
 from mtrl.runs.board import Board
 from mtrl.runs.checkpoint import PROGRESS

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from mtrl.access.episodic import LiveTasks
 from mtrl.access.generative import Tasks
+from mtrl.access.journal import Journal
 from mtrl.access.logged import Logged, spec_of
 from mtrl.access.meter import Meter
 from mtrl.access.protocol import Access
-from mtrl.access.records import Journal
 from mtrl.core import ranks
 from mtrl.core.errors import InputError
 from mtrl.core.protocols import DataSource, Sampler
@@ -33,8 +33,8 @@ from mtrl.evaluation.score import Scorer
 from mtrl.experiment.config import Job
 from mtrl.experiment.logs import read_logs
 from mtrl.files import Layout
-from mtrl.online.collection import explored
-from mtrl.rehearsal.candidates import SAMPLE
+from mtrl.learning.candidates import SAMPLE
+from mtrl.models.tabular.collection import explored
 from mtrl.runs.checkpoint import Manifest
 from mtrl.trainer import source_data
 

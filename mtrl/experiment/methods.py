@@ -13,12 +13,12 @@ from mtrl.data import Reused
 from mtrl.experiment.allowance import Attempts
 from mtrl.experiment.config import Job
 from mtrl.experiment.environment import Environment
+from mtrl.learning.candidates import SAMPLE
 from mtrl.methods.adapt import Adapt
 from mtrl.methods.baselines import Oracle, Scratch, ZeroShot
 from mtrl.methods.lsvi_ucb import LSVIUCB
 from mtrl.methods.method import Method
 from mtrl.methods.online import Online
-from mtrl.rehearsal.candidates import SAMPLE
 from mtrl.representations import Linear, Radial
 from mtrl.trainer import Trainer
 

@@ -25,7 +25,7 @@ from mtrl.experiment.setup import Setup, prepare
 from mtrl.experiment.source import learn
 from mtrl.experiment.target import solve_targets
 from mtrl.methods.method import Solution
-from mtrl.online.cells import Cells
+from mtrl.models.tabular.cells import Cells
 from mtrl.representations import ActionMLP, Linear, Radial, RawInput
 from mtrl.runs import archive
 from mtrl.runs.board import Board

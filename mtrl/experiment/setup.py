@@ -24,13 +24,13 @@ from mtrl.experiment.continuous import UNUSED, check_continuous, recipe_of
 from mtrl.experiment.environment import Environment, build_environment
 from mtrl.experiment.methods import baselines_of, method_of, scratch_of
 from mtrl.knowledge import Knowledge
+from mtrl.learning.candidates import CANDIDATES, SAMPLE, candidates_for
+from mtrl.learning.script import Script, script_for
 from mtrl.methods.baselines import Scratch
 from mtrl.methods.method import Method
 from mtrl.methods.online import tally_in
-from mtrl.rehearsal.candidates import CANDIDATES, SAMPLE, candidates_for
-from mtrl.rehearsal.online import practise
+from mtrl.models.tabular.trials import practise
 from mtrl.rehearsal.record import OWN
-from mtrl.rehearsal.script import Script, script_for
 from mtrl.representations import Linear, check_representation
 from mtrl.representations.building import build_representation
 from mtrl.representations.checks import check_restorable

@@ -10,8 +10,8 @@ from statistics import fmean
 from typing import Any
 
 from mtrl.access.generative import Tasks
+from mtrl.access.journal import Journal
 from mtrl.access.logged import Logged
-from mtrl.access.records import Journal
 from mtrl.core import ranks
 from mtrl.core.protocols import DataSource
 from mtrl.data import Reused
@@ -21,11 +21,11 @@ from mtrl.experiment.control_stage import ControlStage
 from mtrl.experiment.methods import fit_alone
 from mtrl.experiment.setup import Setup, chosen_in
 from mtrl.knowledge import Knowledge
+from mtrl.learning.candidates import CANDIDATES, SAMPLE, first_candidate
+from mtrl.learning.choice import choose
+from mtrl.learning.logged import choose_on_log, enough
 from mtrl.linalg.sizes import spaced
 from mtrl.methods.online import tally_in
-from mtrl.rehearsal.candidates import CANDIDATES, SAMPLE, first_candidate
-from mtrl.rehearsal.choice import choose
-from mtrl.rehearsal.logged import choose_on_log, enough
 from mtrl.rehearsal.record import OWN
 from mtrl.runs import archive
 from mtrl.runs.board import Board

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from mtrl.access.logged import Episodes, stages_of
-from mtrl.belief.design import design_rows
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError
 from mtrl.core.text import command_line
@@ -18,6 +17,7 @@ from mtrl.knowledge import Knowledge
 from mtrl.linalg.greedy import greedy_variance, posterior_kernel
 from mtrl.methods.bayes import Bayes
 from mtrl.methods.steps import even_shares
+from mtrl.models.linear.design import design_rows
 from mtrl.runs.checkpoint import load_run
 from mtrl.runs.folder import needs_trust
 

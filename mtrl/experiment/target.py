@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from mtrl.access.journal import Journal
 from mtrl.access.meter import LimitError
-from mtrl.access.records import Journal
 from mtrl.core import ranks
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource

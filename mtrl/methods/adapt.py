@@ -3,11 +3,7 @@
 import torch
 
 from mtrl.access.generative import Draw, Tasks
-from mtrl.access.records import step_record
-from mtrl.control.belief import TaskBelief
-from mtrl.control.learner import Adapter
-from mtrl.control.model import Batch
-from mtrl.control.planner import Control
+from mtrl.access.journal import step_record
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.protocols import DataSource, Sampler
@@ -15,7 +11,11 @@ from mtrl.core.seeding import derive_seed
 from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
 from mtrl.methods.method import Method, Solution
-from mtrl.planning.bound import Verdict
+from mtrl.models.neural.belief import Adapter
+from mtrl.models.neural.planner import Control
+from mtrl.models.neural.posterior import VectorPosterior
+from mtrl.models.neural.world_model import Batch
+from mtrl.rehearsal.bound import Verdict
 
 UNLIKE = "The target is unlike the sources; it relied on its own steps."
 NO_BOUND = "transfer.tolerance needs a bound on the gap, and continuous actions have none."
@@ -62,7 +62,7 @@ class Adapt(Method):
 
 def _queried(control: Control | None, tasks: Tasks, task: int, budget: int) -> Transitions:
     """Rounds of growing size, each of the pairs whose answers the belief knows least."""
-    belief, parts = control and TaskBelief(control.model, control.prior), list[Transitions]()
+    belief, parts = control and VectorPosterior(control.model, control.prior), list[Transitions]()
     place = tasks.places[task]
     while (asked := sum(map(len, parts))) < budget:
         size, generator = (
@@ -89,7 +89,7 @@ def _queried(control: Control | None, tasks: Tasks, task: int, budget: int) -> T
 
 @torch.no_grad()
 def _imagined(
-    control: Control, belief: TaskBelief, observations: torch.Tensor, actions: torch.Tensor
+    control: Control, belief: VectorPosterior, observations: torch.Tensor, actions: torch.Tensor
 ) -> Batch:
     """The pairs, with the moves that the belief expects of them and no payoffs."""
     model, observations, actions = (

@@ -8,11 +8,6 @@ import torch
 from torch import Tensor
 
 from mtrl.access.generative import Tasks
-from mtrl.belief.bases import with_skip
-from mtrl.belief.belief import Belief
-from mtrl.belief.design import design_features
-from mtrl.belief.hypotheses import Hypotheses, Switches
-from mtrl.belief.notes import departures
 from mtrl.core.batches import Labels, Transitions
 from mtrl.core.errors import InputError, check_flag, check_float, check_int, check_memory
 from mtrl.core.features import FeatureMap
@@ -24,14 +19,19 @@ from mtrl.knowledge import Knowledge
 from mtrl.linalg.distinct import fingerprints
 from mtrl.linalg.sizes import affordable, spaced
 from mtrl.methods.adapt import NO_BOUND, Adapt
-from mtrl.methods.loop import Loop, looks
 from mtrl.methods.method import Method, Solution
 from mtrl.methods.steps import even_shares, fitted_q, query_targets
-from mtrl.planning.backup import ExpectedBackup
-from mtrl.planning.bound import DEFAULT_TOLERANCE, Calibration, check_tolerance
-from mtrl.planning.drawn import Anchors
-from mtrl.planning.occupancy import relevance
-from mtrl.planning.regret import regret
+from mtrl.models.linear.acquisition import Loop, looks
+from mtrl.models.linear.backup import ExpectedBackup
+from mtrl.models.linear.bases import with_skip
+from mtrl.models.linear.belief import Belief
+from mtrl.models.linear.design import design_features
+from mtrl.models.linear.drawn import Anchors
+from mtrl.models.linear.hypotheses import Hypotheses, Switches
+from mtrl.models.linear.notes import departures
+from mtrl.models.linear.occupancy import relevance
+from mtrl.models.linear.regret import regret
+from mtrl.rehearsal.bound import DEFAULT_TOLERANCE, Calibration, check_tolerance
 
 # How many observations, which cost no query, stand for the states of all levels, and of each.
 _TYPICAL = 6000

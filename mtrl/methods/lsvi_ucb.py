@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from mtrl.access.episodic import Experience, LiveTasks, transitions_of
-from mtrl.belief.bases import inputs_of
 from mtrl.core.batches import Transitions
 from mtrl.core.features import Features
 from mtrl.core.policy import Policy
@@ -17,7 +16,8 @@ from mtrl.core.values import QFunction
 from mtrl.knowledge import Knowledge
 from mtrl.methods.method import Solution
 from mtrl.methods.online import Live, played
-from mtrl.online.explorer import best_of
+from mtrl.models.linear.bases import inputs_of
+from mtrl.models.tabular.explorer import best_of
 
 
 class LSVIUCB(Live):

@@ -15,8 +15,8 @@ from mtrl.core.reprs import brief
 from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
-from mtrl.planning.bound import Verdict
-from mtrl.planning.regret import Regret
+from mtrl.models.linear.regret import Regret
+from mtrl.rehearsal.bound import Verdict
 
 
 @dataclass(frozen=True)

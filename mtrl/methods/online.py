@@ -8,7 +8,6 @@ from dataclasses import replace
 from mtrl.access.episodic import Actor, LiveTasks, return_of
 from mtrl.access.generative import Tasks
 from mtrl.access.meter import LimitError
-from mtrl.control.learner import OPTIMISM, Adapter
 from mtrl.core.errors import InputError, check_flag, check_float, check_int
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource, Sampler
@@ -17,10 +16,11 @@ from mtrl.core.simulator import Spec
 from mtrl.knowledge import Knowledge
 from mtrl.methods.adapt import NO_BOUND, UNLIKE, solution_of
 from mtrl.methods.method import Method, Solution
-from mtrl.online.learner import Learner
-from mtrl.online.player import UNINFORMED, UNREHEARSED, Temper
-from mtrl.online.tally import Tally
-from mtrl.planning.bound import DEFAULT_TOLERANCE, Calibration, check_tolerance
+from mtrl.models.neural.belief import OPTIMISM, Adapter
+from mtrl.models.tabular.belief import Learner
+from mtrl.models.tabular.player import UNINFORMED, UNREHEARSED, Exploration
+from mtrl.models.tabular.visits import VisitCounts
+from mtrl.rehearsal.bound import DEFAULT_TOLERANCE, Calibration, check_tolerance
 
 # A target is unlike the sources if it departs from them at this share of its pairs.
 _STRANGE = 0.25
@@ -108,7 +108,7 @@ class Online(Live):
         if knowledge is None or not (self.prior and knowledge.sources):
             return Learner(spec, None, replace(UNINFORMED, **self._given), episodes, seed)
         practice = knowledge.practice
-        temper = Temper(practice.optimism, practice.impatience) if practice else UNREHEARSED
+        temper = Exploration(practice.optimism, practice.impatience) if practice else UNREHEARSED
         return Learner(spec, tally_in(knowledge), replace(temper, **self._given), episodes, seed)
 
     def solve_one(
@@ -149,7 +149,7 @@ def judged(
     return replace(found, gap_bound=calibration.bound(*evidence), verdict=verdict, regret=regret)
 
 
-def tally_in(knowledge: Knowledge) -> Tally:
+def tally_in(knowledge: Knowledge) -> VisitCounts:
     if knowledge.tally is None:
         raise InputError(
             "These features cannot start an online agent. Either the sources' dynamics depend on "

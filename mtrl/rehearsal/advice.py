@@ -1,7 +1,7 @@
 """What a rehearsal says is wrong, and what to try, in plain words. A good one says nothing."""
 
-from mtrl.rehearsal.gaps import Gaps
-from mtrl.rehearsal.script import Script
+from mtrl.learning.gaps import Gaps
+from mtrl.learning.script import Script
 
 # A mean gap from this size on is worth a warning.
 _LARGE = 0.2

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from torch import Tensor
 
 from mtrl.core.reprs import brief
-from mtrl.planning.bound import Calibration
+from mtrl.rehearsal.bound import Calibration
 
 # An interval is wider by this on each side, for rare failures that no held-out source showed.
 _UNSEEN = 0.01

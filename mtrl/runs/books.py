@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from mtrl.access.journal import Record
 from mtrl.access.meter import Meter
-from mtrl.access.records import Record
 from mtrl.core import ranks
 from mtrl.core.atomic import append
 from mtrl.runs.journal import JOURNALS, JournalFile

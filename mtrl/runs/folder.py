@@ -14,7 +14,7 @@ from mtrl.core.atomic import replacing
 from mtrl.core.errors import InputError, check_flag
 from mtrl.core.text import command_line
 
-FORMAT = 2
+FORMAT = 3
 READABLE = range(1, FORMAT + 1)
 # What `flock` answers on file systems that lack it, such as Lustre and some NFS mounts.
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)

@@ -15,7 +15,7 @@ from pathlib import Path
 import safetensors.numpy
 import safetensors.torch
 
-from mtrl.access.records import Journal, Record
+from mtrl.access.journal import Journal, Record
 from mtrl.core.atomic import append, replacing
 
 # The targets' queries, which a finished run keeps, and the steps of rollouts, which it does not.

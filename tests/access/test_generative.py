@@ -6,7 +6,7 @@ import torch
 from mtrl import InputError, Tasks
 from mtrl.data.reused import record_transitions
 from mtrl.envs import NoisyGrid
-from mtrl.rehearsal.episodes import returns_of
+from mtrl.learning.episodes import returns_of
 from mtrl.samplers import Plan
 from tests.fixtures.rooms import Room, calls, value
 

@@ -19,11 +19,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 import mtrl
 from mtrl import envs
 from mtrl.access.episodic import return_of
-from mtrl.control.learner import Adapter
-from mtrl.control.pilot import discount_of
-from mtrl.control.planner import Controller
 from mtrl.evaluation.live import Greedy
-from mtrl.rehearsal.control import RandomActor
+from mtrl.models.neural.actor_critic import discount_of
+from mtrl.models.neural.belief import Adapter
+from mtrl.models.neural.planner import Controller
+from mtrl.models.neural.trials import RandomActor
 from tests.benchmarks.measure import ROOT, count
 from tests.benchmarks.online import interval, kept, learn
 

@@ -1,8 +1,9 @@
 """Measure mtrl against its peers and its targets: make bench ARGS="[PART ...] [OPTION ...]".
 
 The parts are budgets, peers, online, continuous, logs, fqi, training, scaling and ranks, which all
-run by default; calibration, which checks the forecast, the bound and the verdicts; and tuning,
-which finds the peers' settings. `PART --help` lists a part's options.
+run by default; calibration, which checks the forecast, the bound and the verdicts; pinned, which
+compares short runs with the last release's; and tuning, which finds the peers' settings.
+`PART --help` lists a part's options.
 Results go to outputs/bench/.
 """
 
@@ -28,7 +29,8 @@ SINGLE_THREADED = [
 
 
 def main(arguments):
-    parts = list(takewhile([*DEFAULT_PARTS, "calibration", "tuning"].__contains__, arguments))
+    known = [*DEFAULT_PARTS, "calibration", "pinned", "tuning"]
+    parts = list(takewhile(known.__contains__, arguments))
     options = arguments[len(parts) :]
     if options and not parts:
         sys.exit(__doc__)

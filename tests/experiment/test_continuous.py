@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import mtrl
-from mtrl.control import rounds
 from mtrl.files import read_log
+from mtrl.models.neural import rounds
 from tests.fixtures import sliders
 from tests.fixtures.commands import call, read, refusal, succeed, train
 from tests.fixtures.events import scalars

@@ -12,7 +12,7 @@ import mtrl
 from mtrl.cli.compose import compose
 from mtrl.experiment.config import check_job
 from mtrl.fitters import Gradient
-from mtrl.rehearsal.candidates import CANDIDATES
+from mtrl.learning.candidates import CANDIDATES
 from tests.fixtures.commands import call, read, refusal, succeed, train
 from tests.fixtures.rooms import Room, calls, no_calls_yet, room, true_gap  # noqa: F401
 from tests.runs.test_resume import assert_same

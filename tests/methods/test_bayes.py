@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from mtrl import Tasks, Trainer, transfer
-from mtrl.belief.design import design_features
 from mtrl.core.features import FeatureMap
 from mtrl.core.seeding import seeded_globally
 from mtrl.envs import (
@@ -25,6 +24,7 @@ from mtrl.evaluation.exact import ExactEvaluator
 from mtrl.fitters import Frozen, Gradient
 from mtrl.knowledge import Knowledge
 from mtrl.methods import Bayes
+from mtrl.models.linear.design import design_features
 from mtrl.representations import MLP, Linear, RawInput
 from mtrl.samplers import Uniform
 

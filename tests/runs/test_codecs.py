@@ -64,7 +64,7 @@ def test_a_migration_is_applied_to_its_own_format_alone():
         return Scaling(old["mean"], old["deviation"].sqrt())
 
     archive.save(PATH, SCALING)
-    assert header(PATH)["format"] == 2
+    assert header(PATH)["format"] == 3
     with mock.patch.dict(MIGRATIONS, {(1, "Scaling"): from_variance}):
         assert load(PATH).deviation.item() == 2.0
         rewrite(PATH, format=1)
@@ -74,7 +74,7 @@ def test_a_migration_is_applied_to_its_own_format_alone():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 3}, "has format 3, and this mtrl reads up to 2"),
+        ({"format": 4}, "has format 4, and this mtrl reads up to 3"),
         ({"format": 0}, "is damaged"),
         ({"format": "2"}, "is damaged"),
         ({"objects": [{"kind": "Popen", "content": {"items": []}}]}, "is damaged.*Popen"),
@@ -105,7 +105,7 @@ def test_a_subclass_is_not_stored_as_its_parent():
 def test_knowledge_of_format_1_is_stored_anew_with_the_same_q_values():
     run, observations = mtrl.load(STORED / "linear"), torch.eye(10)
     archive.save(PATH, run.knowledge)
-    assert (header(run.folder / KNOWLEDGE)["format"], header(PATH)["format"]) == (1, 2)
+    assert (header(run.folder / KNOWLEDGE)["format"], header(PATH)["format"]) == (1, 3)
     old, new = (each.source_policy(3) for each in (run.knowledge, load(PATH)))
     assert torch.equal(old.q_values(observations, 1), new.q_values(observations, 1))
 

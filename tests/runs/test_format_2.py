@@ -78,7 +78,7 @@ def test_a_saved_agent_remembers_its_task(name):
 
 
 def test_continuous_learning_resumes_after_its_last_round(monkeypatch):
-    monkeypatch.setattr("mtrl.control.rounds._FEWEST", 5)
+    monkeypatch.setattr("mtrl.models.neural.rounds._FEWEST", 5)
     shutil.copytree(STORED / "cut_round", "cut")
     sliders.steps.clear()
     sliders.faults.clear()

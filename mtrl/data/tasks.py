@@ -1,5 +1,0 @@
-"""The former home of `Tasks`."""
-
-from mtrl.access.generative import Tasks
-
-__all__ = ["Tasks"]

@@ -1,0 +1,1 @@
+"""The source stage: from source tasks to knowledge, rehearsed."""

@@ -1,0 +1,1 @@
+"""The three models. Each has a prior, a belief and a planner, and none imports another."""

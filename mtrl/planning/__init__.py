@@ -1,1 +1,0 @@
-"""From a belief to a policy."""

@@ -1,0 +1,104 @@
+"""The bound on a policy's gap, and the verdict: quantiles of its regret, calibrated on sources.
+
+The belief gives q, the 90% quantile of the regret in its drawn models. Held-out source i had the
+quantile q_ir and the gap g_ir after n_r queries. After n queries of a target,
+
+    bound = `RESOLUTION` + max_ir g_ir · min(1, q / q_ir)² · min(1, n_r / n)².
+
+That is the worst that any source did while its belief was as sure, on as much data. A new task is
+worse than all of K others once in K + 1 times. The maximum is over each source's whole path, so
+the bound may be looked at after every round. A path includes the point at n itself, which is
+interpolated in log n between the rehearsed budgets.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from mtrl.core.errors import InputError, check_float
+from mtrl.core.reprs import brief
+from mtrl.models.linear.regret import Regret
+
+Verdict = Literal["good", "poor", "unsure"]
+
+# Where no tolerance is set, a policy is good if its normalised gap is at most this.
+DEFAULT_TOLERANCE = 0.1
+# No bound is below this, as rollouts on the sources cannot vouch for less.
+RESOLUTION = 0.02
+# So many sources can take the bound below q, to no less than this share of it.
+_ENOUGH, _LEAST_SHARE = 9, 0.1
+
+
+def check_tolerance(tolerance: float | None) -> float | None:
+    if tolerance is not None and check_float("transfer.tolerance", tolerance) <= RESOLUTION:
+        raise InputError(
+            f"transfer.tolerance is {tolerance}; it must be above {RESOLUTION}, which is the "
+            "least bound that a rehearsal can vouch for."
+        )
+    return tolerance
+
+
+def _none() -> Tensor:
+    return torch.zeros(0, 0, dtype=torch.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """What K held-out sources showed at R budgets. With none, the belief is taken at its word.
+
+    Attributes:
+        starts: `[B, ...]`, observations at which episodes start.
+        directed: Whether the queries went where good policies go. See `Bayes`.
+        floor: The gap that a typical source kept even with all of its own data.
+        budgets: n_r, `[K, R]`, as are the next three.
+        low: The 10% quantiles of the regret.
+        high: q_ir.
+        gaps: g_ir.
+    """
+
+    starts: Tensor
+    directed: bool = False
+    floor: float = 0.0
+    budgets: Tensor = field(default_factory=_none)
+    low: Tensor = field(default_factory=_none)
+    high: Tensor = field(default_factory=_none)
+    gaps: Tensor = field(default_factory=_none)
+
+    __repr__ = brief
+
+    def bound(self, regret: Regret, queries: int, familiar: bool) -> float:
+        """The sources vouch only for a target that is `familiar`. Any other keeps at least q."""
+        q = regret.high
+        if not len(self.gaps):
+            return RESOLUTION + q
+        budgets, high, gaps = self._paths(queries)
+        sureness = torch.where(high > q, q / high, 1.0)
+        shown = gaps * (sureness * (budgets / max(queries, 1)).clamp(max=1)).square()
+        rehearsed = q <= self.high.max() and queries >= self.budgets.min()
+        vouched = familiar and rehearsed and len(self.gaps) >= _ENOUGH
+        return RESOLUTION + max(float(shown.max()), self.floor, _LEAST_SHARE * q if vouched else q)
+
+    def verdict(self, regret: Regret, queries: int, familiar: bool, tolerance: float) -> Verdict:
+        """Poor is a low quantile that exceeds twice the tolerance, and every good source's.
+
+        Drawn models overstate a gap, as their best policies profit from the noise of the draw.
+        """
+        if self.bound(regret, queries, familiar) <= tolerance:
+            return "good"
+        false_alarms = self.low[self.gaps <= tolerance].tolist() if familiar else []
+        return "poor" if regret.low > max([2 * tolerance, *false_alarms]) else "unsure"
+
+    def _paths(self, queries: int) -> tuple[Tensor, Tensor, Tensor]:
+        """n_r, q_ir and g_ir, with a further column at `queries` if that is between two budgets."""
+        rungs, known = self.budgets[0].tolist(), (self.budgets, self.high, self.gaps)
+        below = sum(rung <= queries for rung in rungs) - 1
+        if not 0 <= below < len(rungs) - 1:
+            return known
+        share = math.log(queries / rungs[below]) / math.log(rungs[below + 1] / rungs[below])
+        between = [each[:, below].lerp(each[:, below + 1], share) for each in known]
+        between[0].fill_(queries)
+        budgets, high, gaps = map(torch.column_stack, zip(known, between, strict=True))
+        return budgets, high, gaps

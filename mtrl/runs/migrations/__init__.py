@@ -1,0 +1,1 @@
+"""How what earlier releases stored becomes what is stored today."""

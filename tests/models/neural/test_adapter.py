@@ -1,0 +1,156 @@
+"""The agent for continuous actions in a user's loop, on families whose best return is known."""
+
+from dataclasses import replace
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+import mtrl
+from mtrl.methods import Online
+from mtrl.models.neural import rounds
+from mtrl.models.neural.planner import Controller
+from tests.fixtures.sliders import HIGH, HORIZON, LOW, Slider, best_return, play, value_of
+
+SCALE, SHIFT = 1e-3, 50.0
+
+
+def faint(task, goal=None):
+    """Only the goal varies, and the rewards differ by thousandths on top of 50."""
+    return Slider(2 * task, goal, SCALE, SHIFT)
+
+
+def loss_of(total, goal):
+    return best_return(goal) - (total - HORIZON * SHIFT) / SCALE
+
+
+@pytest.fixture(scope="module")
+def knowledge():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rounds, "_ROUNDS", 4)
+        return mtrl.explore(mtrl.LiveTasks(faint, range(12), HORIZON), 360)
+
+
+def test_it_finds_what_varies_and_adapts_whatever_the_scale_of_the_rewards(knowledge):
+    assert knowledge.control.prior.varies.tolist() == [False, True, False]
+    for goal in (-0.7, 0.55):
+        agent = mtrl.Agent(knowledge, faint(0))
+        assert loss_of(play(agent, faint(0, goal), 2)[1], goal) < 1.5
+        assert (agent.solution().verdict, agent.solution().warnings) == ("unsure", [])
+        assert loss_of(value_of(knowledge.zero_shot_policy(), faint(0, goal)), goal) > 3
+
+
+@pytest.mark.slow
+def test_a_task_unlike_the_sources_is_noticed_and_learned_from_its_own_steps(knowledge):
+    reversed_motor = Slider(1, 0.6, SCALE, SHIFT)
+    agent = mtrl.Agent(knowledge, reversed_motor)
+    assert loss_of(play(agent, reversed_motor)[0], 0.6) > 2
+    assert "unlike the sources" in agent.solution().warnings[0]
+    with torch.inference_mode():
+        play(agent, reversed_motor, 24)
+    assert loss_of(value_of(agent.policy(), reversed_motor), 0.6) < 2
+
+
+@pytest.mark.parametrize(("prior", "task"), [(True, 0), (True, 1), (False, 0)])
+def test_a_saved_agent_goes_on_exactly(knowledge, tmp_path, prior, task):
+    env = Slider(task, 0.3, SCALE, SHIFT)
+    agent = mtrl.Agent(knowledge, env, method=Online(prior=prior))
+    play(agent, env, 6)
+    agent.save(tmp_path)
+    assert play(mtrl.load(tmp_path).agent(), env, 5) == play(agent, env, 5)
+
+
+def test_a_search_finds_better_plans_than_a_poor_pilot(knowledge):
+    control = knowledge.control
+    idle = replace(control.pilot.actor, weights=[0 * w for w in control.pilot.actor.weights])
+    poor, vector = (
+        replace(control, pilot=replace(control.pilot, actor=idle)),
+        control.prior.vectors[:1],
+    )
+    losses = [
+        loss_of(value_of(mtrl.Policy(knowledge.spec, each.levels(vector, HORIZON)), faint(0)), -1)
+        for each in (replace(poor, depth=0), replace(poor, depth=8))
+    ]
+    assert losses[0] > 5
+    assert losses[1] < 1.5
+
+
+@pytest.mark.parametrize(("gain", "leaves"), [(1e-4, False), (0.05, True)])
+def test_a_search_leaves_the_pilot_only_for_more_than_a_ripple(knowledge, gain, leaves):
+    class Sloped(Controller):
+        def worth(self, states, offsets):
+            return gain * offsets.sum((0, 2))
+
+    level = Sloped(replace(knowledge.control, depth=4), knowledge.control.prior.vectors[:1], 9)
+    assert (float(level._search(torch.zeros(1, 1))) > 0.1) == leaves
+
+
+def test_an_action_depends_on_its_own_observation_alone(knowledge):
+    control = replace(knowledge.control, depth=4)
+    level, observations = Controller(control, control.prior.vectors[:1], 9), torch.randn(70, 1)
+    together = level.act(observations)
+    assert ((together >= LOW) & (together <= HIGH)).all()
+    torch.testing.assert_close(level.act(observations[66:]), together[66:], atol=0.5, rtol=0)
+    assert level.act(observations[:0]).shape == (0, 1)
+
+
+@pytest.mark.parametrize("action", [[HIGH + 1], [np.nan], [LOW, LOW], "left"])
+def test_an_action_outside_the_box_is_refused(knowledge, action):
+    with pytest.raises(mtrl.InputError, match="An action must be 1 numbers from"):
+        mtrl.Agent(knowledge).observe([0.0], action, 0.0, [0.0], False)
+
+
+class Ledge(gymnasium.Env):
+    """Each step pays `pay`, and the episode ends beyond 0.5 on the right."""
+
+    observation_space, action_space = spaces.Box(-9, 9, (1,)), spaces.Box(-1, 1, (1,))
+
+    def __init__(self, pay):
+        self.pay = pay
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0.0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.place += 0.25 * action.item()
+        return np.float32([self.place]), self.pay, self.place > 0.5, False, {}
+
+
+@pytest.mark.parametrize(("pay", "best"), [(1.0, 12), (-1.0, -3)])
+@pytest.mark.slow
+def test_it_seeks_or_shuns_the_end_by_the_sign_of_the_reward(pay, best, monkeypatch):
+    monkeypatch.setattr(rounds, "_ROUNDS", 3)
+    tasks = mtrl.LiveTasks(lambda task: Ledge(pay), range(2), 12)
+    found = mtrl.explore(tasks, 400)
+    for depth in (0, 6):
+        own = replace(found, control=replace(found.control, depth=depth))
+        assert mtrl.transfer(own, tasks, 1)[0].returns == [best]
+
+
+class Exam(gymnasium.Env):
+    """Only the eighth step pays: its action, times the task's hidden sign."""
+
+    observation_space, action_space = spaces.Box(0, 8, (1,)), spaces.Box(-1, 1, (1,))
+
+    def __init__(self, task):
+        self.sign = (-1) ** task
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.time += 1
+        reward = self.sign * action.item() * (self.time == 8)
+        return np.float32([self.time]), reward, False, False, {}
+
+
+@pytest.mark.slow
+def test_a_difference_at_one_step_of_each_episode_is_found(monkeypatch):
+    monkeypatch.setattr(rounds, "_ROUNDS", 3)
+    found = mtrl.explore(mtrl.LiveTasks(Exam, range(6), 8), 240)
+    for solution in mtrl.transfer(found, mtrl.LiveTasks(Exam, [6, 7], 8), 3):
+        assert solution.returns[-1] > 0.9

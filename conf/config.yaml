@@ -2,6 +2,7 @@
 # A value under env.recommended is that family's default for one of the keys below.
 defaults:
   - _self_
+  - model: auto
   - sampler: variance                 # chooses the target's queries
   - sampler@source.sampler: uniform   # chooses the sources' queries: source.sampler=NAME
   - transfer: bayes

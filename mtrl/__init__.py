@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from mtrl.core.simulator import Step as Step
     from mtrl.envs import check_env as check_env
     from mtrl.evaluation import evaluate as evaluate
-    from mtrl.learning.choice import rehearse as rehearse
-    from mtrl.models.tabular.trials import explore as explore
-    from mtrl.models.tabular.trials import practise as practise
+    from mtrl.learning.fronts import rehearse as rehearse
+    from mtrl.learning.fronts import explore as explore
+    from mtrl.learning.fronts import practise as practise
     from mtrl.offline import Advisor as Advisor
     from mtrl.representations import check_representation as check_representation
     from mtrl.runs.checkpoint import load as load
@@ -49,10 +49,10 @@ _HOMES = {
     "check_env": "envs",
     "check_representation": "representations",
     "evaluate": "evaluation",
-    "explore": "rehearsal.online",
+    "explore": "learning.fronts",
     "load": "runs.checkpoint",
-    "practise": "rehearsal.online",
-    "rehearse": "rehearsal.choice",
+    "practise": "learning.fronts",
+    "rehearse": "learning.fronts",
     "transfer": "trainer",
 }
 __all__ = list(_HOMES)

@@ -2,29 +2,37 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
 import torch
 from torch import nn
 
-from mtrl.access.episodic import Experience, outcome_of, record_of, steps_of
-from mtrl.core.errors import InputError, check_choice, check_int
+from mtrl.access.envs import Seen, outcome_of
+from mtrl.access.interaction import Snapshot
+from mtrl.access.protocol import plain_layout
+from mtrl.core.belief import ActingBelief
+from mtrl.core.errors import InputError, check_int
+from mtrl.core.experience import Experience
 from mtrl.core.policy import Policy
 from mtrl.core.simulator import Spec
 from mtrl.files.layout import Layout
 from mtrl.knowledge import Knowledge
+from mtrl.methods.adaptive import judge
 from mtrl.methods.method import Solution
-from mtrl.methods.online import Online, judged
-from mtrl.models.neural.belief import Adapter
-from mtrl.models.tabular.belief import Learner
-from mtrl.runs import archive
-from mtrl.runs.codecs import CODECS
-from mtrl.runs.folder import write_json
+from mtrl.methods.online import Online
+from mtrl.models.prior import Learner
+from mtrl.runs.agents import AgentState, read_agent, write_agent
 
-AGENT, AGENT_STATE = "agent.json", "agent.safetensors"
+# A new episode is assumed only where a known start is at most this share as far as the last step.
+_NEARER = 0.5
+_JUMPED = (
+    "An observation was not the one that the step before it had entered, and was taken for the "
+    "start of a new episode. Call agent.reset() when you give up an episode."
+)
 
 
 class Agent:
@@ -32,8 +40,8 @@ class Agent:
 
     Args:
         knowledge: From sources of any kind.
-        env: The task's env or its `Layout`, of which only the spaces are read. Without it,
-            observations are the sources' arrays and actions count from 0.
+        env: The task's env or its `Layout`, of which only the spaces are read. Without it, they
+            are those of the sources.
         episodes: How many it will have, if known. It explores less as they run out.
         seed: Decides between actions that are equally good.
         method: `Online(...)`, for other settings than the rehearsed ones.
@@ -43,9 +51,9 @@ class Agent:
         >>> from mtrl.envs import grid_navi
         >>> knowledge = mtrl.explore(mtrl.LiveTasks(grid_navi, range(1), horizon=15), 300)
         >>> env = grid_navi(1)
-        >>> agent, (observation, _) = Agent(knowledge, env, episodes=4), env.reset()
-        >>> action = agent.act(observation)
-        >>> following, reward, terminated, truncated, _ = env.step(action)
+        >>> agent, (observation, info) = Agent(knowledge, env, episodes=4), env.reset()
+        >>> action = agent.act(observation, mask=info.get("action_mask"))
+        >>> following, reward, terminated, truncated, info = env.step(action)
         >>> agent.observe(observation, action, reward, following, terminated, truncated)
     """
 
@@ -61,20 +69,33 @@ class Agent:
         if not isinstance(knowledge, Knowledge):
             raise InputError(f"The knowledge is {knowledge!r:.80}; it must come from mtrl.explore.")
         spec, method = knowledge.spec, method or Online()
-        self._layout = layout_for(
-            spec, Layout.plain(spec.observation_shape, spec.num_actions, spec.box), env
-        )
+        layout = layout_for(spec, knowledge.layout or plain_layout(spec), env)
         episodes = None if episodes is None else check_int("episodes", episodes)
-        self._learner = method.learner(knowledge, spec, episodes, check_int("seed", seed, 0))
-        practice = knowledge.practice if method.prior else None
-        self._calibration = practice.calibration if practice else None
-        self._tolerance = method.tolerance
-        # That of the run's module, which the cells may use.
-        self.recipe: Mapping[str, Any] | None = None
+        learner = method.learner(knowledge, spec, method.unit, episodes)
+        self._begin(learner, layout, check_int("seed", seed, 0), method.tolerance)
 
-    def act(self, observation: Any) -> Any:
-        """The action to take, as the env's own action space has it."""
-        return self._layout.env_action(self._learner.act(self._layout.encode_one(observation)))
+    def _begin(self, learner: Learner, layout: Layout, seed: int, tolerance: float | None) -> None:
+        self._learner = learner
+        self._layout = layout
+        self._tolerance = tolerance
+        self._belief = cast(ActingBelief, learner.belief(seed))
+        self._jumped = False
+        # The env's own object for the present observation, and what it held when it was seen.
+        self._held: tuple[object, Seen] | None = None
+        # Those of the run's module and model, by which a saved agent is built again.
+        self.recipes: Mapping[str, Any] = {}
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """The action to take, as the env's own action space has it.
+
+        A `mask`, such as `info["action_mask"]`, is 0 for the actions that may not be taken.
+        """
+        encoded, legal = self._see(observation, mask)
+        if legal is not None and not legal.any():
+            raise InputError("The mask allows no action.")
+        self._held = (observation, (encoded, legal))
+        belief = self._belief.restarted() if self._starts_anew(encoded) else self._belief
+        return self._layout.env_action(belief.act(encoded, legal))
 
     def observe(
         self,
@@ -84,59 +105,62 @@ class Agent:
         next_observation: Any,
         terminated: bool,
         truncated: bool = False,
+        next_mask: Any = None,
     ) -> None:
         """Learn from a step, whoever chose its action. One that is refused changes nothing.
 
         An episode ends with either flag, or after the horizon. Only `terminated` says that nothing
-        more could have been earned.
+        more could have been earned. `next_mask` is the mask that came with `next_observation`.
         """
-        layout, (reward, terminated, truncated) = (
-            self._layout,
-            outcome_of(reward, terminated, truncated),
-        )
-        action = layout.own_action(self._checked(action))
-        before, after = layout.encode_one(observation), layout.encode_one(next_observation)
-        step = Experience(before, action, reward, after, terminated, terminated or truncated)
-        self._learner.observe(step)
+        reward, terminated, truncated = outcome_of(reward, terminated, truncated)
+        action = self._layout.checked_action(action)
+        # An env may have written the next observation into the very array that held this one.
+        if self._held is not None and self._held[0] is observation:
+            before, mask = self._held[1]
+        else:
+            before, mask = self._see(observation, None)
+        after, legal = self._see(next_observation, next_mask)
+        legal = legal if legal is not None and legal.any() else None
+        if self._starts_anew(before):
+            self.reset()
+            self._jumped = True
+        last = terminated or truncated
+        self._belief.observe(Experience(before, action, reward, after, terminated, last, mask, legal))
+        self._held = (next_observation, (after, legal)) if self._belief.time else None
 
-    def _checked(self, action: Any) -> Any:
-        layout, first = self._layout, self._layout.first_action
-        if layout.box is not None:
-            return layout.box.checked(action, 1).cpu().numpy()
-        if isinstance(action, np.ndarray | torch.Tensor) and action.shape in ((), (1,)):
-            action = action.item()
-        if layout.action_values:
-            return int(check_choice("The action", str(action), [*map(str, layout.labels)]))
-        return check_int("The action", action, first, first + layout.num_actions - 1)
+    def reset(self) -> None:
+        """Give up the present episode, as when the env was reset early. Its steps stay known."""
+        if self._belief.time:
+            self._belief = self._belief.restarted()
+        self._held = None
 
     def policy(self) -> Policy[Any]:
         """The best policy so far, without exploration. It takes a batch of observations."""
-        return self._learner.policy().for_users_of(self._layout)
+        return self._belief.plan().for_users_of(self._layout)
 
     def solution(self) -> Solution:
         """`policy`, with its `gap_bound` and its `verdict` if the agent was rehearsed."""
-        found = judged(self._learner, self._calibration, self._tolerance)
-        return replace(found, policy=found.policy.for_users_of(self._layout))
+        finished = sum(step.last for step in self._belief.steps)
+        snapshot = Snapshot(self._belief, finished)
+        solution = judge(snapshot, self._learner.calibration, self._tolerance)
+        warnings = [*solution.warnings, _JUMPED] if self._jumped else solution.warnings
+        return replace(solution, policy=solution.policy.for_users_of(self._layout), warnings=warnings)
 
-    def save(self, folder: str | Path) -> None:
-        """Write all that `mtrl.load(folder).agent()` needs to go on from this very step."""
-        folder, learner = Path(folder).expanduser(), self._learner
-        if (folder / "run.json").exists():
-            raise InputError(f"{folder} holds a run. Save the agent to a folder of its own.")
-        state = {
-            "spec": learner.spec,
-            "layout": self._layout.to_json(),
-            "seed": learner.seed,
-            "calibration": self._calibration,
-            "tolerance": self._tolerance,
-            "steps": record_of(learner.steps) if learner.steps else None,
-            **learner.settings(),
-        }
-        archive.save(folder / AGENT_STATE, state)
-        write_json(
-            folder / AGENT,
-            {"representation": self.recipe, "spec": CODECS["Spec"].store(learner.spec)},
+    def save(self, folder: str | Path, overwrite: bool = False) -> None:
+        """Write all that `mtrl.load(folder).agent()` needs to go on from this very step.
+
+        An agent that is already there is replaced only if this one has all of its steps, or with
+        `overwrite`.
+        """
+        state = AgentState(
+            learner=self._learner,
+            layout=self._layout,
+            seed=self._belief.seed,
+            tolerance=self._tolerance,
+            steps=self._belief.steps,
+            belief=self._belief.state(),
         )
+        write_agent(Path(folder).expanduser(), state, self.recipes, overwrite)
 
     @classmethod
     def restore(
@@ -148,30 +172,42 @@ class Agent:
         device: torch.device | str,
     ) -> "Agent":
         """Undo `save`. An `episodes` or a `seed` that is given replaces the saved one."""
-        agent, state = cls.__new__(cls), archive.load(folder / AGENT_STATE, module, device)
+        state = read_agent(folder, module, device)
+        learner = state.learner
         if episodes is not None:
-            state["episodes"] = check_int("episodes", episodes)
-        seed = state["seed"] if seed is None else check_int("seed", seed, 0)
-        kind, steps = Adapter if state["spec"].box else Learner, state["steps"]
-        agent._learner = kind.restored(state["spec"], state, seed, steps_of(steps) if steps else [])
-        agent._layout, agent.recipe = Layout.from_json(state["layout"]), None
-        agent._calibration, agent._tolerance = state["calibration"], state["tolerance"]
+            learner = replace(learner, episodes=check_int("episodes", episodes))
+        seed = state.seed if seed is None else check_int("seed", seed, 0)
+        agent = cls.__new__(cls)
+        agent._begin(learner, state.layout, seed, state.tolerance)
+        agent._belief.restore(state.steps, state.belief)
         return agent
+
+    def _see(self, observation: Any, mask: Any) -> Seen:
+        return self._layout.encode_one(observation, mask), self._layout.mask_of(observation, mask)
+
+    def _starts_anew(self, observation: np.ndarray) -> bool:
+        """Whether, in mid-episode, it is nearer to where an episode began than to the last step.
+
+        A sensor that is read again gives nearly the same numbers, and that is no jump.
+        """
+        steps = self._belief.steps
+        if not self._belief.time or np.array_equal(observation, steps[-1].entered):
+            return False
+        starts = [steps[0], *(step for before, step in pairwise(steps) if before.last)]
+        nearest = min(np.linalg.norm(observation - start.observation) for start in starts)
+        return bool(nearest < _NEARER * np.linalg.norm(observation - steps[-1].entered))
 
 
 def layout_for(spec: Spec, known: Layout, env: gymnasium.Env[Any, Any] | Layout | None) -> Layout:
     """How features of `spec`, which were learned with the layout `known`, read an `env`."""
+    layout = known if env is None else env
     if isinstance(env, gymnasium.Env):
-        own = Layout.from_space(env.observation_space, env.action_space)
-        env = replace(known.reading(own), num_actions=own.num_actions)
-    found = known if env is None else env
-    if not isinstance(found, Layout):
+        layout = known.for_env(env.observation_space, env.action_space)
+    if not isinstance(layout, Layout):
         raise InputError(f"env is {env!r:.80}; it must be a gymnasium.Env.")
-    if (found.observation_shape, found.num_actions) != (spec.observation_shape, spec.num_actions):
+    if (layout.observation_shape, layout.num_actions) != (spec.observation_shape, spec.num_actions):
         raise InputError(
-            f"The env has observations {list(found.observation_shape)} and {found.num_actions} "
+            f"The env has observations {list(layout.observation_shape)} and {layout.num_actions} "
             f"actions, but the sources had {list(spec.observation_shape)} and {spec.num_actions}."
         )
-    if (found.box is None) != (spec.box is None):
-        raise InputError("The env's actions and the sources' must both be continuous, or neither.")
-    return found
+    return layout

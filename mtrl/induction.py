@@ -8,31 +8,10 @@ from mtrl.core.batches import Labels
 from mtrl.core.errors import DivergenceError, check_flag, check_float
 from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import DataSource, Fit, Fitter
+from mtrl.core.reprs import brief
 from mtrl.core.seeding import derive_seed
 from mtrl.core.values import QFunction
 from mtrl.fitters.heads import label_range
-
-
-@dataclass(frozen=True)
-class ValueRule:
-    """How V follows from Q. The defaults are the paper's plain maximum.
-
-    Attributes:
-        clip: Keep each V within the range of its labels, which stops runaway extrapolation.
-        tremble: Plan as if this share of actions were random. Where many actions are equally good,
-            the policy then keeps a margin from failure instead of following the errors of Q.
-    """
-
-    clip: bool = False
-    tremble: float = 0.0
-
-    @classmethod
-    def checked(cls, section: str, clip: bool, tremble: float) -> "ValueRule":
-        """The rule of the settings under a config's `section`."""
-        return cls(
-            check_flag(f"{section}.clip", clip),
-            check_float(f"{section}.tremble", tremble, maximum=1),
-        )
 
 
 @dataclass(frozen=True)
@@ -45,12 +24,37 @@ class Level:
     q: QFunction
 
 
+@dataclass(frozen=True)
+class Progress:
+    """The checkpoint of Algorithm 1 after `step` levels or sweeps.
+
+    Attributes:
+        fit: The last fit, with its losses and its optimiser's state.
+        levels: The source Q-functions that are known so far, which end at level H.
+    """
+
+    step: int
+    fit: Fit
+    levels: Sequence[QFunction]
+
+    __repr__ = brief
+    rehearsal = None
+
+    @property
+    def position(self) -> int:
+        return self.step
+
+    @property
+    def figures(self) -> dict[str, float]:
+        return {f"loss/source/{name}": value for name, value in self.fit.losses.items()}
+
+
 def backward_induction(
     data: DataSource,
     fitter: Fitter,
     fit: Fit,
-    rule: ValueRule,
     *,
+    clip: bool = False,
     seed: int = 0,
     features: Sequence[FeatureMap] | None = None,
     later: Sequence[QFunction] = (),
@@ -61,6 +65,7 @@ def backward_induction(
 
     Args:
         fit: What the fitter starts from.
+        clip: Keep each V within the range of its labels, which stops runaway extrapolation.
         features: The fitter starts each level from these, in place of the previous level's.
         later: The last levels' Q-functions, if they are already known.
     """
@@ -77,10 +82,10 @@ def backward_induction(
         if not ranks.total(fit.heads.sum()).isfinite():
             raise diverged(f"level {level}", "the heads are no longer finite")
         bounds = fit.bounds
-        if rule.clip and bounds is None:
+        if clip and bounds is None:
             bounds = label_range(labels.pairs.tasks, labels.values[:, 0], data.num_tasks)
         heads = fit.heads[..., 0]
-        value = QFunction(fit.features, heads, bounds, fit.caution, rule.tremble)  # 12 / 10: max
+        value = QFunction(fit.features, heads, bounds, fit.caution)  # 12 / 10: max
         yield Level(level, labels, fit, value)
 
 

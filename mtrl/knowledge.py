@@ -7,73 +7,95 @@ from typing import Any
 from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap
 from mtrl.core.policy import Policy
+from mtrl.core.recipes import Unit
 from mtrl.core.reprs import brief
 from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
-from mtrl.models.linear.prior import StagePrior
-from mtrl.models.neural.planner import Control
-from mtrl.models.tabular.visits import VisitCounts
-from mtrl.rehearsal.bound import Calibration
-from mtrl.rehearsal.record import Practice, Rehearsal
+from mtrl.files.layout import Layout
+from mtrl.models.base import Model
+from mtrl.models.linear.model import LinearModel, LinearPrior
+from mtrl.models.prior import Prior
+from mtrl.rehearsal.record import Rehearsal
 
 
 @dataclass(frozen=True, eq=False)
 class Knowledge:
-    """Frozen features and, if they came from source tasks, what else those taught.
+    """Priors over tasks, and how held-out sources fared with them, each by the name of its model.
 
     Attributes:
-        features: φ at each level from 1 to H. Levels that share features share the object.
-        sources: The source tasks' Q-functions at each level.
-        priors: The prior over tasks, for each level that has dynamics of its own.
-        calibration: What a bound on the gap needs. `mtrl.rehearse` adds this and the next.
-        rehearsal: How held-out sources fared, from which comes the forecast.
-        tally: What an online agent starts from.
-        practice: How that agent fared on held-out sources. `mtrl.practise` adds it.
-        control: With continuous actions: the model around φ, the prior and the pilot. There are
-            then no `features` or `sources`, and the `rehearsal` counts episodes.
+        priors: Those that one fit gave. Any kind of source thus serves any kind of target.
+        rehearsals: In the order in which they were made.
+        model: The one that the user named. It serves all targets that it can.
+        layout: How the sources' envs name observations and actions, if they were envs.
     """
 
     spec: Spec
-    features: Sequence[FeatureMap]
-    sources: Sequence[QFunction] = ()
-    priors: Mapping[int, StagePrior] = field(default_factory=dict)
-    calibration: Calibration | None = None
-    rehearsal: Rehearsal | None = None
-    tally: VisitCounts | None = None
-    practice: Practice | None = None
-    control: Control | None = None
+    priors: Mapping[str, Prior]
+    rehearsals: Mapping[str, Rehearsal] = field(default_factory=dict)
+    model: str | None = None
+    layout: Layout | None = None
 
     __repr__ = brief
 
     @classmethod
-    def fixed(cls, spec: Spec, features: FeatureMap) -> "Knowledge":
-        """Given features at every level, and nothing from any source task."""
-        return cls(spec, [features] * spec.horizon)
+    def fixed(
+        cls, spec: Spec, features: FeatureMap | Sequence[FeatureMap], model: Model | None = None
+    ) -> "Knowledge":
+        """Given features, at every level or for each, and nothing from any source task."""
+        levels = [features] * spec.horizon if isinstance(features, FeatureMap) else features
+        return cls(spec, {LinearModel.name: LinearPrior(model or LinearModel(), spec, levels)})
+
+    @property
+    def features(self) -> Sequence[FeatureMap]:
+        """φ at each level from 1 to H. Levels that share features share the object."""
+        return self._first.features
+
+    @property
+    def sources(self) -> Sequence[QFunction]:
+        """The source tasks' Q-functions at each level."""
+        return self._first.sources
 
     @property
     def num_sources(self) -> int:
-        if self.control is not None:
-            return len(self.control.prior.vectors)
-        return len(self.sources[0].heads) if self.sources else 0
+        return self._first.num_sources
+
+    @property
+    def rehearsal(self) -> Rehearsal | None:
+        """How held-out sources fared, from which comes the forecast."""
+        return next(iter(self.rehearsals.values()), None)
+
+    def prior_for(self, unit: Unit) -> Prior:
+        """The named model's, or else that of the one that is made for budgets of this `unit`."""
+        able = [prior for prior in self.priors.values() if unit in prior.model.settings]
+        if not able:
+            raise InputError(
+                f"This knowledge cannot learn a target from {unit}. It was learned without a "
+                "prior, or stored in format 1. Learn it anew."
+            )
+        return max(able, key=lambda prior: (prior.model.name == self.model, prior.model.unit == unit))
+
+    def rehearsal_for(self, unit: Unit | None) -> Rehearsal | None:
+        """That of `prior_for`, if it was made in this `unit`. A log has none."""
+        rehearsal = unit and self.rehearsals.get(self.prior_for(unit).model.name)
+        return rehearsal if rehearsal and rehearsal.unit == unit else None
+
+    def with_prior(self, prior: Prior, rehearsal: Rehearsal | None = None) -> "Knowledge":
+        """With this `prior`, and perhaps this `rehearsal`, in the place of its model's."""
+        name = prior.model.name
+        rehearsals = {**self.rehearsals, name: rehearsal} if rehearsal else self.rehearsals
+        return replace(self, priors={**self.priors, name: prior}, rehearsals=rehearsals)
 
     def source_policy(self, task: int) -> Policy[Any]:
         """The greedy policy of one source task."""
-        if control := self.control:
-            vector = control.prior.vectors[task][None]
-            return Policy(self.spec, control.levels(vector, self.spec.horizon))
-        return Policy(self.spec, [q.select(slice(task, task + 1)) for q in self.sources])
+        return self._main.source_policy(task).for_users_of(self.layout)
 
     def zero_shot_policy(self) -> Policy[Any]:
-        """The greedy policy of the mean source head, which needs no target query."""
-        if control := self.control:
-            vector = control.prior.vectors.mean(0, keepdim=True)
-            return Policy(self.spec, control.levels(vector, self.spec.horizon))
-        mean = [replace(q, heads=q.heads.mean(0, keepdim=True), bounds=None) for q in self.sources]
-        return Policy(self.spec, mean)
+        """The greedy policy of the mean source task, which needs no target query."""
+        return self._main.mean_policy().for_users_of(self.layout)
 
     def check_fits(self, spec: Spec) -> None:
         """Refuse tasks that these features were not learned for."""
-        if (spec.box is None) != (self.spec.box is None):
+        if type(spec.space) is not type(self.spec.space):
             raise InputError(
                 "One of the sources and the target has continuous actions, and the other discrete "
                 "ones. They must have the same kind."
@@ -84,3 +106,11 @@ class Knowledge:
                     f"The features were learned with {name} {getattr(self.spec, name)}, but the "
                     f"target tasks have {getattr(spec, name)}. They must be equal."
                 )
+
+    @property
+    def _first(self) -> Prior:
+        return next(iter(self.priors.values()))
+
+    @property
+    def _main(self) -> Prior:
+        return self.priors.get(self.model or "", self._first)

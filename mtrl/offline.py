@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -13,10 +14,9 @@ from mtrl.evaluation.off_policy import Estimate, estimate_value
 from mtrl.files import Layout, Log
 from mtrl.files.ranges import for_learning
 from mtrl.knowledge import Knowledge
-from mtrl.learning.candidates import CANDIDATES
-from mtrl.learning.logged import choose_on_log, enough
+from mtrl.learning.stage import SourceStage, trainers_for
 from mtrl.methods import Bayes, Method
-from mtrl.representations.building import default_module
+from mtrl.models.choice import choose_model
 from mtrl.trainer import Trainer, transfer
 
 # Those of conf/env/logged.yaml.
@@ -80,15 +80,9 @@ class Advisor:
         spec = replace(spec, level_dependent=level_dependent)
         data = Logged(log, "The log", spec, torch.device(device)).open()
 
-        def trainer_of(name: str) -> Trainer:
-            return CANDIDATES[name].trainer(spec, seed, caution=CAUTION)
-
-        if trainer is None and spec.box is not None:
-            trainer = Trainer(default_module(spec, seed), seed=seed)
-        if trainer is None:
-            data = enough(data)
-            trainer = trainer_of(choose_on_log(data, trainer_of)[0])
-        return cls(trainer.fit(data), log.layout)
+        model, _ = choose_model(trainer and trainer.model, spec, "queries")
+        trainers = trainers_for(model, spec, trainer, seed, caution=CAUTION)
+        return cls(SourceStage(model, data, trainers).run().knowledge, log.layout)
 
     def advise(self, log: Log, method: Method | None = None, seed: int = 0) -> dict[str, Advice]:
         """Solve each task of `log` on its own. By default the `method` is a cautious `Bayes`."""
@@ -99,17 +93,20 @@ class Advisor:
                 "read_log(..., layout=advisor.layout)."
             )
         log = for_learning(log, self.layout)
-        control = knowledge.control
-        device = control.device if control else knowledge.sources[0].heads.device
+        prior = knowledge.prior_for("queries")
         if method is None:
-            method = Bayes() if control else Bayes(caution=CAUTION, impatience=IMPATIENCE)
-        tasks, found = Logged(log, "The log", spec, device, targets=True), {}
-        solve, notes = partial(_policy, knowledge, method), tasks.notes() + tasks.starts()
+            cautious: dict[str, Any] = {"caution": CAUTION, "impatience": IMPATIENCE}
+            used = prior.model.settings["queries"]
+            method = Bayes(**{name: value for name, value in cautious.items() if name in used})
+        tasks = Logged(log, "The log", spec, prior.device, targets=True)
+        solve = partial(_policy, knowledge, method)
+        notes = tasks.notes() + tasks.starts()
+        advice = {}
         for task, (name, data) in enumerate(zip(log.task_names, tasks.open().split(), strict=True)):
-            own, policy = tasks.episodes.of_task(task), solve(data)
-            estimate = estimate_value(spec, own, policy, solve, seed)
-            found[name] = Advice(policy.for_users_of(self.layout), estimate, notes)
-        return found
+            policy = solve(data)
+            estimate = estimate_value(spec, tasks.episodes.of_task(task), policy, solve, seed)
+            advice[name] = Advice(policy.for_users_of(self.layout), estimate, notes)
+        return advice
 
 
 def _policy(knowledge: Knowledge, method: Method, data: DataSource) -> Policy:

@@ -20,7 +20,7 @@ from mtrl.core.protocols import Fit, Fitter
 from mtrl.core.seeding import stream
 from mtrl.core.values import QFunction
 from mtrl.data.reused import Reused
-from mtrl.induction import ValueRule, backward_induction
+from mtrl.induction import backward_induction
 from mtrl.linalg.sizes import by_chunks
 
 # Neighbouring levels have much the same labels, so a long horizon is thinned to this many.
@@ -43,7 +43,7 @@ class Sweep:
 
     @classmethod
     def run(
-        cls, data: Reused, features: FeatureMap, heads: Fitter, rule: ValueRule, last: bool
+        cls, data: Reused, features: FeatureMap, heads: Fitter, clip: bool, last: bool
     ) -> "Sweep":
         spec, encoded = data.spec, data.encoded(features, whole=last)
         # Labels change fastest near the end, so the thinning is geometric from there.

@@ -1,50 +1,43 @@
-"""Algorithms 1 and 2. Both run `induction.backward_induction`, which has their line numbers."""
+"""`Trainer`, which drives every model, and Algorithms 1 and 2.
+
+Both algorithms run `induction.backward_induction`, which has their line numbers.
+"""
 
 import copy
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import inspect
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, cast
 
 import torch
 from torch import nn
 
-from mtrl.access.episodic import LiveTasks
+from mtrl.access.protocol import AnyTasks, layout_of, resumable, unit_of
 from mtrl.core import ranks
 from mtrl.core.errors import DivergenceError, InputError, check_flag, check_float, check_int
 from mtrl.core.features import FeatureMap, Scaling
-from mtrl.core.protocols import DataSource, Fit, Fitter, Sampler
-from mtrl.core.reprs import brief
+from mtrl.core.protocols import Advance, DataSource, Fit, Fitter, Sampler, silent
+from mtrl.core.recipes import is_below
 from mtrl.core.seeding import derive_seed
-from mtrl.core.values import QFunction
-from mtrl.data import Reused, Schedule, Tasks
+from mtrl.core.simulator import Spec
+from mtrl.data import Reused, Schedule
 from mtrl.fitters import Alternating, Frozen, Gradient
 from mtrl.fitters.frozen import check_ridge
-from mtrl.induction import ValueRule, backward_induction, diverged
+from mtrl.induction import Progress, backward_induction, diverged
 from mtrl.knowledge import Knowledge
 from mtrl.methods import Bayes, Online
-from mtrl.methods.method import Method, Solution, solve_checked
-from mtrl.models.linear.learning import learn_priors
-from mtrl.models.neural.rounds import fixed_rounds
-from mtrl.models.tabular.visits import count_visits
+from mtrl.methods.method import Method, Solution, check_method, solve_checked
+from mtrl.models.base import Checkpoint, Model, Sampling
+from mtrl.models.choice import choose_model, named_model, sharing_a_fit
+from mtrl.models.linear.model import LinearModel, LinearPrior
 from mtrl.representations import Linear
 from mtrl.representations.radial import Radial, placed
-from mtrl.samplers import Uniform, Variance
+from mtrl.samplers import Variance
 from mtrl.sweeps import Sweep
 
-
-@dataclass(frozen=True)
-class Progress:
-    """All that `Trainer.fit` needs to go on after `step` levels or sweeps.
-
-    Attributes:
-        fit: The last fit, with its losses and its optimiser's state.
-        levels: The source Q-functions that are known so far, which end at level H.
-    """
-
-    step: int
-    fit: Fit
-    levels: Sequence[QFunction]
-
-    __repr__ = brief
+_SETTINGS = ("shared", "sweeps", "next_targets", "next_sweeps", "ridge", "clip", "caution")
+_DEFAULT_METHODS: dict[str | None, Callable[[], Method]] = {None: Bayes, "queries": Bayes, "episodes": Online}
 
 
 class Trainer:
@@ -52,9 +45,10 @@ class Trainer:
 
     Args:
         representation: Maps observations `[B, ...]` to `[B, k]` or `[B, A, d]`. A copy is trained.
-            With continuous actions it maps observations and actions `[B, m]` to `[B, d]`, and of
-            the other arguments only the `seed` applies.
+            Under the neural model it maps observations and actions `[B, m]` to `[B, d]`.
         fitter: Solves line 11. See `default_fitter`.
+        model: "linear", "tabular" or "neural", or a `Model` with its hyperparameters. "auto"
+            chooses by the sources. The neural model takes no other argument but the `seed`.
         shared: One representation for all levels, trained in sweeps over reused transitions.
             Otherwise each level gets its own, as in the paper.
         sweeps: With `shared`, how often the labels are renewed and the features fitted to them.
@@ -62,13 +56,13 @@ class Trainer:
         next_sweeps: How many of the sweeps use those labels. None means all.
         ridge: With `shared`, that of the heads between sweeps. See `Frozen`, also for `caution`.
         clip: Keep each source V within the range of its labels.
-        tremble: Plan as if this share of actions were random, which keeps a margin from failure.
         seed: Decides the fitter's random choices.
 
     Attributes:
         knowledge: What `fit` learned.
 
     Example:
+        >>> from mtrl import Tasks
         >>> from mtrl.envs import NoisyGrid
         >>> env = NoisyGrid(num_sources=40, num_targets=1, observation_dim=30)
         >>> trainer = Trainer(Linear((30,), num_actions=4, dim=76))
@@ -83,6 +77,7 @@ class Trainer:
         representation: nn.Module,
         fitter: Fitter | None = None,
         *,
+        model: Model | str = "auto",
         shared: bool = True,
         sweeps: int = 3,
         next_targets: int = 16,
@@ -90,61 +85,65 @@ class Trainer:
         ridge: float | str = "auto",
         clip: bool = True,
         caution: float = 0.0,
-        tremble: float = 0.0,
         seed: int = 0,
     ) -> None:
-        self.representation, self.seed = representation, seed
+        self.representation = representation
         self.fitter = fitter or default_fitter(representation)
+        self.model = named_model(model)
         self.shared = check_flag("trainer.shared", shared)
-        self._rule = ValueRule.checked("trainer", clip, tremble)
         self.sweeps = check_int("trainer.sweeps", sweeps)
         self.next_targets = check_int("trainer.next_targets", next_targets, 0, 10_000)
-        self.next_sweeps = (
-            sweeps if next_sweeps is None else check_int("trainer.next_sweeps", next_sweeps)
-        )
+        self.next_sweeps = next_sweeps
+        if next_sweeps is not None:
+            check_int("trainer.next_sweeps", next_sweeps)
         check_ridge("trainer.ridge", ridge)
-        self.ridge, self.caution = ridge, check_float("trainer.caution", caution)
+        self.ridge = ridge
+        self.clip = check_flag("trainer.clip", clip)
+        self.caution = check_float("trainer.caution", caution)
+        self.seed = seed
         self.knowledge: Knowledge | None = None
+        self._fitter_given = fitter is not None
+        if self.model and not type(representation).__module__.startswith("mtrl."):
+            self.model.check_module(representation)
 
     def fit(
         self,
-        sources: Tasks | DataSource,
+        sources: AnyTasks,
         samples: int | None = None,
         sampler: Sampler | None = None,
         schedule: Schedule | None = None,
         *,
         prior: bool = True,
-        resume: Progress | None = None,
-        on_progress: Callable[[Progress], None] = lambda progress: None,
+        resume: Checkpoint | None = None,
+        on_progress: Callable[[Any], None] = lambda checkpoint: None,
     ) -> Knowledge:
-        """Algorithm 1, followed by the prior that `Bayes` needs.
+        """Learn the model from the sources. With discrete actions, that begins with Algorithm 1.
 
         Args:
-            sources: T tasks to query, or data that is already there.
-            samples: N, the pairs of each task. This and the next two go with tasks to query.
-            sampler: Draws the pairs. By default `Uniform`.
+            sources: T tasks to query or to play, or data that is already there.
+            samples: N, the pairs or the steps of each task.
+            sampler: Draws the pairs of tasks to query. By default `Uniform`.
             schedule: How they are queried. By default once, for all levels.
-            prior: Learn the prior too.
+            prior: Learn the prior too, and not just the features and their heads.
             resume: Go on from this report to `on_progress`.
-            on_progress: Called after each level or sweep.
+            on_progress: Is given a checkpoint after each level, sweep or round.
         """
-        data = source_data(sources, samples, sampler, schedule)
-        if data.spec.box is not None:
-            self.knowledge = self._fit_control(data)
-            return self.knowledge
-        progress = resume or Progress(0, Fit(self._untrained(data)), [])
-        if self.shared:
-            levels = self._fit_shared(data, progress, on_progress)
+        model, _ = choose_model(self.model, sources.spec, unit_of(sources) or "queries")
+        self.check_used(model, *([] if prior else ["prior"]))
+        with resumable(sources, (self, samples)) as tasks:
+            data = model.gather(tasks, Sampling(samples, sampler, schedule), silent)
+            knowledge = self.train(model, data, resume, on_progress)
+        if prior:
+            knowledge.priors[model.name].complete()
         else:
-            levels = self._fit_each_level(data, progress, on_progress)
-        features = [q.features for q in levels]
-        found = Knowledge(data.spec, features, levels)
-        self.knowledge = with_priors(found, data) if prior else found
+            bare = LinearPrior(LinearModel(), data.spec, knowledge.features, knowledge.sources)
+            knowledge = Knowledge(data.spec, {LinearModel.name: bare})
+        self.knowledge = replace(knowledge, layout=layout_of(sources))
         return self.knowledge
 
     def transfer(
         self,
-        targets: Tasks | LiveTasks | DataSource,
+        targets: AnyTasks,
         budget: int | None = None,
         method: Method | None = None,
         sampler: Sampler | None = None,
@@ -154,64 +153,87 @@ class Trainer:
             raise InputError("Nothing has been learned yet: call fit before transfer.")
         return transfer(self.knowledge, targets, budget, method, sampler)
 
-    def _fit_control(self, data: DataSource) -> Knowledge:
-        if not isinstance(data, Reused):
-            raise InputError("Continuous actions need reused transitions: set source.reuse=true.")
-        *_, last = fixed_rounds(self.representation, data.spec, data.transitions(1), self.seed)
-        return Knowledge(data.spec, (), control=last.control)
+    def check_used(self, model: Model, *others: str) -> None:
+        """Refuse arguments that were changed, and `others` of `fit`, if `model` ignores them."""
+        defaults = inspect.signature(Trainer).parameters
+        changed = [name for name in _SETTINGS if getattr(self, name) != defaults[name].default]
+        if self._fitter_given:
+            changed.append("fitter")
+        for name in (*changed, *others):
+            if is_below(f"trainer.{name}", model.ignored):
+                raise InputError(f"{name} was set, but it has no effect with model={model.name}.")
 
-    def _fit_each_level(
-        self, data: DataSource, start: Progress, report: Callable[[Progress], None]
-    ) -> list[QFunction]:
-        if isinstance(data, Reused) and data.partial:
+    def train(
+        self,
+        model: Model,
+        data: Any,
+        resume: Checkpoint | None = None,
+        on_progress: Callable[[Any], None] = lambda checkpoint: None,
+        advance: Advance = silent,
+    ) -> Knowledge:
+        """The loop of `fit`, on what `model` has gathered. A prior waits until it is needed."""
+        last = resume
+        with closing(cast(Generator[Any, None, None], model.fit(self, data, resume, advance))) as checkpoints:
+            for last in checkpoints:
+                on_progress(last)
+        assert last is not None
+        priors = {each.name: each.prior(last, data) for each in sharing_a_fit(model)}
+        rehearsals = {model.name: last.rehearsal} if last.rehearsal else {}
+        return Knowledge(data.spec, priors, rehearsals, self.model and self.model.name)
+
+    def rounds(self, spec: Spec) -> int:
+        """How many checkpoints `learn_features` has."""
+        return self.sweeps if self.shared else spec.horizon
+
+    def learn_features(self, data: DataSource, resume: Progress | None) -> Iterator[Progress]:
+        """Algorithm 1, with a checkpoint after each level or, if `shared`, after each sweep."""
+        start = resume or Progress(0, Fit(self._untrained(data)), [])
+        if start.step < self.rounds(data.spec):
+            yield from (self._fit_shared if self.shared else self._fit_each_level)(data, start)
+
+    def _fit_each_level(self, data: DataSource, start: Progress) -> Iterator[Progress]:
+        if getattr(data, "partial", False):
             raise InputError("The schedule's memory limit needs a shared representation; raise it.")
         levels = list(start.levels)
         for level in backward_induction(
-            data, self.fitter, start.fit, self._rule, seed=self.seed, later=start.levels
+            data, self.fitter, start.fit, clip=self.clip, seed=self.seed, later=start.levels
         ):
             levels = [level.q, *levels]
-            report(Progress(len(levels), level.fit, levels))
-        return levels
+            yield Progress(len(levels), level.fit, levels)
 
-    def _fit_shared(
-        self, data: DataSource, start: Progress, report: Callable[[Progress], None]
-    ) -> list[QFunction]:
+    def _fit_shared(self, data: DataSource, start: Progress) -> Iterator[Progress]:
         if not isinstance(data, Reused):
             raise InputError("trainer.shared=true needs reused transitions: set source.reuse=true.")
         # A shard must have rows at every level. Without shards, each rank fits all tasks alike.
         stages = (data.transitions(stage).tasks for stage in data.spec.stages)
         sharing = ranks.size() > 1 and getattr(self.fitter, "shards", False)
-        if not (sharing and all(len(each.unique()) == data.num_tasks for each in stages)):
-            return self._sweeps(data, start, report)
-        with ranks.sharded(data.num_tasks) as tasks:
-            return self._sweeps(data.shard(tasks), start, report)
+        if sharing and all(len(each.unique()) == data.num_tasks for each in stages):
+            with ranks.sharded(data.num_tasks) as tasks:
+                yield from self._fit_in_sweeps(data.shard(tasks), start)
+        else:
+            yield from self._fit_in_sweeps(data, start)
 
-    def _sweeps(
-        self, data: Reused, start: Progress, report: Callable[[Progress], None]
-    ) -> list[QFunction]:
-        def sweep(fit: Fit, step: int) -> Sweep:
+    def _fit_in_sweeps(self, data: Reused, start: Progress) -> Iterator[Progress]:
+        def run_sweep(fit: Fit, step: int) -> Sweep:
             heads = Frozen(self.ridge, self.caution)
-            return Sweep.run(data, fit.features, heads, self._rule, last=step == self.sweeps)
+            return Sweep.run(data, fit.features, heads, self.clip, last=step == self.sweeps)
 
         fit = start.fit
         if isinstance(self.fitter, Frozen):  # Every sweep would be the same.
-            levels = sweep(fit, self.sweeps).of_all_shards
-            if start.step < self.sweeps:
-                report(Progress(self.sweeps, fit, levels))
-            return levels
-        found = sweep(fit, start.step)
+            yield Progress(self.sweeps, fit, run_sweep(fit, self.sweeps).of_all_shards)
+            return
+        sweep = run_sweep(fit, start.step)
         for step in range(start.step + 1, self.sweeps + 1):
-            extra = self.next_targets if step <= self.next_sweeps else 0
-            labels = found.stacked(data, extra, first=step == 1)
-            del found  # It and the labels are the largest things in memory.
+            extra = self.next_targets if step <= (self.next_sweeps or self.sweeps) else 0
+            labels = sweep.stacked(data, extra, first=step == 1)
+            del sweep  # It and the labels are the largest things in memory.
             try:
                 fit = self.fitter(labels, fit, derive_seed(self.seed, "sweep", step))
             except DivergenceError as error:
                 raise diverged(f"levels 1 to {data.spec.horizon}, sweep {step}", error) from None
             del labels
-            found = sweep(fit, step)
-            report(Progress(step, fit, found.of_all_shards))
-        return found.of_all_shards
+            sweep = run_sweep(fit, step)
+            yield Progress(step, fit, sweep.of_all_shards)
 
     def _untrained(self, data: DataSource) -> FeatureMap:
         spec = data.spec
@@ -223,14 +245,6 @@ class Trainer:
         return placed(FeatureMap(module, spec.actions, scaling), seen)
 
 
-def with_priors(knowledge: Knowledge, data: DataSource) -> Knowledge:
-    """`knowledge` with the prior of `Bayes`, and the tally of `Online`, from all of `data`."""
-    features = knowledge.features
-    return replace(
-        knowledge, priors=learn_priors(features, data), tally=count_visits(data, features)
-    )
-
-
 def default_fitter(module: nn.Module, auto_dim: bool = False) -> Fitter:
     """`Frozen` for landmarks, `Alternating` for `Linear`, and `Gradient` for any other module."""
     if isinstance(module, Radial):
@@ -240,12 +254,15 @@ def default_fitter(module: nn.Module, auto_dim: bool = False) -> Fitter:
 
 def transfer(
     knowledge: Knowledge,
-    targets: Tasks | LiveTasks | DataSource,
+    targets: AnyTasks,
     budget: int | None = None,
     method: Method | None = None,
     sampler: Sampler | None = None,
 ) -> list[Solution]:
     """Algorithm 2: solve each target on its own, on frozen features.
+
+    If a target raises an error, call this again with the same arguments. What the `targets` have
+    already answered is then not paid for again.
 
     Args:
         knowledge: From `Trainer.fit` or a loaded run.
@@ -255,38 +272,15 @@ def transfer(
         sampler: Chooses the queries. By default `Variance`.
     """
     knowledge.check_fits(targets.spec)
-    method = method or (Online() if isinstance(targets, LiveTasks) else Bayes())
-    if not isinstance(method, Method):
-        raise InputError(f"The method is {method!r}; it must be an mtrl.methods.Method.")
-    if targets.spec.box is not None:
-        if sampler is not None:
-            raise InputError("A sampler was given, but the belief chooses continuous actions.")
-        method = method.continuous()
-    if isinstance(targets, LiveTasks) and sampler is not None:
-        raise InputError("A sampler was given, but a live task's states cannot be chosen.")
-    if isinstance(targets, Tasks | LiveTasks):
-        check_int("budget", budget)
-    elif budget is not None or sampler is not None:
+    unit = unit_of(targets)
+    method = check_method(method or _DEFAULT_METHODS[unit]())
+    if unit is None and (budget is not None or sampler is not None):
         raise InputError("A budget or a sampler was given, but the target's data is already there.")
-    return solve_checked(method, knowledge, targets, budget, sampler or Variance())
-
-
-def source_data(
-    sources: Tasks | DataSource,
-    samples: int | None,
-    sampler: Sampler | None,
-    schedule: Schedule | None,
-) -> DataSource:
-    """The data that `Trainer.fit` trains on, given its first four arguments."""
-    if isinstance(sources, LiveTasks):
-        raise InputError(
-            "Live sources must be explored first: use mtrl.explore(sources, trainer=…)."
-        )
-    if not isinstance(sources, Tasks):
-        if (samples, sampler, schedule) != (None, None, None):
-            raise InputError(
-                "Samples, a sampler or a schedule were given, but the data is already there."
-            )
-        return sources
-    samples, sampler = check_int("source.samples", samples), sampler or Uniform()
-    return (schedule or Schedule()).query(sources, samples, sampler, source=True)
+    if sampler is not None:
+        model = knowledge.prior_for(unit or "queries").model
+        if "sampler" in model.ignored:
+            raise InputError(f"A sampler was given, but model={model.name} chooses without one.")
+    work = (knowledge, type(method), repr(vars(method)))
+    size = 0 if unit is None else check_int("budget", budget)
+    with resumable(targets, work, lambda: method.cost(targets.spec, size)) as tasks:
+        return solve_checked(method, knowledge, tasks, budget, sampler or Variance())

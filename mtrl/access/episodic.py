@@ -1,85 +1,42 @@
 """Tasks that are reached through Gymnasium's `reset` and `step` alone, with every step counted."""
 
-import copy
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from dataclasses import replace
+from typing import Any, Self
 
-import gymnasium
 import numpy as np
 import torch
-from gymnasium import spaces
 
+from mtrl.access.envs import Env, Envs
+from mtrl.access.interaction import Learns, Paths, Snapshot
 from mtrl.access.journal import Journal, Key, Record
-from mtrl.access.meter import Meter
-from mtrl.core.batches import Transitions
-from mtrl.core.errors import InputError, check_int
+from mtrl.access.meter import LimitError, Meter
+from mtrl.access.task_set import TaskSet
+from mtrl.core.errors import InputError
+from mtrl.core.experience import Actor, Experience, begins_with, record_of, return_of, steps_of
 from mtrl.core.seeding import derive_seed
 from mtrl.core.simulator import Spec
 from mtrl.files.layout import Layout
 
-Env = gymnasium.Env[Any, Any]
+_OBSERVED = ("observation", "entered")
+# Observations of more numbers are journalled as bytes, where that loses nothing.
+_WIDE = 4096
 
 
-@dataclass(frozen=True, slots=True)
-class Experience:
-    """One step, with encoded observations. The `last` ends its episode.
-
-    Its action is a number from 0, or a continuous one as `[m]` of float64.
-    """
-
-    observation: np.ndarray
-    action: Any
-    reward: float
-    entered: np.ndarray
-    terminated: bool
-    last: bool
-
-
-class Actor(Protocol):
-    def act(self, observation: np.ndarray) -> Any: ...
-
-    def observe(self, step: Experience) -> None: ...
-
-
-def return_of(steps: Sequence[Experience], discount: float) -> float:
-    return math.fsum(discount**time * step.reward for time, step in enumerate(steps))
-
-
-def record_of(steps: Sequence[Experience]) -> Record:
-    """The steps as one tensor for each field."""
-    columns = {name: [getattr(step, name) for step in steps] for name in Experience.__slots__}
-    return {name: torch.from_numpy(np.array(values)) for name, values in columns.items()}
-
-
-def steps_of(record: Record) -> list[Experience]:
-    """Undo `record_of`."""
-    columns = (record[name].cpu() for name in Experience.__slots__)
-    values = (each.numpy() if each.ndim > 1 else each.tolist() for each in columns)
-    return [Experience(*row) for row in zip(*values, strict=True)]
-
-
-def transitions_of(tasks: Sequence[Sequence[Experience]]) -> Transitions:
-    """The steps of each task, in their order."""
-    record, sizes = record_of([*itertools.chain(*tasks)]), torch.tensor([*map(len, tasks)])
-    before = (torch.repeat_interleave(sizes), record["observation"], record["action"])
-    return Transitions(
-        *before, record["reward"], record["entered"], record["terminated"], len(tasks)
-    )
-
-
-class LiveTasks:
+class LiveTasks(TaskSet):
     """Some tasks of a Gymnasium family, numbered from 0. An episode lasts at most `horizon` steps.
 
+    Actions that `info["action_mask"]`, or an observation's `action_mask`, rules out are not taken.
+    The envs are closed by `close`, at the end of a `with` block, or when the tasks are dropped.
+
     Args:
-        make: Gives the env of a task. It is called once for each, when that is first needed.
+        make: Gives a new env for a task. It is called once for each, when that is first needed.
         indices: The tasks that these are.
         seed: With `purpose`, decides the seed of every `reset`.
         layout: How observations are encoded. By default it follows from the env's spaces.
         meter: Is charged for each step, and may refuse it.
+        action_bounds: `(low, high)`, for a Box of actions that has no bounds of its own.
 
     Attributes:
         queries: How many steps each task has taken.
@@ -90,6 +47,8 @@ class LiveTasks:
         >>> LiveTasks(grid_navi, range(40), horizon=15).spec.num_actions
         5
     """
+
+    unit = "episodes"
 
     def __init__(
         self,
@@ -102,214 +61,165 @@ class LiveTasks:
         *,
         layout: Layout | None = None,
         meter: Meter | None = None,
+        action_bounds: Any = None,
     ) -> None:
-        self.indices = [check_int("A task", index, 0) for index in indices]
-        if not self.indices:
-            raise InputError("There are no tasks; at least one is needed.")
-        self.num_tasks, self.seed, self.device = len(self.indices), seed, torch.device("cpu")
-        self.queries, self.places = [0] * self.num_tasks, list(range(self.num_tasks))
-        self.task_ids: list[str | None] = [None] * self.num_tasks
-        self._make, self._purpose, self._meter = make, purpose, meter or Meter()
-        self._envs: dict[int, Env] = {}
-        self._journal: Journal | None = None
-        self._section = ""
-        first = self._env(self.indices[0])
-        own = Layout.from_space(first.observation_space, first.action_space)
-        self.layout = own if layout is None else layout.reading(own)
-        if own.first_action and not self.layout.action_names:  # Files then number them likewise.
-            names = map(str, range(own.first_action, own.first_action + own.num_actions))
-            self.layout = replace(self.layout, action_names=tuple(names))
+        super().__init__(indices, None, seed, purpose, None, meter)
+        self.device = torch.device("cpu")
+        self.task_id: Callable[[int], str | None] = lambda index: None
+        self.envs = Envs(make, self.indices[0], layout, action_bounds)
+        self.layout = layout = self.envs.layout
         self.spec = Spec(
-            self.layout.observation_shape, own.num_actions, horizon, discount, box=own.box
+            layout.observation_shape,
+            layout.num_actions,
+            horizon,
+            discount,
+            box=layout.box,
+            flags=layout.flags,
         )
-        self._counts = [(self.queries, 0)]
+        self._section = ""
+        for index in self.indices[1:2]:  # Two tasks that share an env are refused before any step.
+            self.envs[index]
 
-    def __len__(self) -> int:
-        return self.num_tasks
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the envs. A later episode makes new ones."""
+        self.envs.close()
 
     def fingerprints(self) -> list[str | None]:
-        return self.task_ids
+        return [self.task_id(index) for index in self.indices]
 
     def observations(self, levels: Sequence[int], count: int) -> torch.Tensor:
         raise InputError("A live task shows no state unless a step is paid for.")
 
     def open(
         self, journal: Journal | None = None, purpose: str | None = None, section: str = ""
-    ) -> "LiveTasks":
+    ) -> Self:
         """The same tasks with a count of their own, and a `section` of `journal` if given."""
-        view = copy.copy(self)
-        view.queries = [0] * self.num_tasks
-        view._counts = [*self._counts, (view.queries, 0)]
-        view._journal, view._purpose = journal or self._journal, purpose or self._purpose
+        view = super().open(journal)
+        view._purpose = purpose or self._purpose
         view._section = section
-        return view
-
-    def part(self, places: range) -> "LiveTasks":
-        view, own = copy.copy(self), slice(places.start, places.stop)
-        view.indices, view.places, view.task_ids = (
-            self.indices[own],
-            self.places[own],
-            self.task_ids[own],
-        )
-        view.num_tasks, view.queries = len(places), [0] * len(places)
-        view._counts = [
-            *((c, first + places.start) for c, first in self._counts),
-            (view.queries, 0),
-        ]
         return view
 
     def check_like(self, other: "LiveTasks") -> None:
         """Refuse these tasks if their spaces are not those of the `other` ones."""
-        _check_spaces(self.indices[0], self._env(self.indices[0]), other._env(other.indices[0]))
+        other.envs.check_beside(self.indices[0], self.envs[self.indices[0]])
 
-    def close(self) -> None:
-        while self._envs:
-            self._envs.popitem()[1].close()
+    def interact(self, learner: Learns, stops: Sequence[int]) -> Paths:
+        """Have `learner` play each task, with a snapshot after each of `stops` episodes."""
+
+        def path(task: int) -> Iterator[Snapshot]:
+            belief = learner.belief(derive_seed(self.seed, "agent", self.indices[task]))
+            returns: list[float] = []
+            for value in self.returns(task, belief, stops[-1]):
+                returns.append(value)
+                if len(returns) in stops:
+                    yield Snapshot(belief, len(returns), returns=[*returns])
+            if len(returns) < stops[-1]:
+                yield Snapshot(belief, len(returns), returns=returns)
+
+        return map(path, range(len(self)))
+
+    def returns(self, task: int, actor: Actor, episodes: int) -> Iterator[float]:
+        """That of each episode. They end early if an interruption has used up `target.limit`."""
+        for episode in range(episodes):
+            try:
+                yield return_of(self.episode(task, (episode,), actor), self.spec.discount)
+            except LimitError:
+                if not episode:
+                    raise
+                return
 
     def episode(
         self, task: int, key: Key, actor: Actor, most: int | None = None
     ) -> list[Experience]:
         """Have `actor` play the episode called `key`, for at `most` so many steps.
 
-        What a journal has of it is shown to the actor and not paid for again. An episode that was
-        cut off cannot be taken up where it was, so the actor sees it end. With `most`, that was the
-        episode. Otherwise a whole one is wanted, and it begins anew.
+        One that the journal has is shown to the actor, and not paid for again. One that was cut
+        off is played anew from the same seed, so a seeded env goes on as if nothing had happened.
+        Where it goes otherwise, the actor is also shown the earlier steps, unless `most` is given.
         """
-        length = min(most or self.spec.horizon, self.spec.horizon)
+        name = "/".join(map(str, (self.seed, self._purpose, self.indices[task], *key)))
+        cut_off = []
         for attempt in itertools.count():
-            name = "/".join(map(str, (self.seed, self._purpose, self.indices[task], *key, attempt)))
-            steps = self._recalled(name)
-            self._count(task, len(steps))
+            steps = self._recall(f"{name}/{attempt}")
             if not steps:
-                return self._play(task, name, actor, length)
-            for step in (*steps[:-1], replace(steps[-1], last=True)):
-                actor.observe(step)
-            if steps[-1].last or most:
+                steps = self._play(task, name, attempt, actor, most or self.spec.horizon)
                 break
+            if steps[-1].last:
+                self._show(task, steps, actor)
+                break
+            cut_off.append(steps)
+        for earlier in cut_off:
+            if most is None and not begins_with(steps, earlier):
+                self._show(task, [*earlier[:-1], replace(earlier[-1], last=True)], actor)
         return steps
 
-    def _recalled(self, name: str) -> list[Experience]:
+    def _show(self, task: int, steps: Sequence[Experience], actor: Actor) -> None:
+        self._count(task, len(steps))
+        for step in steps:
+            actor.observe(step)
+
+    def _play(
+        self, task: int, name: str, attempt: int, actor: Actor, most: int
+    ) -> list[Experience]:
+        """A target's steps are charged and journalled one by one, and a source's by the episode."""
+        index = self.indices[task]
+        is_target = index in self._meter.targets
+        steps: list[Experience] = []
+        kept = owed = 0
+        try:
+            observation, mask = self.envs.reset(index, derive_seed(f"{name}/0") >> 32)
+            while not (steps and steps[-1].last):
+                action = self.layout.env_action(actor.act(observation, *_given(mask)))
+                taken = self.layout.own_action(action)
+                if is_target:
+                    self._meter.charge({index: 1})
+                else:
+                    owed += 1
+                self._count(task, 1)
+                seen, reward, terminated, truncated = self.envs.step(index, action, len(steps) + 1)
+                last = terminated or truncated or len(steps) + 1 == min(most, self.spec.horizon)
+                entered, next_mask = seen
+                steps.append(
+                    Experience(observation, taken, reward, entered, terminated, last, mask, next_mask)
+                )
+                if is_target:
+                    self._keep(f"{name}/{attempt}/{kept}", steps[kept:])
+                    kept = len(steps)
+                actor.observe(steps[-1])
+                observation, mask = seen
+        finally:
+            if owed:
+                self._meter.charge({index: owed})
+            self._keep(f"{name}/{attempt}/{kept}", steps[kept:])
+        return steps
+
+    def _keep(self, name: str, steps: Sequence[Experience]) -> None:
+        if self._journal and steps:
+            self._journal.remember(f"{self._section}{name}", lambda: _compact(record_of(steps)))
+
+    def _recall(self, name: str) -> list[Experience]:
         steps: list[Experience] = []
         while self._journal and (
             record := self._journal.recall(f"{self._section}{name}/{len(steps)}")
         ):
-            steps += steps_of(record)
+            steps += steps_of(record | {column: record[column].float() for column in _OBSERVED})
         return steps
 
-    def _play(self, task: int, name: str, actor: Actor, length: int) -> list[Experience]:
-        """A target's steps are charged and journalled one by one, and a source's by the episode."""
-        index, steps, kept, owed = self.indices[task], list[Experience](), 0, 0
-        env, dear = self._env(index), index in self._meter.targets
-        bounds = spaces.flatten_space(env.observation_space)
 
-        def keep() -> None:
-            nonlocal kept
-            if self._journal and steps[kept:]:
-                self._journal.remember(
-                    f"{self._section}{name}/{kept}", lambda: record_of(steps[kept:])
-                )
-            kept = len(steps)
-
-        try:
-            with _blaming(index, "reset"):
-                answer: Any = env.reset(seed=derive_seed(name) >> 32)
-                observation = self._seen(env, bounds, _parts(answer, "observation", "info")[0])
-            while not (steps and steps[-1].last):
-                action = self.layout.env_action(actor.act(observation))
-                taken = self.layout.own_action(action)
-                if dear:
-                    self._meter.charge({index: 1})
-                owed += not dear
-                self._count(task, 1)
-                with _blaming(index, f"step {len(steps) + 1} of an episode"):
-                    answer = env.step(action)
-                    seen, *rest, _ = _parts(answer, *_STEP)
-                    entered, (reward, ends, cut) = self._seen(env, bounds, seen), outcome_of(*rest)
-                last = ends or cut or len(steps) + 1 == length
-                steps.append(Experience(observation, taken, reward, entered, ends, last))
-                if dear:
-                    keep()
-                actor.observe(steps[-1])
-                observation = entered
-        finally:
-            if owed:
-                self._meter.charge({index: owed})
-            keep()
-        return steps
-
-    def _count(self, task: int, steps: int) -> None:
-        for counts, first in self._counts:
-            counts[first + task] += steps
-
-    def _env(self, index: int) -> Env:
-        if index not in self._envs:
-            with _blaming(index, "the call that makes it"):
-                env = self._make(index)
-                if not isinstance(env, gymnasium.Env):
-                    raise InputError(f"It is a {type(env).__name__}; it must be a gymnasium.Env.")
-            self._envs[index], first = env, next(iter(self._envs.values()), env)
-            _check_spaces(index, env, first)
-        return self._envs[index]
-
-    def _seen(self, env: Env, bounds: Any, observation: Any) -> np.ndarray:
-        encoded = self.layout.encode_one(observation)
-        # `contains` would refuse a right value for its dtype.
-        flat = np.asarray(spaces.flatten(env.observation_space, observation), np.float64)
-        slack = 1e-5 * (1 + np.abs(flat))
-        if (flat + slack < bounds.low).any() or (flat - slack > bounds.high).any():
-            raise InputError(
-                f"The observation {observation!r:.200} lies outside {env.observation_space}."
-            )
-        return encoded
+def _given(mask: np.ndarray | None) -> list[np.ndarray]:
+    """An actor for envs without masks need not take one."""
+    return [] if mask is None else [mask]
 
 
-_STEP = ("observation", "reward", "terminated", "truncated", "info")
-
-
-def _check_spaces(task: int, env: Env, other: Env) -> None:
-    own, theirs = (Layout.from_space(e.observation_space, e.action_space) for e in (env, other))
-    if own != theirs:
-        raise InputError(
-            f"Task {task} has the spaces {env.observation_space} and {env.action_space}, but "
-            f"another has {other.observation_space} and {other.action_space}. All tasks must "
-            "share their shapes, categories and actions."
-        )
-
-
-def _parts(answer: Any, *names: str) -> Any:
-    if not isinstance(answer, tuple | list) or len(answer) != len(names):
-        raise InputError(f"It returned {answer!r:.200}; it must return ({', '.join(names)}).")
-    return answer
-
-
-def outcome_of(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:
-    """A step's reward and flags as plain values, if they are valid."""
-    number, *flags = (np.asarray(each) for each in (reward, terminated, truncated))
-    if number.size != 1 or number.dtype.kind not in "biuf" or not math.isfinite(number.item()):
-        raise InputError(f"The reward is {reward!r:.200}; it must be one finite number.")
-    if any(flag.size != 1 or flag.item() not in (0, 1) for flag in flags):
-        raise InputError(
-            f"terminated is {terminated!r:.80} and truncated is {truncated!r:.80}; "
-            "each must be True or False."
-        )
-    return float(number.item()), bool(flags[0].item()), bool(flags[1].item())
-
-
-@contextmanager
-def _blaming(task: int, where: str) -> Iterator[None]:
-    """Name the task and the call in whatever an env raises or gets wrong."""
-    try:
-        yield
-    except Exception as error:
-        cause = str(error)
-        if not isinstance(error, InputError):
-            frame = error.__traceback__
-            while frame and frame.tb_next:
-                frame = frame.tb_next
-            place = f" at {frame.tb_frame.f_code.co_filename}:{frame.tb_lineno}" if frame else ""
-            cause = f"It raised {type(error).__name__}{place}: {error}"
-        raise EnvError(f"The env of task {task} failed in {where}. {cause}") from error
-
-
-class EnvError(InputError):
-    """A user's env raised an error or gave an invalid answer. Earlier steps are not affected."""
+def _compact(record: Record) -> Record:
+    for column in _OBSERVED:
+        frames = record[column]
+        if frames[0].numel() > _WIDE and (frames.to(torch.uint8) == frames).all():
+            record[column] = frames.to(torch.uint8)
+    return record

@@ -1,6 +1,5 @@
 """The learner's only door to a simulator, which counts the queries of each use."""
 
-import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,9 @@ import torch
 from torch import Tensor
 
 from mtrl.access.journal import Journal, Key, Record, checksum
+from mtrl.access.interaction import Learns, Paths
 from mtrl.access.meter import Meter
+from mtrl.access.task_set import TaskSet
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.protocols import Plan
 from mtrl.core.seeding import stream
@@ -19,6 +20,9 @@ from mtrl.linalg.sampling import multinomial
 from mtrl.linalg.sizes import affordable
 
 _CHUNK_NUMBERS = 1 << 22
+# How many observations, which cost no query, stand for the states of all levels, and of each.
+TYPICAL = 6000
+_LEAST_TYPICAL = 500
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Draw:
         return cls(states, record["actions"], record["counts"])
 
 
-class Tasks:
+class Tasks(TaskSet):
     """Some tasks of a simulator, numbered from 0, which offer states and answer queries.
 
     Args:
@@ -54,7 +58,7 @@ class Tasks:
         meter: Is charged for each call that reaches the simulator, and may refuse it.
 
     Attributes:
-        queries: How many queries each task has answered. See `Access` for the rest.
+        queries: How many queries each task has answered.
         places: The number of each task in the keys of random draws and of the journal.
 
     Example:
@@ -62,6 +66,8 @@ class Tasks:
         >>> len(Tasks(NoisyGrid(num_sources=80, num_targets=10), range(80)))
         80
     """
+
+    unit = "queries"
 
     def __init__(
         self,
@@ -73,40 +79,25 @@ class Tasks:
         journal: Journal | None = None,
         meter: Meter | None = None,
     ) -> None:
-        self.indices = [check_int("A task", i, 0, simulator.num_tasks - 1) for i in indices]
-        if not self.indices:
-            raise InputError("There are no tasks; at least one is needed.")
-        self.spec, self.num_tasks = simulator.spec, len(self.indices)
+        super().__init__(indices, simulator.num_tasks - 1, seed, purpose, journal, meter)
+        self.spec = simulator.spec
         self.device = simulator.device if device is None else torch.device(device)
-        self.queries, self.places = [0] * self.num_tasks, list(range(self.num_tasks))
-        self._simulator, self._journal, self._key = simulator, journal, (seed, purpose)
-        self._meter = meter or Meter()
-        self._limit: float = math.inf
-        self._parent: tuple[Tasks, Sequence[int]] | None = None
+        self._simulator = simulator
         size = math.prod(self.spec.observation_shape)
         self._chunk = max(min(simulator.max_batch, _CHUNK_NUMBERS // size), 1)
-
-    def __len__(self) -> int:
-        return len(self.indices)
 
     @property
     def aggregates(self) -> bool:
         return isinstance(self._simulator, Aggregates)
 
     @property
-    def seed(self) -> int:
-        return self._key[0]
-
-    @property
     def episode_length(self) -> int | None:
         """See `Simulator`."""
         return self._simulator.episode_length
 
-    def open(self, journal: Journal | None = None) -> "Tasks":
-        """The same tasks with a count of their own, and `journal` if one is given."""
-        view = self._view(range(len(self)))
-        view._journal = journal or self._journal
-        return view
+    def interact(self, learner: Learns, stops: Sequence[int]) -> Paths:
+        """Answer the queries that `learner` chooses, with a snapshot after each of `stops`."""
+        return learner.acquire(self, stops)
 
     def limited(self, queries: int) -> "Tasks":
         """The same tasks, each of which refuses a call that would take it past so many more."""
@@ -116,16 +107,14 @@ class Tasks:
 
     def some(self, tasks: Sequence[int], purpose: str) -> "Tasks":
         """Those at these positions, with the random draws of another `purpose`."""
-        view = self._view(tasks)
-        view._key, view.places = (self._key[0], purpose), list(range(len(tasks)))
+        view = self.part(tasks)
+        view._purpose = purpose
+        view.places = list(range(len(tasks)))
         return view
-
-    def part(self, places: Sequence[int]) -> "Tasks":
-        return self._view(places)
 
     def split(self) -> list["Tasks"]:
         """Each task on its own, with its own random draws."""
-        return [self.some([task], f"{self._key[1]} {n}") for task, n in enumerate(self.places)]
+        return [self.some([task], f"{self._purpose} {n}") for task, n in enumerate(self.places)]
 
     def fingerprints(self) -> list[str | None]:
         return [self._simulator.task_id(index) for index in self.indices]
@@ -133,11 +122,20 @@ class Tasks:
     def observations(self, levels: Sequence[int], count: int) -> Tensor:
         count = affordable(count, self.spec.observation_shape)
         each, home = -(-count // len(levels)), self._simulator.device
-        generators = {h: stream(self._key[0], "typical", h, device=home) for h in levels}
+        generators = {h: stream(self.seed, "typical", h, device=home) for h in levels}
         return torch.cat([self.states(each, h, generators[h]).observations for h in levels])
 
+    def typical(self) -> dict[int, Tensor]:
+        """Observations `[S, ...]` that stand for each stage's states. They cost no query."""
+        count = max(TYPICAL // len(self.spec.stages), _LEAST_TYPICAL)
+        listed = {stage: self.all_states(stage) for stage in self.spec.stages}
+        return {
+            stage: self.observations([stage], count) if states is None else states.observations
+            for stage, states in listed.items()
+        }
+
     def generator(self, *key: int | str) -> torch.Generator:
-        return stream(*self._key, *key, device=self._simulator.device)
+        return stream(self.seed, self._purpose, *key, device=self._simulator.device)
 
     def states(self, count: int, level: int, generator: torch.Generator) -> States:
         return self._simulator.states(count, level, generator).to(self.device)
@@ -219,34 +217,6 @@ class Tasks:
             self._count(task, total)
         sums = self.remember(("aggregate", level, self._fingerprint(draws)), query)["sums"]
         return list(sums.split([len(draw.actions) for draw in draws]))
-
-    def remember(self, key: Key, compute: Callable[[], Record]) -> Record:
-        """What the journal has under `key`, or else what `compute` gives, which it then keeps."""
-        if self._journal is None:
-            return compute()
-        record = self._journal.remember("/".join(map(str, (*self._key, *key))), compute)
-        return {name: tensor.to(self.device) for name, tensor in record.items()}
-
-    def _view(self, tasks: Sequence[int]) -> "Tasks":
-        """Some of the tasks, whose queries count from 0 there and go on counting here."""
-        view = copy.copy(self)
-        view.indices, view.num_tasks = [self.indices[task] for task in tasks], len(tasks)
-        view.places = [self.places[task] for task in tasks]
-        view.queries, view._parent = [0] * len(tasks), (self, tasks)
-        return view
-
-    def _count(self, task: int, queries: int) -> None:
-        """Count queries before they are answered, or refuse them."""
-        total = self.queries[task] + queries
-        if total > self._limit:
-            raise InputError(
-                f"The method asked for {total:,} queries of a target, but its cost at this budget "
-                f"is {self._limit:,}. Ask for fewer, or have its cost(spec, budget) count them all."
-            )
-        if self._parent is not None:
-            parent, tasks = self._parent
-            parent._count(tasks[task], queries)
-        self.queries[task] = total
 
     def _draw(self, task: int, plan: Plan, budget: int, level: int, key: Key) -> Draw:
         generator = self.generator("draw", self.places[task], level, *key)

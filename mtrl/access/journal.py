@@ -1,7 +1,8 @@
-"""Answers in the form in which a journal keeps them."""
+"""Journals, which keep answers so that none is paid for twice, and the form that these take."""
 
 import zlib
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Protocol
 
 from torch import Tensor
@@ -18,6 +19,37 @@ class Journal(Protocol):
     def remember(self, key: str, compute: Callable[[], Record]) -> Record: ...
 
     def recall(self, key: str) -> Record | None: ...
+
+
+@dataclass(frozen=True)
+class Section:
+    """The part of a journal that belongs to one method and budget."""
+
+    journal: Journal
+    name: str
+
+    def remember(self, key: str, compute: Callable[[], Record]) -> Record:
+        return self.journal.remember(f"{self.name}/{key}", compute)
+
+    def recall(self, key: str) -> Record | None:
+        return self.journal.recall(f"{self.name}/{key}")
+
+
+class Replay:
+    """Holds answers in memory and gives them again. New ones pass through `journal`, if any."""
+
+    def __init__(self, journal: Journal | None) -> None:
+        self._journal = journal
+        self._records: dict[str, Record] = {}
+
+    def remember(self, key: str, compute: Callable[[], Record]) -> Record:
+        if key not in self._records:
+            journal = self._journal
+            self._records[key] = compute() if journal is None else journal.remember(key, compute)
+        return self._records[key]
+
+    def recall(self, key: str) -> Record | None:
+        return self._records.get(key, self._journal.recall(key) if self._journal else None)
 
 
 def step_record(step: Step) -> Record:

@@ -29,6 +29,12 @@ def replacing(path: str | Path) -> Iterator[BinaryIO]:
             draft.unlink()
 
 
+def discard_drafts(folder: Path) -> None:
+    """Delete what `replacing` has left in `folder` when its process was killed."""
+    for draft in folder.glob(f".{'[0-9a-f]' * 32}.part"):
+        draft.unlink(missing_ok=True)
+
+
 def check_new(path: Path, suffixes: tuple[str, ...]) -> None:
     """Refuse to write over a user's file, which may hold results that were filled in by hand."""
     check_choice(f"The extension of {path}", path.suffix.lower(), suffixes)

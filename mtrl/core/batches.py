@@ -134,12 +134,13 @@ class Transitions:
         return self._with_columns(lambda column: column.to(device))
 
     def encoded(self, features: FeatureMap) -> "Transitions":
-        """The same rows with features in place of observations."""
-        return replace(
-            self,
-            observations=features(self.observations).values,
-            next_observations=features(self.next_observations).values,
-        )
+        """The same rows with features in place of observations, whose flags become masks."""
+        here = features(self.observations)
+        ahead = features(self.next_observations)
+        rows = replace(self, observations=here.values, next_observations=ahead.values)
+        if self.legal is not None:
+            return rows
+        return replace(rows, legal=here.legal, next_legal=ahead.legal)
 
 
 _COLUMNS = ("tasks", "observations", "actions", "rewards", "next_observations", "terminated")

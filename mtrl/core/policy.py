@@ -1,4 +1,4 @@
-"""The greedy policy of one task."""
+"""The greedy policy of one task, as a module that speaks its env's own spaces."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from typing import Any, Generic
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from typing_extensions import TypeVar
 
 from mtrl.core.errors import InputError, check_int
@@ -16,8 +16,8 @@ from mtrl.core.values import QFunction
 _Level = TypeVar("_Level", bound=Any, default=QFunction)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Policy(Generic[_Level]):
+@dataclass(eq=False, repr=False)
+class Policy(nn.Module, Generic[_Level]):
     """π_h(s) = argmax_a Q_h(s, a), or with continuous actions what a planner chooses.
 
     Attributes:
@@ -34,6 +34,17 @@ class Policy(Generic[_Level]):
     first_action: int = 0
     action_values: Sequence[int] = ()
 
+    def __post_init__(self) -> None:
+        super().__init__()
+
+    def forward(self, observations: Any, level: int | None = None, mask: Any = None) -> Tensor:
+        """See `act`."""
+        return self.act(observations, level, mask)
+
+    def with_spec(self, spec: Spec) -> "Policy[_Level]":
+        """The same levels, for tasks of another discount or with other bounds."""
+        return replace(self, spec=spec)
+
     def q_values(self, observations: Any, level: int | None = None) -> Tensor:
         """Q as `[B, A]`, for raw observations `[B, ...]` in a NumPy array or a tensor.
 
@@ -45,8 +56,13 @@ class Policy(Generic[_Level]):
         values: Tensor = self._at(level).at(self._checked(observations))
         return values
 
-    def act(self, observations: Any, level: int | None = None) -> Tensor:
-        """The greedy actions `[B]`, or continuous ones `[B, m]`. See `q_values`."""
+    def act(self, observations: Any, level: int | None = None, mask: Any = None) -> Tensor:
+        """The greedy actions `[B]`, or continuous ones `[B, m]`. See `q_values`.
+
+        A `mask`, `[B, A]` or `[A]`, is false for the actions that may not be taken.
+        """
+        if mask is not None:
+            return self.for_user(best_legal(self.q_values(observations, level), mask))
         return self.for_user(self._at(level).act(self._checked(observations)))
 
     def for_user(self, actions: Tensor) -> Tensor:
@@ -58,7 +74,9 @@ class Policy(Generic[_Level]):
         return actions + self.first_action
 
     def for_users_of(self, layout: Any) -> "Policy[_Level]":
-        """The policy that takes observations, and gives actions, as a `Layout` says."""
+        """The policy that takes observations, and gives actions, as a `Layout` says, if any."""
+        if layout is None:
+            return self
         spec = replace(self.spec, box=layout.box)
         return Policy(
             spec, self.levels, layout.encode_records, layout.first_action, layout.action_values
@@ -86,6 +104,18 @@ class Policy(Generic[_Level]):
 
     def __repr__(self) -> str:
         return f"Policy({self.spec})"
+
+
+def best_legal(q_values: Tensor, mask: Any) -> Tensor:
+    """The best actions `[B]` under `q_values [B, A]` that a `mask`, `[B, A]` or `[A]`, allows."""
+    legal = torch.as_tensor(mask, device=q_values.device) != 0
+    if legal.shape not in (q_values.shape, q_values.shape[1:]) or not legal.any(-1).all():
+        raise InputError(
+            f"The mask has shape {list(legal.shape)}; it must be {list(q_values.shape)} or "
+            f"[{q_values.shape[1]}], and allow some action for each observation."
+        )
+    least = torch.finfo(q_values.dtype).min
+    return q_values.clamp(min=least).where(legal, -torch.inf).argmax(1)
 
 
 def checked_observations(observations: Any, shape: Sequence[int]) -> Tensor:

@@ -14,6 +14,13 @@ from mtrl.core.simulator import Spec, States
 from mtrl.core.values import QFunction
 from mtrl.linalg.regression import Inputs
 
+# Is told what is under way, how much of it is done, and how much there is.
+Advance = Callable[[str, int, int], None]
+
+
+def silent(work: str, done: int, total: int) -> None:
+    """The `Advance` that shows nothing."""
+
 
 class StateSource(Protocol):
     """The part of a simulator that costs no query."""

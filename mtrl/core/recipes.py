@@ -7,14 +7,16 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from mtrl.core.errors import InputError
 
-_OWN = re.compile(r"mtrl\.(envs|fitters|methods|representations|samplers)\.(\w+)")
+_OWN = re.compile(r"mtrl\.(envs|fitters|methods|models|representations|samplers)\.(\w+)")
 EPISODIC = "mtrl.envs.Episodic"
 # A method's budget is the first of these that its recipe has.
 BUDGET_KEYS = ("queries", "samples", "episodes")
+# What a target's budget counts. A log has no budget, and is solved as if its rows were queries.
+Unit = Literal["queries", "episodes"]
 
 
 def build(key: str, recipe: Mapping[str, Any], **offered: Any) -> Any:

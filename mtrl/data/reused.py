@@ -1,22 +1,25 @@
 """Labels from transitions that are kept, whether they were queried or logged."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from mtrl.access.generative import Draw, Tasks
+from mtrl.access.generative import TYPICAL, Draw, Tasks
+from mtrl.access.interaction import Learns, Paths, Snapshot
 from mtrl.access.journal import Key, Record
 from mtrl.core.batches import Labels, Pairs, Transitions
 from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import Plan
-from mtrl.core.seeding import stream
+from mtrl.core.seeding import derive_seed, stream
 from mtrl.core.simulator import Spec, Step
 from mtrl.core.values import QFunction, TaskStates
+from mtrl.linalg.distinct import fingerprints
+from mtrl.linalg.sizes import affordable, spaced
 
 
 class Reused:
@@ -47,8 +50,6 @@ class Reused:
             )
         self.spec, self.num_tasks = spec, self._stages[1].num_tasks
         self.plans, self._remainder = dict(plans or {}), remainder
-        # Which actions are legal in each stage's next states, once those are features.
-        self._legal: dict[int, Tensor | None] = {}
         self._encoded: tuple[FeatureMap, Transitions, TaskStates] | None = None
 
     @property
@@ -61,6 +62,25 @@ class Reused:
         """How many transitions each task has."""
         tasks = torch.cat([rows.tasks for rows in self._stages.values()])
         return torch.bincount(tasks, minlength=self.num_tasks).tolist()
+
+    def interact(self, learner: Learns, stops: Sequence[int] = ()) -> Paths:
+        """Show `learner` each task's transitions, all at once."""
+        for data in self.split():
+            belief = learner.belief(derive_seed(0, "agent", 0), data.typical)
+            yield iter([Snapshot(belief.condition(data), sum(data.queries), data)])
+
+    def typical(self) -> dict[int, Tensor]:
+        """Each stage's states, or a part of them that does not depend on the order of the rows."""
+        most = affordable(TYPICAL, self.spec.observation_shape)
+        seen = {}
+        for stage, rows in self._stages.items():
+            states = rows.observations
+            if not self.spec.level_dependent:
+                states = torch.cat([states, rows.next_observations])
+            if len(states):
+                seen[stage] = states[spaced(fingerprints(states).argsort(), most)]
+        # A stage without rows takes those of the others.
+        return {h: seen[h] if h in seen else torch.cat([*seen.values()]) for h in self.spec.stages}
 
     def transitions(self, level: int) -> Transitions:
         return self._stages[self.spec.stage(level)]
@@ -112,19 +132,15 @@ class Reused:
         if whole and self._remainder is not None:
             for stage, rows in stages.items():
                 stages[stage] = Transitions.join([rows, self._remainder(stage, features)])
-        found = Reused(self.spec, stages, self.plans)
-        found._legal = {
-            stage: features.actions.legal(rows.next_observations)
-            for stage, rows in self._stages.items()
-        }
-        return found
+        return Reused(self.spec, stages, self.plans)
 
     def _next_states(self, features: FeatureMap, level: int) -> TaskStates:
         rows = self.transitions(level)
         # Frozen features meet the same next observations at every level.
         if self._encoded is None or self._encoded[:2] != (features, rows):
             states = features(rows.next_observations)
-            states = replace(states, legal=self._legal.get(self.spec.stage(level), states.legal))
+            if rows.next_legal is not None:
+                states = replace(states, legal=rows.next_legal)
             self._encoded = (features, rows, TaskStates(states, rows.tasks, rows.num_tasks))
         return self._encoded[2]
 

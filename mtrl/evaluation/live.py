@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from mtrl.access.episodic import Experience, LiveTasks, return_of
+from mtrl.access.episodic import LiveTasks
+from mtrl.core.experience import Experience, return_of
+from mtrl.core.policy import best_legal
 from mtrl.evaluation.rollouts import check_episodes
 from mtrl.evaluation.score import Levels, Refit, Score, Scorer
 
@@ -50,8 +52,10 @@ class Greedy:
     def __init__(self, levels: Levels) -> None:
         self._levels, self._time = levels, 0
 
-    def act(self, observation: np.ndarray) -> Any:
-        return self._levels[self._time].act(torch.tensor(observation)[None])[0].tolist()
+    def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> Any:
+        level, batch = self._levels[self._time], torch.tensor(observation)[None]
+        actions = level.act(batch) if mask is None else best_legal(level.at(batch), mask)
+        return actions[0].tolist()
 
     def observe(self, step: Experience) -> None:
         self._time = 0 if step.last else self._time + 1

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from mtrl.access.journal import Journal
+from mtrl.core.gaps import beats_chance, normalized_gap
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource
 from mtrl.core.values import QFunction
@@ -48,10 +49,11 @@ class Score:
     @property
     def normalized_gap(self) -> float | None:
         """The gap as a share of the random policy's, unless that policy is optimal."""
-        if self.gap is None or self.optimal_value is None or self.random_value is None:
+        if self.value is None or self.optimal_value is None or self.random_value is None:
             return None
-        room = self.optimal_value - self.random_value
-        return self.gap / room if room > 1e-12 * abs(self.optimal_value) else None
+        if not beats_chance(self.optimal_value, self.random_value):
+            return None
+        return float(normalized_gap(self.optimal_value, self.value, self.random_value))
 
 
 class Scorer(Protocol):

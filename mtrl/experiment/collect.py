@@ -3,21 +3,26 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
 
+from mtrl.access.episodic import LiveTasks
+from mtrl.core.experience import RandomActor, transitions_of
+from mtrl.samplers import Uniform
 from mtrl.core.batches import Transitions
-from mtrl.core.errors import InputError
+from mtrl.core.errors import InputError, check_int
 from mtrl.core.seeding import derive_seed
-from mtrl.data import Tasks
+from mtrl.data import Schedule, Tasks
 from mtrl.envs import as_gymnasium
 from mtrl.experiment.config import Job
+from mtrl.access.protocol import plain_layout
 from mtrl.experiment.environment import build_simulator, split_tasks
-from mtrl.files import Layout, Log
-from mtrl.trainer import source_data
+from mtrl.files import Log
 
 _MAX_STEPS = 1000
 
@@ -26,8 +31,8 @@ def from_family(
     job: Job, targets: bool, samples: int | None, episodes: int | None, max_steps: int | None
 ) -> Log:
     """The source tasks of the job's simulator, or its `targets`."""
-    if job.logged:
-        raise InputError("env is logged; collect needs a simulator.")
+    if job.access != "simulator":
+        raise InputError("collect needs a simulator. Use --gymnasium to log an env.")
     simulator, seed = build_simulator(job.config, torch.device("cpu")), job.config["seed"]
     indices, spec = split_tasks(job.config, simulator)[targets], simulator.spec
     if not indices:
@@ -35,10 +40,11 @@ def from_family(
         raise InputError(f"{key} is 0; there must be at least 1 task to collect from.")
     names, purpose = tuple(map(str, indices)), f"collect {'target' if targets else 'source'}"
     if episodes is not None:
-        envs = (as_gymnasium(simulator, task) for task in indices)
         limit = max_steps or simulator.episode_length or spec.horizon
-        return play(envs, names, episodes, limit, derive_seed(seed, purpose), spec.level_dependent)
-    data = source_data(Tasks(simulator, indices, seed, purpose), samples, None, None)
+        with LiveTasks(partial(as_gymnasium, simulator), indices, limit, 1.0, seed, purpose) as live:
+            return play(live, episodes, spec.level_dependent)
+    tasks = Tasks(simulator, indices, seed, purpose)
+    data = Schedule().query(tasks, check_int("--samples", samples), Uniform(), source=True)
     stages = [data.transitions(stage) for stage in spec.stages]
     rows = Transitions.join(stages)
     return Log(
@@ -50,7 +56,7 @@ def from_family(
         rows.next_observations.numpy(),
         rows.terminated.numpy(),
         np.zeros(len(rows), bool),
-        Layout.plain(spec.observation_shape, spec.num_actions, spec.box),
+        plain_layout(spec),
         levels=np.repeat(spec.stages, [len(stage) for stage in stages])
         if spec.level_dependent
         else None,
@@ -69,57 +75,35 @@ def from_gymnasium(
         cause = f"{type(error).__name__}: {error}"
         raise InputError(f"Gymnasium cannot make {env_id} with {list(tasks)}. {cause}") from error
     limit = (envs[0].spec and envs[0].spec.max_episode_steps) or _MAX_STEPS
-    return play(envs, tuple(map(str, range(len(envs)))), episodes, limit, seed, levels=False)
+    with LiveTasks(envs.__getitem__, range(len(envs)), limit, 1.0, seed, "collect") as live:
+        return play(live, episodes, levels=False)
 
 
-def play(
-    envs: Iterable[gymnasium.Env[Any, Any]],
-    names: tuple[str, ...],
-    episodes: int,
-    limit: int,
-    seed: int,
-    levels: bool,
-) -> Log:
-    """Play each env through `reset` and `step` alone, for at most `limit` steps an episode."""
-    steps, layouts = [], []
-    for task, env in enumerate(envs):
-        layouts.append(layout := _layout_of(env))
-        if layout != layouts[0]:
-            raise InputError(
-                f"Task {names[task]} has other spaces than task {names[0]}; tasks must share them."
-            )
-        rng = np.random.default_rng(derive_seed(seed, task))
-        with closing(env):
-            for episode in range(task * episodes, (task + 1) * episodes):
-                # Encoding copies, which matters for an env that reuses its observation's buffer.
-                state = np.array(layout.encode([env.reset(seed=int(rng.integers(2**31)))[0]])[0])
-                for level in range(1, limit + 1):
-                    taken = layout.env_action(_random_action(layout, rng))
-                    action = layout.own_action(taken) if layout.box else taken
-                    observation, reward, ended, cut, _ = env.step(taken)
-                    entered = np.array(layout.encode([observation])[0])
-                    cut = (cut or level == limit) and not ended
-                    outcome = (float(reward), entered, bool(ended), bool(cut))
-                    steps.append((task, state, action, *outcome, episode, level))
-                    state = entered
-                    if ended or cut:
-                        break
-    tasks, *transitions, numbers, times = map(np.array, zip(*steps, strict=True))
-    states, actions, rewards, entered, ended_at, cut_at = transitions
-    outcomes = (rewards, entered, ended_at, cut_at)
+def play(tasks: LiveTasks, episodes: int, levels: bool) -> Log:
+    """So many `episodes` of each task, under random legal actions, numbered as the env does."""
+    actors = [RandomActor(tasks.spec, derive_seed(tasks.seed, index)) for index in tasks.indices]
+    played = [
+        [tasks.episode(task, (episode,), actor) for episode in range(episodes)]
+        for task, actor in enumerate(actors)
+    ]
+    rows = transitions_of([[*chain(*of_task)] for of_task in played])
+    lengths = [len(steps) for steps in chain(*played)]
+    last = np.array([step.last for steps in chain(*played) for step in steps])
+    layout, actions = tasks.layout, rows.actions.numpy()
+    if first := layout.first_action:
+        numbers = tuple(range(first, first + layout.num_actions))
+        layout = replace(layout, first_action=0, action_values=numbers)
+        actions = actions + first
     return Log(
-        tasks, names, states, actions, *outcomes, layouts[0], numbers, times if levels else None
+        tasks=rows.tasks.numpy(),
+        task_names=tuple(map(str, tasks.indices)),
+        observations=rows.observations.numpy(),
+        actions=actions,
+        rewards=rows.rewards.numpy(),
+        next_observations=rows.next_observations.numpy(),
+        terminated=rows.terminated.numpy(),
+        truncated=last & ~rows.terminated.numpy(),
+        layout=layout,
+        episodes=np.repeat(np.arange(len(lengths)), lengths),
+        levels=np.concatenate([np.arange(1, n + 1) for n in lengths]) if levels else None,
     )
-
-
-def _layout_of(env: gymnasium.Env[Any, Any]) -> Layout:
-    """That of a log which numbers the actions as `env` does."""
-    layout = Layout.from_space(env.observation_space, env.action_space)
-    first, count = layout.first_action, layout.num_actions
-    values = tuple(range(first, first + count)) if first else ()
-    return replace(layout, first_action=0, action_values=values)
-
-
-def _random_action(layout: Layout, rng: np.random.Generator) -> Any:
-    box = layout.box
-    return rng.uniform(box.low, box.high) if box else int(rng.integers(layout.num_actions))

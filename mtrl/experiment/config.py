@@ -2,14 +2,43 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from mtrl.core.errors import InputError, check_int
-from mtrl.core.recipes import BUDGET_KEYS, EPISODIC, is_below
+from mtrl.core.recipes import BUDGET_KEYS, EPISODIC, Unit, is_below
 
 TRAINING_KEYS = ("representation", "fitter", "trainer", "source")
-# What a run that is older than a key did in its place.
-EARLIER_SETTINGS = {"target.limit": None, "rehearsal.tasks": 0, "rehearsal.episodes": "auto"}
+
+# How a run reaches its tasks: it sets their states, resets and steps them, or reads their log.
+AccessKind = Literal["simulator", "live", "log"]
+
+# The keys that have no effect with a kind of access, or with a unit of budgets, and why.
+_WITHOUT_EFFECT = {
+    "log": (
+        "with env=logged, where the files decide the data",
+        "source target sampler evaluation transfer.queries transfer.samples transfer.rounds "
+        "transfer.repeats transfer.reuse transfer.aggregate transfer.tolerance transfer.directed",
+    ),
+    "live": (
+        "on tasks that offer only reset and step",
+        "source.sampler source.repeats source.memory evaluation.source_tasks evaluation.alone",
+    ),
+    "episodes": (
+        "with transfer=online, which is rehearsed in the sources' own tables",
+        "sampler rehearsal.episodes",
+    ),
+}
+# The methods' keys that need a target. Bayes plans without data too, so its planner's keys do not.
+_NEED_A_TARGET = {
+    "bayes": "transfer.prior transfer.outcomes transfer.dynamics transfer.fallback",
+    "online": "transfer.prior transfer.tolerance transfer.optimism transfer.impatience",
+}
+_NEED_A_PRIOR = {
+    "bayes": "transfer.outcomes transfer.dynamics",
+    "online": "transfer.tolerance",
+}
+# The baseline that each unit of budgets rules out, and why.
+_BARRED = {"episodes": ("oracle", "does not go with"), "queries": ("lsvi_ucb", "needs")}
 
 
 @dataclass(frozen=True)
@@ -35,38 +64,36 @@ class Job:
     notes: list[str] = field(default_factory=list)
 
     @property
-    def logged(self) -> bool:
-        """Whether the data comes from files. Every other env is a class to build."""
-        return "_target_" not in self.config.get("env", ())
+    def access(self) -> AccessKind:
+        target = self.config.get("env", {}).get("_target_")
+        return "log" if target is None else "live" if target == EPISODIC else "simulator"
+
+    @property
+    def unit(self) -> Unit:
+        return "episodes" if self.budget_key == "episodes" else "queries"
 
     @property
     def untargeted_log(self) -> bool:
-        """Whether it is `logged`, and no logged task is a target."""
+        """Whether the data comes from files, and no logged task is a target."""
         env = self.config["env"]
-        return self.logged and env["target"] is None and env.get("target_tasks") is None
+        return self.access == "log" and env["target"] is None and env.get("target_tasks") is None
 
     @property
-    def episodic(self) -> bool:
-        """Whether the tasks offer only `reset` and `step`."""
-        return bool(self.config["env"].get("_target_") == EPISODIC)
+    def budgeted(self) -> bool:
+        """Whether new tasks are learned within a budget, which a rehearsal can forecast."""
+        return (self.access, self.unit) != ("log", "queries")
 
     @property
-    def online(self) -> bool:
-        """Whether the targets are learned while acting."""
-        return self.budget_key == "episodes"
+    def races_features(self) -> bool:
+        """Whether classes of features would be compared by queries of the sources."""
+        return (self.access, self.unit) == ("simulator", "queries")
 
     @property
     def chooses_features(self) -> bool:
         """Whether the run chooses their class. Otherwise `representation=auto` is linear."""
         config, auto = self.config, self.choices.get("representation") == "auto"
-        # Where none can be rehearsed by queries, the transitions that are there decide.
-        rehearses = self.online or self.logged or config["rehearsal"]["tasks"] != 0
-        return auto and config["trainer"]["shared"] and rehearses and config["source"]["tasks"] != 0
-
-    @property
-    def chooses_unplayed(self) -> bool:
-        """Whether it `chooses_features` from transitions, without playing any policy."""
-        return self.chooses_features and (self.online or self.logged)
+        able = not self.races_features or config["rehearsal"]["tasks"] != 0
+        return auto and able and config["trainer"]["shared"] and config["source"]["tasks"] != 0
 
     @property
     def budget_key(self) -> str:
@@ -85,12 +112,8 @@ class Job:
         """
         for key in _below(self.given, keys):
             raise InputError(f"{key} was set, but it has no effect {reason}. Leave it out.")
-        self.note(keys, reason)
-
-    def note(self, keys: Sequence[str], reason: str) -> None:
-        """`refuse`, for settings that an earlier release accepted, and that must go on working."""
-        unused = _below([*self.given, *self.written], keys)
-        self.notes.extend(f"{key} was set, but it has no effect {reason}." for key in unused)
+        for key in _below(self.written, keys):
+            self.notes.append(f"{key} was set, but it has no effect {reason}.")
 
 
 def _below(keys: Sequence[str], sections: Sequence[str]) -> list[str]:
@@ -105,7 +128,7 @@ def check_job(job: Job) -> None:
     config, study = job.config, job.config.get("study")
     if study is not None and not (isinstance(study, dict) and "variants" in study):
         raise InputError(f"study is {study!r}; it must come from a preset, as experiment=NAME.")
-    check_config(config, job.logged)
+    check_config(config, job.access)
     job.budgets  # noqa: B018
     source, baselines = config["source"], config["baselines"]
     if source["tasks"] == 0 and (not baselines or {"zero_shot", "lsvi_ucb"} & {*baselines}):
@@ -138,40 +161,33 @@ def check_job(job: Job) -> None:
             )
         # From here on, and in its folder, the run is one of the linear class.
         job.choices["representation"] = "linear"
+    for kind in (job.access, job.unit):
+        reason, keys = _WITHOUT_EFFECT.get(kind, ("", ""))
+        job.refuse(keys.split(), reason)
     for reason, (applies, keys) in _without_effect(job).items():
         if applies:
             job.refuse(keys.split(), reason)
-    if config["transfer"].get("prior") is False:
-        unused = ["transfer.outcomes", "transfer.dynamics", *["transfer.tolerance"] * job.online]
-        job.note(unused, "with transfer.prior=false")
-    if config["evaluation"]["source_tasks"] == 0:
-        job.note(["evaluation.alone"], "with evaluation.source_tasks=0")
-    if job.choices.get("fitter") == "frozen":
-        sweeping = ["trainer.sweeps", "trainer.next_targets", "trainer.next_sweeps"]
-        job.note(sweeping, "with fitter=frozen, which trains nothing")
-    for key, sampler in (("sampler", config["sampler"]), ("source.sampler", source["sampler"])):
-        if sampler.get("basis") is not None:
-            job.note([f"{key}.candidates"], "with a basis")
 
 
 def _check_access(job: Job) -> None:
     """Refuse a method or a baseline that the tasks' kind of access cannot serve."""
     config = job.config
-    if job.episodic and not job.online:
-        raise InputError(
-            "These tasks offer only reset and step, so they need transfer=online. The other "
-            "methods choose the states that they query."
-        )
-    if job.online and job.logged and not job.untargeted_log:
-        raise InputError(
-            "transfer=online acts, which a log cannot. Leave env.target out, and give the run's "
-            "folder to a live task, with pretrained= or with mtrl.load(DIR).agent()."
-        )
-    if (barred := "oracle" if job.online else "lsvi_ucb") in config["baselines"]:
-        needs = "does not go with" if job.online else "needs"
-        raise InputError(f"baselines has {barred}, which {needs} transfer=online.")
-    if job.online and not (config["source"]["reuse"] and config["trainer"]["shared"]):
-        raise InputError("transfer=online needs source.reuse=true and trainer.shared=true.")
+    barred, relation = _BARRED[job.unit]
+    if barred in config["baselines"]:
+        raise InputError(f"baselines has {barred}, which {relation} transfer=online.")
+    match job.access, job.unit:
+        case "live", "queries":
+            raise InputError(
+                "These tasks offer only reset and step, so they need transfer=online. The other "
+                "methods choose the states that they query."
+            )
+        case "log", "episodes" if not job.untargeted_log:
+            raise InputError(
+                "transfer=online acts, which a log cannot. Leave env.target out, and give the "
+                "run's folder to a live task, with pretrained= or with mtrl.load(DIR).agent()."
+            )
+        case _, "episodes" if not (config["source"]["reuse"] and config["trainer"]["shared"]):
+            raise InputError("transfer=online needs source.reuse=true and trainer.shared=true.")
 
 
 def resumable_keys(record: Mapping[str, Any]) -> list[str]:
@@ -183,21 +199,22 @@ def resumable_keys(record: Mapping[str, Any]) -> list[str]:
 def check_files(job: Job, pretrained: bool) -> None:
     """Refuse a run on logs that lacks a file or its horizon, or has a file that it cannot use."""
     env = job.config["env"]
-    if job.logged and pretrained and (env["source"] is not None or env["target"] is None):
+    if job.access != "log":
+        return
+    if pretrained and (env["source"] is not None or env["target"] is None):
         raise InputError("With pretrained=, env=logged takes env.target and no env.source.")
     for key, what in (("source", "the old tasks' file"), ("horizon", "how many steps to plan")):
-        if job.logged and not pretrained and env[key] is None:
+        if not pretrained and env[key] is None:
             raise InputError(f"env.{key} is not set; without pretrained=, it must be {what}.")
 
 
 def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
     """For each setting, whether the job has it, and the keys that it leaves without effect."""
-    config, source, untargeted = job.config, job.config["source"], "transfer"
-    if job.choices.get("transfer") == "bayes":  # It plans without data too, so its planner counts.
-        untargeted = "transfer.prior transfer.outcomes transfer.dynamics transfer.fallback"
-    if job.online:  # It is rehearsed for its number of episodes.
-        untargeted = "transfer.prior transfer.tolerance transfer.optimism transfer.impatience"
+    config, source = job.config, job.config["source"]
+    method = job.choices.get("transfer", "")
+    pretrained = config["pretrained"] is not None
     baselines = "baselines" if set(config["baselines"]) - {"zero_shot"} else ""
+    hyperparameters = " ".join(f"model.{key}" for key in config["model"])
     return {
         "with source.tasks=0": (
             source["tasks"] == 0,
@@ -205,28 +222,35 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
             "evaluation.source_tasks evaluation.alone rehearsal transfer.tolerance",
         ),
         "with pretrained=, which brings its own": (
-            config["pretrained"] is not None,
-            f"{' '.join(TRAINING_KEYS)} evaluation.source_tasks evaluation.alone"
-            + " rehearsal" * (not job.online),
+            pretrained,
+            f"{' '.join(TRAINING_KEYS)} {hyperparameters} evaluation.source_tasks evaluation.alone",
         ),
-        "with env=logged, where the files decide the data": (
-            job.logged,
-            "source target sampler evaluation transfer.queries transfer.samples transfer.rounds "
-            "transfer.repeats transfer.reuse transfer.aggregate transfer.tolerance "
-            "transfer.directed" + " rehearsal" * (not job.online),
+        "with pretrained=, which was rehearsed when it learned": (
+            pretrained and job.races_features,
+            "rehearsal",
         ),
-        "with transfer=online, which is rehearsed in the sources' own tables": (
-            job.online,
-            "sampler rehearsal.episodes",
+        "with env=logged, on which no policy can be played": (not job.budgeted, "rehearsal"),
+        "with transfer.prior=false": (
+            config["transfer"].get("prior") is False,
+            _NEED_A_PRIOR.get(method, ""),
         ),
-        "on tasks that offer only reset and step": (
-            job.episodic,
-            "source.sampler source.repeats source.memory evaluation.source_tasks evaluation.alone",
+        "with evaluation.source_tasks=0": (
+            config["evaluation"]["source_tasks"] == 0,
+            "evaluation.alone",
+        ),
+        "with fitter=frozen, which trains nothing": (
+            job.choices.get("fitter") == "frozen",
+            "trainer.sweeps trainer.next_targets trainer.next_sweeps",
+        ),
+        "with a basis": (config["sampler"].get("basis") is not None, "sampler.candidates"),
+        "with a basis for the sources": (
+            source["sampler"].get("basis") is not None,
+            "source.sampler.candidates",
         ),
         "with rehearsal.tasks=0": (config["rehearsal"]["tasks"] == 0, "rehearsal.episodes"),
         "without env.target": (
             job.untargeted_log,
-            f"{untargeted} {baselines}",
+            f"{_NEED_A_TARGET.get(method, 'transfer')} {baselines}",
         ),
         "with target.tasks=0": (config["target"]["tasks"] == 0, f"target.limit {baselines}"),
         "with trainer.shared=false": (

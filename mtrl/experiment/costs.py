@@ -4,20 +4,23 @@ from typing import Any
 
 from mtrl.experiment.allowance import itemized
 from mtrl.experiment.setup import Setup
+from mtrl.learning.stage import contenders
 from mtrl.runs.books import Books
 
 
 def source_calls(setup: Setup) -> dict[str, int]:
     """The most calls to all sources together, for each purpose."""
     sources, calls = setup.env.sources, {"checks": setup.env.checked}
+    classes = len(contenders(setup.trainers, setup.env.spec, sources.access)) if sources and setup.script else 1
     if sources:
         # Transitions that are kept as features alone are queried anew for each candidate.
-        whole = not sources.schedule or sources.schedule.holds(setup.env.spec, sources.cost)
-        calls["learning"] = sources.cost * (1 if whole else len(setup.candidates))
+        schedule = sources.sampling.schedule
+        whole = not schedule or schedule.holds(setup.env.spec, sources.cost)
+        calls["learning"] = sources.cost * (1 if whole else classes)
     if setup.script:
-        calls["rehearsal"] = setup.script.calls * (len(setup.candidates) + setup.script.directs)
+        calls["rehearsal"] = setup.script.calls * (classes + setup.script.directs)
     if sources and sources.scorer:
-        fits = setup.fits if setup.trainer.shared else 1
+        fits = setup.trainer.sweeps if setup.trainer.shared else 1
         fits += setup.job.config["evaluation"]["alone"]
         calls["evaluation"] = sources.scorer.cost(sources.judged, fits)
     return calls
@@ -46,6 +49,6 @@ def spent(setup: Setup, books: Books) -> dict[str, Any]:
     """The calls of the run and its resumptions, if all of them were counted."""
     calls = books.calls()
     target = [calls[task] for task in setup.env.meter.targets]
-    if books.complete or setup.job.logged:
+    if books.complete or not setup.job.budgeted:
         return {"target": target, "source": calls.total() - sum(target)}
     return {"target": [None] * len(target), "source": None}

@@ -15,7 +15,7 @@ from mtrl.access.generative import Tasks
 from mtrl.access.journal import Journal
 from mtrl.access.logged import Logged, spec_of
 from mtrl.access.meter import Meter
-from mtrl.access.protocol import Access
+from mtrl.access.protocol import Access, plain_layout
 from mtrl.core import ranks
 from mtrl.core.errors import InputError
 from mtrl.core.protocols import DataSource, Sampler
@@ -34,9 +34,9 @@ from mtrl.experiment.config import Job
 from mtrl.experiment.logs import read_logs
 from mtrl.files import Layout
 from mtrl.learning.candidates import SAMPLE
-from mtrl.models.tabular.collection import explored
+from mtrl.models.base import Model, Sampling
+from mtrl.models.choice import choose_model
 from mtrl.runs.checkpoint import Manifest
-from mtrl.trainer import source_data
 
 
 @dataclass(frozen=True)
@@ -44,29 +44,20 @@ class Sources:
     """The tasks that features are learned from.
 
     Attributes:
-        samples: See `Trainer.fit`, as for `sampler` and `schedule`. A log has none of them.
+        sampling: How they are sampled. A log has no samples.
         cost: How many queries a whole fit makes.
         judged: The tasks that `scorer` scores during the fit. They are the first ones.
+        journalled: Whether their answers are kept for a resumed run, and not asked for again.
+        names: What a log calls them.
     """
 
     access: Access
-    samples: int | None = None
-    sampler: Sampler | None = None
-    schedule: Schedule | None = None
+    sampling: Sampling = field(default_factory=Sampling)
     cost: int = 0
     scorer: Scorer | None = None
     judged: Sequence[int] = ()
-
-    def data(
-        self, journal: Journal | None = None, advance: Callable[[int, int], None] = lambda *_: None
-    ) -> DataSource:
-        """Live sources are explored, with their steps in `journal` and their progress shown."""
-        tasks = self.access.open(journal if isinstance(self.access, LiveTasks) else None)
-        if isinstance(tasks, LiveTasks):
-            # Each episode goes where no source has been, so they cannot be played side by side.
-            rows = ranks.led(partial(explored, tasks, self.samples or 0, advance))
-            return Reused(tasks.spec, rows.to(tasks.device))
-        return source_data(tasks, self.samples, self.sampler, self.schedule)
+    journalled: bool = False
+    names: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -91,6 +82,7 @@ class Environment:
     Attributes:
         inputs: A digest of each file that was read, by its config key.
         notes: What the user should be told before the run.
+        noticed: What the envs have shown since, that the user should be told.
         check: Tries the answers of a user's simulator. Nothing has queried it before that.
         checked: The queries that this takes.
         meter: Counts every call to the tasks.
@@ -103,6 +95,7 @@ class Environment:
     targets: Targets | None
     inputs: dict[str, str]
     notes: Sequence[str] = ()
+    noticed: list[str] = field(default_factory=list)
     true_features: nn.Module | None = None
     check: Callable[[], None] = lambda: None
     checked: int = 0
@@ -119,26 +112,17 @@ class Environment:
 
 
 def build_environment(
-    job: Job, device: torch.device, sampler: Sampler, pretrained: Manifest | None
+    job: Job, device: torch.device, model: Model | None, pretrained: Manifest | None
 ) -> Environment:
-    """The job's tasks. `sampler` is the targets', and with `pretrained` there are no sources."""
-    if job.logged:
-        return _from_logs(job, device, pretrained)
-    if job.episodic:
-        return _from_gymnasium(job, device, pretrained)
-    if pretrained and any(each.origin for each in pretrained.layout.ranges):
-        raise InputError(
-            "The features were learned from numbers that are too large for a simulator's float32. "
-            "Give the new task as a log, or with env=episodic."
-        )
-    return _from_simulator(job, device, sampler, learning=pretrained is None)
+    """The job's tasks, for the `model` that it names, if any. `pretrained` needs no sources."""
+    if job.access == "simulator":
+        return _from_simulator(job, device, model, pretrained)
+    return {"log": _from_logs, "live": _from_gymnasium}[job.access](job, device, pretrained)
 
 
 def build_simulator(config: Mapping[str, Any], device: torch.device) -> Simulator:
     """The simulator of a config. Its horizon and discount are the config's."""
     recipe = dict(config["env"])
-    if recipe["_target_"] == EPISODIC:
-        raise InputError("These tasks offer only reset and step. Use --gymnasium to log an env.")
     named = parameters_of(locate("env", recipe["_target_"]))
     common = {name: recipe.pop(name) for name in ("horizon", "discount") if name in recipe}
     simulator = build("env", recipe, **common, **_offered(config), device=device)
@@ -178,8 +162,14 @@ def split_tasks(
 
 
 def _from_simulator(
-    job: Job, device: torch.device, sampler: Sampler, learning: bool
+    job: Job, device: torch.device, named: Model | None, pretrained: Manifest | None
 ) -> Environment:
+    if pretrained and any(each.origin for each in pretrained.layout.ranges):
+        raise InputError(
+            "The features were learned from numbers that are too large for a simulator's float32. "
+            "Give the new task as a log, or with env=episodic."
+        )
+    learning = pretrained is None
     config, seed, source = job.config, job.config["seed"], job.config["source"]
     simulator, resources = build_simulator(config, device), ExitStack()
     if hasattr(simulator, "close"):
@@ -202,36 +192,36 @@ def _from_simulator(
     elif not episodes:
         job.refuse(["evaluation.source_tasks", "evaluation.alone"], "with evaluation.episodes=0")
     trial = Tasks(simulator, new or old, seed, "check", device, meter=meter)
-    if old and spec.box is not None:
+    model, _ = choose_model(named, spec, job.unit)
+    if old and model.learns_while_acting:
         live = _live(simulator, old, seed, meter, "source")
-        live.device, samples = device, source["samples"]
-        sources = Sources(live, samples, cost=len(old) * samples)
+        live.device = device
+        sources = _played(live, config)
     elif old:
         memory = source["memory"] if config["trainer"]["shared"] else math.inf
         schedule = Schedule(source["repeats"], source["reuse"], source["aggregate"], memory)
+        sampler = check_sampler("source.sampler", build("source.sampler", source["sampler"]), trial)
         sources = Sources(
             Tasks(simulator, old, seed, "source", device, meter=meter),
-            source["samples"],
-            check_sampler("source.sampler", build("source.sampler", source["sampler"]), trial),
-            schedule,
+            Sampling(source["samples"], sampler, schedule, config["rehearsal"]["tasks"]),
             cost=len(old) * schedule.cost(spec, source["samples"]),
             scorer=evaluator_for(simulator, seed, episodes, meter),
             judged=old[: config["evaluation"]["source_tasks"]],
         )
-    if spec.box is None:
-        check_sampler("sampler", sampler, trial)
+    if "sampler" not in model.ignored:
+        check_sampler("sampler", build("sampler", config["sampler"]), trial)
     keys = ["sampler.candidates", "source.sampler.candidates"]
     if {*keys} & {*job.given, *job.written} and trial.all_states(1):
-        job.note(keys, "where the simulator lists its states, which are all candidates")
+        job.refuse(keys, "where the simulator lists its states, which are all candidates")
     if new:
         access: Access = Tasks(simulator, new, seed, "target", device, meter=meter)
-        if job.online:
+        if job.unit == LiveTasks.unit:
             access = _live(simulator, new, seed, meter, "target")
         targets = Targets(access, scorer, job.budgets, simulator.maze(new[0]))
     tabular, truth = job.choices.get("env") == "tabular", simulator.true_features()
     return Environment(
         spec,
-        Layout.plain(spec.observation_shape, spec.num_actions, spec.box),
+        plain_layout(spec),
         sources,
         targets,
         inputs={"env.path": file_digest(config["env"]["path"])} if tabular else {},
@@ -247,8 +237,14 @@ def _live(simulator: Simulator, indices: range, seed: int, meter: Meter, purpose
     """A simulator's tasks, behind `reset` and `step`."""
     spec, make = simulator.spec, partial(as_gymnasium, simulator)
     tasks = LiveTasks(make, indices, spec.horizon, spec.discount, seed, purpose, meter=meter)
-    tasks.spec, tasks.task_ids = spec, [simulator.task_id(index) for index in indices]
+    tasks.spec = spec
+    tasks.task_id = simulator.task_id
     return tasks
+
+
+def _played(tasks: LiveTasks, config: Mapping[str, Any]) -> Sources:
+    sampling = Sampling(config["source"]["samples"], held_out=config["rehearsal"]["tasks"])
+    return Sources(tasks, sampling, len(tasks) * config["source"]["samples"], journalled=True)
 
 
 def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None) -> Environment:
@@ -258,18 +254,22 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
     meter, sources, targets = Meter(new, config["target"]["limit"]), None, None
     known = pretrained.layout if pretrained else None
 
+    noticed: list[str] = []
+
     def live(indices: range, purpose: str) -> LiveTasks:
         place = (family.horizon, family.discount, config["seed"], purpose)
-        tasks = LiveTasks(family, indices, *place, layout=known, meter=meter)
+        tasks = LiveTasks(family, indices, *place, layout=known, meter=meter, action_bounds=family.action_bounds)
         resources.callback(tasks.close)
-        tasks.device, tasks.task_ids = device, [family.task_id(index) for index in indices]
+        tasks.device = device
+        tasks.task_id = family.task_id
+        tasks.envs.on_note = noticed.append
         if pretrained:
             tasks.spec = replace(tasks.spec, level_dependent=pretrained.spec.level_dependent)
         return tasks
 
     if old:
-        samples, tasks = config["source"]["samples"], live(old, "source")
-        sources = Sources(tasks, samples, cost=len(old) * samples)
+        tasks = live(old, "source")
+        sources = _played(tasks, config)
     if new:
         tasks = live(new, "target")
         targets = Targets(
@@ -278,7 +278,7 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
         if sources:
             tasks.check_like(cast(LiveTasks, sources.access))
     return Environment(
-        tasks.spec, tasks.layout, sources, targets, {}, meter=meter, resources=resources
+        tasks.spec, tasks.layout, sources, targets, {}, tasks.envs.notes, noticed, meter=meter, resources=resources
     )
 
 
@@ -298,6 +298,9 @@ def _from_logs(job: Job, device: torch.device, pretrained: Manifest | None) -> E
     if new := tasks.get("target"):
         targets = Targets(new, OffPolicyEvaluator(new, job.config["seed"]), [None])
         notes += new.starts()
-    sources = Sources(tasks["source"]) if "source" in tasks else None
+    sources = None
+    if old := tasks.get("source"):
+        sampling = Sampling(held_out=job.config["rehearsal"]["tasks"])
+        sources = Sources(old, sampling, names=old.log.task_names)
     meter = Meter(new.indices if new else ())
     return Environment(spec, layout, sources, targets, inputs, notes, meter=meter)

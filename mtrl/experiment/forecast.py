@@ -6,47 +6,34 @@ from typing import Any
 
 from mtrl.experiment.setup import Setup
 from mtrl.knowledge import Knowledge
-from mtrl.rehearsal.record import Rehearsal
-
-
-def rehearsal_of(setup: Setup, knowledge: Knowledge) -> Rehearsal | None:
-    """That of the run's kind of method."""
-    informed = setup.job.config["transfer"].get("prior", True)
-    if knowledge.control is not None:
-        return knowledge.rehearsal if informed and setup.job.online else None
-    if setup.job.online:
-        return knowledge.practice.rehearsal if knowledge.practice and informed else None
-    return None if setup.job.logged else knowledge.rehearsal
+from mtrl.runs.migrations.settings import upgrade_config
 
 
 def forecast_of(
     setup: Setup, knowledge: Knowledge
-) -> tuple[list[dict[str, Any]] | None, list[str]]:
-    """The forecast at the run's budgets and the rehearsed ones, and notes on its limits."""
-    job, rehearsal = setup.job, rehearsal_of(setup, knowledge)
-    if rehearsal is None:
-        played = knowledge.control and knowledge.rehearsal and not (job.online or job.logged)
-        note = (
-            "With continuous actions the rehearsal plays episodes: transfer=online has a forecast."
-        )
-        return None, [note] * bool(played)
-    if job.online:
-        if {job.config["transfer"].get(key, "auto") for key in ("optimism", "impatience")} != {
-            "auto"
-        }:
-            return None, ["There is no forecast, as other settings were rehearsed."]
-    elif setup.pretrained is not None:
+) -> tuple[list[dict[str, Any]] | None, list[str], list[str]]:
+    """The forecast at the run's budgets and the rehearsed ones, notes on it, and warnings."""
+    job, model = setup.job, setup.model
+    rehearsal = knowledge.rehearsals.get(model.name)
+    informed = job.config["transfer"].get("prior", True) or job.races_features
+    if rehearsal is None or not (job.budgeted and informed):
+        return None, [], []
+    if rehearsal.unit != job.unit:
+        return None, [f"model={model.name} is rehearsed in episodes: transfer=online has a forecast."], []
+    if not job.races_features and getattr(setup.method, "settings", None):
+        return None, ["There is no forecast, as other settings were rehearsed."], []
+    if job.races_features and setup.pretrained is not None:
         origin = setup.pretrained.record.get("pretrained") or setup.pretrained.record
-        if _loop_of(origin["config"]) != _loop_of(job.config):
-            return None, ["There is no forecast, as another method or sampler was rehearsed."]
-    own = setup.attempts["learned"][1] if setup.attempts else job.budgets
-    budgets, notes = sorted({*rehearsal.budgets, *filter(None, own)}), []
+        if _loop_of(upgrade_config(origin["config"])) != _loop_of(job.config):
+            return None, ["There is no forecast, as another method or sampler was rehearsed."], []
+    budgets, notes = sorted({*rehearsal.budgets, *setup.budgets}), []
     if budgets[-1] > rehearsal.budgets[-1]:
         notes.append(
             f"The rehearsal went up to a budget of {rehearsal.budgets[-1]:,}, "
             "and the forecast stays level from there."
         )
-    return [asdict(rehearsal.forecast(budget)) for budget in budgets], notes
+    points = [asdict(rehearsal.forecast(n)) | {"reference": rehearsal.reference} for n in budgets]
+    return points, notes, list(rehearsal.warnings)
 
 
 def _loop_of(config: Mapping[str, Any]) -> tuple[Any, ...]:

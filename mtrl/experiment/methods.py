@@ -14,7 +14,9 @@ from mtrl.experiment.allowance import Attempts
 from mtrl.experiment.config import Job
 from mtrl.experiment.environment import Environment
 from mtrl.learning.candidates import SAMPLE
-from mtrl.methods.adapt import Adapt
+from mtrl.methods.bayes import Bayes
+from mtrl.models.base import FeatureModel, Model
+from mtrl.models.choice import AUTO, sharing_a_fit
 from mtrl.methods.baselines import Oracle, Scratch, ZeroShot
 from mtrl.methods.lsvi_ucb import LSVIUCB
 from mtrl.methods.method import Method
@@ -23,13 +25,31 @@ from mtrl.representations import Linear, Radial
 from mtrl.trainer import Trainer
 
 
+def model_of(job: Job) -> Model | None:
+    """The model that the job names, or None for `model=auto`."""
+    recipe = dict(job.config["model"])
+    name = recipe.pop("name")
+    if "_target_" not in recipe:
+        if name != AUTO or recipe:
+            raise InputError("Choose a model, as in model=neural, before you set any of its keys.")
+        return None
+    model = build("model", recipe)
+    if not isinstance(model, Model):
+        raise InputError(f"model._target_ is {recipe['_target_']}; it must be an mtrl.models.Model.")
+    return model
+
+
+def unused_settings(job: Job, model: Model) -> list[str]:
+    """The keys of the method that `model` ignores, of those that any model could use."""
+    method = locate("transfer", job.config["transfer"].get("_target_"))
+    offered = getattr(method, "defaults", ()) if hasattr(method, "check_model") else ()
+    return [f"transfer.{name}" for name in offered if name not in model.settings[job.unit]]
+
+
 def method_of(job: Job, unused: Sequence[str]) -> Method:
     """Keys that are `unused` are left at the method's own defaults, and not at the family's."""
-    skipped, settings = (
-        {job.budget_key, *(k.removeprefix("transfer.") for k in unused)},
-        job.config["transfer"],
-    )
-    recipe = {key: value for key, value in settings.items() if key not in skipped}
+    skipped = {job.budget_key, *(key.removeprefix("transfer.") for key in unused)}
+    recipe = {key: value for key, value in job.config["transfer"].items() if key not in skipped}
     abstract = inspect.isabstract(locate("transfer", recipe.get("_target_")))
     method = None if abstract else build("transfer", recipe)
     if not isinstance(method, Method):
@@ -40,43 +60,47 @@ def method_of(job: Job, unused: Sequence[str]) -> Method:
     return method
 
 
-def baselines_of(
-    names: Sequence[str], method: Method, env: Environment, trainer: Trainer
-) -> dict[str, Attempts]:
+def baseline_of(
+    name: str, method: Method, model: Model, env: Environment, trainer: Trainer
+) -> Attempts:
     assert env.targets is not None
-    spec, targets = env.spec, env.targets
-
-    def oracle() -> Attempts:
-        if env.true_features is None:
-            raise InputError(
-                "baselines has oracle, but this env's true features are unknown. "
-                "It offers scratch and zero_shot."
-            )
-        return Oracle(method, spec, env.true_features), targets.budgets
-
-    def scratch() -> Method:
-        if method.live:
-            return Online(prior=False)
-        return Adapt(prior=False) if spec.box else scratch_of(method, env, trainer)
-
-    table: dict[str, Callable[[], Attempts]] = {
-        "scratch": lambda: (scratch(), targets.budgets),
-        "lsvi_ucb": lambda: (LSVIUCB(), targets.budgets),
-        "oracle": oracle,
-        "zero_shot": lambda: (ZeroShot(method), [0]),
-    }
-    return {name: table[name]() for name in names}
+    if name == "zero_shot":
+        return ZeroShot(method), [0]
+    baseline: Method
+    if name == "scratch":
+        baseline = _scratch(method, model, env, trainer)
+    elif name == "lsvi_ucb":
+        baseline = LSVIUCB()
+    elif env.true_features is None:
+        raise InputError(
+            "baselines has oracle, but this env's true features are unknown. "
+            "It offers scratch and zero_shot."
+        )
+    else:
+        baseline = Oracle(method, _with_features(model), env.spec, env.true_features)
+    baseline.check_model(model)
+    return baseline, env.targets.budgets
 
 
-def scratch_of(method: Method, env: Environment, trainer: Trainer) -> Scratch:
+def _with_features(model: Model) -> Model:
+    """The model that plans on given features."""
+    return sharing_a_fit(model)[0]
+
+
+def _scratch(method: Method, model: Model, env: Environment, trainer: Trainer) -> Method:
+    """The run's kind of method, with nothing from the sources."""
     assert env.targets is not None
-    module, spec = trainer.representation, env.spec
+    if method.live:
+        return Online(prior=False)
+    if model.unit == "episodes":  # Such a model needs no features.
+        return Bayes(prior=False)
+    module, spec, model = trainer.representation, env.spec, _with_features(model)
     observations = env.targets.access.observations(spec.stages, SAMPLE)
     # The linear class can learn nothing from one task that the raw input lacks.
     if isinstance(module, Linear):
-        return Scratch(method, spec, observations)
+        return Scratch(method, model, spec, observations)
     train = None if isinstance(module, Radial) else partial(fit_alone, trainer)
-    return Scratch(method, spec, observations, module, train)
+    return Scratch(method, model, spec, observations, module, train)
 
 
 def fit_alone(trainer: Trainer, data: DataSource, shared: bool = True) -> Policy:

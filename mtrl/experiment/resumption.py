@@ -9,12 +9,13 @@ import torch
 from mtrl.core.errors import InputError
 from mtrl.core.recipes import flatten
 from mtrl.experiment.allowance import itemized
-from mtrl.experiment.config import EARLIER_SETTINGS, Job, resumable_keys
+from mtrl.experiment.config import Job, resumable_keys
 from mtrl.experiment.setup import Setup
 from mtrl.runs.books import Books
 from mtrl.runs.checkpoint import MANIFEST
 from mtrl.runs.folder import read_json, resume_command
 from mtrl.runs.ledger import LEDGER
+from mtrl.runs.migrations.settings import upgrade_config
 
 
 def earlier_record(job: Job, folder: Path) -> dict[str, Any]:
@@ -34,7 +35,7 @@ def earlier_record(job: Job, folder: Path) -> dict[str, Any]:
     free, now = dict.fromkeys(resumable_keys(earlier)), dict(flatten(job.config))
     # A key that is unset now may be newer than the run.
     unset = {key: None for key, value in now.items() if value is None}
-    if unset | EARLIER_SETTINGS | dict(flatten(earlier["config"])) | free != now | free:
+    if unset | dict(flatten(upgrade_config(earlier["config"]))) | free != now | free:
         raise InputError(
             f"{folder} holds another, unfinished run. Finish it with "
             f"{resume_command(folder, earlier)}, or choose another hydra.run.dir."

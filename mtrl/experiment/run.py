@@ -8,9 +8,10 @@ from typing import Any
 
 from rich.console import Console
 
-from mtrl.access.episodic import EnvError
+from mtrl.access.envs import EnvError
 from mtrl.access.meter import LimitError
 from mtrl.core import ranks
+from mtrl.core.atomic import discard_drafts
 from mtrl.core.errors import InputError
 from mtrl.core.policy import Policy
 from mtrl.evaluation.score import Score
@@ -18,24 +19,22 @@ from mtrl.experiment import terminal
 from mtrl.experiment.config import Job
 from mtrl.experiment.costs import announcement, spent, totals
 from mtrl.experiment.dashboard import log_maze, log_results
-from mtrl.experiment.forecast import forecast_of, rehearsal_of
+from mtrl.experiment.forecast import forecast_of
 from mtrl.experiment.results import Row, groups_of, row_of, theory_of, warnings_of
 from mtrl.experiment.resumption import earlier_record, take_over
 from mtrl.experiment.setup import Setup, prepare
 from mtrl.experiment.source import learn
 from mtrl.experiment.target import solve_targets
 from mtrl.methods.method import Solution
-from mtrl.models.tabular.cells import Cells
-from mtrl.representations import ActionMLP, Linear, Radial, RawInput
+from mtrl.representations import Linear
 from mtrl.runs import archive
 from mtrl.runs.board import Board
 from mtrl.runs.books import Books
 from mtrl.runs.checkpoint import POLICIES, PROGRESS
+from mtrl.runs.codecs import all_codecs
 from mtrl.runs.folder import claim, needs_trust, recording_status, resume_command, write_json
 from mtrl.runs.journal import JOURNALS
 
-# Modules that a checkpoint can build without the run's recipe.
-_SELF_CONTAINED = (ActionMLP, Cells, Linear, Radial, RawInput)
 
 
 def run(job: Job, folder: Path, quiet: bool = False) -> None:
@@ -66,11 +65,11 @@ def run(job: Job, folder: Path, quiet: bool = False) -> None:
             books.merge()
             write_json(folder / "results.json", results)
         books.discard()
-        for pattern in (str(PROGRESS.with_stem("progress*")), "*.part", "checkpoint/*.part"):
-            for leftover in folder.glob(pattern):
-                leftover.unlink(missing_ok=True)
-    targeted = setup.env.targets is not None
-    terminal.show_results(screen, results, job, folder, targeted, needs_trust(record))
+        for checkpoint in folder.glob(str(PROGRESS.with_stem("progress*"))):
+            checkpoint.unlink()
+        discard_drafts(folder)
+        discard_drafts(folder / PROGRESS.parent)
+    terminal.show_results(screen, results, setup, folder, needs_trust(record))
 
 
 @contextmanager
@@ -95,6 +94,8 @@ def _announce(setup: Setup, screen: Console) -> None:
             screen.print(f"{kind} queries: {count:,}")
         # Scripts read the totals from standard output.
         screen = terminal.console(screen.quiet, stderr=True)
+    because = f", as {setup.reason}" if setup.reason else ""
+    screen.print(f"The model is {setup.model.name}{because}.", soft_wrap=True)
     for line in announcement(setup):
         screen.print(line, soft_wrap=True)
 
@@ -128,13 +129,15 @@ def _work(
     if knowledge.num_sources:
         zero_shot, *_ = policies.get("zero_shot") or [setup.method.zero_shot(knowledge, env.spec)]
         policies["zero_shot"] = [zero_shot]
-        if setup.job.logged and env.targets is None:
+        if setup.job.untargeted_log:
             rows = [row_of("zero_shot", 0, 0, 0, None, Solution(zero_shot), Score(), [])]
     warnings += ranks.led(partial(_save, policies, setup, folder))
-    forecast, notes = forecast_of(setup, knowledge)
+    forecast, notes, doubts = forecast_of(setup, knowledge)
+    notes = [*env.noticed[:1], *notes]
     terminal.show_notes(screen, "Note", notes)
-    rehearsal = rehearsal_of(setup, knowledge)
-    warnings += rehearsal.warnings if forecast and rehearsal else []
+    warnings += doubts
+    if not setup.chooses and "representation" in setup.job.given:
+        warnings += knowledge.priors[setup.model.name].warnings()
     groups, linear = groups_of(rows), isinstance(setup.trainer.representation, Linear)
     return {
         "seed": config["seed"],
@@ -151,11 +154,13 @@ def _work(
 
 def _save(policies: dict[str, list[Policy]], setup: Setup, folder: Path) -> list[str]:
     """Store the policies whose modules the run has a recipe for, and warn of the others."""
-    saved, warnings, own = {}, [], type(setup.trainer.representation)
+    saved, warnings = {}, []
+    configured = type(setup.trainer.representation)
+    self_contained = {codec.live for codec in all_codecs().values()}
     for name, tasks in policies.items():
         modules = {q.module for policy in tasks for q in policy.levels}
-        others = (each for each in modules if type(each) not in _SELF_CONTAINED)
-        if all(type(each) is own and each is not setup.env.true_features for each in others):
+        others = (each for each in modules if type(each) not in self_contained)
+        if all(type(each) is configured and each is not setup.env.true_features for each in others):
             saved[name] = [list(policy.levels) for policy in tasks]
         else:
             warnings.append(f"{name}: its policies are not saved, as their module has no recipe.")

@@ -42,7 +42,6 @@ class Trainer(_Section):
     ridge: float | Literal["auto"]
     clip: bool
     caution: float
-    tremble: float
 
 
 class Rehearsal(_Section):
@@ -72,13 +71,17 @@ class LoggedEnv(_Section):
     columns: dict[Any, Any]
     num_actions: Any  # `read_log` checks this, the next, and the keys of columns.
     episode_end: Any
-    action_bounds: Any = None  # A run that is older than this key and the next has none.
-    target_tasks: Any = None
+    action_bounds: Any
+    target_tasks: Any
     level_dependent: Annotated[bool, BeforeValidator(lambda value: value or False)]
 
 
 class SimulatedEnv(_Section, extra="ignore"):
     horizon: _Count | None = None
+
+
+class Model(_Section, extra="ignore"):
+    name: str
 
 
 class Representation(_Section, extra="ignore"):
@@ -90,6 +93,7 @@ class Fitter(_Section, extra="ignore"):
 
 
 class Config(_Section):
+    model: Model
     representation: Representation
     fitter: Fitter
     source: Source
@@ -116,9 +120,9 @@ class LoggedConfig(Config):
     env: LoggedEnv  # type: ignore[assignment]
 
 
-def check_config(config: dict[str, Any], logged: bool) -> None:
+def check_config(config: dict[str, Any], access: str) -> None:
     """Refuse unknown keys, missing keys, and values of the wrong kind or out of bounds."""
-    model = LoggedConfig if logged else Config
+    model = LoggedConfig if access == "log" else Config
     try:
         model.model_validate(config)
     except ValidationError as error:

@@ -2,10 +2,10 @@
 
 import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -20,16 +20,17 @@ from mtrl.core.recipes import build, code_digests, file_digest, foreign_code, lo
 from mtrl.core.seeding import seeded_globally
 from mtrl.experiment.allowance import Allowance, Attempts, allow
 from mtrl.experiment.config import TRAINING_KEYS, Job
-from mtrl.experiment.continuous import UNUSED, check_continuous, recipe_of
-from mtrl.experiment.environment import Environment, build_environment
-from mtrl.experiment.methods import baselines_of, method_of, scratch_of
+from mtrl.experiment.environment import Environment, Targets, build_environment
+from mtrl.experiment.methods import baseline_of, method_of, model_of, unused_settings
 from mtrl.knowledge import Knowledge
 from mtrl.learning.candidates import CANDIDATES, SAMPLE, candidates_for
 from mtrl.learning.script import Script, script_for
 from mtrl.methods.baselines import Scratch
 from mtrl.methods.method import Method
-from mtrl.methods.online import tally_in
-from mtrl.models.tabular.trials import practise
+from mtrl.learning.stage import Trainers
+from mtrl.models.base import FeatureModel, Model
+from mtrl.models.choice import AUTO, choose_model
+from mtrl.runs.migrations.settings import upgrade_config
 from mtrl.rehearsal.record import OWN
 from mtrl.representations import Linear, check_representation
 from mtrl.representations.building import build_representation
@@ -45,9 +46,10 @@ class Setup:
     """The objects of a job.
 
     Attributes:
-        trainer: Until a rehearsal has chosen among the `candidates`, that of the linear class.
-        candidates: The trainers to rehearse, by name. One that the user chose is called `OWN`.
-        script: The rehearsal, if there is one.
+        reason: Why `model=auto` chose the `model`. None if the job names it.
+        trainer: Until a class of features has been chosen, that of the linear class.
+        chooses: Whether the run chooses that class.
+        script: The rehearsal by queries, if there is one.
         training: The config that trains the features: the job's own, or the pretrained run's.
         attempts: Those of "learned", if there are features, and then the baselines.
         allowance: What those and their evaluation cost each target.
@@ -56,51 +58,42 @@ class Setup:
     job: Job
     device: torch.device
     env: Environment
+    model: Model
+    reason: str | None
     trainer: Trainer
     method: Method
     sampler: Sampler
     training: dict[str, Any]
     pretrained: SavedRun | None
-    attempts: dict[str, Attempts]
-    allowance: Allowance
-    candidates: dict[str, Trainer]
-    script: Script | None
+    attempts: dict[str, Attempts] = field(default_factory=dict)
+    allowance: Allowance = field(default_factory=Allowance)
+    chooses: bool = False
+    script: Script | None = None
+
+    @property
+    def trainers(self) -> Trainers:
+        return self._candidate if self.chooses else self.trainer
+
+    @property
+    def budgets(self) -> list[int]:
+        """Those at which the learned method meets new tasks."""
+        wanted = self.attempts["learned"][1] if "learned" in self.attempts else self.job.budgets
+        return list(filter(None, wanted))
 
     def having_chosen(self, name: str) -> "Setup":
         """With that candidate's class as the run's, and so as that of its scratch baseline."""
         if name == OWN:
             return self
-        config, attempts = self.job.config, dict(self.attempts)
-        trainer = CANDIDATES[name].trainer(self.env.spec, config["seed"], **config["trainer"])
-        if "scratch" in attempts and not self.job.online:
-            attempts["scratch"] = (
-                scratch_of(self.method, self.env, trainer),
-                attempts["scratch"][1],
-            )
+        trainer, attempts = self._candidate(name), dict(self.attempts)
+        if "scratch" in attempts:
+            scratch, _ = baseline_of("scratch", self.method, self.model, self.env, trainer)
+            attempts["scratch"] = (scratch, attempts["scratch"][1])
         training = self.training | {"representation": CANDIDATES[name].recipe(self.env.spec)}
         return replace(self, trainer=trainer, attempts=attempts, training=training)
 
-    def practised(self, knowledge: Knowledge, advance: Callable[[int, int], None]) -> Knowledge:
-        """`knowledge` with the rehearsal of an online agent, if the run has one and needs it."""
-        config, own = self.job.config, self.attempts.get("learned", (None, self.job.budgets))[1]
-        budgets, tasks, earlier = (
-            list(filter(None, own)),
-            config["rehearsal"]["tasks"],
-            knowledge.practice,
-        )
-        if (
-            not self.job.online
-            or knowledge.control
-            or tasks == 0
-            or (earlier and tasks == "auto" and earlier.rehearsal.budgets[-1] == budgets[-1])
-        ):
-            return knowledge
-        return practise(knowledge, budgets, tasks=tasks, seed=config["seed"], advance=advance)
-
-    @property
-    def fits(self) -> int:
-        """How many times the fit will report its progress."""
-        return self.trainer.sweeps if self.trainer.shared else self.env.spec.horizon
+    def _candidate(self, name: str) -> Trainer:
+        settings = self.training["trainer"] | {"model": self.trainer.model or AUTO}
+        return CANDIDATES[name].trainer(self.env.spec, self.job.config["seed"], **settings)
 
     @property
     def num_attempts(self) -> int:
@@ -110,12 +103,12 @@ class Setup:
     @property
     def notes(self) -> list[str]:
         """What the user should be told before the run."""
-        sources, job, wanted = self.env.sources, self.job, self.job.config["rehearsal"]
+        sources, job = self.env.sources, self.job
         notes = [*dict.fromkeys(job.notes), *self.env.notes, *self.allowance.notes]
-        rehearsable = (job.online or not job.logged) and wanted["tasks"] != 0
-        if sources and rehearsable and len(sources.access.indices) == 1:
-            chooses = job.chooses_features and not (job.online or self.env.spec.box)
-            linear = ", and the features are linear" * chooses
+        wanted = job.budgeted and job.config["rehearsal"]["tasks"] != 0
+        if sources and wanted and len(sources.access.indices) == 1:
+            unchosen = job.chooses_features and not self.chooses and self.model.unit == job.unit
+            linear = ", and the features are linear" if unchosen and job.races_features else ""
             notes.append(f"One source cannot be held out: there is no forecast or bound{linear}.")
         return notes
 
@@ -159,99 +152,107 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
     if config["pretrained"] is not None:
         lender = _lender(Path(str(config["pretrained"])), folder, resumed=bool(earlier))
         pretrained = load_run(lender, trust=config["trust"], device=device)
-        origin = (pretrained.record.get("pretrained") or pretrained.record)["config"]
+        origin = upgrade_config((pretrained.record.get("pretrained") or pretrained.record)["config"])
         training = {
             **{key: origin[key] for key in TRAINING_KEYS},
             "representation": pretrained.manifest.representation,
         }
         require_trust(foreign_code(training["fitter"]), pretrained.folder, config["trust"])
-    manifest = None if pretrained is None else pretrained.manifest
-    sampler = build("sampler", config["sampler"])
-    env = build_environment(job, device, sampler, manifest)
-    continuous = env.spec.box is not None
-    method, attempts = method_of(job, UNUSED if continuous else ()), {}
+    named = model_of(job)
+    env = build_environment(job, device, named, pretrained and pretrained.manifest)
     if pretrained is not None:
         pretrained.knowledge.check_fits(env.spec)
-        if job.online and not continuous:
-            tally_in(pretrained.knowledge)
-    if continuous:
-        check_continuous(job, env)
-        method = method.continuous()
-        training = training | {"representation": recipe_of(job, training["representation"])}
-    if manifest and (chosen := chosen_in(manifest.source or {})) != OWN:
-        trainer = CANDIDATES[chosen].trainer(env.spec, config["seed"], **training["trainer"])
-    else:
-        trainer = _trainer(replace(job, config=training | {"seed": config["seed"]}), env)
-    ranks.check_sendable("the representation", trainer.representation)
+    model, reason = choose_model(named, env.spec, job.unit)
+    if pretrained is not None:
+        model = _lent_model(pretrained, model, job)
+    unused = unused_settings(job, model)
+    job.refuse([*model.ignored, *unused], f"with model={model.name}")
+    method = method_of(job, unused)
+    method.check_model(model)
+    recipe = model.recipe(training["representation"], "representation=linear" in job.overrides)
+    training = training | {"representation": dict(recipe)}
+    trainer = _trainer(replace(job, config=training | {"seed": config["seed"]}), env, model, named)
+    sampler = build("sampler", config["sampler"])
+    setup = Setup(job, device, env, model, reason, trainer, method, sampler, training, pretrained)
+    if pretrained is not None:
+        setup = setup.having_chosen(chosen_in(pretrained.manifest.source or {}))
+    ranks.check_sendable("the representation", setup.trainer.representation)
     if env.targets is not None:
-        known = manifest.source_ids if manifest else []
-        trained_on = set(env.sources.access.fingerprints() if env.sources else known) - {None}
-        for task, fingerprint in enumerate(env.targets.access.fingerprints()):
-            if fingerprint and trained_on & {fingerprint, fingerprint.partition(REFINED)[0]}:
-                raise InputError(
-                    f"Target task {task} equals a task that the features are trained on, "
-                    "so it is not held out."
-                )
-        for budget in filter(None, env.targets.budgets):
-            check_int(f"{type(method).__name__}.cost", method.cost(env.spec, budget), 0)
-        if pretrained or env.sources:
-            attempts["learned"] = (method, env.targets.budgets)
-        attempts |= baselines_of(config["baselines"], method, env, trainer)
-    trains = any(isinstance(each, Scratch) for each, _ in attempts.values())
-    trains = trains and not isinstance(trainer.representation, Linear)
-    if not (env.sources or trains):
+        setup = _with_attempts(setup, env.targets, (earlier or {}).get("allowance"))
+    trains = any(isinstance(each, Scratch) for each, _ in setup.attempts.values())
+    if not (env.sources or (trains and not isinstance(setup.trainer.representation, Linear))):
         job.refuse(["representation", "fitter", "trainer"], "where no features are trained")
-    allowance = Allowance()
-    if env.targets is not None:
-        stored = (earlier or {}).get("allowance")
-        allowance = Allowance(**stored) if stored else allow(job, env, attempts, sampler)
-        attempts = {name: (attempts[name][0], own) for name, own in allowance.budgets.items()}
-        env.targets.scorer.episodes = allowance.episodes
-    budgets = attempts["learned"][1] if "learned" in attempts else job.budgets
-    script, candidates = _script(job, env, method, sampler, budgets), {OWN: trainer}
-    method.check(
-        env.spec, sampler, bool(pretrained.knowledge.calibration if pretrained else script)
-    )
-    borrowed = pretrained.knowledge.num_sources if pretrained else 0
-    alone = (len(env.sources.access.indices) if env.sources else borrowed) == 1
-    if (
-        job.online
-        and config["transfer"].get("tolerance")
-        and (alone or config["rehearsal"]["tasks"] == 0)
-    ):
-        raise InputError(
-            "transfer.tolerance needs a bound, and so a rehearsal on at least 2 sources."
-        )
-    if script and env.sources and job.chooses_features:
-        names = candidates_for(env.spec, env.sources.access.observations(env.spec.stages, SAMPLE))
-        settings = config["trainer"] | {"seed": config["seed"]}
-        candidates = {name: CANDIDATES[name].trainer(env.spec, **settings) for name in names}
-    parts = (trainer, method, sampler, training, pretrained, attempts, allowance)
-    return Setup(job, device, env, *parts, candidates, script)
+    return _with_rehearsal(setup)
+
+
+def _lent_model(pretrained: SavedRun, wanted: Model, job: Job) -> Model:
+    """The `wanted` kind of model, with the hyperparameters that the pretrained run gave it."""
+    prior = replace(pretrained.knowledge, model=wanted.name).prior_for(job.unit)
+    if prior.model.name != wanted.name:
+        raise InputError(f"{pretrained.folder} has no prior of model={wanted.name}.")
+    if job.unit == "episodes":  # Such a prior may turn out not to exist.
+        prior.complete()
+    return prior.model
+
+
+def _with_attempts(setup: Setup, targets: Targets, stored: Mapping[str, Any] | None) -> Setup:
+    """With each method's budgets, as far as `target.limit` or the `stored` allowance has them."""
+    job, env, method, pretrained = setup.job, setup.env, setup.method, setup.pretrained
+    known = pretrained.manifest.source_ids if pretrained else []
+    trained_on = set(env.sources.access.fingerprints() if env.sources else known) - {None}
+    for task, fingerprint in enumerate(targets.access.fingerprints()):
+        if fingerprint and trained_on & {fingerprint, fingerprint.partition(REFINED)[0]}:
+            raise InputError(
+                f"Target task {task} equals a task that the features are trained on, "
+                "so it is not held out."
+            )
+    for budget in filter(None, targets.budgets):
+        check_int(f"{type(method).__name__}.cost", method.cost(env.spec, budget), 0)
+    attempts = {"learned": (method, targets.budgets)} if pretrained or env.sources else {}
+    for name in job.config["baselines"]:
+        attempts[name] = baseline_of(name, method, setup.model, env, setup.trainer)
+    allowance = Allowance(**stored) if stored else allow(job, env, attempts, setup.sampler)
+    targets.scorer.episodes = allowance.episodes
+    attempts = {name: (attempts[name][0], budgets) for name, budgets in allowance.budgets.items()}
+    return replace(setup, attempts=attempts, allowance=allowance)
+
+
+def _with_rehearsal(setup: Setup) -> Setup:
+    """With the script of the rehearsal and the choice of features, if the method allows them."""
+    job, model, sources, spec = setup.job, setup.model, setup.env.sources, setup.env.spec
+    settings = job.config["rehearsal"]
+    lent = setup.pretrained and replace(setup.pretrained.knowledge, model=model.name)
+    count = len(sources.access.indices) if sources else lent.num_sources if lent else 0
+    racing = job.races_features and model.unit == job.unit
+    script = None
+    if sources:
+        model.check_sampling(spec, count, sources.sampling)
+    if model.learns_while_acting and not (sources and sources.journalled):
+        job.refuse(["rehearsal"], f"with model={model.name}, which only live sources can rehearse")
+    if model.unit != job.unit and not model.learns_while_acting:
+        job.refuse(["rehearsal"], f"with model={model.name}, which is rehearsed in {model.unit}")
+    if sources and racing and count == 1 and settings["tasks"] == "auto":
+        job.refuse(["rehearsal"], "with one source task, which cannot be held out")
+    elif sources and racing and settings["tasks"] != 0:
+        tasks, queries = cast(Tasks, sources.access), sources.cost // count
+        script = script_for(tasks, queries, setup.budgets, setup.method, setup.sampler, **settings)
+    if racing and lent:
+        rehearsal = lent.rehearsal_for(job.unit)
+        calibrated = bool(rehearsal and rehearsal.calibration)
+    else:
+        calibrated = job.budgeted and count > 1 and settings["tasks"] != 0
+    setup.method.check(spec, setup.sampler, calibrated)
+    chooses = bool(sources) and job.chooses_features and isinstance(model, FeatureModel)
+    chooses = chooses and (script is not None or not racing)
+    if chooses:
+        keys = ["fitter", *(f"representation.{key}" for key in job.config["representation"])]
+        job.refuse(keys, "while representation=auto chooses the class (name one, such as linear)")
+    return replace(setup, script=script, chooses=chooses)
 
 
 def chosen_in(summary: Mapping[str, Any]) -> str:
     """The name of the class of features, from the `source` entry of a run's results."""
     return str(summary.get("representation", {}).get("chosen", OWN))
-
-
-def _script(
-    job: Job, env: Environment, method: Method, sampler: Sampler, budgets: Sequence[int | None]
-) -> Script | None:
-    """None where the sources cannot be queried, or are too few for the default."""
-    sources, settings = env.sources, job.config["rehearsal"]
-    if (
-        job.online
-        or sources is None
-        or not isinstance(sources.access, Tasks)
-        or settings["tasks"] == 0
-    ):
-        return None
-    if len(sources.access) == 1 and settings["tasks"] == "auto":
-        job.refuse(["rehearsal"], "with one source task, which cannot be held out")
-        return None
-    queries, own = sources.cost // len(sources.access), list(filter(None, budgets))
-    return script_for(sources.access, queries, own, method, sampler, **settings)
 
 
 def _lender(origin: Path, folder: Path, resumed: bool) -> Path:
@@ -266,7 +267,7 @@ def _lender(origin: Path, folder: Path, resumed: bool) -> Path:
     return origin
 
 
-def _trainer(job: Job, env: Environment) -> Trainer:
+def _trainer(job: Job, env: Environment, model: Model, named: Model | None) -> Trainer:
     config, spec, seed = job.config, env.spec, job.config["seed"]
     recipe = config["representation"]
     module = build_representation(recipe, spec, seed)
@@ -277,8 +278,8 @@ def _trainer(job: Job, env: Environment) -> Trainer:
         job.refuse(
             ["representation.dim"], f"on {recipe['_target_']}, whose constructor does not name dim"
         )
-    if spec.box is not None:
-        return Trainer(module, seed=seed)
+    if "fitter" in model.ignored:
+        return Trainer(module, model=named or AUTO, seed=seed)
     with seeded_globally(seed, "fitter"):
         offered = {"observation_shape": spec.observation_shape, "num_actions": spec.num_actions}
         fitter = build("fitter", config["fitter"], auto_dim=auto, **offered)
@@ -291,7 +292,7 @@ def _trainer(job: Job, env: Environment) -> Trainer:
         tasks = len(env.sources.access.indices)
         columns = tasks * (spec.horizon if config["trainer"]["shared"] else 1)
         fitter.check(FeatureMap(module, spec.actions), columns)
-    return Trainer(module, fitter, **config["trainer"], seed=seed)
+    return Trainer(module, fitter, model=named or AUTO, **config["trainer"], seed=seed)
 
 
 def _version(package: str) -> str | None:

@@ -16,7 +16,7 @@ from mtrl.files.ranges import for_learning
 from mtrl.knowledge import Knowledge
 from mtrl.linalg.greedy import greedy_variance, posterior_kernel
 from mtrl.methods.bayes import Bayes
-from mtrl.methods.steps import even_shares
+from mtrl.data.rounds import even_shares
 from mtrl.models.linear.design import design_rows
 from mtrl.runs.checkpoint import load_run
 from mtrl.runs.folder import needs_trust
@@ -34,7 +34,7 @@ def suggest(
     """Write `count` trials to `out`, and yield the lines that say what they would add."""
     run = load_run(Path(folder), trust=trust)
     knowledge, spec = run.knowledge, run.knowledge.spec
-    if spec.box is not None:
+    if not knowledge.features:
         raise InputError(
             "suggest chooses among discrete actions, and this run's are continuous. Let "
             "mtrl.load(DIR).agent() act instead."

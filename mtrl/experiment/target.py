@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from mtrl.access.journal import Journal
+from mtrl.access.journal import Journal, Replay, Section
 from mtrl.access.meter import LimitError
 from mtrl.core import ranks
 from mtrl.core.policy import Policy
@@ -15,7 +15,6 @@ from mtrl.experiment.results import Row, row_of
 from mtrl.experiment.setup import Setup
 from mtrl.knowledge import Knowledge
 from mtrl.methods.method import Method, Solution, solve_checked
-from mtrl.runs.journal import Replay, Section
 
 
 def solve_targets(

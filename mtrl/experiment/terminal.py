@@ -1,6 +1,6 @@
 """What a run shows in the terminal."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from mtrl.core.recipes import is_below
 from mtrl.core.text import command_line, printable
 from mtrl.experiment.config import TRAINING_KEYS, Job
 from mtrl.experiment.results import Group, groups_of
+from mtrl.experiment.setup import Setup
 from mtrl.files.names import quoted
 from mtrl.report.outlook import outlooks_in
 from mtrl.report.terminal import print_outlooks
@@ -77,69 +78,69 @@ def show_notes(screen: Console, kind: str, notes: Iterable[str]) -> None:
 
 
 def show_results(
-    screen: Console,
-    results: Mapping[str, Any],
-    job: Job,
-    folder: Path,
-    targeted: bool,
-    foreign: bool,
+    screen: Console, results: Mapping[str, Any], setup: Setup, folder: Path, foreign: bool
 ) -> None:
     """Tables of means over the target tasks, the warnings, and where to look next."""
-    source, prior = results["source"], job.config["transfer"].get("prior", False)
-    if targeted:
+    job, source = setup.job, results["source"]
+    prior = job.config["transfer"].get("prior", False)
+    if setup.env.targets is not None:
         screen.print(_table(groups_of(results["rows"]), prior))
     for row in results["rows"]:
         if "improvement" in row and row["method"] == results["rows"][0]["method"]:
             screen.print(_judged(row), soft_wrap=True)
     print_outlooks(screen, outlooks_in(results, job.config))
-    if source["tasks"] and job.config["pretrained"] is None:
-        data = f"{source['queries']:,} queries"
-        if not source["queries"]:
-            data = f"about {source['samples']:,} transitions each"
-        dim = (source.get("control") or source["levels"][0])["dim"]
-        screen.print(f"Source: {source['tasks']} tasks, {data}, d = {dim}.")
-        if control := source.get("control"):
-            screen.print(_described(control), soft_wrap=True)
-        if (choice := source.get("representation")) and choice["tried"]:
-            tried = ", ".join(f"{name} {gap:.3f}" for name, gap in choice["tried"].items())
-            judge, figure = ("log", "held-out error") if job.logged else ("rehearsal", "mean gap")
-            screen.print(f"The {judge} chose {choice['chosen']} features ({figure}: {tried}).")
-            screen.print(f"To pin them: {choice['pin']}", soft_wrap=True)
-    if job.online and (agent := source.get("online")):
-        chosen = [
-            f"transfer.{key}={agent[key]}" for key in ("optimism", "impatience") if key in agent
-        ]
-        settings = f" Its rehearsal chose {' '.join(chosen)}." * bool(chosen)
-        screen.print(f"The agent tells {agent['cells']:,} cells apart.{settings}", soft_wrap=True)
-    if source.get("alone") and source["value"] is not None:
-        screen.print(
-            f"Mean source value: {source['value']:.4g} jointly, "
-            f"{source['alone']['value']:.4g} each alone."
-        )
+    for line in _about_sources(source, job):
+        screen.print(line, soft_wrap=True)
     show_notes(screen, "Warning", results["warnings"])
     # A prior is meant to work far outside the paper's conditions.
     if not prior and (broken := (results["theory"] or {}).get("broken_conditions")):
         lines = ["The paper's guarantee does not cover this run, which breaks:"]
         lines += [f"  {condition}: {advice}" for condition, advice in broken.items()]
         screen.print("\n".join(lines), style="dim", soft_wrap=True)
-    path = command_line([folder])
-    screen.print(f"\nRun folder:  {folder}", soft_wrap=True)
-    screen.print(f"TensorBoard: tensorboard --logdir {path}", soft_wrap=True)
-    if (job.online or "control" in source) and source["tasks"]:
-        trust = ", trust=True" * foreign
-        screen.print(f"An agent:    mtrl.load({str(folder)!r}{trust}).agent()", soft_wrap=True)
-    if targeted and job.logged:
-        names = [*dict.fromkeys(row["task_name"] for row in results["rows"])]
-        words = ["mtrl", "export", str(folder), *[f"--task={names[0]}"] * (len(names) > 1)]
-        words += ["--out", "policy.onnx", *["--trust"] * foreign]
-        screen.print(f"Deploy:      {command_line(words)}", soft_wrap=True)
-    if not targeted and job.logged and "control" not in source:
-        options = "--candidates FILE --count K --out FILE" + " --trust" * foreign
-        screen.print(f"Next trials: mtrl suggest {path} {options}", soft_wrap=True)
-    elif not (targeted or job.logged):
-        screen.print(f"New tasks:   {_solving_command(job, folder, foreign)}", soft_wrap=True)
+    for line in _next_steps(results, setup, folder, foreign):
+        screen.print(line, soft_wrap=True)
+
+
+def _about_sources(source: Mapping[str, Any], job: Job) -> Iterator[str]:
+    if source["tasks"] and job.config["pretrained"] is None:
+        data = f"{source['queries']:,} queries"
+        if not source["queries"]:
+            data = f"about {source['samples']:,} transitions each"
+        yield f"Source: {source['tasks']} tasks, {data}, d = {source['dim']}."
+        if (choice := source.get("representation")) and choice["tried"]:
+            tried = ", ".join(f"{name} {gap:.3f}" for name, gap in choice["tried"].items())
+            judge, figure = ("rehearsal", "mean gap") if job.budgeted else ("log", "held-out error")
+            yield f"The {judge} chose {choice['chosen']} features ({figure}: {tried})."
+            yield f"To pin them: {choice['pin']}"
+    if source["model"]["description"]:
+        yield source["model"]["description"]
+    if source.get("alone") and source["value"] is not None:
+        yield (
+            f"Mean source value: {source['value']:.4g} jointly, "
+            f"{source['alone']['value']:.4g} each alone."
+        )
+
+
+def _next_steps(
+    results: Mapping[str, Any], setup: Setup, folder: Path, foreign: bool
+) -> Iterator[str]:
+    job, source, path = setup.job, results["source"], command_line([folder])
+    trust = ["--trust"] if foreign else []
+    yield f"\nRun folder:  {folder}"
+    yield f"TensorBoard: tensorboard --logdir {path}"
+    if source["tasks"] and setup.model.unit == "episodes":
+        yield f"An agent:    mtrl.load({str(folder)!r}{', trust=True' if foreign else ''}).agent()"
+    if names := [*dict.fromkeys(row["task_name"] for row in results["rows"] if "task_name" in row)]:
+        task = [f"--task={names[0]}"] if len(names) > 1 else []
+        words = ["mtrl", "export", str(folder), *task, "--out", "policy.onnx", *trust]
+        yield f"Deploy:      {command_line(words)}"
+    elif job.untargeted_log and source["levels"]:
+        options = " ".join(["--candidates FILE --count K --out FILE", *trust])
+        yield f"Next trials: mtrl suggest {path} {options}"
+    elif setup.env.targets is None and not job.untargeted_log:
+        yield f"New tasks:   {_solving_command(job, folder, foreign)}"
         if job.config["source"]["tasks"] is None:
-            screen.print("Every task was a source, so first add the new ones after them.")
+            yield "Every task was a source, so first add the new ones after them."
 
 
 def _judged(row: Mapping[str, Any]) -> str:
@@ -151,24 +152,15 @@ def _judged(row: Mapping[str, Any]) -> str:
     return f"{verdict} The policy gains {gain:.3g} [{low:.3g}, {high:.3g}] over the logged rule."
 
 
-def _described(control: Mapping[str, Any]) -> str:
-    varies = " and ".join(control["varies"])
-    differ = f"The tasks differ in their {varies}" if varies else "The tasks seem to be alike"
-    planner = (
-        f"searches to a depth of {control['depth']}" if control["depth"] else "needs no search"
-    )
-    return f"{differ}, and the agent {planner}."
-
-
 def _solving_command(job: Job, folder: Path, foreign: bool) -> str:
     """The job's own command, with its features taken from `folder`."""
     kept = [
         text
         for key, text in zip(job.given, job.overrides, strict=False)
-        if not is_below(key, _LEARNING_KEYS)
+        if not (is_below(key, _LEARNING_KEYS) or key.startswith("model."))
     ]
     words = [*(kept if job.overrides else ["KEY=VALUE", "..."]), f"pretrained={folder}"]
-    return command_line(["mtrl", *job.flags, *words]) + " trust=true" * foreign
+    return command_line(["mtrl", *job.flags, *words, *(["trust=true"] if foreign else [])])
 
 
 def _table(groups: Sequence[Group], prior: bool) -> Table:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from mtrl.core.gaps import beats_chance, normalized_gap
 from mtrl.learning.trials import Trial
 
 # A model's value may be off by this share of the room without any harm to its policy.
@@ -45,11 +46,11 @@ def corrected(gaps: Tensor, unseen: float) -> Tensor:
     return (gaps + unseen) / (1 + unseen)
 
 
-def gaps_of(own: Sequence[Trial], everyone: Sequence[Sequence[Trial]]) -> Gaps:
-    """The gaps of `own` trials to the best policies in those of `everyone`, itself included."""
+def gaps_of(trials: Sequence[Trial], everyone: Sequence[Sequence[Trial]]) -> Gaps:
+    """The gaps of these `trials` to the best policies in those of `everyone`, these included."""
     tasks = [
         _of_task(trial, [each[task] for each in everyone if task < len(each)])
-        for task, trial in enumerate(own)
+        for task, trial in enumerate(trials)
     ]
     means, errors, solved = (torch.stack(column) for column in zip(*tasks, strict=True))
     beyond = (means[solved, -1].abs() - errors[solved, -1]).clamp(0, 1)
@@ -58,14 +59,16 @@ def gaps_of(own: Sequence[Trial], everyone: Sequence[Sequence[Trial]]) -> Gaps:
     return Gaps(means[:, :-3], errors[:, :-3], informed, fitted, optimism, solved, misjudged)
 
 
-def _of_task(own: Trial, rivals: Sequence[Trial]) -> tuple[Tensor, Tensor, Tensor]:
+def _of_task(trial: Trial, rivals: Sequence[Trial]) -> tuple[Tensor, Tensor, Tensor]:
     """The `[R + 3]` gaps and optimism of one source, their errors, and whether it was solved."""
     best = _best(torch.cat([part for each in rivals for part in (each.informed, each.returns)]))
-    room, noise = _mean_and_error(best - own.random)
-    solved = room > noise + 1e-9 * best.abs().mean()
-    differences = [best - own.returns, best - own.informed, own.promised - own.informed[:1]]
-    means, errors = _mean_and_error(torch.cat(differences))
-    return torch.where(solved, means / room, 1.0), torch.where(solved, errors / room, 0.0), solved
+    room, noise = _mean_and_error(best - trial.random)
+    differences = [best - trial.returns, best - trial.informed, trial.promised - trial.informed[:1]]
+    losses, errors = _mean_and_error(torch.cat(differences))
+    top = best.mean()
+    solved = beats_chance(top, top - room, noise)
+    gaps = normalized_gap(top, top - losses, top - room, noise)
+    return gaps, torch.where(solved, errors / room, 0.0), solved
 
 
 def _best(returns: Tensor) -> Tensor:

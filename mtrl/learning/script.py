@@ -10,7 +10,7 @@ from mtrl.core.errors import InputError, check_int
 from mtrl.core.protocols import Sampler
 from mtrl.core.simulator import Spec
 from mtrl.methods.method import Method
-from mtrl.rehearsal.folds import evenly_spaced
+from mtrl.rehearsal.folds import evenly_spaced, rungs_below, split_folds
 
 # Nine are the fewest from which a bound that holds 9 times in 10 can be calibrated.
 _TASKS = 10
@@ -35,6 +35,7 @@ class Script:
         episodes: The rollouts of each policy.
         calls: The most calls to the sources for one candidate.
         directs: Whether the best candidate may be tried once more, with directed queries.
+        method: Solves the held-out sources with the `sampler`, as it will the targets.
     """
 
     folds: Sequence[Sequence[int]]
@@ -43,6 +44,8 @@ class Script:
     episodes: int
     calls: int
     directs: bool
+    method: Method
+    sampler: Sampler
 
     @property
     def tasks(self) -> int:
@@ -67,28 +70,34 @@ def script_for(
         work = spec.actions.count * math.prod(spec.observation_shape) ** 3
         tasks = min(_TASKS if work <= _MUCH_WORK else _FEW_TASKS, _FOLDS * most, count)
     tasks = check_int("rehearsal.tasks (a number, or auto)", tasks, 1, count)
-    # Users often order their tasks by some parameter, so those held out are spread over all.
-    held, folds = evenly_spaced(tasks, count), -(-tasks // most)
+    folds = -(-tasks // most)
     # A budget above a source's own queries would beat the policies that it is judged by.
-    own = {min(check_int("budget", budget), queries) for budget in budgets}
-    ladder = sorted(own | _below(own, sources.spec, method) if method.nested(sampler) else own)
+    wanted = {min(check_int("budget", budget), queries) for budget in budgets}
+    ladder = sorted(wanted | _below(wanted, spec, method) if method.nested(sampler) else wanted)
     steps = tasks * (len(ladder) + _OTHER_POLICIES) * (sources.episode_length or spec.horizon)
     if episodes == "auto":
         episodes = min(max(_ROLLOUTS * count * queries // steps, _EPISODES[0]), _EPISODES[1])
     episodes = check_int("rehearsal.episodes (a number, or auto)", episodes, 4, 100_000)
     paid = ladder[-1:] if method.nested(sampler) else ladder
     calls = steps * episodes + tasks * sum(method.cost(spec, budget) for budget in paid)
-    asked = [place for place, budget in enumerate(ladder) if budget in own]
-    directs = method.may_direct(spec, sampler)
-    return Script([held[i::folds] for i in range(folds)], ladder, asked, episodes, calls, directs)
+    asked = [place for place, budget in enumerate(ladder) if budget in wanted]
+    return Script(
+        folds=split_folds(evenly_spaced(tasks, count), folds),
+        budgets=ladder,
+        asked=asked,
+        episodes=episodes,
+        calls=calls,
+        directs=method.may_direct(spec, sampler),
+        method=method,
+        sampler=sampler,
+    )
 
 
 def _below(budgets: set[int], spec: Spec, method: Method) -> set[int]:
-    """Those of 10, 30, 100, 300, … that lie below the largest of `budgets`, and near none."""
-    found = set()
-    for rung in (digit * 10**power for power in range(1, 7) for digit in (1, 3)):
-        if rung < max(budgets) and all(max(rung / each, each / rung) > 1.6 for each in budgets):
-            with suppress(InputError):  # The method may refuse a budget as too small.
-                method.cost(spec, rung)
-                found.add(rung)
-    return found
+    """The rungs below `budgets` that `method` does not refuse as too small."""
+    accepted = set()
+    for rung in rungs_below(budgets, least=10):
+        with suppress(InputError):
+            method.cost(spec, rung)
+            accepted.add(rung)
+    return accepted

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mtrl.access.generative import Tasks
 from mtrl.core import ranks
+from mtrl.core.belief import Regret
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.simulator import States
@@ -17,9 +18,8 @@ from mtrl.learning.episodes import returns_of
 from mtrl.learning.script import Script
 from mtrl.methods.bayes import Bayes
 from mtrl.methods.method import Method
-from mtrl.models.linear.learning import learn_priors
-from mtrl.models.linear.regret import Regret
 from mtrl.rehearsal.bound import Calibration
+from mtrl.rehearsal.record import Rehearsal
 
 # How many first states stand for those of a new task.
 _STARTS = 64
@@ -52,30 +52,20 @@ def first_states(sources: Tasks) -> Tensor:
     return torch.cat([sources.starts(task, _STARTS // len(tasks)).observations for task in tasks])
 
 
-def trials(
-    knowledge: Knowledge,
-    sources: Tasks,
-    data: DataSource,
-    script: Script,
-    method: Method,
-    sampler: Sampler,
-    directed: bool = False,
+def play_trials(
+    knowledge: Knowledge, sources: Tasks, data: DataSource, script: Script, directed: bool
 ) -> Iterator[Trial]:
     """The trial of each source that `script` holds out. `knowledge` is what `data` taught."""
-    uncalibrated = Calibration(first_states(sources), directed)
+    pending = Rehearsal.pending({"directed": directed}, Calibration(first_states(sources)))
     for number, fold in enumerate(script.folds):
         held = sources.some(fold, f"rehearsal {number}")
-        rest = [task for task in range(len(sources)) if task not in fold]
-        others = replace(
-            knowledge,
-            sources=[q.select(rest) for q in knowledge.sources],
-            priors=learn_priors(knowledge.features, data, without=fold),
-            calibration=uncalibrated,
-        )
+        prior = knowledge.prior_for(sources.unit).without(fold)
+        prior.complete()
+        others = knowledge.with_prior(prior, pending)
         # Each rank meets its own sources in turn, and makes no call before it needs the answer.
-        own = range(len(fold))[ranks.rank() :: ranks.size()]
-        found = _of_fold(knowledge, others, held, fold, own, data, script, method, sampler)
-        yield from ranks.spread(next, [found] * len(fold))
+        places = range(len(fold))[ranks.rank() :: ranks.size()]
+        trials = _of_fold(knowledge, others, held, fold, places, data, script)
+        yield from ranks.spread(next, [trials] * len(fold))
 
 
 def _of_fold(
@@ -86,17 +76,16 @@ def _of_fold(
     places: range,
     data: DataSource,
     script: Script,
-    method: Method,
-    sampler: Sampler,
 ) -> Iterator[Trial]:
     """The trials at these `places` of a `fold`, whose tasks are `held` out from the `others`."""
-    spec, judge = data.spec, Bayes()
-    start = judge.start(replace(others, calibration=None), held)
-    paths = method.path(others, held.part(places), script.budgets, sampler)
+    spec, bayes = data.spec, Bayes()
+    start = bayes.start(replace(others, rehearsals={}), held)
+    paths = script.method.path(others, held.part(places), script.budgets, script.sampler)
     for place, path in zip(places, paths, strict=True):
         solutions, task = list(path), fold[place]
-        own = Reused(spec, {h: data.transitions(h).of_tasks(task) for h in spec.stages})
-        informed, starts = judge.fitted(start, own), held.starts(place, script.episodes)
+        rows = {stage: data.transitions(stage).of_tasks(task) for stage in spec.stages}
+        informed = bayes.fitted(start, Reused(spec, rows))
+        starts = held.starts(place, script.episodes)
         promised = informed.policy.levels[0](starts.observations)[0].cpu()
         policies = [each.policy for each in (*solutions, informed)]
         policies.append(knowledge.source_policy(task))
@@ -109,9 +98,9 @@ def _of_fold(
 def _returns(tasks: Tasks, task: int, policies: Sequence[Policy], starts: States) -> Tensor:
     """`[P, E]`. If the first few episodes show no chance at all, they stand for the others."""
 
-    def play(own: States, part: str) -> Tensor:
+    def play(some: States, part: str) -> Tensor:
         view = tasks.some([task], f"{part} episodes of {tasks.indices[task]}")
-        return torch.stack([returns_of(view, 0, policy.act, own) for policy in policies])
+        return torch.stack([returns_of(view, 0, policy.act, some) for policy in policies])
 
     if len(starts) <= _FEW_EPISODES or (starts.observations != starts.observations[0]).any():
         return play(starts, "all")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from typing import cast
 
 from torch import Tensor, nn
 
@@ -12,19 +13,22 @@ from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
-from mtrl.methods.method import Method, Solution, solve_checked
+from mtrl.methods.method import Method, OnFeatures, Solution, solve_checked
 from mtrl.methods.ridge import Ridge
+from mtrl.models.base import Model
 from mtrl.representations import RawInput
 from mtrl.representations.radial import placed
 
 Targets = Tasks | DataSource
 
 
-class _OnFixedFeatures(Method):
+class _OnFixedFeatures(OnFeatures):
     """`method` on the given features, with nothing from any source task."""
 
-    def __init__(self, method: Method, spec: Spec, features: FeatureMap) -> None:
-        self.method, self._fixed = method, Knowledge.fixed(spec, features)
+    def __init__(self, method: Method, model: Model, spec: Spec, features: FeatureMap) -> None:
+        self.method = method
+        self._model = model
+        self._fixed = Knowledge.fixed(spec, features, model)
 
     def nested(self, sampler: Sampler) -> bool:
         return self.method.nested(sampler)
@@ -41,8 +45,8 @@ class _OnFixedFeatures(Method):
 class Oracle(_OnFixedFeatures):
     """`method` on the true features."""
 
-    def __init__(self, method: Method, spec: Spec, true_features: nn.Module) -> None:
-        super().__init__(method, spec, FeatureMap(true_features, spec.actions))
+    def __init__(self, method: Method, model: Model, spec: Spec, true_features: nn.Module) -> None:
+        super().__init__(method, model, spec, FeatureMap(true_features, spec.actions))
 
 
 class Scratch(_OnFixedFeatures):
@@ -59,6 +63,7 @@ class Scratch(_OnFixedFeatures):
     def __init__(
         self,
         method: Method,
+        model: Model,
         spec: Spec,
         observations: Tensor,
         network: nn.Module | None = None,
@@ -67,7 +72,7 @@ class Scratch(_OnFixedFeatures):
         scaling = Scaling.of(observations).hiding(spec.actions) if spec.standardize else None
         module = RawInput(spec.standardize) if network is None else deepcopy(network)
         features = FeatureMap(module.to(observations.device), spec.actions, scaling)
-        super().__init__(method, spec, placed(features, observations))
+        super().__init__(method, model, spec, placed(features, observations))
         self.train = train
 
     def solve(
@@ -75,31 +80,32 @@ class Scratch(_OnFixedFeatures):
     ) -> list[Solution]:
         if self.train is None:
             return super().solve(knowledge, targets, budget, sampler)
-        each = targets.split() if isinstance(targets, Tasks | Reused) else [targets]
-        return [self._with_network(self.train, own, budget, sampler) for own in each]
+        each = targets.split() if hasattr(targets, "split") else [targets]
+        return [self._with_network(self.train, target, budget, sampler) for target in each]
 
     def _with_network(
         self,
         train: Callable[[DataSource], Policy],
-        own: Targets,
+        target: Targets,
         budget: int | None,
         sampler: Sampler,
     ) -> Solution:
-        spec, method = own.spec, self.method
+        spec, method = target.spec, self.method
         if isinstance(method, Ridge):
             # Algorithm 2 queries for the labels of its learner's V, so the network is that learner.
-            data = method.data(self._fixed, own, budget, sampler) if isinstance(own, Tasks) else own
-            policy, levels = train(data), range(1, spec.horizon + 1)
+            data = method.data(self._fixed, target, budget, sampler)
+            levels = range(1, spec.horizon + 1)
             return Solution(
-                policy, [data.pairs(h) for h in levels], [data.plans.get(h) for h in levels]
+                train(data), [data.pairs(h) for h in levels], [data.plans.get(h) for h in levels]
             )
-        if isinstance(own, Tasks):
-            (raw,) = solve_checked(method, self._fixed, own, budget, sampler)
+        if budget is not None:
+            (raw,) = solve_checked(method, self._fixed, target, budget, sampler)
             if raw.data is None:  # With nothing to train on, the first policy stays.
                 return raw
-            own = raw.data
-        features = [q.features for q in train(own).levels]
-        return solve_checked(method, Knowledge(spec, features), own, None, sampler)[0]
+            target = raw.data
+        features = [q.features for q in train(cast(DataSource, target)).levels]
+        trained = Knowledge.fixed(spec, features, self._model)
+        return solve_checked(method, trained, target, None, sampler)[0]
 
 
 class ZeroShot(Method):

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-from mtrl.access.episodic import LiveTasks
 from mtrl.access.generative import Tasks
+from mtrl.access.protocol import AnyTasks, layout_of, limited, unit_of
 from mtrl.core.batches import Pairs
+from mtrl.core.belief import Regret
 from mtrl.core.errors import InputError
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource, Plan, Sampler
@@ -15,7 +16,7 @@ from mtrl.core.reprs import brief
 from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
-from mtrl.models.linear.regret import Regret
+from mtrl.models.base import FeatureModel, Model
 from mtrl.rehearsal.bound import Verdict
 
 
@@ -57,10 +58,6 @@ class Method(ABC):
 
     live = False
 
-    def continuous(self) -> "Method":
-        """What does this method's job where the actions are continuous."""
-        return self
-
     def nested(self, sampler: Sampler) -> bool:
         """Whether a smaller budget's queries are the first ones of a larger budget's.
 
@@ -75,8 +72,11 @@ class Method(ABC):
     def check(self, spec: Spec, sampler: Sampler, calibrated: bool) -> None:  # noqa: B027
         """Refuse a `sampler`, or knowledge that is not `calibrated`, before any long work."""
 
+    def check_model(self, model: Model) -> None:  # noqa: B027
+        """Refuse a `model` that it cannot work with, or that would ignore one of its settings."""
+
     def may_direct(self, spec: Spec, sampler: Sampler) -> bool:
-        """Whether a rehearsal should also try it with `Calibration.directed`."""
+        """Whether a rehearsal should also try it with directed queries."""
         return False
 
     @abstractmethod
@@ -93,39 +93,55 @@ class Method(ABC):
         self, knowledge: Knowledge, targets: Tasks, budgets: Sequence[int], sampler: Sampler
     ) -> Iterable[Iterable[Solution]]:
         """For each target, its solution at each of the ascending `budgets`. Rehearsal asks this."""
-        found = [solve_checked(self, knowledge, targets, budget, sampler) for budget in budgets]
-        return zip(*found, strict=True)
+        solutions = [solve_checked(self, knowledge, targets, budget, sampler) for budget in budgets]
+        return zip(*solutions, strict=True)
 
     def zero_shot(self, knowledge: Knowledge, spec: Spec) -> Policy:
         """The policy before any query. By default it is that of the mean source head."""
-        return replace(knowledge.zero_shot_policy(), spec=spec)
+        return knowledge.zero_shot_policy().with_spec(spec)
+
+
+class OnFeatures(Method):
+    """A method that needs the features of Algorithm 1, and so discrete actions."""
+
+    def check_model(self, model: Model) -> None:
+        if not isinstance(model, FeatureModel):
+            raise InputError(
+                f"{type(self).__name__} lists every action, and so needs discrete actions and "
+                f"another model than {model.name}. Use transfer=bayes or transfer=online."
+            )
+
+
+def check_method(method: object) -> Method:
+    if not isinstance(method, Method):
+        raise InputError(f"The method is {method!r}; it must be an mtrl.methods.Method.")
+    return method
 
 
 def solve_checked(
-    method: Method,
-    knowledge: Knowledge,
-    targets: Tasks | LiveTasks | DataSource,
-    budget: int | None,
-    sampler: Sampler,
+    method: Method, knowledge: Knowledge, targets: AnyTasks, budget: int | None, sampler: Sampler
 ) -> list[Solution]:
-    """`method.solve`, held to its cost and to one whole solution for each target."""
+    """`method.solve`, held to its cost and to one whole solution for each target.
+
+    The policies speak the spaces of the targets' envs, whichever method made them.
+    """
     spec, count = targets.spec, targets.num_tasks
-    if isinstance(targets, Tasks):
-        targets = targets.limited(method.cost(spec, budget or 0))
-    if isinstance(targets, LiveTasks) and not method.live:
+    if unit_of(targets) == "episodes" and not method.live:
         raise InputError(
             f"{type(method).__name__} chooses its states, which a live task cannot offer."
         )
-    found = method.solve(knowledge, cast(Tasks, targets), budget, sampler)
+    targets = limited(targets, lambda: method.cost(spec, budget or 0))
+    solutions = method.solve(knowledge, cast(Tasks, targets), budget, sampler)
     name = f"{type(method).__name__}.solve"
-    if not isinstance(found, list | tuple) or len(found) != count:
-        what = len(found) if isinstance(found, list | tuple) else f"a {type(found).__name__}"
+    if not isinstance(solutions, list | tuple) or len(solutions) != count:
+        what = len(solutions) if isinstance(solutions, list | tuple) else f"a {type(solutions).__name__}"
         raise InputError(f"{name} must return a list of {count} solutions; it returned {what}.")
-    for each in found:
+    for each in solutions:
         policy = each.policy if isinstance(each, Solution) else None
         if not isinstance(policy, Policy) or len(policy.levels) != spec.horizon:
             raise InputError(
                 f"{name} must return a Solution for each target, whose policy is an mtrl.Policy "
                 f"with {spec.horizon} levels."
             )
-    return list(found)
+    layout = layout_of(targets)
+    return [replace(each, policy=each.policy.for_users_of(layout)) for each in solutions]

@@ -1,71 +1,18 @@
 """Learning while acting, as a transfer method. Its budget is a number of episodes."""
 
 import math
-from abc import abstractmethod
-from collections.abc import Iterator
-from dataclasses import replace
+from typing import Any, ClassVar
 
-from mtrl.access.episodic import Actor, LiveTasks, return_of
-from mtrl.access.generative import Tasks
-from mtrl.access.meter import LimitError
-from mtrl.core.errors import InputError, check_flag, check_float, check_int
-from mtrl.core.policy import Policy
-from mtrl.core.protocols import DataSource, Sampler
-from mtrl.core.seeding import derive_seed
+from mtrl.access.protocol import AnyTasks, unit_of
+from mtrl.core.errors import InputError, check_float
+from mtrl.core.protocols import Sampler
 from mtrl.core.simulator import Spec
 from mtrl.knowledge import Knowledge
-from mtrl.methods.adapt import NO_BOUND, UNLIKE, solution_of
-from mtrl.methods.method import Method, Solution
-from mtrl.models.neural.belief import OPTIMISM, Adapter
-from mtrl.models.tabular.belief import Learner
-from mtrl.models.tabular.player import UNINFORMED, UNREHEARSED, Exploration
-from mtrl.models.tabular.visits import VisitCounts
-from mtrl.rehearsal.bound import DEFAULT_TOLERANCE, Calibration, check_tolerance
-
-# A target is unlike the sources if it departs from them at this share of its pairs.
-_STRANGE = 0.25
-# The bound is looked at whenever the episodes have grown by this factor.
-_LOOK = 1.2
+from mtrl.methods.adaptive import LOOK, Adaptive
+from mtrl.methods.method import Solution
 
 
-class Live(Method):
-    """A method that plays episodes. A subclass defines `solve_one`."""
-
-    live = True
-
-    def cost(self, spec: Spec, budget: int) -> int:
-        return budget * spec.horizon
-
-    def solve(
-        self,
-        knowledge: Knowledge,
-        targets: Tasks | LiveTasks | DataSource,
-        budget: int | None,
-        sampler: Sampler,
-    ) -> list[Solution]:
-        if not isinstance(targets, LiveTasks):
-            raise InputError(f"{type(self).__name__} plays episodes, so it needs mtrl.LiveTasks.")
-        episodes = check_int("transfer.episodes", budget)
-        return [self.solve_one(knowledge, targets, task, episodes) for task in range(len(targets))]
-
-    @abstractmethod
-    def solve_one(
-        self, knowledge: Knowledge, targets: LiveTasks, task: int, episodes: int
-    ) -> Solution: ...
-
-
-def played(targets: LiveTasks, task: int, actor: Actor, episodes: int) -> Iterator[float]:
-    """The return of each episode. They end early if an interruption has used up `target.limit`."""
-    for episode in range(episodes):
-        try:
-            yield return_of(targets.episode(task, (episode,), actor), targets.spec.discount)
-        except LimitError:
-            if not episode:
-                raise
-            return
-
-
-class Online(Live):
+class Online(Adaptive):
     """Updates its belief after every step, and plans on it with optimism.
 
     Args:
@@ -76,6 +23,10 @@ class Online(Live):
         prior: Use the sources. Without them this is the scratch baseline.
     """
 
+    live = True
+    unit = "episodes"
+    defaults: ClassVar[dict[str, Any]] = {"optimism": "auto", "impatience": "auto"}
+
     def __init__(
         self,
         *,
@@ -84,76 +35,28 @@ class Online(Live):
         tolerance: float | None = None,
         prior: bool = True,
     ) -> None:
-        self.prior, self.tolerance = check_flag("transfer.prior", prior), check_tolerance(tolerance)
-        self._given = {
-            name: check_float(f"transfer.{name} (a number, or auto)", value, maximum=most)
-            for name, value, most in (("optimism", optimism, 1e3), ("impatience", impatience, 0.99))
-            if value != "auto"
-        }
+        super().__init__(prior, tolerance)
+        self.optimism = _number_or_auto("optimism", optimism, maximum=1e3)
+        self.impatience = _number_or_auto("impatience", impatience, maximum=0.99)
 
-    def continuous(self) -> Method:
-        if self.tolerance is not None:
-            raise InputError(NO_BOUND)
-        if "impatience" in self._given:
-            raise InputError("transfer.impatience has no effect with continuous actions.")
-        return self
+    def cost(self, spec: Spec, budget: int) -> int:
+        return budget * spec.horizon
 
-    def learner(
-        self, knowledge: Knowledge | None, spec: Spec, episodes: int | None, seed: int
-    ) -> Learner | Adapter:
-        if spec.box is not None:
-            self.continuous()
-            control = knowledge.control if knowledge and self.prior else None
-            return Adapter(spec, control, self._given.get("optimism", OPTIMISM), seed)
-        if knowledge is None or not (self.prior and knowledge.sources):
-            return Learner(spec, None, replace(UNINFORMED, **self._given), episodes, seed)
-        practice = knowledge.practice
-        temper = Exploration(practice.optimism, practice.impatience) if practice else UNREHEARSED
-        return Learner(spec, tally_in(knowledge), replace(temper, **self._given), episodes, seed)
+    def looks(self, spec: Spec, budget: int) -> list[int]:
+        counts = [1]
+        while counts[-1] < budget:
+            counts.append(math.ceil(LOOK * counts[-1]))
+        return counts[:-1]
 
-    def solve_one(
-        self, knowledge: Knowledge, targets: LiveTasks, task: int, episodes: int
-    ) -> Solution:
-        seed = derive_seed(targets.seed, "agent", targets.indices[task])
-        learner = self.learner(knowledge, targets.spec, episodes, seed)
-        calibration = knowledge.practice.calibration if self.prior and knowledge.practice else None
-        returns, look = [], 1
-        for value in played(targets, task, learner, episodes):
-            returns.append(value)
-            if self.tolerance is not None and len(returns) == look:
-                look = math.ceil(_LOOK * look)
-                if (found := judged(learner, calibration, self.tolerance)).verdict == "good":
-                    return replace(found, returns=returns)
-        return replace(judged(learner, calibration, self.tolerance), returns=returns)
-
-    def zero_shot(self, knowledge: Knowledge, spec: Spec) -> Policy:
-        if knowledge.control is not None:
-            return super().zero_shot(knowledge, spec)
-        return Learner(spec, tally_in(knowledge)).policy()
+    def solve(
+        self, knowledge: Knowledge, targets: AnyTasks, budget: int | None, sampler: Sampler
+    ) -> list[Solution]:
+        if unit_of(targets) != self.unit:
+            raise InputError("Online plays episodes, so it needs mtrl.LiveTasks.")
+        return super().solve(knowledge, targets, budget, sampler)
 
 
-def judged(
-    learner: Learner | Adapter, calibration: Calibration | None, tolerance: float | None
-) -> Solution:
-    """The learner's policy, with a verdict if there is a `calibration`, and perhaps a bound."""
-    if isinstance(learner, Adapter):
-        return solution_of(learner)
-    strange = learner.informed and learner.player.belief.strangeness > _STRANGE
-    found = Solution(learner.policy(), warnings=[UNLIKE] * strange)
-    if calibration is None:
-        return found
-    if (regret := learner.regret()) is None:
-        return replace(found, verdict="unsure")
-    evidence = (regret, learner.player.finished, not strange)
-    verdict = calibration.verdict(*evidence, tolerance or DEFAULT_TOLERANCE)
-    return replace(found, gap_bound=calibration.bound(*evidence), verdict=verdict, regret=regret)
-
-
-def tally_in(knowledge: Knowledge) -> VisitCounts:
-    if knowledge.tally is None:
-        raise InputError(
-            "These features cannot start an online agent. Either the sources' dynamics depend on "
-            "a level that their observations do not show, or the features were learned without "
-            "a prior or stored in format 1. In the last two cases, learn them anew."
-        )
-    return knowledge.tally
+def _number_or_auto(name: str, value: float | str, maximum: float) -> float | str:
+    if value == "auto":
+        return value
+    return check_float(f"transfer.{name} (a number, or auto)", value, maximum=maximum)

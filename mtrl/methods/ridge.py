@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from mtrl.access.generative import Tasks
-from mtrl.core.errors import check_float, check_int
+from mtrl.core.errors import check_flag, check_float, check_int
 from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
@@ -11,14 +11,14 @@ from mtrl.data.schedule import Schedule, plain_design
 from mtrl.fitters.frozen import Frozen
 from mtrl.induction import ValueRule
 from mtrl.knowledge import Knowledge
-from mtrl.methods.method import Method, Solution
+from mtrl.methods.method import OnFeatures, Solution
 from mtrl.methods.steps import fitted_q
 
 # The features of tasks that are solved together, few enough to stay in a processor's cache.
 _CACHED_NUMBERS = 1 << 20
 
 
-class Ridge(Method):
+class Ridge(OnFeatures):
     """The budget is n, the pairs at each level. The defaults are the paper's.
 
     Args:
@@ -26,7 +26,6 @@ class Ridge(Method):
         repeats: See `Schedule`, as for `reuse` and `aggregate`.
         clip: Keep each V within the range of its labels.
         caution: Subtract this many standard errors from Q. It is meant for one logged task.
-        tremble: Plan as if this share of actions were random, which keeps a margin from failure.
     """
 
     def __init__(
@@ -38,10 +37,9 @@ class Ridge(Method):
         aggregate: bool = True,
         clip: bool = False,
         caution: float = 0.0,
-        tremble: float = 0.0,
     ) -> None:
         self.ridge = check_float("transfer.ridge", ridge)
-        self._rule = ValueRule.checked("transfer", clip, tremble)
+        self.clip = check_flag("transfer.clip", clip)
         self.caution = check_float("transfer.caution", caution)
         self.schedule = Schedule(repeats, reuse, aggregate)
 
@@ -55,18 +53,19 @@ class Ridge(Method):
         budget: int | None,
         sampler: Sampler,
     ) -> list[Solution]:
-        if isinstance(targets, Tasks):
-            targets = self.data(knowledge, targets, budget, sampler)  # lines 4 to 8
-        solutions, rule = [], self._rule
-        for group in self._groups(knowledge, targets):
+        data = self.data(knowledge, targets, budget, sampler)  # lines 4 to 8
+        solutions = []
+        for group in self._groups(knowledge, data):
             heads = Frozen(self.ridge, self.caution)  # line 9
-            solutions += fitted_q(knowledge, group, heads, clip=rule.clip, tremble=rule.tremble)
+            solutions += fitted_q(knowledge, group, heads, clip=self.clip)
         return solutions
 
     def data(
-        self, knowledge: Knowledge, tasks: Tasks, budget: int | None, sampler: Sampler
+        self, knowledge: Knowledge, tasks: Tasks | DataSource, budget: int | None, sampler: Sampler
     ) -> DataSource:
         """n pairs of each task at each level. Without reuse they are queried for each label."""
+        if not isinstance(tasks, Tasks):
+            return tasks
         features, samples = knowledge.features, check_int("budget", budget)
         return self.schedule.query(
             tasks, samples, sampler, lambda h, x: plain_design(features[h - 1], x)

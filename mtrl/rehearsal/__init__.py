@@ -1,1 +1,1 @@
-"""Runs the real loop on source tasks that the prior has not seen."""
+"""The one rehearsal: a race of candidates on held-out sources, its forecast and its calibration."""

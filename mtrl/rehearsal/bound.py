@@ -12,15 +12,16 @@ interpolated in log n between the rehearsed budgets.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import torch
 from torch import Tensor
 
+from mtrl.core.belief import Regret
 from mtrl.core.errors import InputError, check_float
 from mtrl.core.reprs import brief
-from mtrl.models.linear.regret import Regret
 
 Verdict = Literal["good", "poor", "unsure"]
 
@@ -50,8 +51,7 @@ class Calibration:
     """What K held-out sources showed at R budgets. With none, the belief is taken at its word.
 
     Attributes:
-        starts: `[B, ...]`, observations at which episodes start.
-        directed: Whether the queries went where good policies go. See `Bayes`.
+        starts: `[B, ...]`, observations at which episodes start, for targets that play none.
         floor: The gap that a typical source kept even with all of its own data.
         budgets: n_r, `[K, R]`, as are the next three.
         low: The 10% quantiles of the regret.
@@ -60,7 +60,6 @@ class Calibration:
     """
 
     starts: Tensor
-    directed: bool = False
     floor: float = 0.0
     budgets: Tensor = field(default_factory=_none)
     low: Tensor = field(default_factory=_none)
@@ -68,6 +67,20 @@ class Calibration:
     gaps: Tensor = field(default_factory=_none)
 
     __repr__ = brief
+
+    @classmethod
+    def of(
+        cls,
+        starts: Tensor,
+        budgets: Sequence[int],
+        regrets: Sequence[Sequence[Regret]],
+        gaps: Tensor,
+        floor: float = 0.0,
+    ) -> "Calibration":
+        """From what each source's belief said at each of the `budgets`, and its `gaps [K, R]`."""
+        quantiles = gaps.new_tensor([[(each.low, each.high) for each in row] for row in regrets])
+        low, high = quantiles.unbind(2)
+        return cls(starts, floor, gaps.new_tensor(budgets).expand_as(gaps), low, high, gaps)
 
     def bound(self, regret: Regret, queries: int, familiar: bool) -> float:
         """The sources vouch only for a target that is `familiar`. Any other keeps at least q."""

@@ -1,14 +1,17 @@
 """What a rehearsal found, and the forecast that follows from it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+import torch
 from scipy.optimize import isotonic_regression
 from scipy.special import stdtrit
 from torch import Tensor
 
+from mtrl.core.recipes import Unit
 from mtrl.core.reprs import brief
 from mtrl.rehearsal.bound import Calibration
 
@@ -17,6 +20,10 @@ _UNSEEN = 0.01
 
 # The name of a class of features that the user chose.
 OWN = "own"
+# What a rehearsal's gaps are measured against.
+BEST_POLICY = "the best policy found"
+BEST_EPISODE = "the best episode found"
+OWN_TABLE = "the optimum of the source's estimated table"
 
 
 @dataclass(frozen=True)
@@ -35,10 +42,14 @@ class Rehearsal:
 
     Attributes:
         budgets: In ascending order.
-        gaps: `[K, R]`, normalised against the best policy that was found for each source.
-        chosen: The name of the candidate whose features these are.
-        tried: The mean gap of each candidate at the run's budgets, in the order of trying.
+        gaps: `[K, R]`, normalised against the `reference` of each source.
+        chosen: The name of the class of features.
+        tried: Each candidate's mean gap or return, in the order of trying.
         warnings: What limits the forecast or the transfer, and what to try, in plain words.
+        unit: What the budgets count.
+        reference: What stood for the optimum, which no learner knows.
+        settings: The method's settings that won.
+        calibration: What a bound on the gap needs, if the belief can draw models.
     """
 
     budgets: Sequence[int]
@@ -46,8 +57,17 @@ class Rehearsal:
     chosen: str
     tried: Mapping[str, float]
     warnings: Sequence[str]
+    unit: Unit = "queries"
+    reference: str = BEST_POLICY
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    calibration: Calibration | None = None
 
     __repr__ = brief
+
+    @classmethod
+    def pending(cls, settings: Mapping[str, Any], calibration: Calibration) -> "Rehearsal":
+        """What a held-out source is solved with, while there are no findings yet."""
+        return cls((), torch.zeros(0, 0), OWN, {}, (), settings=settings, calibration=calibration)
 
     def forecast(self, budget: int) -> Forecast:
         """Interpolated in the budget's logarithm, with Student's interval over the sources.
@@ -58,22 +78,12 @@ class Rehearsal:
         gaps = self.gaps.cpu().numpy().copy()
         for start, stop in pairwise(isotonic_regression(gaps.mean(0), increasing=False).blocks):
             gaps[:, start:stop] = gaps[:, start:stop].mean(1, keepdims=True)
-        own = np.array([np.interp(np.log(budget), np.log(self.budgets), row) for row in gaps])
-        mean, count, margin = max(float(own.mean()), 0.0), len(own), 1.0
+        at = np.array([np.interp(np.log(budget), np.log(self.budgets), row) for row in gaps])
+        mean = max(float(at.mean()), 0.0)
+        count = len(at)
+        margin = 1.0
         if count > 1:
-            margin = float(stdtrit(count - 1, 0.95) * own.std(ddof=1)) / count**0.5 + _UNSEEN
+            margin = float(stdtrit(count - 1, 0.95) * at.std(ddof=1)) / count**0.5 + _UNSEEN
         low = 0.0 if budget > self.budgets[-1] else max(mean - margin, 0.0)
         high = max(mean + margin, 1.0) if budget < self.budgets[0] else mean + margin
         return Forecast(budget, mean, low, high)
-
-
-@dataclass(frozen=True, eq=False)
-class Practice:
-    """An online agent's rehearsal, whose budgets count episodes, and the settings that it chose."""
-
-    optimism: float
-    impatience: float
-    rehearsal: Rehearsal
-    calibration: Calibration
-
-    __repr__ = brief

@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,18 +11,19 @@ import gymnasium
 import torch
 from torch import nn
 
-from mtrl.agent import AGENT, Agent, layout_for
+from mtrl.agent import Agent, layout_for
 from mtrl.core.devices import device_of
 from mtrl.core.errors import InputError, check_choice, check_flag, check_int
 from mtrl.core.policy import Policy
-from mtrl.core.recipes import foreign_code
+from mtrl.core.recipes import foreign_code, locate
 from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
 from mtrl.files.layout import Layout
 from mtrl.knowledge import Knowledge
 from mtrl.representations.building import build_representation
 from mtrl.runs import archive, codecs
-from mtrl.runs.folder import FORMAT, read_json, require_trust, resume_command, write_json
+from mtrl.runs.agents import AGENT
+from mtrl.runs.folder import read_json, require_trust, resume_command, write_json
 
 MANIFEST = Path("checkpoint/manifest.json")
 KNOWLEDGE = Path("checkpoint/knowledge.safetensors")
@@ -41,6 +42,7 @@ class Manifest:
         layout: How raw records become observations.
         source_ids: The fingerprints of the tasks that the features were trained on.
         source: The `source` entry of the results of the run that trained them.
+        model: The recipe of the model, whose class says how its prior is stored.
     """
 
     spec: Spec
@@ -48,11 +50,12 @@ class Manifest:
     layout: Layout
     source_ids: Sequence[str] = ()
     source: Mapping[str, Any] | None = None
+    model: Mapping[str, Any] = field(default_factory=dict)
 
     def write(self, folder: Path) -> None:
         spec, layout = codecs.CODECS["Spec"].store(self.spec), self.layout.to_json()
         inputs = {"spec": spec, "representation": self.representation, "layout": layout}
-        sources = {"source_ids": self.source_ids, "source": self.source}
+        sources = {"source_ids": self.source_ids, "source": self.source, "model": self.model}
         write_json(folder / MANIFEST, {**inputs, **sources})
 
     @classmethod
@@ -65,6 +68,7 @@ class Manifest:
                 Layout.from_json(saved["layout"]),
                 list(saved["source_ids"]),
                 saved["source"],
+                dict(saved.get("model", {})),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{folder / MANIFEST} is damaged: {error!r}.") from None
@@ -94,6 +98,7 @@ class SavedRun:
         self.layout = self.manifest.layout
         foreign = foreign_code(self.manifest.representation)
         require_trust(foreign, folder, trust or module is not None)
+        _import_model(self.manifest.model, folder, trust)
 
     def __repr__(self) -> str:
         return f"SavedRun({str(self.folder)!r})"
@@ -154,7 +159,7 @@ class SavedRun:
         """
         layout = layout_for(self.manifest.spec, self.layout, env)
         agent = Agent(self.knowledge, layout, episodes=episodes, seed=seed)
-        agent.recipe = self.manifest.representation
+        agent.recipes = {"representation": self.manifest.representation, "model": self.manifest.model}
         return agent
 
     def blank_module(self) -> nn.Module:
@@ -178,12 +183,15 @@ class SavedAgent:
         self, folder: Path, module: nn.Module | None, trust: bool, device: torch.device | str
     ) -> None:
         self.folder, self._module, self._trust, self._device = folder, module, trust, device
-        self._recipe = read_json(folder / AGENT).get("representation")
+        saved = read_json(folder / AGENT)
+        self._recipes = {key: saved[key] for key in ("representation", "model") if saved.get(key)}
+        self._recipe = self._recipes.get("representation")
+        _import_model(self._recipes.get("model", {}), folder, trust)
 
     def agent(self, episodes: int | None = None, seed: int | None = None) -> Agent:
         """The agent as it was saved. `episodes` counts those that it has had, too."""
         agent = Agent.restore(self.folder, self._blank_module, episodes, seed, self._device)
-        agent.recipe = self._recipe
+        agent.recipes = self._recipes
         return agent
 
     def policy(self) -> Policy:
@@ -196,7 +204,8 @@ class SavedAgent:
         if self._recipe is None:
             raise InputError(f"The agent in {self.folder} uses a module; pass one as module=.")
         require_trust(foreign_code(self._recipe), self.folder, self._trust)
-        spec = codecs.restore(FORMAT, "Spec", read_json(self.folder / AGENT)["spec"])
+        saved = read_json(self.folder / AGENT)
+        spec = codecs.restore(saved["format"], "Spec", saved["spec"])
         return build_representation(self._recipe, spec)
 
 
@@ -241,6 +250,13 @@ def load_run(
     if run.record.get("status") == "finished":
         run._policies  # noqa: B018
     return run
+
+
+def _import_model(recipe: Mapping[str, Any], folder: Path, trust: bool) -> None:
+    """A user's own model must be imported before the kinds that it stores can be read."""
+    require_trust(foreign_code(recipe), folder, trust)
+    if "_target_" in recipe:
+        locate("model", recipe["_target_"])
 
 
 def _holds_agent(folder: Path) -> bool:

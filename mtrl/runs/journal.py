@@ -118,34 +118,3 @@ def _cut_short(data: mmap.mmap, start: int) -> bool:
     key_length, length, checksum = _HEADER.unpack_from(data, start)
     short = body + key_length + length > len(data) and zlib.crc32(data[body:]) != checksum
     return short and _START.match(data, start) is not None
-
-
-@dataclass(frozen=True)
-class Section:
-    """The part of a journal that belongs to one method and budget."""
-
-    journal: Journal
-    name: str
-
-    def remember(self, key: str, compute: Callable[[], Record]) -> Record:
-        return self.journal.remember(f"{self.name}/{key}", compute)
-
-    def recall(self, key: str) -> Record | None:
-        return self.journal.recall(f"{self.name}/{key}")
-
-
-class Replay:
-    """Holds answers in memory and gives them again. New ones pass through `journal`, if any."""
-
-    def __init__(self, journal: Journal | None) -> None:
-        self._journal = journal
-        self._records: dict[str, Record] = {}
-
-    def remember(self, key: str, compute: Callable[[], Record]) -> Record:
-        if key not in self._records:
-            journal = self._journal
-            self._records[key] = compute() if journal is None else journal.remember(key, compute)
-        return self._records[key]
-
-    def recall(self, key: str) -> Record | None:
-        return self._records.get(key, self._journal.recall(key) if self._journal else None)

@@ -4,7 +4,6 @@ Rounds and calls begin at fixed counts, whatever the budget. So a smaller budget
 first ones of a larger budget's.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,25 +11,61 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from mtrl.access.calls import FIRST_CALL, calls, grow
 from mtrl.access.generative import Draw, Tasks
+from mtrl.access.interaction import Paths, Snapshot
 from mtrl.access.journal import Record
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError
 from mtrl.core.protocols import Plan, Request, Sampler
-from mtrl.data.reused import record_transitions
+from mtrl.data.reused import Reused, record_transitions
+from mtrl.data.rounds import even_shares, query_evenly
 from mtrl.models.linear.belief import Belief
 from mtrl.models.linear.design import design_features, design_rows
-
-# Each later round doubles the total, up to a limit.
-_FIRST_ROUND = 5
-_LARGEST_ROUND = 2000
-# Queries that follow the plan grow the total by this factor instead, as each may change the plan.
-_DIRECTED = 1.25
-# The bound is looked at whenever the total has grown by this factor.
-_LOOK = 1.2
+from mtrl.models.linear.config import LinearConfig
+from mtrl.models.linear.occupancy import relevance
+from mtrl.models.linear.planner import LinearBelief
+from mtrl.models.prior import Learner
 
 
-class Loop:
+def acquire(start: LinearBelief, learner: Learner, tasks: Tasks, stops: Sequence[int]) -> Paths:
+    """Query each target, beginning from the same belief, with a snapshot after each of `stops`."""
+    spec, sampler, settings = tasks.spec, learner.sampler, learner.settings
+    if "rounds" in settings or not getattr(sampler, "sequential", False):
+        (budget,) = stops  # Such budgets are not nested.
+
+        def design(stage: int, observations: Tensor) -> Tensor:
+            return design_features(start.stages[stage], observations)
+
+        answers = query_evenly(tasks, budget, sampler, settings.get("rounds", 1), design)
+        return (iter([Snapshot(start.condition(data), budget, data)]) for data in answers)
+
+    directable = getattr(sampler, "directable", False) and not spec.level_dependent
+    weights = None
+    if settings.get("directed") and directable and start.anchors:
+        weights = partial(relevance, spec, start.anchors)
+    config = learner.prior.model.config
+    loops = {
+        stage: _Rounds(tasks, stage, belief, sampler, weights, config)
+        for stage, belief in start.stages.items()
+    }
+    shares = list(zip(*(even_shares(stop, len(loops)) for stop in stops), strict=True))
+    # No one plan describes the rounds of a design, whose pairs stand for themselves.
+    plans = {h: loops[spec.stage(h)].plan for h in range(1, spec.horizon + 1)}
+    plans = {h: plan for h, plan in plans.items() if plan.counts is None and plan.weights is None}
+
+    def path(task: int) -> Iterator[Snapshot]:
+        runs = (loop.run(task, share) for loop, share in zip(loops.values(), shares, strict=True))
+        for results in zip(*runs, strict=True):
+            by_stage = dict(zip(loops, results, strict=True))
+            beliefs = {stage: belief for stage, (belief, _) in by_stage.items()}
+            data = Reused(spec, {stage: rows for stage, (_, rows) in by_stage.items()}, plans)
+            yield Snapshot(replace(start, stages=beliefs, data=data), sum(data.queries), data)
+
+    return map(path, range(len(tasks)))
+
+
+class _Rounds:
     """Queries `targets` at one `stage`, starting each from `belief`.
 
     Args:
@@ -46,11 +81,16 @@ class Loop:
         stage: int,
         belief: Belief,
         sampler: Sampler,
-        relevance: Callable[[Belief, Transitions], Callable[[Tensor], Tensor]] | None = None,
+        relevance: Callable[[Belief, Transitions], Callable[[Tensor], Tensor]] | None,
+        config: LinearConfig,
     ) -> None:
+        self._config = config
         self._relevance = relevance
-        self._targets, self._stage, self._belief, self._sampler = targets, stage, belief, sampler
-        self.plan = self._plan(0, belief, None, _FIRST_ROUND)
+        self._targets = targets
+        self._stage = stage
+        self._belief = belief
+        self._sampler = sampler
+        self.plan = self._plan(0, belief, None, FIRST_CALL)
 
     def run(self, task: int, stops: Sequence[int]) -> Iterator[tuple[Belief, Transitions]]:
         """The belief about a target, and the answers, after each of `stops` queries in turn.
@@ -60,24 +100,24 @@ class Loop:
         targets, stage, belief = self._targets, self._stage, self._belief
         answers, done, waiting = None, 0, list(stops)
         while waiting:
-            size = _grown(done, _DIRECTED) - done if self._relevance and done else done
-            size = min(max(size, _FIRST_ROUND), _LARGEST_ROUND)
+            size = grow(done, self._config.directed_growth) - done if self._relevance and done else done
+            size = min(max(size, FIRST_CALL), self._config.largest_round)
             # Rounding can change a design, and a resumed run needs the pairs that it has paid for.
-            acquire = partial(self._acquire, task, belief, answers, size)
-            pairs = Draw.of(targets.remember(("round", targets.places[task], stage, done), acquire))
+            choose = partial(self._choose, task, belief, answers, size)
+            pairs = Draw.of(targets.remember(("round", targets.places[task], stage, done), choose))
             earlier: list[Transitions] = [] if answers is None else [answers]
-            calls, before = [], belief
-            for start, end in _calls(done, min(done + size, stops[-1]), done + size):
-                own = pairs[start - done : end - done]
-                calls.append(
-                    record_transitions(targets, task, own, stage, (start,), stops[-1] - start)
+            parts, before = [], belief
+            for start, end in calls(done, min(done + size, stops[-1]), done + size):
+                asked = pairs[start - done : end - done]
+                parts.append(
+                    record_transitions(targets, task, asked, stage, (start,), stops[-1] - start)
                 )
                 due = [stop for stop in waiting if stop <= end]
                 waiting = waiting[len(due) :]
                 if end == done + size and waiting and end not in due:
                     due.append(end)
                 for stop in due:
-                    new = Transitions.join(calls).of_tasks(task)[: stop - done]
+                    new = Transitions.join(parts).of_tasks(task)[: stop - done]
                     belief, answers = before.condition(new), Transitions.join([*earlier, new])
                     if stop in stops:
                         yield belief, answers
@@ -92,7 +132,7 @@ class Loop:
         )
         return self._sampler(replace(request, rows=partial(design_rows, belief)))
 
-    def _acquire(self, task: int, belief: Belief, answers: Transitions | None, size: int) -> Record:
+    def _choose(self, task: int, belief: Belief, answers: Transitions | None, size: int) -> Record:
         """A round's pairs, one for each query, in the order in which to ask them."""
         place = self._targets.places[task]
         plan = self.plan if answers is None else self._plan(place, belief, answers, size)
@@ -109,30 +149,3 @@ class Loop:
             rows = torch.repeat_interleave(draw.counts)[order.to(draw.counts.device)]
             states, actions = draw.states[rows], draw.actions[rows]
         return Draw(states, actions, torch.ones_like(actions)).record()
-
-
-def looks(budget: int) -> list[int]:
-    """The counts below `budget` at which to consider stopping. A call ends at each."""
-    found = [_FIRST_ROUND]
-    while found[-1] < budget:
-        found.append(_grown(found[-1], _LOOK))
-    return found[:-1]
-
-
-def _grown(count: int, factor: float) -> int:
-    """The first end of a call from `factor` times `count` on."""
-    return max(end for _, end in _calls(count, math.ceil(factor * count), 3 * count))
-
-
-def _calls(start: int, needed: int, stop: int) -> Iterator[tuple[int, int]]:
-    """The calls to the simulator of a round from `start` to `stop`, as far as they are `needed`.
-
-    One ends at every multiple of 5 with two leading digits. A batched simulator's noise depends on
-    the size of the batch. A budget at which a call ends thus gets the very same answers alone as
-    within a larger budget.
-    """
-    while start < needed:
-        step = max(10 ** (len(str(start)) - 2), _FIRST_ROUND)
-        end = min((start // step + 1) * step, stop)
-        yield start, end
-        start = end

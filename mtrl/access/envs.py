@@ -1,0 +1,167 @@
+"""Users' Gymnasium envs: made once for each task, checked at every call, and closed."""
+
+import math
+import warnings
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from mtrl.core.errors import InputError
+from mtrl.files.layout import Layout
+
+Env = gymnasium.Env[Any, Any]
+# An encoded observation, and the actions `[A]` that are legal there if the env says.
+Seen = tuple[np.ndarray, np.ndarray | None]
+
+
+class EnvError(InputError):
+    """A user's env raised an error or gave an invalid answer. Earlier steps are not affected."""
+
+
+class Envs:
+    """The envs that `make` gives, which are closed at the latest when this object is dropped.
+
+    Args:
+        first: The task whose spaces all must have.
+        known: The layout that features were learned with, if there are any yet.
+
+    Attributes:
+        layout: How observations are encoded.
+        notes: What the user should know about the envs before the first step.
+        on_note: Is told, once, of an observation outside the declared bounds.
+    """
+
+    def __init__(
+        self, make: Callable[[int], Env], first: int, known: Layout | None, action_bounds: Any
+    ) -> None:
+        self._make = make
+        self._action_bounds = action_bounds
+        self._envs: dict[int, Env] = {}
+        self._bounds: dict[int, Callable[[Any], str | None]] = {}
+        self._within_bounds = True
+        weakref.finalize(self, _close, self._envs)
+        self.on_note: Callable[[str], None] = lambda note: warnings.warn(note, stacklevel=2)
+        env = self[first]
+        self.layout = self._layout_of(env)
+        if known is not None:
+            self.layout = known.reading(self.layout)
+        self.notes = [
+            f"The observation's {name} is text, and is left out."
+            for name in Layout.left_out(env.observation_space)
+        ]
+
+    def __getitem__(self, task: int) -> Env:
+        if task not in self._envs:
+            with _blaming(task, "the call that makes it"):
+                env = self._make(task)
+                if not isinstance(env, gymnasium.Env):
+                    raise InputError(f"It is a {type(env).__name__}; it must be a gymnasium.Env.")
+            self.check_beside(task, env)
+            self._envs[task] = env
+            self._bounds[task] = Layout.bounds_check(env.observation_space)
+        return self._envs[task]
+
+    def close(self) -> None:
+        _close(self._envs)
+
+    def check_beside(self, task: int, env: Env) -> None:
+        """Refuse the `env` of a `task` if it has other spaces than these, or is one of them."""
+        for number, (other, theirs) in enumerate(self._envs.items()):
+            shared = theirs.unwrapped is env.unwrapped and (env is theirs or not _resets(env))
+            if shared and other != task:
+                raise InputError(
+                    f"Tasks {other} and {task} are the same env object, so setting one task undoes "
+                    "the other. Make a new env for each task or, if there can be only one, give "
+                    "each task a gymnasium.Wrapper whose reset sets the task."
+                )
+            if number == 0 and self._layout_of(env) != self._layout_of(theirs):
+                raise InputError(
+                    f"Task {task} has the spaces {env.observation_space} and {env.action_space}, "
+                    f"but another has {theirs.observation_space} and {theirs.action_space}. All "
+                    "tasks must share their shapes, categories and actions."
+                )
+
+    def reset(self, task: int, seed: int) -> Seen:
+        env = self[task]
+        with _blaming(task, "reset"):
+            observation, info = _parts(env.reset(seed=seed), "observation", "info")
+            return self._see(task, observation, info, acting=True)
+
+    def step(self, task: int, action: Any, number: int) -> tuple[Seen, float, bool, bool]:
+        """What follows the env's own `action`: also the reward, terminated and truncated."""
+        names = ("observation", "reward", "terminated", "truncated", "info")
+        with _blaming(task, f"step {number} of an episode"):
+            observation, *outcome, info = _parts(self[task].step(action), *names)
+            reward, terminated, truncated = outcome_of(*outcome)
+            seen = self._see(task, observation, info, acting=not (terminated or truncated))
+        return seen, reward, terminated, truncated
+
+    def _see(self, task: int, observation: Any, info: Any, acting: bool) -> Seen:
+        given = info.get("action_mask") if isinstance(info, dict) else None
+        encoded = self.layout.encode_one(observation, given)
+        if self._within_bounds and (excess := self._bounds[task](observation)):
+            self._within_bounds = False
+            self.on_note(f"Task {task}: {excess} Observations are used as they come.")
+        mask = self.layout.mask_of(observation, given)
+        if mask is None or mask.any():
+            return encoded, mask
+        if acting:
+            raise InputError("Its action mask allows no action, although the episode goes on.")
+        return encoded, None
+
+    def _layout_of(self, env: Env) -> Layout:
+        return Layout.from_space(env.observation_space, env.action_space, self._action_bounds)
+
+
+def outcome_of(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:
+    """A step's reward and flags as plain values, if they are valid."""
+    given = (reward, terminated, truncated)
+    number, *flags = (np.asarray(x.detach().cpu() if hasattr(x, "detach") else x) for x in given)
+    if number.size != 1 or number.dtype.kind not in "biuf" or not math.isfinite(number.item()):
+        raise InputError(f"The reward is {reward!r:.200}; it must be one finite number.")
+    if any(flag.size != 1 or flag.item() not in (0, 1) for flag in flags):
+        raise InputError(
+            f"terminated is {terminated!r:.80} and truncated is {truncated!r:.80}; "
+            "each must be True or False."
+        )
+    return float(number.item()), bool(flags[0].item()), bool(flags[1].item())
+
+
+def _close(envs: dict[int, Env]) -> None:
+    while envs:
+        envs.popitem()[1].close()
+
+
+def _resets(env: Env) -> bool:
+    """Whether a user's own wrapper defines `reset`, where it can set a shared env's task."""
+    while isinstance(env, gymnasium.Wrapper):
+        if not type(env).reset.__module__.startswith("gymnasium."):
+            return True
+        env = env.env
+    return False
+
+
+def _parts(answer: Any, *names: str) -> Any:
+    if not isinstance(answer, tuple | list) or len(answer) != len(names):
+        raise InputError(f"It returned {answer!r:.200}; it must return ({', '.join(names)}).")
+    return answer
+
+
+@contextmanager
+def _blaming(task: int, where: str) -> Iterator[None]:
+    """Name the task and the call in whatever an env raises or gets wrong."""
+    try:
+        yield
+    except Exception as error:
+        cause = str(error)
+        if not isinstance(error, InputError):
+            frame = error.__traceback__
+            while frame and frame.tb_next:
+                frame = frame.tb_next
+            place = f" at {frame.tb_frame.f_code.co_filename}:{frame.tb_lineno}" if frame else ""
+            cause = f"It raised {type(error).__name__}{place}: {error}"
+        raise EnvError(f"The env of task {task} failed in {where}. {cause}") from error

@@ -1,0 +1,136 @@
+"""What every model's posterior over one task offers: condition, information, plan and assess."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+
+from mtrl.core.batches import Pairs
+from mtrl.core.experience import Experience
+from mtrl.core.policy import Policy
+from mtrl.core.protocols import DataSource, Plan
+from mtrl.core.reprs import brief
+from mtrl.core.simulator import Spec
+
+UNLIKE = "The target is unlike the sources; it relied on its own steps."
+
+# Gives observations `[S, ...]` that stand for a task's states, by stage, at no query.
+Typical = Callable[[], Mapping[int, Tensor]]
+
+
+@dataclass(frozen=True)
+class Regret:
+    """One policy's normalised `gaps [K]` in drawn models, with their 10% and 90% quantiles."""
+
+    gaps: Tensor
+
+    __repr__ = brief
+
+    @property
+    def low(self) -> float:
+        return float(self.gaps.quantile(0.1))
+
+    @property
+    def high(self) -> float:
+        return float(self.gaps.quantile(0.9))
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What a belief says of a policy. The verdict follows from it, and from the rehearsal.
+
+    Attributes:
+        regret: The policy's gaps in models that are drawn from the belief, where it can draw any.
+        familiar: Whether the sources explain the task, so that held-out ones can vouch for it.
+        warnings: What the belief noticed, in plain words.
+        unbounded: Whether no rehearsal could bound the gap. The verdict is then "unsure".
+        pairs: The pairs behind each level, and `plans` their plans, if κ is to be measured.
+    """
+
+    regret: Regret | None = None
+    familiar: bool = True
+    warnings: Sequence[str] = ()
+    unbounded: bool = False
+    pairs: Sequence[Pairs] = ()
+    plans: Sequence[Plan | None] = ()
+
+
+class TaskBelief(ABC):
+    """A posterior over one task, from which all decisions about it come."""
+
+    @abstractmethod
+    def condition(self, data: DataSource) -> Self:
+        """The belief after the task's transitions in `data` as well. This one stays as it is."""
+
+    @abstractmethod
+    def information(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """How much each of B queries would teach, `[B]`. Only the order of the figures counts."""
+
+    @abstractmethod
+    def plan(self) -> Policy[Any]:
+        """The best policy under the belief, without exploration."""
+
+    @abstractmethod
+    def assess(self, policy: Policy[Any], draw: bool) -> Assessment:
+        """Judge the `policy` that `plan` gave. Models are drawn only if `draw` asks for them."""
+
+
+class ActingBelief(TaskBelief):
+    """A belief that is quick enough to be updated, in place, after every step of an episode.
+
+    Attributes:
+        seed: With the number of steps, decides every random choice.
+        episodes: How many the task will have, if that is known.
+        steps: All that it has observed.
+        time: How many steps the present episode has had.
+    """
+
+    def __init__(self, spec: Spec, seed: int, episodes: int | None) -> None:
+        self.spec = spec
+        self.seed = seed
+        self.episodes = episodes
+        self.steps: list[Experience] = []
+        self.time = 0
+
+    @abstractmethod
+    def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> Any:
+        """The action to explore with. It is the same one until the next `observe`."""
+
+    @abstractmethod
+    def update(self, step: Experience) -> None:
+        """Learn from `step`, which `steps` and `time` already count."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Any]:
+        """All that it has learned, in values that can be stored."""
+
+    @abstractmethod
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Undo `state` without learning anything. `steps` and `time` are already restored."""
+
+    def observe(self, step: Experience) -> None:
+        self._count(step)
+        self.update(step)
+
+    def restore(self, steps: Sequence[Experience], state: Mapping[str, Any]) -> None:
+        """Become the belief that had observed `steps`, and then had this `state`."""
+        for step in steps:
+            self._count(step)
+        self.load_state(state)
+
+    def restarted(self) -> Self:
+        """The belief once the present episode is given up. Only one of the two may go on."""
+        belief = copy.copy(self)
+        belief.steps = [*self.steps[:-1], *(replace(s, last=True) for s in self.steps[-1:])]
+        belief.time = 0
+        return belief
+
+    def _count(self, step: Experience) -> None:
+        if self.time + 1 == self.spec.horizon:
+            step = replace(step, last=True)
+        self.steps.append(step)
+        self.time = 0 if step.last else self.time + 1

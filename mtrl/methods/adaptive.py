@@ -1,0 +1,141 @@
+"""The one loop of every model: learn a target, plan, assess, and stop at the first good verdict."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, cast
+
+from mtrl.access.interaction import Snapshot
+from mtrl.access.protocol import AnyTasks, interact, unit_of
+from mtrl.core.errors import InputError, check_flag, check_int
+from mtrl.core.policy import Policy
+from mtrl.core.protocols import Sampler
+from mtrl.core.recipes import Unit
+from mtrl.core.simulator import Spec
+from mtrl.data.reused import Reused
+from mtrl.knowledge import Knowledge
+from mtrl.methods.method import Method, Solution
+from mtrl.models.base import Model
+from mtrl.models.prior import Learner
+from mtrl.rehearsal.bound import DEFAULT_TOLERANCE, Calibration, Verdict, check_tolerance
+from mtrl.samplers import Variance
+
+# The bound is looked at whenever the spending has grown by this factor.
+LOOK = 1.2
+
+
+class Adaptive(Method):
+    """Learns each target with a model's belief.
+
+    Attributes:
+        unit: What its budget counts.
+        defaults: The settings that it can hand to a belief. A model may use only some of them.
+    """
+
+    unit: ClassVar[Unit]
+    defaults: ClassVar[Mapping[str, Any]]
+
+    def __init__(self, prior: bool, tolerance: float | None) -> None:
+        self.prior = check_flag("transfer.prior", prior)
+        self.tolerance = check_tolerance(tolerance)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that differ from their `defaults`."""
+        values = {name: getattr(self, name) for name in self.defaults}
+        return {name: value for name, value in values.items() if value != self.defaults[name]}
+
+    @abstractmethod
+    def looks(self, spec: Spec, budget: int) -> list[int]:
+        """The amounts below `budget` at which to consider stopping."""
+
+    def check_model(self, model: Model) -> None:
+        for name in self.settings.keys() - model.settings.get(self.unit, ()):
+            raise InputError(f"transfer.{name} has no effect with model={model.name}.")
+        if self.tolerance is not None and not (model.bounded and model.unit == self.unit):
+            raise InputError(
+                f"transfer.tolerance needs a bound on the gap, and model={model.name} has none "
+                f"on {self.unit}."
+            )
+
+    def check(self, spec: Spec, sampler: Sampler, calibrated: bool) -> None:
+        if self.tolerance is not None and not calibrated:
+            raise InputError(
+                "transfer.tolerance needs a bound, which a rehearsal on at least 2 source tasks "
+                "calibrates. These features have none."
+            )
+
+    def learner(
+        self,
+        knowledge: Knowledge,
+        spec: Spec,
+        unit: Unit | None,
+        budget: int | None = None,
+        sampler: Sampler | None = None,
+    ) -> Learner:
+        """What learns targets whose budget counts this `unit`, with the settings that apply."""
+        prior = knowledge.prior_for(self.unit)
+        rehearsal = knowledge.rehearsal_for(unit)
+        if not self.prior:
+            prior = prior.without(range(prior.num_sources))
+            # A rehearsal says nothing of scratch, unless that still has the rehearsed features.
+            rehearsal = rehearsal if prior.features else None
+        sampler = sampler or Variance()
+        calibration = rehearsal and rehearsal.calibration
+        self.check_model(prior.model)
+        if knowledge.num_sources and unit is not None:
+            self.check(spec, sampler, calibration is not None)
+        settings = {**(rehearsal.settings if rehearsal else {}), **self.settings}
+        return Learner(prior, spec, settings, calibration, budget if self.live else None, sampler)
+
+    def solve(
+        self, knowledge: Knowledge, targets: AnyTasks, budget: int | None, sampler: Sampler
+    ) -> list[Solution]:
+        unit = unit_of(targets)
+        learner = self.learner(knowledge, targets.spec, unit, budget, sampler)
+        stops = [] if unit is None else [check_int(f"transfer.{unit}", budget)]
+        if self.tolerance is not None and learner.calibration is not None:
+            stops[:0] = self.looks(targets.spec, stops[0])
+        return [_first_good(path) for path in self.paths(learner, targets, stops)]
+
+    def paths(
+        self, learner: Learner, targets: AnyTasks, stops: Sequence[int]
+    ) -> Iterator[Iterator[Solution]]:
+        """For each target, its solution after each of `stops`."""
+        for snapshots in interact(targets, learner, stops):
+            yield (judge(each, learner.calibration, self.tolerance) for each in snapshots)
+
+    def zero_shot(self, knowledge: Knowledge, spec: Spec) -> Policy[Any]:
+        """The policy of the belief with no data."""
+        prior = knowledge.prior_for(self.unit)
+        return prior.zero_shot(Learner(prior, spec, self.settings))
+
+
+def judge(snapshot: Snapshot, calibration: Calibration | None, tolerance: float | None) -> Solution:
+    """The belief's policy, with the bound and the verdict that the `calibration` allows."""
+    policy = snapshot.belief.plan()
+    assessment = snapshot.belief.assess(policy, draw=calibration is not None)
+    bound = None
+    verdict: Verdict | None = "unsure" if calibration or assessment.unbounded else None
+    if calibration is not None and assessment.regret is not None:
+        evidence = (assessment.regret, snapshot.spent, assessment.familiar)
+        bound = calibration.bound(*evidence)
+        verdict = calibration.verdict(*evidence, tolerance or DEFAULT_TOLERANCE)
+    return Solution(
+        policy,
+        pairs=assessment.pairs,
+        plans=assessment.plans,
+        warnings=list(assessment.warnings),
+        data=cast(Reused | None, snapshot.data),
+        gap_bound=bound,
+        verdict=verdict,
+        regret=assessment.regret,
+        returns=snapshot.returns,
+    )
+
+
+def _first_good(path: Iterable[Solution]) -> Solution:
+    """The first good solution, or else the last. No later one is paid for."""
+    for solution in path:
+        if solution.verdict == "good":
+            break
+    return solution

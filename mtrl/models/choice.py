@@ -1,0 +1,38 @@
+"""Which model serves some tasks."""
+
+from mtrl.core.errors import check_choice
+from mtrl.core.recipes import Unit
+from mtrl.core.simulator import Spec
+from mtrl.models.base import FeatureModel, Model
+from mtrl.models.linear.model import LinearModel
+from mtrl.models.neural.model import NeuralModel
+from mtrl.models.tabular.model import TabularModel
+
+AUTO = "auto"
+MODELS: dict[str, type[Model]] = {
+    each.name: each for each in (LinearModel, TabularModel, NeuralModel)
+}
+
+
+def named_model(model: Model | str) -> Model | None:
+    """The model that a user has given, or None for "auto"."""
+    if isinstance(model, Model):
+        return model
+    return None if check_choice("model", model, [AUTO, *MODELS]) == AUTO else MODELS[model]()
+
+
+def choose_model(named: Model | None, spec: Spec, unit: Unit) -> tuple[Model, str | None]:
+    """The `named` model if it can serve such targets, or else the one that suits them and why."""
+    if named is not None:
+        named.check(spec, unit)
+        return named, None
+    models = (kind() for kind in MODELS.values())
+    return next((model, reason) for model in models if (reason := model.reason(spec, unit)))
+
+
+def sharing_a_fit(model: Model) -> list[Model]:
+    """`model`, and those whose priors follow from the same fit. The one with features is first."""
+    if not isinstance(model, FeatureModel):
+        return [model]
+    others = {name: kind() for name, kind in MODELS.items() if issubclass(kind, FeatureModel)}
+    return list((others | {model.name: model}).values())

@@ -1,0 +1,147 @@
+"""The linear model and its prior: Gaussian outcomes that are linear in Algorithm 1's features."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from mtrl.access.generative import Tasks
+from mtrl.access.interaction import Paths
+from mtrl.core.batches import Transitions
+from mtrl.core.belief import Typical
+from mtrl.core.codec import Codec
+from mtrl.core.errors import InputError
+from mtrl.core.features import FeatureMap
+from mtrl.core.policy import Policy
+from mtrl.core.protocols import DataSource
+from mtrl.core.recipes import Unit
+from mtrl.core.simulator import Spec
+from mtrl.core.values import QFunction
+from mtrl.data.reused import Reused
+from mtrl.induction import Progress
+from mtrl.models.base import FeatureModel, Model
+from mtrl.models.linear.acquisition import acquire
+from mtrl.models.linear.bases import with_skip
+from mtrl.models.linear.belief import Belief
+from mtrl.models.linear.codecs import CODECS
+from mtrl.models.linear.config import LinearConfig
+from mtrl.models.linear.hypotheses import Hypotheses, Switches
+from mtrl.models.linear.learning import learn_priors
+from mtrl.models.linear.planner import LinearBelief
+from mtrl.models.linear.prior import StagePrior
+from mtrl.models.prior import Learner, Prior
+
+_SWITCHES = ("outcomes", "dynamics", "fallback")
+
+
+class LinearModel(FeatureModel):
+    """For a simulator that can be set to any state, and for logs, with discrete actions.
+
+    Its keyword arguments are the keys of `model=linear`.
+    """
+
+    name = "linear"
+    config_type = LinearConfig
+    unit = "queries"
+    settings: ClassVar[Mapping[Unit, Sequence[str]]] = {
+        "queries": ("rounds", "directed", "caution", "impatience", *_SWITCHES)
+    }
+
+    @classmethod
+    def codecs(cls) -> dict[str, Codec]:
+        prior = Codec(LinearPrior, "model spec features sources stages")
+        return {**super().codecs(), **CODECS, "LinearPrior": prior}
+
+    def reason(self, spec: Spec, unit: Unit) -> str | None:
+        if spec.box is None and unit == self.unit:
+            return "the actions are discrete, and the targets are queried or logged"
+        return None
+
+    def prior(self, checkpoint: Progress, data: DataSource) -> "LinearPrior":
+        features = [q.features for q in checkpoint.levels]
+        stages = LazyPriors(partial(learn_priors, features, data, self.config))
+        return LinearPrior(self, data.spec, features, checkpoint.levels, stages, data)
+
+    def scratch(self, spec: Spec) -> "LinearPrior":
+        return LinearPrior(self, spec, ())
+
+
+class LinearPrior(Prior):
+    """Frozen `features`, the `sources`' heads on them, and a prior for each of the `stages`.
+
+    Args:
+        data: The sources' transitions, while they are at hand. `without` needs them.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        spec: Spec,
+        features: Sequence[FeatureMap],
+        sources: Sequence[QFunction] = (),
+        stages: Mapping[int, StagePrior] | None = None,
+        data: DataSource | None = None,
+    ) -> None:
+        super().__init__(model, spec, len(sources[0].heads) if sources else 0)
+        self.features = features
+        self.sources = sources
+        self.stages = {} if stages is None else stages
+        self._data = data
+
+    def complete(self) -> None:
+        self.stages = dict(self.stages)
+
+    def belief(self, learner: Learner, seed: int, typical: Typical) -> LinearBelief:
+        return LinearBelief.before_data(learner, self.stage_beliefs(typical(), learner.settings))
+
+    def stage_beliefs(
+        self, typical: Mapping[int, Tensor], settings: Mapping[str, Any]
+    ) -> dict[int, Belief]:
+        """The belief before any data, for each stage that has `typical` observations."""
+        switches = Switches(**{name: settings[name] for name in _SWITCHES if name in settings})
+        widened: dict[FeatureMap, FeatureMap] = {}
+        beliefs = {}
+        for stage, observations in typical.items():
+            prior, features = self.stages.get(stage), self.features[stage - 1]
+            if features not in widened:
+                widened[features] = (
+                    prior.features if prior else with_skip(features, torch.cat([*typical.values()]))
+                )
+            hypotheses = Hypotheses(widened[features], observations, prior, switches)
+            beliefs[stage] = Belief.before_data(hypotheses)
+        return beliefs
+
+    def acquire(self, learner: Learner, tasks: Tasks, stops: Sequence[int]) -> Paths:
+        return acquire(self.belief(learner, tasks.seed, tasks.typical), learner, tasks, stops)
+
+    def source_policy(self, task: int) -> Policy:
+        return Policy(self.spec, [q.select(slice(task, task + 1)) for q in self.sources])
+
+    def mean_policy(self) -> Policy:
+        """The greedy policy of the mean source head."""
+        mean = [replace(q, heads=q.heads.mean(0, keepdim=True), bounds=None) for q in self.sources]
+        return Policy(self.spec, mean)
+
+    def zero_shot(self, learner: Learner) -> Policy:
+        # A prior keeps no raw states, by which one level's features could value another's pool.
+        if len({prior.features for prior in self.stages.values()}) != 1:
+            return super().zero_shot(learner)
+        switches = Switches(fallback=False)
+        beliefs = {
+            stage: Belief.before_data(Hypotheses(prior.features, None, prior, switches))
+            for stage, prior in self.stages.items()
+        }
+        return LinearBelief.before_data(learner, beliefs).plan()
+
+    def without(self, tasks: Sequence[int]) -> "LinearPrior":
+        rest = [task for task in range(self.num_sources) if task not in tasks]
+        if not rest:
+            return LinearPrior(self.model, self.spec, self.features)
+        if self._data is None:
+            raise InputError("A stored linear prior keeps too little to leave some sources out.")
+        learn = partial(learn_priors, self.features, self._data, self.model.config, without=tasks)
+        sources = [q.select(rest) for q in self.sources]
+        return LinearPrior(self.model, self.spec, self.features, sources, LazyPriors(learn))

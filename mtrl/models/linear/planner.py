@@ -1,0 +1,97 @@
+"""One task under the linear model: a posterior for each stage, and backward induction on them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from torch import Tensor
+
+from mtrl.core.batches import Labels, Transitions
+from mtrl.core.belief import Assessment, TaskBelief
+from mtrl.core.policy import Policy
+from mtrl.core.protocols import DataSource, Fit
+from mtrl.data.reused import Reused
+from mtrl.induction import backward_induction
+from mtrl.models.linear.backup import ExpectedBackup
+from mtrl.models.linear.belief import Belief
+from mtrl.models.linear.drawn import Anchors
+from mtrl.models.linear.notes import departures
+from mtrl.models.linear.regret import regret
+from mtrl.models.prior import Learner
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearBelief(TaskBelief):
+    """The belief about each of the `stages`, conditioned on `data`.
+
+    Attributes:
+        anchors: The states at which models are drawn, if there is a bound to draw them for.
+    """
+
+    learner: Learner
+    stages: Mapping[int, Belief]
+    data: Reused
+    anchors: Anchors | None
+
+    @classmethod
+    def before_data(cls, learner: Learner, stages: Mapping[int, Belief]) -> "LinearBelief":
+        spec = learner.spec
+        rows = Transitions.none(stages[1].hypotheses.units.new_zeros(0, *spec.observation_shape).float())
+        anchors = None
+        if learner.calibration is not None:
+            hypotheses = {stage: belief.hypotheses for stage, belief in stages.items()}
+            anchors = Anchors(hypotheses, learner.calibration.starts)
+        return cls(learner, stages, Reused(spec, dict.fromkeys(spec.stages, rows)), anchors)
+
+    def condition(self, data: DataSource) -> "LinearBelief":
+        rows = {stage: data.transitions(stage) for stage in self.stages}
+        stages = {stage: belief.condition(rows[stage]) for stage, belief in self.stages.items()}
+        plans = data.plans
+        if sum(self.data.queries):  # No one plan describes both parts.
+            rows = {h: Transitions.join([self.data.transitions(h), new]) for h, new in rows.items()}
+            plans = {}
+        return replace(self, stages=stages, data=Reused(self.learner.spec, rows, plans))
+
+    def information(self, observations: Tensor, actions: Tensor) -> Tensor:
+        return self.stages[1].variance(observations, actions).sum(1)
+
+    def plan(self) -> Policy:
+        spec = self.learner.spec
+        data = self.data.of_tasks(0)
+        data.spec = replace(spec, discount=self._discount)
+
+        def backup(labels: Labels, previous: Fit, seed: int) -> Fit:
+            return self._backups[spec.stage(int(labels.levels))](labels, previous, seed)
+
+        features = [self.stages[1].hypotheses.features] * spec.horizon
+        levels = backward_induction(data, backup, Fit(features[0]), features=features)
+        return Policy(spec, [level.q for level in levels][::-1])
+
+    def assess(self, policy: Policy, draw: bool) -> Assessment:
+        warnings = sorted({text for belief in self.stages.values() for text in departures(belief)})
+        levels = range(1, self.learner.spec.horizon + 1)
+        return Assessment(
+            regret=regret(self.anchors, self._backups, policy) if draw and self.anchors else None,
+            familiar=bool(self.learner.prior.num_sources) and not warnings,
+            warnings=warnings,
+            pairs=[self.data.pairs(level) for level in levels],
+            plans=[self.data.plans.get(level) for level in levels],
+        )
+
+    @property
+    def _discount(self) -> float:
+        impatience: float = self.learner.settings.get("impatience", 0.0)
+        return self.learner.spec.discount * (1 - impatience)
+
+    @cached_property
+    def _backups(self) -> dict[int, ExpectedBackup]:
+        return {
+            stage: ExpectedBackup(
+                belief,
+                self.data.transitions(stage),
+                self.stages.get(stage + 1, belief).hypotheses,
+                self._discount,
+                self.learner.settings.get("caution", 0.0),
+            )
+            for stage, belief in self.stages.items()
+        }

@@ -1,0 +1,113 @@
+"""What sources taught a model, and the learner that starts each target from it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from mtrl.access.generative import Tasks
+from mtrl.access.interaction import Paths
+from mtrl.core.belief import TaskBelief, Typical
+from mtrl.core.features import FeatureMap
+from mtrl.core.policy import Policy
+from mtrl.core.protocols import Sampler
+from mtrl.core.simulator import Spec
+from mtrl.core.values import QFunction
+from mtrl.models.acquisition import most_informative
+from mtrl.models.base import Model
+from mtrl.rehearsal.bound import Calibration
+from mtrl.rehearsal.driver import Trials
+from mtrl.rehearsal.record import Rehearsal
+from mtrl.samplers import Variance
+
+
+class Prior(ABC):
+    """A distribution over tasks. With no data it gives zero-shot, and with no sources scratch.
+
+    Attributes:
+        features: φ at each level from 1 to H, if it rests on Algorithm 1.
+        sources: The source tasks' Q-functions at each level, likewise.
+    """
+
+    features: Sequence[FeatureMap] = ()
+    sources: Sequence[QFunction] = ()
+
+    def __init__(self, model: Model, spec: Spec, num_sources: int) -> None:
+        self.model = model
+        self.spec = spec
+        self.num_sources = num_sources
+
+    @property
+    def device(self) -> torch.device:
+        """Where it computes."""
+        return self.sources[0].heads.device if self.sources else torch.device("cpu")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.num_sources} sources)"
+
+    @abstractmethod
+    def belief(self, learner: "Learner", seed: int, typical: Typical) -> TaskBelief:
+        """The belief about a new task, before any of its data."""
+
+    @abstractmethod
+    def source_policy(self, task: int) -> Policy[Any]:
+        """The multitask policy, on one of the sources."""
+
+    @abstractmethod
+    def without(self, tasks: Sequence[int]) -> "Prior":
+        """The prior of all other sources."""
+
+    def complete(self) -> None:  # noqa: B027
+        """Learn whatever has waited until it is needed, or say why it cannot be learned."""
+
+    def mean_policy(self) -> Policy[Any]:
+        """The policy of the mean source task."""
+        return Learner(self, self.spec).belief().plan()
+
+    def zero_shot(self, learner: "Learner") -> Policy[Any]:
+        """The policy of the belief with no data."""
+        return self.mean_policy().with_spec(learner.spec)
+
+    def acquire(self, learner: "Learner", tasks: Tasks, stops: Sequence[int]) -> Paths:
+        """Choose and make the queries of each target, with a snapshot after each of `stops`."""
+        return (most_informative(learner, tasks, task, stops) for task in range(len(tasks)))
+
+    def trials(self, budgets: Sequence[int], tasks: int | str, seed: int) -> Trials[Any] | None:
+        """How so many held-out `tasks` rehearse it at no call to a source, if they can."""
+        return None
+
+    def summary(self, rehearsal: Rehearsal | None) -> tuple[dict[str, Any], str]:
+        """Its entries under `source` in results.json, and a sentence that says the same."""
+        return {}, ""
+
+    def warnings(self) -> list[str]:
+        """What the user should know about how it was learned."""
+        return []
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    """A prior, and all else that decides how a target is learned from it.
+
+    Attributes:
+        spec: That of the targets, whose discount and bounds may differ from the sources'.
+        settings: Those that the method was given, and else those that the rehearsal chose.
+        calibration: That of the bound, if these targets have one.
+        episodes: How many each target will have, if that is known.
+        sampler: Chooses among the pairs to query.
+    """
+
+    prior: Prior
+    spec: Spec
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    calibration: Calibration | None = None
+    episodes: int | None = None
+    sampler: Sampler = field(default_factory=Variance)
+
+    def belief(self, seed: int = 0, typical: Typical = dict) -> TaskBelief:
+        return self.prior.belief(self, seed, typical)
+
+    def acquire(self, tasks: Tasks, stops: Sequence[int]) -> Paths:
+        return self.prior.acquire(self, tasks, stops)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
-from mtrl.core.recipes import flatten, is_below
+from mtrl.core.recipes import is_below
+from mtrl.runs.migrations.reports import comparable_choices, comparable_config
 
 # These say which repeat a run is, where it ran or which rows it has, but not what it measures.
 _NOT_SETTINGS = frozenset(
@@ -27,13 +28,6 @@ _NOT_SETTINGS = frozenset(
         "transfer.samples",
         "trust",
     }
-)
-# Older runs lack these, which is the same as these values.
-_LATER_KEYS = (
-    ("transfer.directed", "auto"),
-    *((key, None) for key in ("target.limit", "transfer.tolerance")),
-    *((f"env.{key}", None) for key in ("action_bounds", "target_tasks")),
-    *((f"env.columns.{key}", None) for key in ("time", "propensity", "legal", "ignore")),
 )
 
 
@@ -64,7 +58,8 @@ class Experiment:
 
 def experiment_of(record: Mapping[str, Any]) -> Experiment:
     """The experiment that a parsed `run.json` describes."""
-    settings, pretrained = set(_settings(record, "")), record.get("pretrained")
+    settings = set(_settings(record, ""))
+    pretrained = record.get("pretrained")
     answer = "yes" if pretrained else "no"
     settings.add(Setting("choice", "pretrained", answer, answer))
     if pretrained:
@@ -75,11 +70,12 @@ def experiment_of(record: Mapping[str, Any]) -> Experiment:
 
 def name_experiments(experiments: Sequence[Experiment]) -> dict[Experiment, str]:
     """A distinct name for each: its label, and the settings that set it apart under that label."""
-    names, seen = {}, Counter[str]()
+    names = {}
+    seen = Counter[str]()
     for experiment in experiments:
         peers = [other for other in experiments if other.label == experiment.label]
         parts = [experiment.label] if experiment.label else []
-        parts += [f"{setting.key}={setting.text}" for setting in _telling(experiment, peers)]
+        parts += [f"{setting.key}={setting.text}" for setting in _distinguishing(experiment, peers)]
         name = ", ".join(parts) or ("all runs" if len(experiments) == 1 else "other runs")
         seen[name] += 1
         names[experiment] = name if seen[name] == 1 else f"{name} ({seen[name]})"
@@ -87,7 +83,7 @@ def name_experiments(experiments: Sequence[Experiment]) -> dict[Experiment, str]
 
 
 def _settings(record: Mapping[str, Any], prefix: str) -> Iterator[Setting]:
-    for key, option in (record.get("choices") or {}).items():
+    for key, option in comparable_choices(record).items():
         # A preset counts through the settings that it makes.
         if key != "experiment" and not key.startswith("hydra/"):
             yield Setting("choice", prefix + key, str(option), str(option))
@@ -95,14 +91,9 @@ def _settings(record: Mapping[str, Any], prefix: str) -> Iterator[Setting]:
         yield Setting("code", prefix + name, digest, f"#{digest[:6]}")
     inputs = record.get("inputs") or {}
     online = "episodes" in (record["config"].get("transfer") or ())
-    for key, given in flatten(record["config"]):
+    for key, given in comparable_config(record).items():
         # An online agent takes its settings from the rehearsal, so it is another without one.
         if is_below(key, _NOT_SETTINGS) and (key, given, online) != ("rehearsal.tasks", 0, True):
-            continue
-        if (key, given) in _LATER_KEYS:
-            continue
-        # Only a shared fit makes sweeps, and their default differs between releases.
-        if key == "trainer.sweeps" and record["config"]["trainer"].get("shared") is False:
             continue
         value = _plain(given)
         if key in inputs:
@@ -123,19 +114,19 @@ def _plain(value: Any) -> Any:
     return int(value) if whole else value
 
 
-def _telling(experiment: Experiment, peers: Sequence[Experiment]) -> list[Setting]:
+def _distinguishing(experiment: Experiment, peers: Sequence[Experiment]) -> list[Setting]:
     """The settings in which a peer differs, less those that follow from another that is shown."""
     choices = [setting for setting in experiment.settings if setting.kind == "choice"]
     digests = defaultdict(set)
     for setting in (s for peer in peers for s in peer.settings if s.kind == "code"):
         digests[setting.key].add(setting.value)
 
-    def tells(setting: Setting) -> bool:
+    def distinguishes(setting: Setting) -> bool:
         if setting.kind == "code":
             return len(digests[setting.key]) > 1
         above = {choice for choice in choices if setting.key.startswith(f"{choice.key}.")}
         return any(above <= peer.settings and setting not in peer.settings for peer in peers)
 
-    shown = set(filter(tells, experiment.settings))
+    shown = set(filter(distinguishes, experiment.settings))
     shown -= {Setting(s.kind, f"pretrained.{s.key}", s.value, s.text) for s in shown}
     return sorted(shown, key=lambda setting: (setting.kind != "choice", setting.key))

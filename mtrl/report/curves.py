@@ -1,6 +1,5 @@
 """Learning curves from a summary, and the report's figure of them."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -8,7 +7,15 @@ from matplotlib.figure import Figure
 
 from mtrl.core.errors import check_choice
 from mtrl.report.statistics import Estimate
-from mtrl.report.style import COLOURS, Curve, draw_curves, label_axes, new_figure, use_log_y
+from mtrl.report.style import (
+    COLOURS,
+    Curve,
+    banded_curve,
+    draw_curves,
+    label_axes,
+    new_figure,
+    use_log_y,
+)
 from mtrl.report.summary import GAPS, Point
 
 X_LABELS = {"queries": "simulator queries per target task", "budget": "budget"}
@@ -24,35 +31,28 @@ def curves_of(points: Sequence[Point], x: str = "queries") -> list[Curve]:
     for point in points:
         if point.mean is not None:
             lines[point.group, point.method].append((getattr(point, x), point.mean))
-    groups, methods = {group for group, _ in lines}, {method for _, method in lines}
+    groups = {group for group, _ in lines}
+    methods = {method for _, method in lines}
 
     def label(group: str, method: str) -> str:
         if len(groups) == 1:
             return method
         return group if len(methods) == 1 else f"{group}: {method}"
 
-    return [
-        Curve(
-            label(*key),
-            [place for place, _ in line],
-            [mean.value for _, mean in line],
-            [math.nan if mean.low is None else mean.low for _, mean in line],
-            [math.nan if mean.high is None else mean.high for _, mean in line],
-        )
-        for key, line in lines.items()
-    ]
+    return [banded_curve(label(*key), line) for key, line in lines.items()]
 
 
 def curves_figure(points: Sequence[Point], x: str, title: str | None) -> Figure:
     """Every curve in one panel or, if there are more than colours, in panels by method."""
-    metric, curves = points[0].metric, curves_of(points, x)
+    metric = points[0].metric
+    curves = curves_of(points, x)
     panels = [(title or "", curves)]
     if len(curves) > len(COLOURS):
         panels = []
         for method in dict.fromkeys(point.method for point in points):
-            own = [point for point in points if point.method == method and point.mean]
-            named = curves_of(own, x)
-            heading = method if len(named) != 1 else f"{own[0].group}: {method}"
+            scored = [point for point in points if point.method == method and point.mean]
+            named = curves_of(scored, x)
+            heading = method if len(named) != 1 else f"{scored[0].group}: {method}"
             heading = f"{title}: {heading}" if title else heading
             for start in range(0, len(named), len(COLOURS)):
                 panels.append((heading, named[start : start + len(COLOURS)]))

@@ -1,13 +1,12 @@
 """The forecast beside what came of it: the bound, the verdicts and, where it is known, the gap."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 from mtrl.core.recipes import BUDGET_KEYS
-from mtrl.report.runs import VERDICTS, Row, Run, forecast_in, rows_in
+from mtrl.report.runs import VERDICTS, Results, Row, Run
 from mtrl.report.statistics import Estimate
 from mtrl.report.summary import grouped
 
@@ -46,16 +45,17 @@ class Outlook:
 
 def outlooks(runs: Sequence[Run]) -> list[Outlook]:
     """Each group's budgets that have a forecast or a bound."""
-    found = []
-    for group, own in grouped(runs):
-        rows = [row for run in own for row in run.rows]
-        found += _outlooks(group, own[0].config, [run.forecast for run in own], rows)
-    return found
+    table = []
+    for group, members in grouped(runs):
+        rows = [row for run in members for row in run.rows]
+        table += _outlooks(group, members[0].config, [run.forecast for run in members], rows)
+    return table
 
 
 def outlooks_in(results: Mapping[str, Any], config: Mapping[str, Any]) -> list[Outlook]:
     """The same for one run's results, which need not be in a folder yet."""
-    return _outlooks("", config, [forecast_in(results)], rows_in(results))
+    parsed = Results.model_validate(results)
+    return _outlooks("", config, [parsed.forecast_by_budget], parsed.rows)
 
 
 def _outlooks(
@@ -66,30 +66,31 @@ def _outlooks(
 ) -> list[Outlook]:
     learned = [row for row in rows if row.method == "learned"]
     budgets = {row.budget for row in learned if row.verdict}.union(*forecasts)
-    units = (key for key in BUDGET_KEYS if key in config.get("transfer", ()))
-    unit, found = next(units, "queries"), []
+    unit = next((key for key in BUDGET_KEYS if key in config.get("transfer", ())), "queries")
+    cost = "episodes" if unit == "episodes" else "queries"
+    table = []
     for budget in sorted(budgets):
-        own = [row for row in learned if row.budget == budget]
-        forecast = _mean_forecast([each[budget] for each in forecasts if budget in each])
-        queries, bound, gap = (
-            _mean(row.metrics.get(key) for row in own)
-            for key in (
-                "episodes" if unit == "episodes" else "queries",
-                "gap_bound",
-                "normalized_gap",
-            )
+        solved = [row for row in learned if row.budget == budget]
+        outlook = Outlook(
+            group=group,
+            budget=budget,
+            unit=unit,
+            forecast=_mean_forecast([each[budget] for each in forecasts if budget in each]),
+            queries=_mean(row.metrics.get(cost) for row in solved),
+            gap_bound=_mean(row.metrics.get("gap_bound") for row in solved),
+            normalized_gap=_mean(row.metrics.get("normalized_gap") for row in solved),
+            **{name: sum(row.verdict == name for row in solved) for name in VERDICTS},
         )
-        counts = Counter(row.verdict for row in own)
-        verdicts = {verdict: counts[verdict] for verdict in VERDICTS}
-        found.append(Outlook(group, budget, unit, forecast, queries, bound, gap, **verdicts))
-    return found
+        table.append(outlook)
+    return table
 
 
 def _mean_forecast(forecasts: Sequence[Estimate]) -> Estimate | None:
     """The ends are means too, so the interval is that of a typical run."""
     if not forecasts:
         return None
-    low, high = _mean(each.low for each in forecasts), _mean(each.high for each in forecasts)
+    low = _mean(each.low for each in forecasts)
+    high = _mean(each.high for each in forecasts)
     return Estimate(fmean(each.value for each in forecasts), low, high)
 
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, SymmetricalLogLocator
 
 from mtrl.report.outlook import Outlook
-from mtrl.report.style import Curve, draw_curves, label_axes, new_figure
+from mtrl.report.style import Curve, banded_curve, draw_curves, label_axes, new_figure
 
 # Above this the axis turns logarithmic, if a curve goes ten times as high.
 _LINEAR_UP_TO = 0.1
@@ -25,32 +25,25 @@ def outlook_figure(outlooks: Sequence[Outlook], title: str | None = None) -> Fig
     columns = math.ceil(len(groups) ** 0.5)
     figure, grid = new_figure(math.ceil(len(groups) / columns), columns, panel=(5.4, 3.6))
     for axes, group in zip(grid, groups, strict=False):
-        own = [each for each in outlooks if each.group == group]
+        members = [each for each in outlooks if each.group == group]
         heading = ": ".join(filter(None, [title, group if len(groups) > 1 else None]))
-        _draw(axes, own)
-        label_axes(axes, f"{own[0].unit} per target task", "normalised gap", heading)
+        _draw(axes, members)
+        label_axes(axes, f"{members[0].unit} per target task", "normalised gap", heading)
     for axes in grid[len(groups) :]:
         axes.remove()
     return figure
 
 
 def _draw(axes: Axes, outlooks: Sequence[Outlook]) -> None:
-    ahead = [(each.budget, each.forecast) for each in outlooks if each.forecast]
-    curves = [
-        Curve(
-            "forecast, with its 90% interval",
-            [budget for budget, _ in ahead],
-            [forecast.value for _, forecast in ahead],
-            [forecast.low or 0 for _, forecast in ahead],
-            [forecast.high or 0 for _, forecast in ahead],
-        )
-    ]
+    forecasts = [(each.budget, each.forecast) for each in outlooks if each.forecast]
+    curves = [banded_curve("forecast, with its 90% interval", forecasts)]
     for label, key in (("bound", "gap_bound"), ("true gap", "normalized_gap")):
         known = [each for each in outlooks if getattr(each, key) is not None]
         curves.append(Curve(label, [e.spent for e in known], [getattr(e, key) for e in known]))
     draw_curves(axes, curves)
     values = [y for curve in curves for y in (*curve.y, *(curve.high or ()))]
-    least, most = min(0, *values), max(_LINEAR_UP_TO / 2, *values)
+    least = min(0, *values)
+    most = max(_LINEAR_UP_TO / 2, *values)
     if most > 10 * _LINEAR_UP_TO:
         axes.set_yscale("symlog", linthresh=_LINEAR_UP_TO)
         axes.yaxis.set_major_locator(

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from mtrl.report.runs import Run
-from mtrl.report.statistics import Bootstrap, Estimate, Trial
-from mtrl.report.style import Curve, draw_curves, label_axes, new_figure
+from mtrl.report.statistics import Estimate, Trial, estimate_mean
+from mtrl.report.style import banded_curve, draw_curves, label_axes, new_figure
 from mtrl.report.summary import grouped, trial_of
 
 # A long curve has about so many points, each the mean of the episodes since the last.
@@ -30,9 +30,9 @@ class Return:
 
 def returns_of(runs: Sequence[Run]) -> list[Return]:
     """For each group that has any. Once a target has stopped, its last return stands."""
-    found = []
-    for group, own in grouped(runs):
-        rows = [(trial_of(run, row), row) for run in own for row in run.rows]
+    points = []
+    for group, members in grouped(runs):
+        rows = [(trial_of(run, row), row) for run in members for row in run.rows]
         longest = max((row.budget for _, row in rows if row.returns), default=0)
         if not longest:
             continue
@@ -46,11 +46,8 @@ def returns_of(runs: Sequence[Run]) -> list[Return]:
             elif not row.budget and "value" in row.metrics:
                 scores[row.method, 0][trial] = row.metrics["value"]
         for (method, episode), values in scores.items():
-            bootstrap = Bootstrap(values)
-            found.append(
-                Return(group, method, episode, bootstrap.estimate(bootstrap.means(values)))
-            )
-    return found
+            points.append(Return(group, method, episode, estimate_mean(values)))
+    return points
 
 
 def returns_figure(points: Sequence[Return], title: str | None = None) -> Figure:
@@ -60,9 +57,8 @@ def returns_figure(points: Sequence[Return], title: str | None = None) -> Figure
     for axes, group in zip(grid, groups, strict=True):
         lines = defaultdict(list)
         for point in (each for each in points if each.group == group):
-            ends = (np.nan if end is None else end for end in (point.mean.low, point.mean.high))
-            lines[point.method].append((point.episode, point.mean.value, *ends))
-        curves = [Curve(method, *zip(*own, strict=True)) for method, own in lines.items()]
+            lines[point.method].append((point.episode, point.mean))
+        curves = [banded_curve(method, line) for method, line in lines.items()]
         draw_curves(axes, curves, legend="right")
         if (last := max(max(curve.x) for curve in curves)) <= _FEW:
             axes.set(xscale="linear", xlim=(0.7, last + 0.3), xticks=range(1, int(last) + 1))

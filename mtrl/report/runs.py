@@ -1,10 +1,12 @@
 """Find run folders and read them. Whatever cannot be used is returned as a problem."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from mtrl.core.errors import InputError
 from mtrl.core.reprs import brief
@@ -15,17 +17,70 @@ from mtrl.runs.folder import NewerFormatError, read_json, resume_command
 VERDICTS = ("good", "unsure", "poor")
 
 
-@dataclass(frozen=True)
-class Row:
+class _Stored(BaseModel, strict=True, frozen=True, allow_inf_nan=False, defer_build=True):
+    """A part of results.json, in any readable format. Unknown keys are ignored."""
+
+
+class Row(_Stored):
     """One method's result on one target task at one budget. `metrics` has its finite numbers."""
 
     method: str
     task: int
     budget: int
-    queries: float
+    queries: float = Field(ge=0)
     metrics: Mapping[str, float]
-    verdict: str | None = None
-    returns: tuple[float, ...] = ()
+    verdict: str | None
+    returns: Sequence[float] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_metrics(cls, row: Any) -> Any:
+        if not isinstance(row, dict):
+            return row
+        metrics = {
+            key: value
+            for key, value in row.items()
+            if type(value) in (int, float) and math.isfinite(value)
+            if key not in ("task", "budget")
+        }
+        # A log's verdict compares the policy with the logging one, and says nothing of a gap.
+        about_gap = row.get("verdict") in VERDICTS and "improvement" not in row
+        return row | {"metrics": metrics, "verdict": row["verdict"] if about_gap else None}
+
+    @model_validator(mode="after")
+    def _check_returns(self) -> Self:
+        if len(self.returns) > self.budget:
+            raise ValueError("it has more returns than its budget allows")
+        return self
+
+
+class _Forecast(_Stored):
+    budget: int = Field(ge=1)
+    normalized_gap: float
+    low: float
+    high: float
+
+
+class _ForecastWithoutGap(_Stored):
+    normalized_gap: None
+
+
+class Results(_Stored):
+    """What a report reads of results.json."""
+
+    seed: int
+    rows: list[Row]
+    forecast: Sequence[_Forecast | _ForecastWithoutGap] | None = None
+    source: dict[str, Any] | None = None
+
+    @property
+    def forecast_by_budget(self) -> dict[int, Estimate]:
+        """The forecast of the normalised gap, where that is known."""
+        return {
+            point.budget: Estimate(point.normalized_gap, point.low, point.high)
+            for point in self.forecast or ()
+            if point.normalized_gap is not None
+        }
 
 
 @dataclass(frozen=True)
@@ -44,8 +99,8 @@ class Run:
     config: Mapping[str, Any]
     experiment: Experiment
     rows: tuple[Row, ...]
-    forecast: Mapping[int, Estimate] = field(default_factory=dict)
-    pin: str | None = None
+    forecast: Mapping[int, Estimate]
+    pin: str | None
 
     __repr__ = brief
 
@@ -74,14 +129,14 @@ def read_runs(folders: Iterable[str | Path] | str | Path) -> tuple[list[Run], li
     for root in roots:
         if not root.is_dir():
             raise InputError(f"{root} is not a folder; give run folders, or folders of runs.")
-    found: list[Run | Problem] = []
+    entries: list[Run | Problem] = []
     visited: dict[Path, bool] = {}
     for root in roots:
-        found += _find(root, visited)
+        entries += _find(root, visited)
         if not visited[root.resolve()]:
-            found.append(Problem(root, "empty", "It holds no run."))
-    runs, repeats = _without_repeats(each for each in found if isinstance(each, Run))
-    return runs, [each for each in found if isinstance(each, Problem)] + repeats
+            entries.append(Problem(root, "empty", "It holds no run."))
+    runs, repeats = _without_repeats(each for each in entries if isinstance(each, Run))
+    return runs, [each for each in entries if isinstance(each, Problem)] + repeats
 
 
 def _find(folder: Path, visited: dict[Path, bool]) -> Iterator[Run | Problem]:
@@ -104,6 +159,10 @@ def _find(folder: Path, visited: dict[Path, bool]) -> Iterator[Run | Problem]:
             yield Problem(folder, "newer format", str(error))
         except InputError as error:
             yield Problem(folder, "damaged", str(error))
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            yield Problem(folder, "damaged", f"results.json is wrong at {place}: {first['msg']}.")
         except (AttributeError, KeyError, OverflowError, TypeError) as error:
             yield Problem(folder, "damaged", f"Its files are malformed: {error!r}.")
     for child in (folder / name for name, is_folder in names.items() if is_folder):
@@ -127,76 +186,32 @@ def _read(folder: Path) -> Run | Problem:
         return Problem(folder, status, " ".join(lines) or "It recorded no error.")
     if status != "finished":
         raise InputError(f"run.json has the unknown status {status!r}.")
-    results, pretrained = read_json(folder / "results.json"), record.get("pretrained")
-    choice = (results.get("source") or {}).get("representation")
-    run = Run(
-        folder,
-        _field(results, "seed", int),
-        _field(pretrained, "id", str) if pretrained else None,
-        _field(record, "config", dict),
-        experiment_of(record),
-        rows_in(results),
-        forecast_in(results),
-        _field(choice, "pin", str) if choice and choice.get("tried") != {} else None,
-    )
-    if len({(row.method, row.task, row.budget) for row in run.rows}) < len(run.rows):
+    results = Results.model_validate(read_json(folder / "results.json"))
+    if not (results.rows or results.forecast_by_budget):
+        return Problem(folder, "empty", "results.json has no rows.")
+    if len({(row.method, row.task, row.budget) for row in results.rows}) < len(results.rows):
         raise InputError("results.json has one method, task and budget twice.")
-    return (
-        run if run.rows or run.forecast else Problem(folder, "empty", "results.json has no rows.")
+    choice = (results.source or {}).get("representation")
+    return Run(
+        folder=folder,
+        seed=results.seed,
+        pretrained=str(record["pretrained"]["id"]) if record.get("pretrained") else None,
+        config=record["config"],
+        experiment=experiment_of(record),
+        rows=tuple(results.rows),
+        forecast=results.forecast_by_budget,
+        pin=str(choice["pin"]) if choice and choice.get("tried") != {} else None,
     )
-
-
-def rows_in(results: Mapping[str, Any]) -> tuple[Row, ...]:
-    """The rows of a parsed results.json."""
-    return tuple(map(_row, _field(results, "rows", list)))
-
-
-def forecast_in(results: Mapping[str, Any]) -> dict[int, Estimate]:
-    """The forecast of a parsed results.json, by budget. It is empty where there is none."""
-    found = {}
-    for point in results.get("forecast") or ():
-        numbers = [point.get(key) for key in ("normalized_gap", "low", "high")]
-        if not all(map(_is_number, numbers)) or _field(point, "budget", int) < 1:
-            raise InputError(f"A point of the forecast is {point!r:.80}.")
-        found[point["budget"]] = Estimate(*map(float, numbers))
-    return found
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and math.isfinite(value)
-
-
-def _field(record: Mapping[str, Any], key: str, kind: type) -> Any:
-    value = record.get(key)
-    if not isinstance(value, kind):
-        raise InputError(f"{key} is {value!r:.40}; it must be a {kind.__name__}.")
-    return value
-
-
-def _row(record: Mapping[str, Any]) -> Row:
-    numbers = {
-        key: float(value)
-        for key, value in record.items()
-        if _is_number(value) and key not in ("task", "budget")
-    }
-    if numbers.get("queries", -1) < 0:
-        raise InputError(f"A row's queries is {record.get('queries')!r:.40}.")
-    method, task = _field(record, "method", str), _field(record, "task", int)
-    # A log's verdict is about the rule that made it, and not about a gap.
-    judged = record.get("verdict") in VERDICTS and "improvement" not in record
-    verdict = record["verdict"] if judged else None
-    budget, returns = _field(record, "budget", int), tuple(record.get("returns") or ())
-    if len(returns) > budget or not all(map(_is_number, returns)):
-        raise InputError(f"A row's returns are {returns!r:.40}.")
-    return Row(method, task, budget, numbers["queries"], numbers, verdict, returns)
 
 
 def _without_repeats(runs: Iterable[Run]) -> tuple[list[Run], list[Problem]]:
     """A rerun may add budgets or baselines, so repeats are found row by row."""
-    kept, problems = [], []
+    kept = []
+    problems = []
     owners: dict[object, Path] = {}
     for run in runs:
-        rows, earlier = [], None
+        rows = []
+        earlier = None
         for row in run.rows:
             key = (run.experiment, run.seed, run.pretrained, row.method, row.task, row.budget)
             if (owner := owners.setdefault(key, run.folder)) == run.folder:

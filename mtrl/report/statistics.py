@@ -79,3 +79,9 @@ class Bootstrap:
         ordered = sorted((score, self._index[trial.cluster]) for trial, score in scores.items())
         values, clusters = zip(*ordered, strict=True)
         return np.array(values), np.array(clusters)
+
+
+def estimate_mean(scores: Mapping[Trial, float]) -> Estimate:
+    """The mean of `scores`, with its interval."""
+    bootstrap = Bootstrap(scores)
+    return bootstrap.estimate(bootstrap.means(scores))

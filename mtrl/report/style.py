@@ -2,9 +2,8 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -13,12 +12,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.font_manager import findfont, fontManager, get_font
+from matplotlib.font_manager import get_font_names
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, NullFormatter
 
 from mtrl.core.atomic import replacing
+from mtrl.core.text import printable
+from mtrl.report.statistics import Estimate
 
 # From Okabe and Ito's and Paul Tol's colour-blind-safe palettes, less the shades too pale to read.
 COLOURS = (
@@ -35,6 +36,8 @@ COLOURS = (
 # Each curve also has its own marker, so that a figure survives printing in grey.
 _MARKERS = "os^DvPX*"
 _FONT_SIZE = 9
+# Fonts with wide coverage: one that ships with matplotlib, then those of Linux, macOS and Windows.
+_FALLBACK_FONTS = ("STIXGeneral", "Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei")
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,12 @@ class Curve:
     y: Sequence[float]
     low: Sequence[float] | None = None
     high: Sequence[float] | None = None
+
+
+def banded_curve(label: str, points: Iterable[tuple[float, Estimate]]) -> Curve:
+    """The curve through estimates at some x, with their intervals as its band."""
+    table = np.array([(x, y.value, y.low, y.high) for x, y in points], dtype=float)  # None is NaN.
+    return Curve(label, *table.reshape(-1, 4).T.tolist())
 
 
 def new_figure(
@@ -122,31 +131,14 @@ def pixels_of(figure: Figure) -> np.ndarray:
 
 def _literal(text: Text) -> None:
     """Show `text` as it is written: dollar signs and backslashes start no formula."""
-    text.set(parse_math=False, usetex=False)
-    families, letters = text.get_fontfamily(), []
-    default = get_font(findfont(text.get_fontproperties()))
-    for letter in text.get_text():
-        if letter != "\n" and not default.get_char_index(ord(letter)):
-            if family := _family_with(letter):
-                families = [*families, family]
-            else:  # Its code says more than the empty box that would be drawn.
-                letter = ascii(letter)[1:-1]
-        letters.append(letter)
-    text.set(text="".join(letters), fontfamily=list(dict.fromkeys(families)))
-
-
-@cache
-def _family_with(letter: str) -> str | None:
-    """An installed font that can draw `letter`."""
-    for font in sorted(fontManager.ttflist, key=lambda font: font.name):
-        plain = font.style == "normal" and not font.name.startswith("Last Resort")
-        if plain and letter.isprintable() and get_font(font.fname).get_char_index(ord(letter)):
-            return font.name
-    return None
+    installed = [name for name in _FALLBACK_FONTS if name in get_font_names()]
+    text.set(parse_math=False, usetex=False, fontfamily=[*text.get_fontfamily(), *installed])
+    text.set_text(printable(text.get_text()))
 
 
 def _draw(axes: Axes, curve: Curve, index: int) -> Line2D:
-    colour, marker = COLOURS[index % len(COLOURS)], _MARKERS[index % len(_MARKERS)]
+    colour = COLOURS[index % len(COLOURS)]
+    marker = _MARKERS[index % len(_MARKERS)]
     ends = (curve.y if end is None else end for end in (curve.low, curve.high))
     table = np.array([curve.x, curve.y, *ends], dtype=float)
     table = table[:, table[0].argsort(kind="stable")]
@@ -166,7 +158,8 @@ def _draw(axes: Axes, curve: Curve, index: int) -> Line2D:
 
 
 def _scale_x(axes: Axes, values: Sequence[float]) -> None:
-    least, most = min(values, default=1), max(values, default=1)
+    least = min(values, default=1)
+    most = max(values, default=1)
     margin = max((most / least) ** 0.04, 1.05) if most > 2 * least else 2
     axes.set_xlim(least / margin, most * margin)
     axes.set_xscale("log")

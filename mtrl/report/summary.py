@@ -13,7 +13,7 @@ import numpy as np
 from mtrl.core.errors import InputError, check_choice, check_float
 from mtrl.report.runs import Row, Run
 from mtrl.report.settings import name_experiments
-from mtrl.report.statistics import Bootstrap, Estimate, Trial
+from mtrl.report.statistics import Bootstrap, Estimate, Trial, estimate_mean
 
 GAPS = ("normalized_gap", "gap", "max_gap")
 _DEFAULT_METRICS = ("normalized_gap", "value", "total_return", "estimated_value")
@@ -66,23 +66,19 @@ class Cost:
     """The queries of the smallest budget at which the mean `metric` is at most `gap`.
 
     Attributes:
+        status: `reached`, `not reached` or `unknown`.
+        most_queries: The queries of the largest budget that was tried.
         queries: Infinite where the gap is not reached, which may hold for just one end of the
             interval. None if the metric is unknown.
-        most_queries: The queries of the largest budget that was tried.
     """
 
     group: str
     method: str
     metric: str
     gap: float
-    queries: Estimate | None
+    status: str
     most_queries: float
-
-    @property
-    def status(self) -> str:
-        if self.queries is None:
-            return "unknown"
-        return "reached" if math.isfinite(self.queries.value) else "not reached"
+    queries: Estimate | None
 
 
 def choose_metric(runs: Sequence[Run], metric: str | None = None) -> str:
@@ -105,7 +101,8 @@ def choose_metric(runs: Sequence[Run], metric: str | None = None) -> str:
 
 def summarize(runs: Sequence[Run], metric: str | None = None) -> list[Point]:
     """The mean and the interquartile mean of `metric`, by group, method and budget."""
-    metric, points = choose_metric(runs, metric), []
+    metric = choose_metric(runs, metric)
+    points = []
     for group, methods in _groups(runs):
         for method, results in methods.items():
             for budget, rows in results.items():
@@ -115,21 +112,20 @@ def summarize(runs: Sequence[Run], metric: str | None = None) -> list[Point]:
                     bootstrap = Bootstrap(scores)
                     mean = bootstrap.estimate(bootstrap.means(scores))
                     iqm = bootstrap.estimate(bootstrap.interquartile_means(scores))
-                points.append(
-                    Point(
-                        group,
-                        method,
-                        budget,
-                        _queries(rows),
-                        metric,
-                        seeds=len({trial.seed for trial in scores}),
-                        clusters=len({trial.cluster for trial in scores}),
-                        scores=len(scores),
-                        missing=len(rows) - len(scores),
-                        mean=mean,
-                        iqm=iqm,
-                    )
+                point = Point(
+                    group=group,
+                    method=method,
+                    budget=budget,
+                    queries=_queries(rows),
+                    metric=metric,
+                    seeds=len({trial.seed for trial in scores}),
+                    clusters=len({trial.cluster for trial in scores}),
+                    scores=len(scores),
+                    missing=len(rows) - len(scores),
+                    mean=mean,
+                    iqm=iqm,
                 )
+                points.append(point)
     return points
 
 
@@ -138,7 +134,8 @@ def differences(runs: Sequence[Run], metric: str | None = None) -> list[Differen
 
     A method that makes no query, as `zero_shot`, is set against every budget of the other.
     """
-    metric, found = choose_metric(runs, metric), []
+    metric = choose_metric(runs, metric)
+    table = []
     for group, methods in _groups(runs):
         for (method, ours), (versus, theirs) in combinations(methods.items(), 2):
             for budget in sorted(ours.keys() | theirs.keys()):
@@ -147,14 +144,13 @@ def differences(runs: Sequence[Run], metric: str | None = None) -> list[Differen
                     for results in (ours, theirs)
                 )
                 paired = {trial: first[trial] - second[trial] for trial in first if trial in second}
-                if not paired:
-                    continue
-                bootstrap, seeds = Bootstrap(paired), len({trial.seed for trial in paired})
-                mean = bootstrap.estimate(bootstrap.means(paired))
-                found.append(
-                    Difference(group, method, versus, budget, metric, seeds, len(paired), mean)
-                )
-    return found
+                if paired:
+                    seeds = len({trial.seed for trial in paired})
+                    mean = estimate_mean(paired)
+                    table.append(
+                        Difference(group, method, versus, budget, metric, seeds, len(paired), mean)
+                    )
+    return table
 
 
 def queries_to_gap(
@@ -162,11 +158,15 @@ def queries_to_gap(
 ) -> list[Cost]:
     """What each group's methods spend to reach `gap`. Budgets are never interpolated."""
     check_choice("metric", metric, GAPS)
-    gap, costs = check_float("gap", gap), []
+    gap = check_float("gap", gap)
+    costs = []
     for group, methods in _groups(runs):
         for method, results in methods.items():
             most = max(map(_queries, results.values()))
-            costs.append(Cost(group, method, metric, gap, _first_at(results, gap, metric), most))
+            status = "unknown"
+            if queries := _first_at(results, gap, metric):
+                status = "reached" if math.isfinite(queries.value) else "not reached"
+            costs.append(Cost(group, method, metric, gap, status, most, queries))
     return costs
 
 
@@ -200,9 +200,9 @@ def trial_of(run: Run, row: Row) -> Trial:
 
 def _groups(runs: Sequence[Run]) -> Iterator[tuple[str, dict[str, _Results]]]:
     """Each group's name and its methods' results, all in the order in which they are shown."""
-    for name, own in grouped(runs):
+    for name, members in grouped(runs):
         methods: dict[str, _Results] = defaultdict(dict)
-        for run in own:
+        for run in members:
             for row in run.rows:
                 methods[row.method].setdefault(row.budget, {})[trial_of(run, row)] = row
         order = sorted(methods, key=lambda method: (method != "learned", method))

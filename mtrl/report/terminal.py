@@ -25,14 +25,14 @@ def print_results(
     outlooks: Sequence[Outlook],
 ) -> None:
     """Print each group's tables, with notes on what they lack."""
-    for group, own_runs in grouped(runs):
+    for group, members in grouped(runs):
         print_line(console, group, "bold underline")
-        if own := [point for point in points if point.group == group]:
-            _print_points(console, own)
-            _print_comparisons(console, own, differences, costs)
+        if scored := [point for point in points if point.group == group]:
+            _print_points(console, scored)
+            _print_comparisons(console, scored, differences, costs)
         print_outlooks(console, [each for each in outlooks if each.group == group])
-        if pins := Counter(run.pin for run in own_runs if run.pin):
-            counts = (f"{pin} in {n} of {len(own_runs)} runs" for pin, n in pins.most_common())
+        if pins := Counter(run.pin for run in members if run.pin):
+            counts = (f"{pin} in {n} of {len(members)} runs" for pin, n in pins.most_common())
             print_line(console, f"The rehearsal chose {'; '.join(counts)}.")
             console.print()
 
@@ -50,8 +50,10 @@ def print_outlooks(console: Console, outlooks: Sequence[Outlook]) -> None:
         size = _queries(each.budget)
         if each.spent < each.budget:
             # The forecast is for the whole budget, so an early stop gets its own line.
-            lines += [(each.budget, [size, forecast, None, None, None])] if forecast else []
-            size, forecast = f"{_queries(each.spent)} of {size}", None
+            if forecast:
+                lines.append((each.budget, [size, forecast, None, None, None]))
+            size = f"{_queries(each.spent)} of {size}"
+            forecast = None
         lines.append((each.spent, [size, forecast, *means, verdicts]))
     rows = [cells for _, cells in sorted(lines, key=lambda line: line[0])]
     headers = [outlooks[0].unit, "forecast [90%]", "true gap", "bound", "verdicts"]
@@ -78,7 +80,8 @@ def print_line(console: Console, text: str, style: str = "") -> None:
 
 
 def _print_points(console: Console, points: Sequence[Point]) -> None:
-    metric, show = points[0].metric, _format_for(points)
+    metric = points[0].metric
+    show = _format_for(points)
     _print_table(
         console,
         metric,
@@ -117,7 +120,8 @@ def _print_comparisons(
     costs: Sequence[Cost],
 ) -> None:
     """For the group of `points`. Differences between baselines are left to the CSV file."""
-    group, show = points[0].group, _format_for(points)
+    group = points[0].group
+    show = _format_for(points)
     _print_table(
         console,
         "Paired differences",

@@ -8,7 +8,7 @@ from typing import Any
 
 from rich.console import Console
 
-from mtrl.core.errors import InputError, check_choice, check_float
+from mtrl.core.errors import InputError, check_choice
 from mtrl.files.csv_writer import write_csv
 from mtrl.report.curves import X_LABELS, curves_figure
 from mtrl.report.outlook import Outlook, outlooks
@@ -29,7 +29,6 @@ from mtrl.report.summary import (
 )
 from mtrl.report.terminal import print_line, print_problems, print_results
 
-_COST_COLUMNS = ("group", "method", "metric", "gap", "status", "most_queries", "queries")
 _ENDS = {"": "value", "_low": "low", "_high": "high"}
 
 
@@ -52,48 +51,49 @@ def write_report(
         x: The learning curves' horizontal axis, `queries` or `budget`.
         title: The figures' title.
     """
-    check_float("gap", gap)
     check_choice("x", x, X_LABELS)
-    out, console = Path(out).expanduser(), Console()
+    out = Path(out).expanduser()
+    console = Console()
     runs, problems = read_runs(folders)
     if not runs:
         print_problems(console, problems)
         raise InputError("These folders hold no finished run with results to report.")
 
     metric = choose_metric(runs, metric)
-    points, paired = summarize(runs, metric), differences(runs, metric)
+    points = summarize(runs, metric)
+    paired = differences(runs, metric)
     costs = queries_to_gap(runs, gap, metric if metric in GAPS else GAPS[0])
 
     write_csv(out / "summary.csv", _columns(Point, points))
     write_csv(out / "differences.csv", _columns(Difference, paired))
-    write_csv(out / "queries_to_gap.csv", _columns(Cost, costs, _COST_COLUMNS))
+    write_csv(out / "queries_to_gap.csv", _columns(Cost, costs))
     write_csv(out / "problems.csv", _columns(Problem, problems))
     if points:
         save_figure(curves_figure(points, x, title), out / "curves")
-    if ahead := outlooks(runs):
-        write_csv(out / "forecast.csv", _columns(Outlook, ahead))
-    if drawable(ahead):
-        save_figure(outlook_figure(ahead, title), out / "forecast")
+    if forecasts := outlooks(runs):
+        write_csv(out / "forecast.csv", _columns(Outlook, forecasts))
+    if drawable(forecasts):
+        save_figure(outlook_figure(forecasts, title), out / "forecast")
 
     if returns := returns_of(runs):
         write_csv(out / "returns.csv", _columns(Return, returns))
         save_figure(returns_figure(returns, title), out / "returns")
 
     # Printed last, so that a reader who closes the pipe early still gets the files.
-    print_results(console, runs, points, paired, costs, ahead)
+    print_results(console, runs, points, paired, costs, forecasts)
     print_problems(console, problems)
     print_line(console, f"Wrote the report to {out}")
 
 
-def _columns(kind: type, records: Sequence[object], names: Sequence[str] = ()) -> dict[str, Any]:
+def _columns(kind: type, records: Sequence[object]) -> dict[str, Any]:
     """A column for each field. An estimate takes three, empty where it is unknown or infinite."""
-    columns, types = {}, {field.name: field.type for field in fields(kind)}
-    for name in names or types:
-        values = [getattr(record, name) for record in records]
-        if types.get(name) not in (Estimate, Estimate | None):
-            columns[name] = values
+    columns = {}
+    for field in fields(kind):
+        values = [getattr(record, field.name) for record in records]
+        if field.type not in (Estimate, Estimate | None):
+            columns[field.name] = values
             continue
         for suffix, part in _ENDS.items():
             numbers = [estimate and getattr(estimate, part) for estimate in values]
-            columns[name + suffix] = [None if number == math.inf else number for number in numbers]
+            columns[field.name + suffix] = [None if x == math.inf else x for x in numbers]
     return columns

@@ -1,8 +1,7 @@
-"""Terminals, fonts, file systems, containers and devices that are not the developer's."""
+"""Terminals, file systems, containers and devices that are not the developer's."""
 
 import errno
 import fcntl
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,6 @@ from tensorboard.plugins.hparams import backend_context
 import mtrl
 from mtrl.core.devices import device_of
 from mtrl.core.memory import memory_limit
-from mtrl.report.style import label_axes, new_figure, pixels_of
 from mtrl.runs.folder import claim
 from tests.fixtures.commands import MDP, MLP, call, refusal, succeed, train
 from tests.fixtures.events import scalars
@@ -39,15 +37,6 @@ def test_escape_codes_in_a_tasks_name_reach_no_terminal():
     assert done.code == 0
     assert "\\x1b" in done.out
     assert not {"\x1b", "\x07"} & set(shown)
-
-
-def test_a_label_in_any_script_is_drawn_without_empty_boxes():
-    figure, (axes,) = new_figure()
-    label_axes(axes, title="東京 κ Zürich")
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")  # Matplotlib warns of each letter that it lacks.
-        pixels_of(figure)
-    assert axes.get_title() in ("東京 κ Zürich", "\\u6771\\u4eac κ Zürich")
 
 
 @pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])

@@ -112,3 +112,9 @@ def test_a_run_without_a_rehearsal_adds_no_table_and_no_file(write_run, tmp_path
 def test_a_malformed_forecast_is_damage(rehearsed, forecast):
     runs, (problem,) = read_runs(rehearsed("a", forecast=forecast))
     assert (runs, problem.status) == ([], "damaged")
+
+
+def test_a_forecast_without_a_gap_is_no_damage(rehearsed):
+    forecast = {10: (None, None, None), 100: (0.1, 0.0, 0.2)}
+    (run,), problems = read_runs(rehearsed("a", forecast=forecast))
+    assert (list(run.forecast), problems) == ([100], [])

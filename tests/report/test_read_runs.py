@@ -1,10 +1,12 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from mtrl.core.errors import InputError
 from mtrl.report import read_runs, summarize
 from mtrl.report.settings import experiment_of
+from mtrl.runs.folder import FORMAT
 
 
 def groups(folder):
@@ -40,6 +42,13 @@ def test_names_show_a_choice_but_not_the_keys_that_follow_from_it(write_run, tmp
         "sampler=variance, sampler.pool=20",
         "sampler=variance, sampler.pool=100",
     ]
+
+
+def test_a_run_from_before_the_choice_of_a_model_counts_as_auto(write_run, tmp_path):
+    write_run("earlier", 0, choices={"env": "a"})
+    for seed, name in enumerate(["auto", "neural"], 1):
+        write_run(name, seed, config={"model": {"name": name}}, choices={"env": "a", "model": name})
+    assert groups(tmp_path) == {"model=auto": 2, "model=neural": 1}
 
 
 def test_a_label_names_a_group_but_never_merges_different_settings(write_run, tmp_path):
@@ -98,7 +107,7 @@ def test_runs_without_results_are_listed(write_run, tmp_path):
     write_run("all/a", status="failed", error="Out of\nmemory")
     write_run("all/b", status="interrupted")
     write_run("all/c", status="running")
-    write_run("all/d", format=3)
+    write_run("all/d", format=FORMAT + 1)
     for name in ("all/e/.hydra", "all/.hydra", "nothing"):
         (tmp_path / name).mkdir(parents=True)
     runs, problems = read_runs([tmp_path / "all", tmp_path / "nothing"])
@@ -142,6 +151,30 @@ def test_a_damaged_run_is_listed_and_spoils_no_other(write_run, tmp_path, name, 
     runs, problems = read_runs(tmp_path)
     assert [run.folder for run in runs] == [good]
     assert [(problem.folder, problem.status) for problem in problems] == [(bad, "damaged")]
+
+
+@pytest.mark.parametrize(
+    ("row", "detail"),
+    [
+        ({"queries": -1}, "rows.0.queries: Input should be greater than or equal to 0."),
+        ({"returns": [None]}, "rows.0.returns.0: Input should be a valid number."),
+        ({"returns": [0.0] * 11}, "more returns than its budget allows."),
+    ],
+)
+def test_damage_is_named_by_its_place(write_run, row, detail):
+    _, (problem,) = read_runs(write_run("a", row=row))
+    assert problem.detail.endswith(detail)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_results_of_each_format_are_read(version):
+    fixtures = Path(__file__).parents[1] / "fixtures" / f"format_{version}"
+    paths = list(fixtures.glob("*/results.json"))
+    assert paths
+    for path in paths:
+        (run,), _ = read_runs(path.parent)
+        stored = json.loads(path.read_text(encoding="utf-8"))["rows"]
+        assert [row.metrics.get("value") for row in run.rows] == [row["value"] for row in stored]
 
 
 def test_a_missing_folder_is_refused(tmp_path):

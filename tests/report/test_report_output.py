@@ -9,6 +9,7 @@ from mtrl.cli.report import main
 from mtrl.core.errors import InputError
 from mtrl.report import Curve, draw_curves, new_figure, read_runs, summarize, write_report
 from mtrl.report.curves import curves_figure
+from mtrl.report.style import label_axes, pixels_of
 
 GAPS = {("learned", 10): [0.5], ("learned", 20): [0.0], ("zero_shot", 0): [0.9]}
 
@@ -99,6 +100,14 @@ def test_many_curves_get_a_panel_for_each_method_on_one_scale(write_run, tmp_pat
     assert len(first.get_legend().get_texts()) == 5
     assert first.get_yscale() == second.get_yscale() == "symlog"
     assert first.get_ylim()[0] <= 0 < 0.9 < first.get_ylim()[1]
+
+
+@pytest.mark.filterwarnings("error")  # Matplotlib warns of each letter that no font has.
+def test_a_letter_that_the_default_font_lacks_comes_from_another():
+    figure, (axes,) = new_figure()
+    label_axes(axes, title="𝒜 κ Zürich \x1b")
+    pixels_of(figure)
+    assert axes.get_title() == "𝒜 κ Zürich \\x1b"
 
 
 def test_reporting_loads_neither_torch_nor_hydra_nor_pyplot():

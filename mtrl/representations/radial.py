@@ -11,6 +11,7 @@ from mtrl.core.errors import InputError, check_float, check_int
 from mtrl.core.features import FeatureMap
 from mtrl.core.seeding import stream
 from mtrl.linalg.distinct import distinct, fingerprints
+from mtrl.linalg.kmeans import farthest_points, k_means
 from mtrl.representations.linear import RawInput
 
 MAX_LANDMARKS = 2048
@@ -54,12 +55,12 @@ class Radial(nn.Module):
         return module
 
     def forward(self, observations: Tensor) -> Tensor:
-        points, centres = observations.flatten(1), self.centres
+        points = observations.flatten(1)
         if self._one_hot:
             # In float32, one far observation would make all the others look alike.
-            nearest = _nearness(points.double(), centres.double()).argmax(1, keepdim=True)
-            return points.new_zeros(points.shape[0], len(centres)).scatter_(1, nearest, 1.0)
-        weights = (_nearness(points, centres) / self.bandwidth**2).softmax(1)
+            nearest = _nearness(points.double(), self.centres.double()).argmax(1, keepdim=True)
+            return points.new_zeros(points.shape[0], len(self.centres)).scatter_(1, nearest, 1.0)
+        weights = (_nearness(points, self.centres) / self.bandwidth**2).softmax(1)
         # Subnormal numbers would slow every later product.
         return weights.masked_fill_(weights < 1e-8, 0.0)
 
@@ -68,14 +69,8 @@ class Radial(nn.Module):
         order = torch.randperm(len(observations), generator=stream("landmarks"))
         some = observations[order[: _ROWS_PER_LANDMARK * len(self.centres)]]
         points = features.inputs(some).flatten(1)
-        # Each centre starts as far as it can from the earlier ones.
-        centres, far = points[:1], (points - points[0]).norm(dim=1)
-        while len(centres) < len(self.centres) and far.max() > 0:
-            centres = torch.cat([centres, points[far.argmax(), None]])
-            far = far.minimum((points - centres[-1]).norm(dim=1))
-        for _ in range(_PASSES):
-            nearest = torch.cdist(points, centres).argmin(1, keepdim=True).expand_as(points)
-            centres = centres.scatter_reduce(0, nearest, points, "mean", include_self=False)
+        seeds, _ = farthest_points(points, len(self.centres))
+        centres, _ = k_means(points, points[seeds], _PASSES)
         distances = torch.cdist(centres, centres).topk(min(len(centres), 2), largest=False).values
         return replace(features, module=Radial.at(centres, self.width * distances[:, -1].median()))
 

@@ -1,11 +1,12 @@
 """A discrete action space: what can be done in a state, and how a Q-function chooses among it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from mtrl.core.errors import InputError
+from mtrl.core.errors import InputError, check_int
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,20 @@ class Discrete:
                 "one for each observation."
             )
         return given.long()
+
+    def examples(self, size: int, generator: torch.Generator) -> Tensor:
+        """Actions `[size]` to try a simulator with: evenly spaced, from the first to the last."""
+        return torch.linspace(0, self.count - 1, size).round().long()
+
+    def for_env(self, action: Any) -> int:
+        """One action, as a simulator's `transition` takes it."""
+        return int(action)
+
+    def from_env(self, action: Any) -> Tensor:
+        """A user's one action, as a batch `[1]`."""
+        if getattr(action, "shape", None) in ((), (1,)):
+            action = action.item()
+        return torch.tensor([check_int("action", action, 0, self.count - 1)])
 
     def split(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
         """The states `[P]` and the actions `[P]` of numbered `pairs [P]`."""

@@ -81,6 +81,14 @@ class Box:
         dtype = getattr(torch, self.dtype)
         return (inside if dtype.is_floating_point else inside.round()).to(dtype)
 
+    def from_env(self, action: Any) -> Tensor:
+        """A user's one action, as a batch `[1, m]` in the box's dtype."""
+        return self.nearest(self.checked(action, 1))
+
+    def examples(self, size: int, generator: torch.Generator) -> Tensor:
+        """Actions `[size, m]` to try a simulator with."""
+        return self.sample(size, generator)
+
     def sample(self, size: int, generator: torch.Generator) -> Tensor:
         """Uniform actions `[size, m]`, on the generator's device."""
         import torch

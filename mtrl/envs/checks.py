@@ -43,7 +43,8 @@ def _check_declarations(simulator: object) -> Simulator:
         raise InputError(f"{simulator.__name__} is a class; check_env needs an instance of it.")
     name = type(simulator).__name__
     if not isinstance(simulator, Simulator):
-        advice = " For a Gymnasium env, use env=episodic." * hasattr(simulator, "action_space")
+        is_env = hasattr(simulator, "action_space")
+        advice = " For a Gymnasium env, use env=episodic." if is_env else ""
         raise InputError(f"{name} must be a subclass of StepwiseSimulator or Simulator.{advice}")
     for attribute, example in (
         ("spec", "Spec(observation_shape, num_actions, horizon)"),
@@ -74,9 +75,10 @@ class Probe:
     """
 
     def __init__(self, candidate: object) -> None:
-        simulator = _check_declarations(candidate)
-        self.simulator, self.spec, self.name = simulator, simulator.spec, type(simulator).__name__
-        self.size = min(_BATCH, simulator.max_batch)
+        self.simulator = _check_declarations(candidate)
+        self.spec = self.simulator.spec
+        self.name = type(candidate).__name__
+        self.size = min(_BATCH, self.simulator.max_batch)
         self.later_levels = sorted({min(2, self.spec.horizon), self.spec.horizon} - {1})
         self.queries = self.size * (4 + len(self.later_levels))
         self.handle: Tensor | None = None
@@ -84,8 +86,8 @@ class Probe:
 
     def _check_draws(self) -> None:
         """`states` and `starts` repeat, and `states` ignores the level if the spec says so."""
-        first = self._repeated("states", lambda: self._states(1))
-        self._repeated("starts", lambda: self._starts(0))
+        first = self._check_repeatable("states", lambda: self._states(1))
+        self._check_repeatable("starts", lambda: self._starts(0))
         self._starts(self.simulator.num_tasks - 1)
         for level in self.later_levels:
             self._check_level("states", first, self._states(level), level)
@@ -93,11 +95,8 @@ class Probe:
     def check_queries(self) -> None:
         """A query's answer depends on the query and the generator alone."""
         handles = self._states(1)["handles"].clone()
-        actions = torch.linspace(0, self.spec.num_actions - 1, self.size).round().long()
-        if self.spec.box is not None:
-            actions = self.spec.box.sample(self.size, stream("check_env"))
-        actions = actions.to(self.simulator.device)
-        first = self._repeated("step", lambda: self._step(handles, actions, 1))
+        actions = self.spec.space.examples(self.size, stream("check_env")).to(self.simulator.device)
+        first = self._check_repeatable("step", lambda: self._step(handles, actions, 1))
 
         # Disturb whatever the simulator may remember, then ask again.
         self._states(1, seed=1)
@@ -118,12 +117,12 @@ class Probe:
                 handles = self._states(level)["handles"]
             self._check_level("step", first, self._step(handles, actions, level), level)
 
-    def _repeated(self, method: str, call: Callable[[], Fields]) -> Fields:
+    def _check_repeatable(self, method: str, call: Callable[[], Fields]) -> Fields:
         """The result of `call`, if a second call with an equal generator gives the same."""
         first, before = _copy(call()), _global_generators()
-        second, after = call(), _global_generators()
-        for module in before:
-            if before[module] != after[module]:
+        second = call()
+        for module, state in _global_generators().items():
+            if state != before[module]:
                 raise InputError(
                     f"{self.name} draws from {module}'s global generator in {method}. All "
                     "randomness must come from the generator (or rng) that is passed in."

@@ -60,7 +60,7 @@ class _TaskEnv(gymnasium.Env[Observation, Any]):
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if self._handle is None:
             raise gymnasium.error.ResetNeeded("No episode is running. Call reset() first.")
-        actions = self._batch_of(action).to(self._simulator.device)
+        actions = self._simulator.spec.space.from_env(action).to(self._simulator.device)
         step = self._simulator.step(self._task, self._handle, actions, self._level, self._generator)
         self._steps += 1
         observation = self._enter(step.next_states)
@@ -68,14 +68,6 @@ class _TaskEnv(gymnasium.Env[Observation, Any]):
         if terminated or truncated:
             self._handle = None
         return observation, float(step.rewards), terminated, truncated, {"level": self._level}
-
-    def _batch_of(self, action: Any) -> torch.Tensor:
-        spec = self._simulator.spec
-        if spec.box is not None:
-            return spec.box.nearest(spec.box.checked(action, 1))
-        if isinstance(action, np.ndarray | torch.Tensor) and action.shape in ((), (1,)):
-            action = action.item()
-        return torch.tensor([check_int("action", action, 0, spec.num_actions - 1)])
 
     @property
     def _level(self) -> int:

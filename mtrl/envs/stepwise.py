@@ -136,8 +136,7 @@ class StepwiseSimulator(Simulator):
     ) -> Step:
         self.__enter(level)
         rngs = numpy_stream(generator).spawn(len(handles))
-        box = self.spec.box
-        given = actions.tolist() if box is None else map(box.for_env, actions.tolist())
+        given = map(self.spec.space.for_env, actions.tolist())
         queries = [
             (task, state.copy(), action, level, rng)
             for state, action, rng in zip(handles.numpy(), given, rngs, strict=True)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from mtrl.models.tabular.trials import explore as explore
     from mtrl.models.tabular.trials import practise as practise
     from mtrl.offline import Advisor as Advisor
-    from mtrl.representations import check_representation as check_representation
+    from mtrl.representations.checks import check_representation as check_representation
     from mtrl.runs.checkpoint import load as load
     from mtrl.trainer import Trainer as Trainer
     from mtrl.trainer import transfer as transfer
@@ -47,7 +47,7 @@ _HOMES = {
     "Trainer": "trainer",
     "Transitions": "core.batches",
     "check_env": "envs",
-    "check_representation": "representations",
+    "check_representation": "representations.checks",
     "evaluate": "evaluation",
     "explore": "rehearsal.online",
     "load": "runs.checkpoint",

@@ -31,9 +31,9 @@ from mtrl.methods.method import Method
 from mtrl.methods.online import tally_in
 from mtrl.models.tabular.trials import practise
 from mtrl.rehearsal.record import OWN
-from mtrl.representations import Linear, check_representation
+from mtrl.representations import Linear
 from mtrl.representations.building import build_representation
-from mtrl.representations.checks import check_restorable
+from mtrl.representations.checks import check_representation, check_restorable
 from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, SavedRun, load_run
 from mtrl.runs.folder import require_trust
 from mtrl.runs.imports import import_digests

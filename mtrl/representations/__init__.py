@@ -1,17 +1,7 @@
 """Plain modules from observations to features."""
 
-from mtrl.representations.checks import check_representation
 from mtrl.representations.linear import Linear, RawInput
 from mtrl.representations.networks import CNN, MLP, ActionMLP
 from mtrl.representations.radial import OneHot, Radial
 
-__all__ = [
-    "CNN",
-    "MLP",
-    "ActionMLP",
-    "Linear",
-    "OneHot",
-    "Radial",
-    "RawInput",
-    "check_representation",
-]
+__all__ = ["CNN", "MLP", "ActionMLP", "Linear", "OneHot", "Radial", "RawInput"]

@@ -1,9 +1,9 @@
 """A module from its recipe."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import nn
 
 from mtrl.core.recipes import build, locate, parameters_of
@@ -24,12 +24,11 @@ def build_representation(recipe: Mapping[str, Any], spec: Spec, seed: int = 0) -
     if dim == "auto" and spec.box is not None:
         dim = _BOX_WIDTH
     elif dim == "auto":
-        size = torch.Size(spec.observation_shape).numel()
+        width = _AUTO_WIDTH
         # Only the linear class, which takes an intercept, is limited by the size of its input.
-        linear = "intercept" in parameters_of(locate("representation", settings.get("_target_")))
-        dim = spec.num_actions * (
-            min(_AUTO_WIDTH, size + spec.standardize) if linear else _AUTO_WIDTH
-        )
+        if "intercept" in parameters_of(locate("representation", settings.get("_target_"))):
+            width = min(width, math.prod(spec.observation_shape) + spec.standardize)
+        dim = spec.num_actions * width
     offered = {
         "observation_shape": spec.observation_shape,
         "num_actions": spec.num_actions,

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import math
 from collections.abc import Sequence
 
 import torch
@@ -31,14 +30,31 @@ def check_representation(
         raise InputError(
             f"The representation is a {type(module).__name__}; it must be a torch.nn.Module."
         )
-    name, module = f"The representation {type(module).__name__}", copy.deepcopy(module).eval()
+    name = f"The representation {type(module).__name__}"
+    module = copy.deepcopy(module).eval()
     if continuous:
-        module, observation_shape = _Joined.of(module, observation_shape, num_actions)
-    # A batch that is as long as no other axis, so that a transposed output cannot pass.
-    size = next(n for n in (7, 11, 13) if n != num_actions)
-    batch = _batch_for(module, size, observation_shape)
-    output = module(batch.clone())
-    check_output(module, output, size, num_actions)
+        _check_takes_actions(module)
+
+    def call(*inputs: Tensor) -> Tensor:
+        rows = len(inputs[0])
+        given = [each.clone() for each in inputs]
+        output: Tensor = module(*given)
+        if not continuous:
+            check_output(module, output, rows, num_actions)
+        elif not isinstance(output, Tensor) or output.ndim != 2 or len(output) != rows:
+            what = list(output.shape) if isinstance(output, Tensor) else type(output).__name__
+            raise InputError(
+                f"{name} returned {what} for a batch of {rows}; with continuous actions it must "
+                "return a tensor [B, d]."
+            )
+        if not all(map(torch.equal, given, inputs)):
+            raise InputError(
+                f"{name} changes its input in place, which would damage the stored transitions."
+            )
+        return output
+
+    batch = _inputs_for(module, observation_shape, num_actions, continuous)
+    output = call(*batch)
     if output.dtype != torch.float32:
         raise InputError(f"{name} returned {output.dtype}; it must return torch.float32.")
     if not output.isfinite().all():
@@ -47,65 +63,36 @@ def check_representation(
         raise InputError(
             f"{name} has trainable parameters, but no gradient reaches them from its output."
         )
-    given = batch.clone()
-    if not torch.allclose(module(given), output, rtol=1e-3, atol=1e-4):
+    if not torch.allclose(call(*batch), output, rtol=1e-3, atol=1e-4):
         raise InputError(
             f"{name} is random in eval mode; dropout and noise must follow self.training."
         )
-    if not torch.equal(given, batch):
-        raise InputError(
-            f"{name} changes its input in place, which would damage the stored transitions."
-        )
-    single = module(batch[:1].clone())
-    check_output(module, single, 1, num_actions)
+    single = call(*(each[:1] for each in batch))
     if not torch.allclose(single, output[:1], rtol=1e-2, atol=1e-3):
         raise InputError(
             f"{name} gives an observation other features when the rest of its batch changes."
         )
     if not continuous:
         return Features(output, Discrete(num_actions)).dim
-    if torch.equal(
-        module(torch.cat([batch[:, :-num_actions], -batch[:, -num_actions:]], 1)), output
-    ):
+    if torch.equal(call(batch[0], -batch[1]), output):
         raise InputError(f"{name} gives the same features whatever the action is.")
     return int(output.shape[1])
 
 
-class _Joined(nn.Module):
-    """A module of observations and actions, as one of flat rows `[B, n + m]` that hold both."""
-
-    def __init__(self, module: nn.Module, shape: Sequence[int]) -> None:
-        super().__init__()
-        self.module, self._shape, self._size = module, shape, math.prod(shape)
-
-    @classmethod
-    def of(cls, module: nn.Module, shape: Sequence[int], size: int) -> tuple[nn.Module, list[int]]:
-        """The module, and the shape of a row."""
-        try:
-            inspect.signature(module.forward).bind(None, None)
-        except TypeError:
-            raise InputError(
-                f"The actions are continuous, so {type(module).__name__}.forward must take "
-                "(observations, actions) and return features [B, d]."
-            ) from None
-        return cls(module, shape).eval(), [math.prod(shape) + size]
-
-    def forward(self, rows: Tensor) -> Tensor:
-        output = self.module(rows[:, : self._size].view(-1, *self._shape), rows[:, self._size :])
-        if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != len(rows):
-            found = list(output.shape) if isinstance(output, Tensor) else type(output).__name__
-            raise InputError(
-                f"The representation {type(self.module).__name__} returned {found} for a batch of "
-                f"{len(rows)}; with continuous actions it must return a tensor [B, d]."
-            )
-        return output
+def _check_takes_actions(module: nn.Module) -> None:
+    try:
+        inspect.signature(module.forward).bind(None, None)
+    except TypeError:
+        raise InputError(
+            f"The actions are continuous, so {type(module).__name__}.forward must take "
+            "(observations, actions) and return features [B, d]."
+        ) from None
 
 
 def check_restorable(module: nn.Module, blank: nn.Module, spec: Spec) -> None:
     """Refuse a module whose `state_dict` does not turn a newly built `blank` into its equal."""
     blank.load_state_dict(module.state_dict())
-    shapes = [spec.observation_shape, *[(spec.num_actions,)] * bool(spec.box)]
-    batch = [_batch_for(module, 7, shape) for shape in shapes]
+    batch = _inputs_for(module, spec.observation_shape, spec.num_actions, spec.box is not None)
     outputs, restored = (copy.deepcopy(each).eval()(*batch) for each in (module, blank))
     if not torch.allclose(restored, outputs, rtol=1e-3, atol=1e-4):
         raise InputError(
@@ -114,8 +101,13 @@ def check_restorable(module: nn.Module, blank: nn.Module, spec: Spec) -> None:
         )
 
 
-def _batch_for(module: nn.Module, size: int, observation_shape: Sequence[int]) -> Tensor:
-    """Fixed observations `[size, ...]` in [0, 1), where the module's tensors are, if it has any."""
-    batch = torch.rand(size, *observation_shape, generator=stream("check"))
-    tensors = [*module.parameters(), *module.buffers()]
-    return batch.to(tensors[0].device) if tensors else batch
+def _inputs_for(
+    module: nn.Module, observation_shape: Sequence[int], num_actions: int, continuous: bool
+) -> list[Tensor]:
+    """Fixed observations `[B, ...]` and any actions `[B, m]` in [0, 1), on the module's device."""
+    # B differs from A, so that a transposed output cannot pass.
+    size = 11 if num_actions == 7 else 7
+    shapes = [observation_shape, (num_actions,)] if continuous else [observation_shape]
+    device = next((each.device for each in (*module.parameters(), *module.buffers())), None)
+    generator = stream("check")
+    return [torch.rand(size, *shape, generator=generator).to(device) for shape in shapes]

@@ -92,9 +92,9 @@ class Linear(nn.Module):
 
     def forward(self, observations: Tensor) -> Tensor:
         inputs: Tensor = self.inputs(observations)
-        return (
-            inputs @ self.basis if self.blocks else torch.einsum("bn,and->bad", inputs, self.basis)
-        )
+        if self.blocks:
+            return inputs @ self.basis
+        return torch.einsum("bn,and->bad", inputs, self.basis)
 
 
 def _orthonormal(basis: Tensor) -> Tensor:

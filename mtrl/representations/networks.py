@@ -126,10 +126,10 @@ class CNN(nn.Module):
         self.convolutions = nn.Sequential()
         for size in _sizes("channels", channels):
             check_memory("The network", 24 * 9 * depth * size, "Lower representation.channels.")
-            self.convolutions.append(nn.Conv2d(depth, size, 3, stride=2, padding=1)).append(
-                nn.ReLU()
-            )
-            depth, height, width = size, (height + 1) // 2, (width + 1) // 2
+            self.convolutions.extend([nn.Conv2d(depth, size, 3, stride=2, padding=1), nn.ReLU()])
+            depth = size
+            height = (height + 1) // 2
+            width = (width + 1) // 2
         self.head = MLP((depth, height, width), num_actions, dim, hidden, "relu", dropout, blocks)
 
     def forward(self, observations: Tensor) -> Tensor:

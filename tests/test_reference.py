@@ -39,8 +39,8 @@ def prose(item):
 def sections():
     seen = set()
     for package in ["mtrl", *(f"mtrl.{name}" for name in PACKAGES.split())]:
-        yield f"## {package}"
         module = importlib.import_module(package)
+        yield f"## {package}\n\n{prose(module)}"
         for name in sorted(module.__all__):
             if (item := getattr(module, name)) in seen:
                 continue

@@ -1,4 +1,18 @@
-"""Task families, and the pieces for adding one."""
+"""Task families, and the pieces for adding one.
+
+These arguments mean the same in every family that has them.
+
+Args:
+    num_sources: T.
+    num_targets: How many held-out tasks follow the sources.
+    seed: Decides the tasks.
+    horizon: H.
+    discount: γ.
+    device: Where the tables, states and observations live.
+    episode_length: The most steps in an episode of open-ended control.
+    reversed_motors: The chance that a task's force points the other way, so that no one policy
+        solves all tasks.
+"""
 
 from mtrl.envs.car_on_hill import CarOnHill
 from mtrl.envs.cartpole import CartPole

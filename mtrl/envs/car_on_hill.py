@@ -34,16 +34,10 @@ class CarOnHill(PhysicsFamily):
 
     Args:
         num_sources: T. The first eight are the published (m, F).
-        num_targets: How many held-out tasks follow the sources.
-        seed: Decides the tasks.
-        horizon: H.
-        discount: γ.
-        episode_length: The most steps in an episode.
         source_mass: The range of m in the sources after the eighth.
         source_force: The range of F in those sources.
         target_mass: The range of m in the targets.
         target_force: The range of F in the targets.
-        device: Where the states live.
 
     Example:
         >>> CarOnHill(num_sources=8, num_targets=1).tasks[1]

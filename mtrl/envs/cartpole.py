@@ -23,20 +23,12 @@ class CartPole(PhysicsFamily):
     where it ends: 2.4 from the centre, or 12° from upright.
 
     Args:
-        num_sources: T.
-        num_targets: How many held-out tasks follow the sources.
-        seed: Decides the tasks.
-        horizon: H.
-        discount: γ.
-        episode_length: The most steps in an episode.
         source_length: The sources' range of half the pole's length. Gymnasium's is 0.5.
         source_pole_mass: Their range of the pole's mass. Gymnasium's is 0.1.
         source_cart_mass: Their range of the cart's mass. Gymnasium's is 1.
         source_force: Their range of the force of a push. Gymnasium's is 10.
         target_length: The same for the targets, as are `target_pole_mass`, `target_cart_mass` and
             `target_force`.
-        reversed_motors: The chance that a task's force points the other way, so that no one
-            policy solves all tasks.
 
     Example:
         >>> CartPole(num_sources=4, num_targets=1).reference(4)

@@ -37,15 +37,9 @@ class CliffWalking(ToyText):
     which `step` reads. No pits and a success rate of 1 or ⅓ give Gymnasium's two versions.
 
     Args:
-        num_sources: T.
-        num_targets: How many held-out tasks follow the sources.
-        seed: Decides the tasks.
-        horizon: H.
-        discount: γ.
         pits: How many cells above the bottom row are cliff too. A path to the goal always remains.
         success_rate: The range of each task's chance that a move does not slip sideways.
         start: "anywhere" for any cell but the cliff and the goal, or "gymnasium" for the corner.
-        device: Where the tables and observations live.
     """
 
     def __init__(

@@ -25,16 +25,11 @@ class CombinationLock(FiniteSimulator):
     to a power of two and multiplied by the unnormalised Hadamard matrix.
 
     Args:
-        num_sources: T.
-        num_targets: How many held-out tasks follow the sources.
-        seed: Decides the tasks.
         horizon: H, at least 2.
-        discount: γ.
         num_actions: A.
         noise: The standard deviation of the noise, before the mixing.
         donors: At each level a target copies the correct actions of one of the first `donors`
             sources. With fewer sources than that, it has levels that no source shares.
-        device: Where the tables and observations live.
 
     Attributes:
         combinations: `[tasks, H, 2]`, the correct action of each good state.

@@ -34,8 +34,6 @@ class DigitMaze(MazeFamily):
     for the evaluation, and no query ever shows it.
 
     Args:
-        horizon: H.
-        discount: γ.
         **tasks: `num_sources`, `num_targets`, `seed`, `device`, and the other keys of
             `env=digit_maze`. The maze has at most ten rows and ten columns.
 

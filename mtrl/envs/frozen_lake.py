@@ -31,16 +31,10 @@ class FrozenLake(ToyText):
     """Lakes that differ in their holes and in how slippery they are. Reaching the goal pays 1.
 
     Args:
-        num_sources: T.
-        num_targets: How many held-out tasks follow the sources.
-        seed: Decides the tasks.
-        horizon: H.
-        discount: γ.
         size: The side of the square map. Every map has a path between its corners.
         frozen: The chance that a cell is not a hole.
         success_rate: The range of each task's chance that a move does not slip sideways.
         start: "anywhere" for any frozen cell, or "gymnasium" for the top left corner.
-        device: Where the tables and observations live.
 
     Example:
         >>> FrozenLake(num_sources=2, num_targets=1).gymnasium_env(2).observation_space

@@ -18,8 +18,6 @@ class GymnasiumTables(ToyText):
         horizon: H. It replaces the environment's own time limit.
         tasks: The keyword arguments of each task, which override `kwargs`. Targets come last.
         kwargs: The keyword arguments that all tasks share.
-        discount: γ.
-        device: Where the tables and observations live.
 
     Example:
         >>> rates = [{"success_rate": rate} for rate in (0.5, 0.7, 0.9)]

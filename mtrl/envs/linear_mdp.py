@@ -27,18 +27,13 @@ class LinearMDP(FiniteSimulator):
     that share a random home. So the action that pays most now may lead to poor states.
 
     Args:
-        num_sources: T.
-        num_targets: How many held-out tasks follow the sources.
         seed: Decides the features and the tasks.
-        horizon: H.
-        discount: γ.
         input_dim: D, the number of state-action pairs. A multiple of `num_actions`.
         num_actions: A.
         dim: d, at most D.
         reward_noise: σ. Rewards get noise that is uniform in [−σ, σ].
         imbalance: The `unbalanced` basis is this many times as long as the `balanced` one, and
             fills the extra room with the first state. κ grows by at most this factor.
-        device: Where the tables and observations live.
 
     Attributes:
         features: φ, `[S, A, d]`, float64. `true_features` spans the same functions.

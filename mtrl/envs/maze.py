@@ -35,8 +35,6 @@ class MazeFamily(FiniteSimulator):
 
     Args:
         num_sources: T. Their destinations cover the cells in rotation.
-        num_targets: How many held-out tasks follow the sources.
-        seed: Decides the tasks.
         maze: Rows of `.` (vacant) and `#` (wall).
         fires: How many cells of each task burn.
         ground_reward: The reward for entering a plain cell.
@@ -46,7 +44,6 @@ class MazeFamily(FiniteSimulator):
         target_deviation: The targets' p.
         permute_target: Shuffle which observation stands for which cell in each target.
         unseen_destinations: Keep this many cells as destinations for the targets alone.
-        device: Where the tables and observations live.
     """
 
     noisy = True

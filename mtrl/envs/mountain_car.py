@@ -26,18 +26,10 @@ class MountainCar(PhysicsFamily):
     the car moves reaches the goal within 85% of an episode, from each of 41 evenly spaced starts.
 
     Args:
-        num_sources: T.
-        num_targets: How many held-out tasks follow the sources.
-        seed: Decides the tasks.
-        horizon: H.
-        discount: γ.
-        episode_length: The most steps in an episode.
         source_force: The sources' range of the engine's force. Gymnasium's is 0.001.
         source_gravity: Their range of gravity. Gymnasium's is 0.0025.
         target_force: The targets' range of the engine's force.
         target_gravity: The targets' range of gravity.
-        reversed_motors: The chance that a task's force points the other way, so that no one
-            policy solves all tasks.
 
     Example:
         >>> MountainCar(num_sources=2, num_targets=1).num_tasks

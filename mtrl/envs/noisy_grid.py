@@ -16,8 +16,6 @@ class NoisyGrid(MazeFamily):
     """Maze tasks observed as a one-hot cell followed by Gaussian noise.
 
     Args:
-        horizon: H.
-        discount: γ.
         observation_dim: The size of an observation. The input ξ has four times as many numbers.
         noise: σ′, the standard deviation of the coordinates that carry no information.
         cell_noise: The standard deviation of noise on the one-hot coordinates themselves.

@@ -24,9 +24,6 @@ class Tabular(FiniteSimulator):
 
     Args:
         path: The .npz file.
-        horizon: H.
-        discount: γ.
-        device: Where the tables and observations live.
     """
 
     def __init__(

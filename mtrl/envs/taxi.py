@@ -31,14 +31,8 @@ class Taxi(ToyText):
     rebuilds its `P` table, which `step` reads.
 
     Args:
-        num_sources: T.
-        num_targets: How many held-out tasks follow the sources.
-        seed: Decides the tasks.
-        horizon: H.
-        discount: γ.
         stand_shift: Each stand moves by at most this many rows and this many columns.
         success_rate: The range of each task's chance that a move does not slip sideways.
-        device: Where the tables and observations live.
     """
 
     def __init__(

@@ -18,14 +18,14 @@ def memory_limit(root: Path = Path("/")) -> int:
     limits = [psutil.virtual_memory().total // ranks]
     if sys.platform == "linux":
         limits += [psutil.Process().rlimit(psutil.RLIMIT_AS)[0]]
-        limits += [limit // ranks for limit in _of_cgroups(root)]
+        limits += [limit // ranks for limit in _cgroup_limits(root)]
     return int(min(limit for limit in limits if limit > 0))
 
 
 @cache
-def _of_cgroups(root: Path) -> list[int]:
+def _cgroup_limits(root: Path) -> list[int]:
     """The limits of this process's groups and of all above them, in either version of cgroups."""
-    found = []
+    limits = []
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, name = line.split(":", 2)
@@ -35,5 +35,5 @@ def _of_cgroups(root: Path) -> list[int]:
                 for each in (group, *group.parents):
                     with suppress(OSError, ValueError):  # "max" is no limit.
                         path = root / "sys/fs/cgroup" / controllers / each / file
-                        found.append(int(path.read_text()))
-    return found
+                        limits.append(int(path.read_text()))
+    return limits

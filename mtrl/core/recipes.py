@@ -11,7 +11,7 @@ from typing import Any
 
 from mtrl.core.errors import InputError
 
-_OWN = re.compile(r"mtrl\.(envs|fitters|methods|representations|samplers)\.(\w+)")
+_BUILT_IN = re.compile(r"mtrl\.(envs|fitters|methods|representations|samplers)\.(\w+)")
 EPISODIC = "mtrl.envs.Episodic"
 # A method's budget is the first of these that its recipe has.
 BUDGET_KEYS = ("queries", "samples", "episodes")
@@ -75,19 +75,17 @@ def parameters_of(target: Callable[..., Any]) -> dict[str, bool]:
     functions = [target]
     if inspect.isclass(target):
         functions = [vars(base)["__init__"] for base in target.__mro__ if "__init__" in vars(base)]
-    found: dict[str, bool] = {}
+    required: dict[str, bool] = {}
     for depth, function in enumerate(functions):
         if function.__qualname__ in ("object.__init__", "Module.__init__"):
-            return found | {"**": False} if depth else found
-        parameters = list(inspect.signature(function).parameters.values())[
-            inspect.isclass(target) :
-        ]
-        for each in parameters:
+            return required | {"**": False} if depth else required
+        parameters = list(inspect.signature(function).parameters.values())
+        for each in parameters[1:] if inspect.isclass(target) else parameters:  # Less `self`.
             if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
-                found.setdefault(each.name, each.default is each.empty and not depth)
+                required.setdefault(each.name, each.default is each.empty and not depth)
         if not any(each.kind is each.VAR_KEYWORD for each in parameters):
-            return found
-    return found | {"**": False}
+            return required
+    return required | {"**": False}
 
 
 def foreign_code(config: object) -> Iterator[str]:
@@ -96,10 +94,10 @@ def foreign_code(config: object) -> Iterator[str]:
         for value in config:
             yield from foreign_code(value)
     elif isinstance(config, Mapping):
-        if "_target_" in config and not _is_own(str(config["_target_"])):
+        if "_target_" in config and not _is_built_in(str(config["_target_"])):
             yield str(config["_target_"])
         make = config.get("make") if config.get("_target_") == EPISODIC else None
-        if make is not None and not _is_own(str(make)):
+        if make is not None and not _is_built_in(str(make)):
             yield str(make)
         # Gymnasium imports the module in an id of the form module:Name.
         if ":" in str(config.get("id", "")):
@@ -136,6 +134,6 @@ def file_digest(path: str | Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
-def _is_own(path: str) -> bool:
-    match = _OWN.fullmatch(path)
+def _is_built_in(path: str) -> bool:
+    match = _BUILT_IN.fullmatch(path)
     return match is not None and match[2] in importlib.import_module(f"mtrl.{match[1]}").__all__

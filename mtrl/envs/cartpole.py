@@ -71,9 +71,12 @@ class CartPole(PhysicsFamily):
     ) -> Step:
         if not len(handles):  # Gymnasium has no vector of no environments.
             return Step(handles[:, 0], fully_observed(handles), actions.bool())
-        env, physics = _vector_env(len(handles)), self.tasks[task]
-        env.length, env.force_mag = physics["length"], physics["force"]
-        env.masspole, env.masscart = physics["pole_mass"], physics["cart_mass"]
+        env = _vector_env(len(handles))
+        physics = self.tasks[task]
+        env.length = physics["length"]
+        env.force_mag = physics["force"]
+        env.masspole = physics["pole_mass"]
+        env.masscart = physics["cart_mass"]
         env.total_mass = env.masspole + env.masscart
         env.polemass_length = env.masspole * env.length
         # Otherwise Gymnasium would reset the slots whose last query ended an episode.

@@ -119,7 +119,8 @@ class Probe:
 
     def _check_repeatable(self, method: str, call: Callable[[], Fields]) -> Fields:
         """The result of `call`, if a second call with an equal generator gives the same."""
-        first, before = _copy(call()), _global_generators()
+        first = _copy(call())
+        before = _global_generators()
         second = call()
         for module, state in _global_generators().items():
             if state != before[module]:

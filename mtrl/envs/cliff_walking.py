@@ -15,7 +15,8 @@ from mtrl.envs.task_draws import check_held_out, task_streams
 from mtrl.envs.toy_text import STARTS, ToyText
 
 _SHAPE = (4, 12)
-_START, _GOAL = 36, 47
+_START = 36
+_GOAL = 47
 _MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
 # With more pits, hardly any draw leaves a path to the goal.
 _MOST_PITS = 12
@@ -92,10 +93,8 @@ class CliffWalking(ToyText):
 
 def _draw_cliff(rng: np.random.Generator, pits: int) -> tuple[int, ...]:
     while True:
-        cliff = (
-            *sorted(rng.choice(_START, pits, replace=False).tolist()),
-            *range(_START + 1, _GOAL),
-        )
+        drawn = rng.choice(_START, pits, replace=False).tolist()
+        cliff = (*sorted(drawn), *range(_START + 1, _GOAL))
         ground = np.ones(_SHAPE, dtype=bool)
         ground.flat[list(cliff)] = False
         regions = ndimage.label(ground)[0].ravel()

@@ -50,7 +50,9 @@ class Pendulum(PendulumEnv):
 
     def __init__(self, mass: float, length: float, sign: float) -> None:
         super().__init__()
-        self.m, self.l, self.sign = mass, length, sign
+        self.m = mass
+        self.l = length
+        self.sign = sign
 
     def step(self, u: Any) -> Any:
         return super().step(self.sign * np.asarray(u))  # type: ignore[no-untyped-call]

@@ -19,7 +19,7 @@ _DARKEST = 16
 
 
 @dataclass(frozen=True)
-class _Stock:
+class _ImagePool:
     """`images [N, 8, 8]` sorted by digit, with each digit's `first [10]` and `count [10]`."""
 
     images: Tensor
@@ -51,18 +51,19 @@ class DigitMaze(MazeFamily):
                 f"env.maze has a vacant cell in row or column {int(self._digits.max())}; one digit "
                 f"names each, so they must lie from 0 to {_DIGITS - 1}."
             )
-        self._seen, self._unseen = _load_stocks(self.device)
+        self._seen, self._unseen = _load_pools(self.device)
 
     def observe(
         self, hidden: Tensor, level: int, generator: torch.Generator, unseen: bool = False
     ) -> Tensor:
-        stock, digits = self._unseen if unseen else self._seen, self._digits[hidden]
+        pool = self._unseen if unseen else self._seen
+        digits = self._digits[hidden]
         draws = torch.randint(2**62, digits.shape, generator=generator, device=self.device)
-        row, column = stock.images[stock.first[digits] + draws % stock.count[digits]].unbind(1)
+        row, column = pool.images[pool.first[digits] + draws % pool.count[digits]].unbind(1)
         return torch.cat([row, column], dim=2)[:, None]
 
 
-def _load_stocks(device: torch.device) -> tuple[_Stock, _Stock]:
+def _load_pools(device: torch.device) -> tuple[_ImagePool, _ImagePool]:
     """The images that queries show, and those that only the evaluation sees."""
     try:
         from sklearn.datasets import load_digits
@@ -75,9 +76,9 @@ def _load_stocks(device: torch.device) -> tuple[_Stock, _Stock]:
     images = torch.tensor(data.images / _DARKEST, dtype=torch.float32, device=device)
     by_digit = [images[torch.from_numpy(data.target == digit)] for digit in range(_DIGITS)]
 
-    def stock(unseen: bool) -> _Stock:
+    def pool(unseen: bool) -> _ImagePool:
         parts = [part[(torch.arange(len(part)) % 4 == 3) == unseen] for part in by_digit]
         count = torch.tensor([len(part) for part in parts], device=device)
-        return _Stock(torch.cat(parts), count.cumsum(0) - count, count)
+        return _ImagePool(torch.cat(parts), count.cumsum(0) - count, count)
 
-    return stock(unseen=False), stock(unseen=True)
+    return pool(unseen=False), pool(unseen=True)

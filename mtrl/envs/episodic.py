@@ -44,7 +44,8 @@ class Episodic:
         num_sources: int | None = None,
         num_targets: int = 0,
     ) -> None:
-        self.horizon, self.discount = check_int("env.horizon", horizon), discount
+        self.horizon = check_int("env.horizon", horizon)
+        self.discount = discount
         if not all(isinstance(each, Mapping) for each in [kwargs or {}, *tasks]):
             raise InputError("env.kwargs and each of env.tasks must be keywords, as {size: 5}.")
         shared = dict(kwargs or {})
@@ -54,7 +55,7 @@ class Episodic:
                 "or env.id with env.tasks."
             )
         self._tasks = [shared | dict(each) for each in tasks]
-        self._make: Callable[[int], Env] = partial(self._registered, str(id))
+        self._make: Callable[[int], Env] = partial(self._make_registered, str(id))
         if make is None:
             self.num_tasks = check_int("The number of env.tasks", len(tasks))
             return
@@ -70,10 +71,10 @@ class Episodic:
 
     def task_id(self, task: int) -> str | None:
         """Equal for tasks with equal keywords. Those that have none may still differ by chance."""
-        own = self._tasks[task] if self._tasks else None
-        return json.dumps(own, sort_keys=True, default=str) if own else None
+        keywords = self._tasks[task] if self._tasks else None
+        return json.dumps(keywords, sort_keys=True, default=str) if keywords else None
 
-    def _registered(self, name: str, task: int) -> Env:
+    def _make_registered(self, name: str, task: int) -> Env:
         """The horizon takes the place of the env's own time limit."""
         limit: dict[str, Any] = {"max_episode_steps": self.horizon}
         return gymnasium.make(name, **limit | self._tasks[task])

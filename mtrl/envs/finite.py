@@ -36,7 +36,7 @@ class FiniteSimulator(Simulator):
     def observe(
         self, hidden: Tensor, level: int, generator: torch.Generator, unseen: bool = False
     ) -> Tensor:
-        """Observations `[B, ...]` of `hidden [B]`. `unseen` asks for the evaluation's own stock."""
+        """Observations `[B, ...]` of `hidden [B]`. `unseen` asks for held-out ones."""
         observations = torch.zeros(len(hidden), self.num_states, device=self.device)
         return observations.scatter_(1, hidden[:, None], 1.0)
 
@@ -105,7 +105,8 @@ class FiniteSimulator(Simulator):
         means, variances = self._value_moments(value, len(tasks), level + 1, shared_generator)
         sums = []
         for row, (task, generator) in enumerate(zip(tasks, generators, strict=True)):
-            tables, pair = self.tables(task, level), (handles[row], actions[row])
+            tables = self.tables(task, level)
+            pair = (handles[row], actions[row])
             outcomes = multinomial(counts[row], tables.probabilities[pair], generator)
             entered = tables.next_states[pair]
             weight = self.spec.discount * (~tables.terminated[pair]).double()

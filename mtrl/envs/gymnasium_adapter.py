@@ -38,9 +38,11 @@ class _TaskEnv(gymnasium.Env[Observation, Any]):
         self.observation_space = gymnasium.spaces.Box(-bound, bound, spec.observation_shape)
         self.action_space = gymnasium.spaces.Discrete(spec.num_actions)
         if (box := spec.box) is not None:
-            low, high = box.for_env(box.low), box.for_env(box.high)
+            low = box.for_env(box.low)
+            high = box.for_env(box.high)
             self.action_space = gymnasium.spaces.Box(low, high, dtype=low.dtype.type)
-        self._simulator, self._task = simulator, task
+        self._simulator = simulator
+        self._task = task
         self._max_steps = simulator.episode_length or spec.horizon
         self._generator = torch.Generator(simulator.device)
         self._handle: torch.Tensor | None = None
@@ -64,7 +66,8 @@ class _TaskEnv(gymnasium.Env[Observation, Any]):
         step = self._simulator.step(self._task, self._handle, actions, self._level, self._generator)
         self._steps += 1
         observation = self._enter(step.next_states)
-        terminated, truncated = bool(step.terminated), self._steps == self._max_steps
+        terminated = bool(step.terminated)
+        truncated = self._steps == self._max_steps
         if terminated or truncated:
             self._handle = None
         return observation, float(step.rewards), terminated, truncated, {"level": self._level}

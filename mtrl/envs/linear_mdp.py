@@ -12,9 +12,6 @@ from mtrl.envs.finite import FiniteSimulator
 from mtrl.envs.task_draws import task_streams
 from mtrl.representations.linear import Linear
 
-# The parts of φ(s, a). The state's home outweighs the pair's own factor, so that where an action
-# leads matters as much as what it pays. The random part makes all pairs differ.
-_HOME, _OWN, _RANDOM = 0.75, 0.2, 0.05
 # How many states each factor can lead to.
 _SUCCESSORS = 4
 
@@ -115,19 +112,23 @@ class LinearMDP(FiniteSimulator):
         if name == "balanced":
             return balanced
         slots = torch.arange(self._imbalance * self.num_states, device=self.device)
-        return balanced[slots * (slots < self.num_states)]
+        return balanced[slots.where(slots < self.num_states, 0)]
 
     def true_features(self) -> Linear:
         return Linear.from_basis(self.features.transpose(0, 1).cpu())
 
 
 def _draw_features(rng: np.random.Generator, size: int, num_actions: int, dim: int) -> np.ndarray:
-    """φ, `[S, A, d]`. Own factors and homes go in rotation, so that no factor is rare."""
+    """φ `[S, A, d]` = 0.75·the state's home + 0.2·the pair's factor + 0.05·a Dirichlet draw.
+
+    The home weighs most, so that where an action leads matters as much as what it pays. The draw
+    makes all pairs differ. Factors and homes go in rotation, so that none is rare.
+    """
     factors = np.eye(dim)
-    own = factors[rng.permutation(size * num_actions).reshape(size, num_actions) % dim]
+    pair = factors[rng.permutation(size * num_actions).reshape(size, num_actions) % dim]
     home = factors[np.arange(size)[:, None] % dim]
     random = rng.dirichlet(np.ones(dim), (size, num_actions))
-    return np.asarray(_HOME * home + _OWN * own + _RANDOM * random)
+    return np.asarray(0.75 * home + 0.2 * pair + 0.05 * random)
 
 
 def _draw_successors(rng: np.random.Generator, size: int, dim: int) -> np.ndarray:

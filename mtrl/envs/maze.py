@@ -84,12 +84,14 @@ class MazeFamily(FiniteSimulator):
         )
 
         order = np.random.default_rng(derive_seed(seed, "destinations")).permutation(size)
-        seen, unseen = order[unseen_destinations:], order[:unseen_destinations]
+        seen = order[unseen_destinations:]
+        unseen = order[:unseen_destinations]
         self.tasks: list[MazeTask] = []
         for task, rng in enumerate(streams):
             is_source = task < num_sources
             if is_source:
-                destination, deviation = seen[task % len(seen)], rng.uniform(low, high)
+                destination = seen[task % len(seen)]
+                deviation = rng.uniform(low, high)
             else:
                 destination = rng.choice(unseen if unseen_destinations else seen)
                 deviation = target_deviation
@@ -113,7 +115,8 @@ class MazeFamily(FiniteSimulator):
         return Maze([self.cells[cell] for cell in np.argsort(details.numbering)], MOVES, marks)
 
     def _build_tables(self, task: MazeTask) -> Tables:
-        size, moves = self.num_states, len(MOVES)
+        size = self.num_states
+        moves = len(MOVES)
         pay = torch.full((size,), self._ground, dtype=torch.float64)
         pay[list(task.fires)] = self._fire
         pay[task.destination] = self._destination

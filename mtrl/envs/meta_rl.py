@@ -55,7 +55,9 @@ class GoalRoom(gymnasium.Env[Any, Any]):
     """Each step that ends at the hidden `goal` pays 1, and any other pays `elsewhere`."""
 
     def __init__(self, size: int, goal: tuple[int, int], elsewhere: float) -> None:
-        self.size, self.goal, self._elsewhere = size, goal, elsewhere
+        self.size = size
+        self.goal = goal
+        self._elsewhere = elsewhere
         self.observation_space = spaces.Box(0, size - 1, (2,), np.float32)
         self.action_space = spaces.Discrete(len(_MOVES))
 
@@ -84,14 +86,18 @@ class KeyToDoor(gymnasium.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._place, self._held, self._time = self.places[0], False, 0
+        self._place = self.places[0]
+        self._held = False
+        self._time = 0
         return self._observation(), {}
 
     def step(self, action: Any) -> Answer:
-        self._place, self._time = (self._place + _MOVES[action]).clip(0, 7), self._time + 1
-        found = bool((self._place == self.places[1 + self._held]).all())
-        opened, self._held = found and self._held, found or self._held
-        return self._observation(), float(found), opened, self._time == 50 and not opened, {}
+        self._place = (self._place + _MOVES[action]).clip(0, 7)
+        self._time = self._time + 1
+        reached = bool((self._place == self.places[2 if self._held else 1]).all())
+        opened = reached and self._held
+        self._held |= reached
+        return self._observation(), float(reached), opened, self._time == 50 and not opened, {}
 
     def _observation(self) -> np.ndarray:
         return np.array([*self._place / 8, self._held, self._time / 50], np.float32)
@@ -101,7 +107,8 @@ class RandomMDP(gymnasium.Env[Any, Any]):
     """A table with `transitions [S, A, S]`, and `rewards [S, A]` under noise of variance 1."""
 
     def __init__(self, transitions: np.ndarray, rewards: np.ndarray) -> None:
-        self.transitions, self.rewards = transitions, rewards
+        self.transitions = transitions
+        self.rewards = rewards
         self.observation_space = spaces.Discrete(len(rewards))
         self.action_space = spaces.Discrete(rewards.shape[1])
 

@@ -11,7 +11,6 @@ from mtrl.core.errors import InputError
 from mtrl.core.simulator import Spec, Step
 from mtrl.envs.physics import Physics, PhysicsFamily, fully_observed
 
-_LEFT, _RIGHT = 0, 2
 _CHECKED_STARTS = 41
 # Starts between the checked ones can need another swing, so these must finish early.
 _TIME_ALLOWED = 0.85
@@ -66,7 +65,8 @@ class MountainCar(PhysicsFamily):
         self, task: int, handles: Tensor, actions: Tensor, level: int, generator: torch.Generator
     ) -> Step:
         env = self._env_with(self.tasks[task])
-        entered, rewards = np.empty(handles.shape), np.empty(len(handles))
+        entered = np.empty(handles.shape)
+        rewards = np.empty(len(handles))
         terminated = np.empty(len(handles), dtype=bool)
         # Gymnasium has no vector version of this task.
         for row, (state, action) in enumerate(zip(handles.tolist(), actions.tolist(), strict=True)):
@@ -77,7 +77,8 @@ class MountainCar(PhysicsFamily):
         return Step(torch.from_numpy(rewards), next_states, torch.from_numpy(terminated))
 
     def _env_with(self, physics: Physics) -> MountainCarEnv:
-        self._env.force, self._env.gravity = physics["force"], physics["gravity"]
+        self._env.force = physics["force"]
+        self._env.gravity = physics["gravity"]
         return self._env
 
     def _draw(self, role: str, rng: np.random.Generator) -> Physics:
@@ -94,10 +95,11 @@ class MountainCar(PhysicsFamily):
         )
 
     def _pumping_succeeds(self, physics: Physics, position: float) -> bool:
+        """Whether pushing the way that the car moves, right (2) or left (0), is fast enough."""
         env = self._env_with(physics)
         env.state = (position, 0.0)
         for _ in range(int(_TIME_ALLOWED * self.episode_length)):
-            _, _, terminated, _, _ = env.step(_RIGHT if env.state[1] >= 0 else _LEFT)
+            _, _, terminated, _, _ = env.step(2 if env.state[1] >= 0 else 0)
             if terminated:
                 return True
         return False

@@ -65,9 +65,9 @@ class NoisyGrid(MazeFamily):
         """
         self._check_basis(name, "balanced", "unbalanced")
         slots = torch.arange(len(self._noise), device=self.device)
-        hidden = (
-            slots % self.num_states if name == "balanced" else slots * (slots < self.num_states)
-        )
+        hidden = slots % self.num_states
+        if name == "unbalanced":
+            hidden[self.num_states :] = 0
         generator = stream(self._seed, "basis", name, device=self.device)
         return States(hidden, self.observe(hidden, level, generator))
 

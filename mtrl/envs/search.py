@@ -11,7 +11,7 @@ from mtrl.envs.physics import Box
 
 Move = Callable[[Tensor, Tensor], Step]
 
-_GUIDE_POINTS = 200
+_GRID_POINTS = 200
 _BEAM_WIDTH = 512
 
 
@@ -29,19 +29,21 @@ def search_q(move: Move, handles: Tensor, box: Box, spec: Spec, max_steps: int) 
         spec: Gives A and γ.
         max_steps: The most steps in an episode.
     """
-    guide = _grid_values(move, box, spec, max_steps, handles.device)
+    heuristic = _grid_values(move, box, spec, max_steps, handles.device)
     step = _expand(move, handles, spec)
     best = torch.full_like(step.rewards, -torch.inf)
     roots = torch.arange(len(best), device=handles.device)
     for depth in range(max_steps):
-        ended, weight = step.terminated, spec.discount**depth
+        ended = step.terminated
+        weight = spec.discount**depth
         best.scatter_reduce_(0, roots[ended], weight * step.rewards[ended], "amax")
         # A path is worth following only if success at its next step would beat the best so far.
-        hopeful = ~ended & (best[roots] < weight * spec.discount)
-        roots, states = roots[hopeful], step.next_states.handles[hopeful]
+        promising = ~ended & (best[roots] < weight * spec.discount)
+        roots = roots[promising]
+        states = step.next_states.handles[promising]
         if not len(roots) or depth == max_steps - 1:
             break
-        kept = _best_of_each(roots, _interpolate(guide, box, states))
+        kept = _best_of_each(roots, _interpolate(heuristic, box, states))
         roots = roots[kept].repeat_interleave(spec.num_actions)
         step = _expand(move, states[kept], spec)
     # The paths that are left ran out of time, and so earned nothing.
@@ -63,10 +65,10 @@ def _expand(move: Move, states: Tensor, spec: Spec) -> Step:
 
 def _grid_values(move: Move, box: Box, spec: Spec, max_steps: int, device: torch.device) -> Tensor:
     """An estimate of V* `[points, points]` on a grid over the box."""
-    step = _expand(move, grid_over(box, _GUIDE_POINTS, device), spec)
+    step = _expand(move, grid_over(box, _GRID_POINTS, device), spec)
     # Without a discount nothing would draw the beam towards a goal that it can reach later.
     weight = min(spec.discount, 0.99) * ~step.terminated
-    values = step.rewards.new_zeros(_GUIDE_POINTS, _GUIDE_POINTS)
+    values = step.rewards.new_zeros(_GRID_POINTS, _GRID_POINTS)
     for _ in range(max_steps):
         q = step.rewards + weight * _interpolate(values, box, step.next_states.handles)
         values = q.view(*values.shape, -1).amax(2)

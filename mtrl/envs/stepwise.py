@@ -103,7 +103,8 @@ class StepwiseSimulator(Simulator):
         name = type(self).__name__
         if "_StepwiseSimulator__workers" not in vars(self):
             raise InputError(f"{name}.__init__ must call super().__init__(horizon, discount).")
-        num_actions, box = getattr(self, "num_actions", None), None
+        num_actions = getattr(self, "num_actions", None)
+        box = None
         if self.action_bounds is not None:
             box = Box.between(*self.action_bounds, np.float64)
             num_actions = box.size

@@ -62,7 +62,8 @@ class Tabular(FiniteSimulator):
 
     def _sparse(self, mdp: Mdp, task: int, width: int) -> Tables:
         """One task's tables, with K = `width` outcomes for each state and action."""
-        terminal, dense = mdp.terminal[task], mdp.transitions[task]
+        terminal = mdp.terminal[task]
+        dense = mdp.transitions[task]
         # Each task has a width of its own, so that its fingerprint is the same in any file.
         entered = np.argsort(dense == 0, axis=2, kind="stable")[..., :width].copy()
         probabilities = np.take_along_axis(dense, entered, 2).astype(np.float64)

@@ -65,10 +65,10 @@ class Taxi(ToyText):
         town: Any = env.unwrapped
         town.locs = list(details.stands)
         for state, actions in town.P.items():
-            situation = town.decode(state)
+            decoded = town.decode(state)
             for action, outcomes in actions.items():
                 outcomes.clear()
-                town._build_rainy_transitions(*situation, action)
+                town._build_rainy_transitions(*decoded, action)
         return env
 
 

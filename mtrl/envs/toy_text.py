@@ -59,14 +59,14 @@ class ToyText(FiniteSimulator):
     def _make_tables(self, task: int) -> Tables:
         with closing(self.gymnasium_env(task)) as env:
             name = f"Task {task} of {env.spec.id if env.spec else type(self).__name__}"
-            return _wrapped(_read_tables(env.unwrapped, name, self.device), env, name)
+            return _apply_wrappers(_read_tables(env.unwrapped, name, self.device), env, name)
 
 
-def _wrapped(tables: Tables, env: gymnasium.Env[Any, Any], name: str) -> Tables:
+def _apply_wrappers(tables: Tables, env: gymnasium.Env[Any, Any], name: str) -> Tables:
     """The `tables` of an unwrapped environment, as the wrappers of `env` change them."""
     if not isinstance(env, gymnasium.Wrapper):
         return tables
-    tables = _wrapped(tables, env.env, name)
+    tables = _apply_wrappers(tables, env.env, name)
     if isinstance(env, gymnasium.RewardWrapper):
         values, index = tables.rewards.unique(return_inverse=True)
         changed = values.new_tensor([float(env.reward(value)) for value in values.tolist()])

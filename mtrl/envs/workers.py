@@ -32,8 +32,9 @@ class Workers:
         if self._count == 1 or len(items) <= 1:
             return [function(*item) for item in items]
         pool = self._pool or Pool(self._count, partial(_set_up, _pack(function)))
+        self._pool = None  # A failure closes the pool, and the next call must start another.
         # A few chunks for each worker even out slow items without a round trip for each.
-        size, self._pool = max(1, len(items) // (4 * self._count)), None
+        size = max(1, len(items) // (4 * self._count))
         with pool.watching("the simulator's transition"):
             chunks = [pool.submit(_call, items[i : i + size]) for i in range(0, len(items), size)]
             answers = [answer for chunk in chunks for answer in chunk.result()]

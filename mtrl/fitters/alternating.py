@@ -14,7 +14,7 @@ from mtrl.core.protocols import Fit
 from mtrl.core.seeding import stream
 from mtrl.fitters.conditioning import linear_module
 from mtrl.fitters.heads import HeadSolver, label_scales, moment_of
-from mtrl.fitters.holdout import Split, useful_directions
+from mtrl.fitters.holdout import Split, select_directions
 from mtrl.linalg.groups import Groups
 from mtrl.linalg.spectra import pseudo_inverse, whitening
 from mtrl.representations.linear import Linear
@@ -25,6 +25,7 @@ _MAX_WIDTH = 128
 _MAX_LABELS = 6_000_000
 # Whitening n inputs takes n³ steps, so more than this many are only scaled.
 _MAX_WHITENED = 1280
+_CG_STEPS = 2
 
 
 class Alternating:
@@ -53,25 +54,30 @@ class Alternating:
 
     def __call__(self, labels: Labels, previous: Fit, seed: int) -> Fit:
         labels = labels.thinned(_MAX_LABELS)
-        pairs, module = labels.pairs, linear_module(previous.features, "alternating")
+        pairs = labels.pairs
+        module = linear_module(previous.features, "alternating")
         inputs = module.inputs(previous.features.inputs(pairs.observations))
         problem = _Problem(inputs, pairs, previous.features.actions, module.blocks)
-        split, scales = Split.of(pairs, 0.1), label_scales(labels.values)
-        values, basis = labels.values / scales, module.basis.detach()
+        split = Split.of(pairs, 0.1)
+        scales = label_scales(labels.values)
+        values = labels.values / scales
+        basis = module.basis.detach()
         if self.auto_dim:
-            basis = _widened(basis, seed)
+            basis = _widen(basis, seed)
 
-        turn = problem.heads(basis, values, split)
+        turn = problem.fit_heads(basis, values, split)
         for _ in range(self.iterations):
-            last, turn = turn, problem.heads(problem.improve(turn, values), values, split)
-            if (turn.held_out / last.held_out).log().mean() > -self.tolerance:
+            last_loss = turn.held_out
+            turn = problem.fit_heads(problem.fit_basis(turn, values), values, split)
+            if (turn.held_out / last_loss).log().mean() > -self.tolerance:
                 break
         basis = turn.basis
         if self.auto_dim:
-            features, weighted = problem.features(basis), values * turn.held_out.rsqrt()
-            basis = basis @ useful_directions(features, pairs, weighted, split).float()
+            scaled = values * turn.held_out.rsqrt()
+            mix = select_directions(problem.features(basis), pairs, scaled, split)
+            basis = basis @ mix.float()
         everything = Split(pairs.weights, pairs.weights)
-        basis = problem.improve(problem.heads(basis, values, everything), values)
+        basis = problem.fit_basis(problem.fit_heads(basis, values, everything), values)
 
         fitted = Linear.from_basis(basis, module.inputs.intercept)
         solver = HeadSolver(problem.features(fitted.basis.detach()), pairs)
@@ -82,7 +88,7 @@ class Alternating:
 
 
 @dataclass(frozen=True)
-class _Turn:
+class _Iterate:
     """A basis whose features are white, its best heads, and each column's held-out loss `[K]`."""
 
     basis: Tensor
@@ -95,64 +101,69 @@ class _Problem:
     """The products with `inputs [M, n]` that both half-steps need, for either shape of basis."""
 
     def __init__(self, inputs: Tensor, pairs: Pairs, actions: Discrete, blocks: bool) -> None:
-        self._inputs, self._pairs, self._actions = inputs, pairs, actions
+        self._inputs = inputs
+        self._pairs = pairs
+        self._actions = actions
         self._groups = None if blocks else Groups(pairs.actions, actions.count)
         self._tiles = inputs if self._groups is None else self._groups.pack(inputs)
         sample = inputs[:: 1 + ranks.count(len(inputs)) // (200 * inputs.shape[1] + 200_000)]
         self._metric = (_Metric if inputs.shape[1] <= _MAX_WHITENED else _Diagonal)(sample)
 
     def features(self, basis: Tensor) -> Features:
-        rows = self._rows(basis)
+        rows = self._forward(basis)
         # Only the taken action's features are read, so they may stand for every action.
         values = rows if self._groups is None else rows[:, None].expand(-1, self._actions.count, -1)
         return Features(values, self._actions)
 
-    def heads(self, basis: Tensor, values: Tensor, split: Split) -> _Turn:
+    def fit_heads(self, basis: Tensor, values: Tensor, split: Split) -> _Iterate:
         # Collinear inputs leave directions that no row sees, into which whitening would drift.
-        basis = self._metric.spanned(basis)
+        basis = self._metric.project(basis)
         moment = self._metric.moment(basis)
         basis = basis @ whitening(moment if moment.ndim == 2 else moment.mean(0), 1e-6).float()
         solver = HeadSolver(self.features(basis), self._pairs, split.train)
         heads = solver.solve(values, None)
         # The floor keeps a column without noise from drowning out all the others.
-        return _Turn(basis, solver, heads, solver.errors(heads, values, split.held_out) + 1e-3)
+        return _Iterate(basis, solver, heads, solver.errors(heads, values, split.held_out) + 1e-3)
 
-    def improve(self, turn: _Turn, values: Tensor, steps: int = 2) -> Tensor:
-        """A better basis for the turn's heads."""
-        groups, weights = turn.solver.groups, turn.solver.weights.float()[:, None]
+    def fit_basis(self, turn: _Iterate, values: Tensor) -> Tensor:
+        """A better basis for the turn's heads, by preconditioned conjugate gradients."""
+        groups = turn.solver.groups
+        weights = turn.solver.weights.float()[:, None]
         precision = turn.held_out.rsqrt()
         heads = (turn.heads * precision).flatten(0, 1).float()
-        misfit = ((values - turn.solver.predict(turn.heads)) * precision).float()
+        errors = ((values - turn.solver.predict(turn.heads)) * precision).float()
         curvature = heads @ heads.mT
         mean = ranks.average(curvature.double().mean(0), len(curvature))
         mean.diagonal().add_(1e-4 * mean.trace() / len(mean))
         right = pseudo_inverse(mean).float()
 
         basis = turn.basis
-        residual = self._back(weights * groups.times(groups.pack(misfit), heads.mT))
-        direction, last = torch.zeros_like(basis), torch.ones((), device=basis.device)
-        for _ in range(steps):
-            preconditioned = self._metric.divided(residual) @ right
+        residual = self._adjoint(weights * groups.times(groups.pack(errors), heads.mT))
+        direction = torch.zeros_like(basis)
+        last = torch.ones((), device=basis.device)
+        for _ in range(_CG_STEPS):
+            preconditioned = self._metric.solve(residual) @ right
             size = (residual * preconditioned).sum()
             direction = preconditioned + size / last * direction
-            image = self._back(
-                weights * groups.times(groups.pack(self._rows(direction)), curvature)
+            image = self._adjoint(
+                weights * groups.times(groups.pack(self._forward(direction)), curvature)
             )
             bend = (direction * image).sum()
             if not (size > 0 and bend > 0):
                 break
-            stride, last = size / bend, size
-            basis, residual = basis + stride * direction, residual - stride * image
+            basis = basis + size / bend * direction
+            residual = residual - size / bend * image
+            last = size
         return basis
 
-    def _rows(self, basis: Tensor) -> Tensor:
+    def _forward(self, basis: Tensor) -> Tensor:
         """Bᵀξ, `[M, k]`."""
         return (
             self._inputs @ basis if self._groups is None else self._groups.times(self._tiles, basis)
         )
 
-    def _back(self, rows: Tensor) -> Tensor:
-        """The transpose of `_rows`: from `[M, k]` to the shape of the basis."""
+    def _adjoint(self, rows: Tensor) -> Tensor:
+        """The transpose of `_forward`: from `[M, k]` to the shape of the basis."""
         if self._groups is None:
             return ranks.total(self._inputs.T @ rows)
         return ranks.total(self._groups.outer(self._tiles, self._groups.pack(rows)))
@@ -164,13 +175,14 @@ class _Metric:
     def __init__(self, inputs: Tensor) -> None:
         self._moment = moment_of(inputs)
         precision = pseudo_inverse(self._moment)
-        self._precision, self._span = precision.float(), (precision @ self._moment).float()
+        self._precision = precision.float()
+        self._span = (precision @ self._moment).float()
 
-    def divided(self, basis: Tensor) -> Tensor:
+    def solve(self, basis: Tensor) -> Tensor:
         """Σ⁺B."""
         return self._precision @ basis
 
-    def spanned(self, basis: Tensor) -> Tensor:
+    def project(self, basis: Tensor) -> Tensor:
         """Σ⁺ΣB."""
         return self._span @ basis
 
@@ -185,21 +197,23 @@ class _Diagonal(_Metric):
     def __init__(self, inputs: Tensor) -> None:
         self._inputs = inputs
         squares = ranks.average(inputs.norm(dim=0).square() / len(inputs), len(inputs))[:, None]
-        self._precision, self._span = torch.where(squares > 0, 1 / squares, 0.0), squares > 0
+        self._precision = torch.where(squares > 0, 1 / squares, 0.0)
+        self._span = squares > 0
 
-    def divided(self, basis: Tensor) -> Tensor:
+    def solve(self, basis: Tensor) -> Tensor:
         return self._precision * basis
 
-    def spanned(self, basis: Tensor) -> Tensor:
+    def project(self, basis: Tensor) -> Tensor:
         return self._span * basis
 
     def moment(self, basis: Tensor) -> Tensor:
-        each = [moment_of(self._inputs @ own) for own in basis.reshape(-1, *basis.shape[-2:])]
+        each = [moment_of(self._inputs @ part) for part in basis.reshape(-1, *basis.shape[-2:])]
         return torch.stack(each).mean(0)
 
 
-def _widened(basis: Tensor, seed: int) -> Tensor:
-    width, size = basis.shape[-1], basis.shape[:-1].numel()
+def _widen(basis: Tensor, seed: int) -> Tensor:
+    width = basis.shape[-1]
+    size = basis.shape[:-1].numel()
     extra = max(min(width + max(width // 2, 8), size, _MAX_WIDTH) - width, 0)
     noise = torch.randn(*basis.shape[:-1], extra, generator=stream(seed)).to(basis.device)
     return Linear.from_basis(torch.cat([basis, noise], dim=-1)).basis.detach()

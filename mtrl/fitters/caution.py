@@ -20,6 +20,8 @@ def caution_matrix(
         labels: Set the scale of what an unsupported pair could be worth.
     """
     values, vectors = eigen(gram)
-    reach = (_UNSUPPORTED * labels.abs().max()).square().clamp(min=1e-200)
-    precision = values / torch.maximum(noise, 1e-8 * reach) + values.sum() / rows / reach
+    prior_variance = (_UNSUPPORTED * labels.abs().max()).square().clamp(min=1e-200)
+    precision = (
+        values / torch.maximum(noise, 1e-8 * prior_variance) + values.sum() / rows / prior_variance
+    )
     return vectors * (caution * precision.clamp(min=1e-200).rsqrt()).unsqueeze(1)

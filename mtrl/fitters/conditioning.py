@@ -24,7 +24,9 @@ def linear_module(features: FeatureMap, fitter: str) -> Linear:
     return features.module
 
 
-def conditioned(features: FeatureMap, outputs: Tensor, mix: Tensor | None = None) -> FeatureMap:
+def normalize_features(
+    features: FeatureMap, outputs: Tensor, mix: Tensor | None = None
+) -> FeatureMap:
     """The map with the same span: orthonormal for the linear class, else whitened.
 
     Args:

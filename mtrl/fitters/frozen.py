@@ -26,11 +26,13 @@ class Frozen:
     shards = True
 
     def __init__(self, ridge: float | str = "auto", caution: float = 0.0) -> None:
-        self.ridge, self.caution = check_ridge("ridge", ridge), check_float("caution", caution)
+        self.ridge = check_ridge("ridge", ridge)
+        self.caution = check_float("caution", caution)
         self._last: tuple[FeatureMap, Pairs, HeadSolver] | None = None
 
     def __call__(self, labels: Labels, previous: Fit, seed: int) -> Fit:
-        features, pairs = previous.features, labels.pairs
+        features = previous.features
+        pairs = labels.pairs
         # Reused pairs on shared features are factorised once for all levels.
         if self._last is None or self._last[:2] != (features, pairs):
             self._last = (features, pairs, HeadSolver(features(pairs.observations), pairs))
@@ -39,6 +41,7 @@ class Frozen:
         if not self.caution:
             return Fit(features, heads)
         noise = solver.errors(heads, labels.values, pairs.weights).mean()
-        rows, largest = ranks.count(len(pairs)), ranks.greatest(labels.values.abs().max())
+        rows = ranks.count(len(pairs))
+        largest = ranks.greatest(labels.values.abs().max())
         caution = caution_matrix(solver.system.pooled.gram, rows, noise, largest, self.caution)
         return Fit(features, heads, caution=caution)

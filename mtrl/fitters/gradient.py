@@ -22,12 +22,12 @@ from mtrl.core.errors import (
 from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import Fit
 from mtrl.core.seeding import seeded_globally
-from mtrl.fitters.conditioning import conditioned
+from mtrl.fitters.conditioning import normalize_features
 from mtrl.fitters.heads import HeadSolver, label_scales
-from mtrl.fitters.holdout import Split, useful_directions
-from mtrl.fitters.judge import Check, Judge
+from mtrl.fitters.holdout import Split, select_directions
 from mtrl.fitters.losses import Batch, SquaredError
 from mtrl.fitters.optimizer import SCHEDULES, build_optimizer, export_state, import_state
+from mtrl.fitters.validation import Snapshot, Validator
 
 # A loss this many times that of predicting zero has diverged.
 _DIVERGED = 1e6
@@ -44,7 +44,7 @@ class Gradient:
         batch_size: Rows in one step.
         optimizer: The `name` of a class in `torch.optim`, and its keyword arguments.
         schedule: "cosine", "linear" or "constant", over one fit, after a short warm-up.
-        holdout: The share of rows that judge the fit and are not trained on.
+        holdout: The share of rows that validate the fit and are not trained on.
         checks: How often in one fit the held-out loss is taken. The best weights are kept.
         patience: Stop after this many checks that improve on no earlier check of the same fit.
         closed_form_heads: Solve for the heads at each check and hold them in between. Otherwise
@@ -94,7 +94,8 @@ class Gradient:
             )
 
     def __call__(self, labels: Labels, previous: Fit, seed: int) -> Fit:
-        pairs, scales = labels.pairs, label_scales(labels.values)
+        pairs = labels.pairs
+        scales = label_scales(labels.values)
         labels = replace(labels, values=labels.values / scales)
         split = Split.of(pairs, self.holdout)
         features = replace(
@@ -104,8 +105,8 @@ class Gradient:
             best, losses, state = self._train(features, labels, split, previous.state)
 
         outputs = best.outputs
-        mix = useful_directions(outputs, pairs, labels.values, split) if self.auto_dim else None
-        features = conditioned(features, outputs.chosen(pairs.actions), mix)
+        mix = select_directions(outputs, pairs, labels.values, split) if self.auto_dim else None
+        features = normalize_features(features, outputs.chosen(pairs.actions), mix)
         # A network's conditioning is only a product, which saves a pass through it.
         outputs = (
             features(pairs.observations)
@@ -117,13 +118,14 @@ class Gradient:
 
     def _train(
         self, features: FeatureMap, labels: Labels, split: Split, state: dict[str, Tensor]
-    ) -> tuple[Check, dict[str, float], dict[str, Tensor]]:
+    ) -> tuple[Snapshot, dict[str, float], dict[str, Tensor]]:
         """Train `features.module` in place, and leave it at its best check."""
-        network, loss = features.module, copy.deepcopy(self.loss).to(labels.values.device)
+        network = features.module
+        loss = copy.deepcopy(self.loss).to(labels.values.device)
         if state:
             loss.load_state_dict({k[5:]: v for k, v in state.items() if k.startswith("loss/")})
-        judge = Judge(features, labels, split)
-        best = judge()
+        validate = Validator(features, labels, split)
+        best = validate()
         heads = nn.Parameter(best.heads.clone(), requires_grad=not self.closed_form_heads)
         parameters = [p for p in (*network.parameters(), *loss.parameters()) if p.requires_grad]
         optimizer = build_optimizer(self.optimizer, [*parameters, heads])
@@ -134,32 +136,34 @@ class Gradient:
         size = min(self.batch_size, max(count, 2))
         steps = min(self.steps, self.epochs * -(-count // size))
         # A shard has its part of each batch.
-        part, size = len(rows) / count, max(round(size * len(rows) / count), 2)
-        ceiling = _DIVERGED * (1 + float(ranks.average(labels.values.square().mean(), len(rows))))
-        columns, terms, history = _columns(labels), {}, []
-        for stretch in torch.arange(steps).tensor_split(min(self.checks, steps)):
+        part = len(rows) / count
+        size = max(round(size * len(rows) / count), 2)
+        max_loss = _DIVERGED * (1 + float(ranks.average(labels.values.square().mean(), len(rows))))
+        columns = _columns(labels)
+        history = []
+        for interval in torch.arange(steps).tensor_split(min(self.checks, steps)):
             _set_training(network)
-            picks = rows[torch.randint(len(rows), (len(stretch), size)).to(rows.device)]
+            picks = rows[torch.randint(len(rows), (len(interval), size)).to(rows.device)]
             totals: dict[str, Tensor] = {}
-            for step, index in zip(stretch.tolist(), picks, strict=True):
+            for step, index in zip(interval.tolist(), picks, strict=True):
                 share = min((step + 1) / (0.03 * steps), 1.0) * self.schedule(step / steps)
                 optimizer.param_groups[0]["lr"] = self.optimizer["lr"] * share
                 batch = Batch(columns, index, features.num_actions, features.inputs)
-                cells = judge.cells.index_select(0, index)
-                named = _checked(loss(network, heads.index_select(0, cells), batch))
+                cells = validate.cells.index_select(0, index)
+                named = _check_terms(loss(network, heads.index_select(0, cells), batch))
                 optimizer.zero_grad()
                 functools.reduce(torch.add, named.values()).backward()
                 if ranks.shard():
                     _average([p.grad for p in parameters if p.grad is not None], part)
                 optimizer.step()
                 totals = {name: term.detach() + totals.get(name, 0) for name, term in named.items()}
-            terms = {n: float(ranks.total(part * x)) / len(stretch) for n, x in totals.items()}
-            if not abs(sum(terms.values())) < ceiling:
+            terms = {n: float(ranks.total(part * x)) / len(interval) for n, x in totals.items()}
+            if not abs(sum(terms.values())) < max_loss:
                 raise DivergenceError(f"the loss reached {sum(terms.values()):.3g}")
             if ranks.shard():
                 buffers = (*network.buffers(), *loss.buffers())
                 _average([each for each in buffers if each.is_floating_point()], part)
-            check = judge()
+            check = validate()
             if self.closed_form_heads:
                 heads.copy_(check.heads)
             best = check if check.held_out < best.held_out else best
@@ -185,7 +189,7 @@ def _average(tensors: list[Tensor], part: float) -> None:
 
 def _columns(labels: Labels) -> dict[str, Tensor]:
     """What each `Batch` is cut from."""
-    pairs, rows = labels.pairs, labels.transitions
+    pairs = labels.pairs
     columns = {
         "observations": pairs.observations,
         "actions": pairs.actions,
@@ -194,7 +198,7 @@ def _columns(labels: Labels) -> dict[str, Tensor]:
         "labels": labels.values.float(),
         "weights": (pairs.weights / pairs.weights.mean()).float(),
     }
-    if rows is not None:
+    if (rows := labels.transitions) is not None:
         columns["rewards"] = rows.rewards.float()
         columns["next_observations"] = rows.next_observations
         columns["terminated"] = rows.terminated
@@ -209,7 +213,7 @@ def _set_training(network: nn.Module) -> None:
             module.eval()
 
 
-def _checked(terms: object) -> dict[str, Tensor]:
+def _check_terms(terms: object) -> dict[str, Tensor]:
     if (
         isinstance(terms, dict)
         and terms

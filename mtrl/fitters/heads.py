@@ -15,24 +15,27 @@ class HeadSystem:
     """The normal equations of every task and block: `gram [T, C, k, k]`, over `rows` rows."""
 
     def __init__(self, gram: Tensor, rows: int) -> None:
-        self._rows, self._tasks = ranks.count(rows), ranks.count(len(gram))
-        self.own, self.pooled = RidgeSystem(gram), RidgeSystem(ranks.total(gram.sum(0)))
+        self._rows = ranks.count(rows)
+        self._tasks = ranks.count(len(gram))
+        self.per_task = RidgeSystem(gram)
+        self.pooled = RidgeSystem(ranks.total(gram.sum(0)))
 
-    def shrunk(self, moments: Tensor, energy: Tensor) -> Tensor:
+    def solve_shrunk(self, moments: Tensor, energy: Tensor) -> Tensor:
         """Heads shrunk toward the fit of all tasks together, as far as marginal likelihood says.
 
         `energy [K]` is yᵀy over all tasks.
         """
-        totals, energy = ranks.total(moments.sum(0)), ranks.total(energy)
+        totals = ranks.total(moments.sum(0))
+        energy = ranks.total(energy)
         ridge = self.pooled.likeliest_ridge(totals, energy, self._rows)
         common = self.pooled.solve(totals, ridge)
         if self._tasks == 1:
             return common[None]
-        fitted = self.own.gram @ common
+        fitted = self.per_task.gram @ common
         explained = ((2 * totals - ranks.total(fitted.sum(0))) * common).sum((0, 1))
         left = (energy - explained).clamp(min=1e-12 * energy)
-        own_ridge = self.own.likeliest_ridge(moments - fitted, left, self._rows, ranks.total)
-        return common + self.own.solve(moments - fitted, own_ridge)
+        task_ridge = self.per_task.likeliest_ridge(moments - fitted, left, self._rows, ranks.total)
+        return common + self.per_task.solve(moments - fitted, task_ridge)
 
 
 class HeadSolver:
@@ -57,13 +60,13 @@ class HeadSolver:
         self.system = HeadSystem(self.gram, int((self.weights > 0).sum()))
 
     def solve(self, labels: Tensor, ridge: float | None) -> Tensor:
-        """Heads `[T, C, k, K]` for `labels [M, K]`. Without a ridge, see `HeadSystem.shrunk`."""
+        """Heads `[T, C, k, K]` for `labels [M, K]`. With no ridge, see `solve_shrunk`."""
         weighted = labels * self.weights[:, None]
         moments = self.groups.outer(self._tiles, self.groups.pack(weighted))
         moments = moments.unflatten(0, self._shape)
         if ridge is None:
-            return self.system.shrunk(moments, (weighted * labels).sum(0))
-        return self.system.own.solve(moments, ridge)
+            return self.system.solve_shrunk(moments, (weighted * labels).sum(0))
+        return self.system.per_task.solve(moments, ridge)
 
     def predict(self, heads: Tensor) -> Tensor:
         """The fitted labels `[M, K]` of `heads [T, C, k, K]`."""
@@ -98,9 +101,9 @@ def label_scales(values: Tensor) -> Tensor:
 
 def moments_of(values: Tensor) -> tuple[Tensor, Tensor]:
     """The variance and the mean `[K]` of all shards' `values [M, K]`."""
-    variance, own = torch.var_mean(values, 0, correction=0)
-    mean = ranks.average(own, len(values))
-    return ranks.average(variance + (own - mean).square(), len(values)), mean
+    variance, local = torch.var_mean(values, 0, correction=0)
+    mean = ranks.average(local, len(values))
+    return ranks.average(variance + (local - mean).square(), len(values)), mean
 
 
 def moment_of(rows: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from mtrl.core.seeding import stream
 from mtrl.fitters.heads import HeadSolver, moment_of, moments_of
 from mtrl.linalg.spectra import eigen
 
-_JUDGED_ROWS = 20_000
+_MAX_VALIDATION_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Split:
         return cls(train, pairs.weights * held if int(share * count) else train)
 
 
-def useful_directions(features: Features, pairs: Pairs, labels: Tensor, split: Split) -> Tensor:
+def select_directions(features: Features, pairs: Pairs, labels: Tensor, split: Split) -> Tensor:
     """The mix `[k, r]` onto the fewest directions whose held-out loss is as good as any.
 
     Directions are ranked by how much of `labels [M, K]` they predict. "As good" means within one
@@ -53,12 +53,13 @@ def useful_directions(features: Features, pairs: Pairs, labels: Tensor, split: S
     ranked = eigen(ranks.total(torch.einsum("g,gik,gjk->ij", sizes, heads, heads)))[1].flip(1)
     # Rounding decides an eigenvector's sign, and later random projections would depend on it.
     ranked = torch.where((whiten @ ranked).pow(3).sum(0) < 0, -ranked, ranked)
-    mix, heads = whiten @ ranked, (ranked.T @ heads).float()
+    mix = whiten @ ranked
+    heads = (ranked.T @ heads).float()
 
-    judged = split.held_out.nonzero()[:, 0]
-    judged = judged[:: -(-ranks.count(len(judged)) // _JUDGED_ROWS)]
+    held = split.held_out.nonzero()[:, 0]
+    held = held[:: -(-ranks.count(len(held)) // _MAX_VALIDATION_ROWS)]
     losses = []
-    for chunk in judged.split(1024):
+    for chunk in held.split(1024):
         parts = (rows[chunk] @ mix.float())[:, :, None] * heads[solver.cells[chunk]]
         errors = (parts.cumsum(1) - labels[chunk, None].float()).square().sum(2)
         losses.append(errors * split.held_out[chunk, None])

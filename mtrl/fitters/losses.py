@@ -31,7 +31,9 @@ class Batch:
         num_actions: int,
         inputs: Callable[[Tensor], Tensor] = lambda raw: raw,
     ) -> None:
-        self._columns, self._rows, self.num_actions = columns, rows, num_actions
+        self._columns = columns
+        self._rows = rows
+        self.num_actions = num_actions
         self._inputs = inputs
 
     def __getattr__(self, name: str) -> Tensor:

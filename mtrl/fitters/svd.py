@@ -8,9 +8,9 @@ from mtrl.core.batches import Labels
 from mtrl.core.errors import InputError, check_flag, check_float
 from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import Fit
-from mtrl.fitters.conditioning import conditioned, linear_module
+from mtrl.fitters.conditioning import linear_module, normalize_features
 from mtrl.fitters.heads import HeadSolver
-from mtrl.fitters.holdout import Split, useful_directions
+from mtrl.fitters.holdout import Split, select_directions
 from mtrl.representations.linear import Linear
 
 
@@ -30,9 +30,11 @@ class SVD:
 
     def check(self, features: FeatureMap, num_tasks: int) -> None:
         """Refuse a d that the solutions of T tasks cannot span."""
-        module, num_actions = linear_module(features, "svd"), features.num_actions
-        blocks, size = num_actions if module.blocks else 1, module.basis.shape[-2] * num_actions
-        dim, limit = blocks * module.basis.shape[-1], min(size, blocks**2 * num_tasks)
+        module = linear_module(features, "svd")
+        blocks = features.num_actions if module.blocks else 1
+        size = module.basis.shape[-2] * features.num_actions
+        dim = blocks * module.basis.shape[-1]
+        limit = min(size, blocks**2 * num_tasks)
         if dim > limit and not self.auto_dim:
             raise InputError(
                 f"representation.dim is {dim}; fitter=svd allows at most {limit}, given D = {size} "
@@ -40,7 +42,9 @@ class SVD:
             )
 
     def __call__(self, labels: Labels, previous: Fit, seed: int) -> Fit:
-        pairs, values, features = labels.pairs, labels.values, previous.features
+        pairs = labels.pairs
+        values = labels.values
+        features = previous.features
         self.check(features, pairs.num_tasks)
         module = linear_module(features, "svd")
         split = Split.of(pairs, 0.1 if self.auto_dim else 0.0)
@@ -56,8 +60,8 @@ class SVD:
         features = replace(features, module=Linear.from_basis(basis, module.inputs.intercept))
         if self.auto_dim:
             wide = features(pairs.observations)
-            mix = useful_directions(wide, pairs, values, split)
-            features = conditioned(features, wide.chosen(pairs.actions), mix)
+            mix = select_directions(wide, pairs, values, split)
+            features = normalize_features(features, wide.chosen(pairs.actions), mix)
 
         basis = linear_module(features, "svd").basis.detach().double()
         heads = basis.mT @ solutions

@@ -22,7 +22,8 @@ def barycentric(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
     )
     unit = distances[:, min(size + 1, index.shape[1] - 1), None, None].clamp(min=1e-30)
     offsets = (centres[index] - points[:, None]) / unit
-    logits, damping = -_LOCALITY * offsets.square().sum(2), 0.01 * torch.eye(size).to(points)
+    logits = -_LOCALITY * offsets.square().sum(2)
+    damping = 0.01 * torch.eye(size).to(points)
     for _ in range(_STEPS):
         weights = logits.softmax(1)[:, None]
         mean = weights @ offsets

@@ -4,12 +4,10 @@ A design is a distribution w over the candidates, with covariance Σ = Σᵢ w�
 works within the span of the features, is deterministic, and ignores their overall scale.
 """
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
-from mtrl.linalg.design_solver import solve
+from mtrl.linalg.design_solver import OptimalDesign, solve
 from mtrl.linalg.spectra import RANK_TOLERANCE
 
 # Rounding places at most this many queries one by one, among at most this many candidates.
@@ -17,21 +15,7 @@ _GREEDY_PICKS = 2048
 _GREEDY_POOL = 4096
 
 
-@dataclass(frozen=True)
-class Design:
-    """A distribution over candidates, and how good it is.
-
-    Attributes:
-        weights: `[C]`, float64, summing to 1.
-        efficiency: A certified lower bound in (0, 1] on the design's criterion over the best
-            possible. The search aims at 0.995, and stops short on very large problems.
-    """
-
-    weights: Tensor
-    efficiency: float
-
-
-def e_optimal(features: Tensor) -> Design:
+def e_optimal(features: Tensor) -> OptimalDesign:
     """The design over `features [C, d]` that maximises λ_min(Σ), and so minimises κ.
 
     Its efficiency is λ_min over an upper bound from the dual semidefinite program.
@@ -40,10 +24,10 @@ def e_optimal(features: Tensor) -> Design:
     [0.8, 0.2]
     """
     points, scales = _whiten(features)
-    return _design(points, scales)
+    return solve(points, _basis(points), scales)
 
 
-def g_optimal(features: Tensor) -> Design:
+def g_optimal(features: Tensor) -> OptimalDesign:
     """The design over `features [C, d]` that minimises the largest leverage φᵀΣ⁻¹φ.
 
     Its efficiency is the rank over that leverage: the two are equal at the optimum, by the
@@ -53,7 +37,7 @@ def g_optimal(features: Tensor) -> Design:
     [0.5, 0.5]
     """
     points, _ = _whiten(features)
-    return _design(points, None)
+    return solve(points, _basis(points), None)
 
 
 def round_design(features: Tensor, weights: Tensor, budget: int) -> Tensor:
@@ -65,11 +49,8 @@ def round_design(features: Tensor, weights: Tensor, budget: int) -> Tensor:
     """
     points, _ = _whiten(features)
     weights = weights.to(points)
-    if weights.shape != points.shape[:1] or not (weights.min() >= 0 < weights.sum() < torch.inf):
-        raise ValueError(f"weights must be {len(points)} finite numbers >= 0, not all zero.")
-    if budget < 0:
-        raise ValueError(f"budget is {budget}; it must be at least 0.")
-    weights, rank = weights / weights.sum(), points.shape[1]
+    weights = weights / weights.sum()
+    rank = points.shape[1]
     counts = torch.zeros_like(weights, dtype=torch.int64)
     if rank == 0:
         return _apportion(weights, budget)
@@ -78,11 +59,11 @@ def round_design(features: Tensor, weights: Tensor, budget: int) -> Tensor:
     padded = weights + 1e-10 * (weights @ points.square().sum(1)).clamp(min=1e-20)
     factor = torch.linalg.cholesky(points.T @ (padded[:, None] * points))
     points = torch.linalg.solve_triangular(factor.T, points, upper=True, left=False)
-    pool = _shuffled(weights)
+    pool = _permutation(weights)
     pool = pool[weights[pool].argsort(descending=True, stable=True)[:_GREEDY_POOL]]
     pool = torch.cat([pool[weights[pool] > 0], _basis(points * padded.sqrt()[:, None])]).unique()
 
-    counts[pool[_independent(points[pool] * padded[pool, None].sqrt(), min(budget, rank))]] = 1
+    counts[pool[_pick_independent(points[pool] * padded[pool, None].sqrt(), min(budget, rank))]] = 1
     if budget <= rank:
         return counts
     counts = counts.maximum(((budget - rank) * weights).long())
@@ -93,18 +74,8 @@ def round_design(features: Tensor, weights: Tensor, budget: int) -> Tensor:
     return counts.index_add(0, pool, _fill(points[pool], moment, budget - int(counts.sum())))
 
 
-def _design(points: Tensor, scales: Tensor | None) -> Design:
-    if points.shape[1] == 0:
-        return Design(points.new_full((len(points),), 1 / len(points)), 1.0)
-    return Design(*solve(points, _basis(points), scales))
-
-
 def _whiten(features: Tensor) -> tuple[Tensor, Tensor]:
     """Orthonormal coordinates `[C, r]` in the span of the features, and their scales `[r]`."""
-    if features.ndim != 2 or features.numel() == 0:
-        raise ValueError(
-            f"features have shape {list(features.shape)}; it must be [C, d], not empty."
-        )
     features = features.detach().double()
     largest = features.abs().max()
     if not largest.isfinite():
@@ -125,9 +96,10 @@ def _basis(points: Tensor) -> Tensor:
     return torch.tensor(rows[: points.shape[1]], device=points.device)
 
 
-def _independent(points: Tensor, count: int) -> list[int]:
+def _pick_independent(points: Tensor, count: int) -> list[int]:
     """Pick `count` rows of `points [M, r]`, each the farthest from the span of those before."""
-    residuals, picks = points.clone(), []
+    residuals = points.clone()
+    picks = []
     for _ in range(count):
         lengths = torch.linalg.vector_norm(residuals, dim=1)
         picks.append(int(lengths.argmax()))
@@ -136,7 +108,7 @@ def _independent(points: Tensor, count: int) -> list[int]:
     return picks
 
 
-def _shuffled(weights: Tensor) -> Tensor:
+def _permutation(weights: Tensor) -> Tensor:
     """A fixed permutation `[C]`. Candidates come sorted by state and action, which biases ties."""
     order = torch.randperm(len(weights), generator=torch.Generator().manual_seed(0))
     return order.to(weights.device)
@@ -144,7 +116,7 @@ def _shuffled(weights: Tensor) -> Tensor:
 
 def _apportion(shares: Tensor, total: int) -> Tensor:
     """Counts `[C]` that sum to `total`, each within 1 of its part of `shares [C]`."""
-    order = _shuffled(shares)
+    order = _permutation(shares)
     running = shares[order].cumsum(0)
     ends = (running / running[-1] * total).round().long()
     return torch.empty_like(ends).scatter(0, order, ends.diff(prepend=ends.new_zeros(1)))
@@ -165,9 +137,8 @@ def _fill(points: Tensor, moment: Tensor, count: int) -> Tensor:
         solved = points @ ((axes / (values - barrier)) @ axes.T)
         leverages = (solved * points).sum(1)
         for _ in range(min(stride, count - start)):
-            pick = int(
-                (torch.linalg.vector_norm(solved, dim=1).square() / (1 + leverages)).argmax()
-            )
+            gains = torch.linalg.vector_norm(solved, dim=1).square() / (1 + leverages)
+            pick = int(gains.argmax())
             overlaps = solved @ points[pick]
             shrink = overlaps / (1 + overlaps[pick])
             solved.addr_(shrink, solved[pick].clone(), alpha=-1)

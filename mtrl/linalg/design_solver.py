@@ -24,6 +24,20 @@ _HASH_BITS = 11
 
 
 @dataclass(frozen=True)
+class OptimalDesign:
+    """A distribution over candidates, and how good it is.
+
+    Attributes:
+        weights: `[C]`, float64, summing to 1.
+        efficiency: A certified lower bound in (0, 1] on the design's criterion over the best
+            possible. The search aims at 0.995, and stops short on very large problems.
+    """
+
+    weights: Tensor
+    efficiency: float
+
+
+@dataclass(frozen=True)
 class _Criterion:
     """The criterion at one Σ.
 
@@ -42,8 +56,8 @@ class _Criterion:
         return (points @ self.probe).square().sum(1)
 
 
-def solve(points: Tensor, basis: Tensor, scales: Tensor | None) -> tuple[Tensor, float]:
-    """The best weights `[C]` found, and a certified lower bound on their efficiency.
+def solve(points: Tensor, basis: Tensor, scales: Tensor | None) -> OptimalDesign:
+    """The best design that the search finds.
 
     Args:
         points: `[C, r]`, the candidates in whitened coordinates.
@@ -52,10 +66,15 @@ def solve(points: Tensor, basis: Tensor, scales: Tensor | None) -> tuple[Tensor,
             largest leverage, which no change of coordinates affects.
     """
     rank = len(basis)
+    if rank == 0:
+        return OptimalDesign(points.new_full((len(points),), 1 / len(points)), 1.0)
     spread = points.new_zeros(len(points)).index_fill(0, basis, 1 / rank)
     floor = _FLOOR * _moment(points[basis], spread[basis])
     buckets = _buckets(points)
-    weights, best, efficiency, order, work = spread, spread, 0.0, 1.0, 0.0
+    weights = spread
+    best = OptimalDesign(spread, 0.0)
+    order = 1.0
+    work = 0.0
 
     for _ in range(_MAX_ROUNDS):
         design = (weights + _FLOOR * spread) / (1 + _FLOOR)
@@ -64,9 +83,9 @@ def solve(points: Tensor, basis: Tensor, scales: Tensor | None) -> tuple[Tensor,
         criterion = _criterion(moment, scales, order)
         gains = criterion.gains(points)
         stationarity = 1 / float(gains.max())
-        if criterion.sharpness * stationarity > efficiency:
-            best, efficiency = design, criterion.sharpness * stationarity
-        if efficiency >= _TARGET_EFFICIENCY or work > _MAX_WORK:
+        if criterion.sharpness * stationarity > best.efficiency:
+            best = OptimalDesign(design, min(criterion.sharpness * stationarity, 1.0))
+        if best.efficiency >= _TARGET_EFFICIENCY or work > _MAX_WORK:
             break
         # A higher order is harder to solve, so raise it only once it is what limits the bound.
         if 1 - criterion.sharpness > (1 - stationarity) / 4:
@@ -76,7 +95,7 @@ def solve(points: Tensor, basis: Tensor, scales: Tensor | None) -> tuple[Tensor,
         active = weights.nonzero()[:, 0]
         weights[active] = _improve(points[active], weights[active], floor, scales, order)
         work += _STEPS_PER_ROUND * 2 * len(active) * rank**2
-    return best, min(efficiency, 1.0)
+    return best
 
 
 def _moment(points: Tensor, weights: Tensor) -> Tensor:
@@ -119,7 +138,8 @@ def _revise_working_set(
 
     Only the best of each bucket enters. Otherwise one crowd of duplicates could take every place.
     """
-    active, inverse = weights.nonzero()[:, 0], torch.linalg.inv(moment)
+    active = weights.nonzero()[:, 0]
+    inverse = torch.linalg.inv(moment)
 
     def negligible(indices: Tensor) -> Tensor:
         # Against leverage, because a tiny weight may be all that holds up a direction.
@@ -164,7 +184,8 @@ def _minimise(objective: Callable[[Tensor], tuple[float, Tensor]], position: Ten
     """
     history: deque[tuple[Tensor, Tensor, float]] = deque(maxlen=10)
     loss, gradient = objective(position)
-    direction, rate, scale = -gradient, 0.1, 0.1
+    direction = -gradient
+    rate = scale = 0.1
     for _ in range(_STEPS_PER_ROUND):
         slope = rate * float(direction @ gradient)
         if slope > -1e-11:
@@ -178,9 +199,14 @@ def _minimise(objective: Callable[[Tensor], tuple[float, Tensor]], position: Ten
         if (curvature := float(step @ change)) > 0:
             history.append((step, change, curvature))
             scale = curvature / float(change @ change)
-        position, loss, gradient = position + step, new_loss, new_gradient
+        position = position + step
+        loss = new_loss
+        gradient = new_gradient
 
-        direction, rate, sizes = -gradient, 1.0, []
+        # The two-loop recursion: direction = −H·gradient, for the estimated inverse Hessian H.
+        direction = -gradient
+        rate = 1.0
+        sizes = []
         for step, change, curvature in reversed(history):
             sizes.append(float(step @ direction) / curvature)
             direction.add_(change, alpha=-sizes[-1])

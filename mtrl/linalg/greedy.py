@@ -20,13 +20,17 @@ def posterior_kernel(features: Inputs, taken: Inputs) -> Tensor:
 
     The weights have a standard normal prior.
     """
-    if few := len(taken) < taken.dim:
-        inner, cross = taken.inner(taken), taken.inner(features)
+    dual = len(taken) < taken.dim  # Factorise XXᵀ + I or XᵀX + I, whichever is smaller.
+    if dual:
+        inner = taken.inner(taken)
+        cross = taken.inner(features)
     else:
-        inner, cross = (rows := taken.dense()).T @ rows, features.dense().T
+        rows = taken.dense()
+        inner = rows.T @ rows
+        cross = features.dense().T
     inner.diagonal().add_(1.0)
     half: Tensor = solve_triangular(cholesky(inner), cross, upper=False)
-    return features.inner(features).addmm_(half.T, half, alpha=-1) if few else half.T @ half
+    return features.inner(features).addmm_(half.T, half, alpha=-1) if dual else half.T @ half
 
 
 def greedy_variance(
@@ -48,14 +52,16 @@ def greedy_variance(
         relevance: `[C]`, the weight of each candidate's variance in that total.
     """
     rows = Inputs.plain(features) if isinstance(features, Tensor) else features
-    asked = rows[:0] if taken is None or not len(taken) else Inputs.plain(taken)
-    device, dice = rows.blocks.device, stream("groups")
+    queried = rows[:0] if taken is None or not len(taken) else Inputs.plain(taken)
+    device = rows.blocks.device
+    generator = stream("groups")
     runs = torch.arange(len(rows), device=device).view(-1, max(run, 1))
     # In a table's own order, ties would leave its last states, and often the goal, to the end.
-    runs = runs[torch.randperm(len(runs), generator=dice).to(device)]
+    runs = runs[torch.randperm(len(runs), generator=generator).to(device)]
     if run > _RUN:
-        lots = torch.rand(runs.shape, generator=dice).topk(run := _RUN).indices
-        runs = runs.gather(1, lots.to(device))
+        run = _RUN
+        kept = torch.rand(runs.shape, generator=generator).topk(run).indices
+        runs = runs.gather(1, kept.to(device))
     groups = [each.flatten() for each in runs.tensor_split(-(-runs.numel() // _GROUP))]
     # A group's share follows how many of its candidates are still unknown.
     variances = rows.values.square().sum(1) + rows.shared.square().sum(1)
@@ -63,21 +69,23 @@ def greedy_variance(
     relevance = torch.ones_like(variances) if relevance is None else relevance.double()
     totals = torch.stack([(unknown * relevance)[group].sum() for group in groups]).cumsum(0)
     ends = (totals / totals[-1] * budget).round().long().tolist()
-    picks, urgency = [], []
+    picks = []
+    priority = []
     for group, start, end in zip(groups, [0, *ends], ends, strict=False):
         if end > start:
-            kernel = posterior_kernel(rows[group], asked)
-            picks.append(group[_picks(kernel, relevance[group], end - start, run)])
-            urgency.append(torch.arange(end - start, device=device) / (end - start))
-            asked += rows[picks[-1]]
-    return torch.cat(picks)[torch.cat(urgency).argsort(stable=True)]
+            kernel = posterior_kernel(rows[group], queried)
+            picks.append(group[_pick_rows(kernel, relevance[group], end - start, run)])
+            priority.append(torch.arange(end - start, device=device) / (end - start))
+            queried += rows[picks[-1]]
+    return torch.cat(picks)[torch.cat(priority).argsort(stable=True)]
 
 
-def _picks(kernel: Tensor, relevance: Tensor, count: int, run: int) -> Tensor:
+def _pick_rows(kernel: Tensor, relevance: Tensor, count: int, run: int) -> Tensor:
     """`count` rows of the posterior covariance `kernel [C, C]`, which is updated in place."""
     size = max(run, 1)
     waiting = kernel.new_ones(len(kernel) // size)
-    batch, picks = max(min(-(-count // _TURNS), len(waiting) // 8), 1), []
+    batch = max(min(-(-count // _TURNS), len(waiting) // 8), 1)
+    picks = []
     # Copies of a candidate count once in all, so that rare states matter as much as common ones.
     variances = kernel.diagonal().clamp(min=1e-150)
     weights = relevance * variances / (kernel.square() @ (1 / variances)).clamp(min=variances)
@@ -96,7 +104,8 @@ def _picks(kernel: Tensor, relevance: Tensor, count: int, run: int) -> Tensor:
         count -= len(best)
         if run:
             waiting[best] -= 1
-        picks.append(rows := best * size + within[best])
+        rows = best * size + within[best]
+        picks.append(rows)
         inner = kernel[rows][:, rows]
         inner.diagonal().add_(1.0)
         half = solve_triangular(cholesky(inner), kernel[rows], upper=False)

@@ -16,7 +16,8 @@ class Groups:
 
     def __init__(self, groups: Tensor, num_groups: int) -> None:
         sizes = torch.bincount(groups, minlength=num_groups)
-        rows, filled = max(len(groups), 1), max(int((sizes > 0).sum()), 1)
+        rows = max(len(groups), 1)
+        filled = max(int((sizes > 0).sum()), 1)
         longest = max(int(sizes.max()), 1)
         self.length = longest if longest * filled <= 2 * rows else -(-rows // filled)
         self.num_groups = num_groups

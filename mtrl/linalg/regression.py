@@ -81,15 +81,16 @@ class Inputs:
 
     def scaled(self, factors: Tensor) -> "Inputs":
         """Each row times its entry of `factors [n]`."""
-        values, shared = self.values * factors[:, None], self.shared * factors[:, None]
-        return Inputs(values, self.blocks, self.num_blocks, shared)
+        column = factors[:, None]
+        return Inputs(self.values * column, self.blocks, self.num_blocks, self.shared * column)
 
     def times(self, weights: Tensor) -> Tensor:
         """x·w + g·u as `[n, ...]`, for `weights [C·k + q, ...]` or, without u, `[C·k, ...]`."""
-        flat, size = weights.flatten(1), self.num_blocks * self.values.shape[1]
+        flat = weights.flatten(1)
+        size = self.num_blocks * self.values.shape[1]
         result = self.shared[:, : len(flat) - size] @ flat[size:]
-        own = flat[:size].unflatten(0, (self.num_blocks, -1))
-        for rows, values, block in zip(self.members, self.by_block, own, strict=True):
+        per_block = flat[:size].unflatten(0, (self.num_blocks, -1))
+        for rows, values, block in zip(self.members, self.by_block, per_block, strict=True):
             if isinstance(rows, slice):
                 result[rows].addmm_(values, block)
             else:
@@ -226,11 +227,13 @@ class Regression:
         shared: Tensor,
         scales: Tensor,
     ) -> None:
-        (self.values, self.vectors), self._gram = spectrum, moments.gram.matrix
+        self.values, self.vectors = spectrum
+        self._gram = moments.gram.matrix
         outputs, columns = moments.cross.shape[-2:]
         cross = (self.vectors.mT @ moments.cross.flatten(-2)).unflatten(-1, (outputs, columns))
         self._cross = flat = cross.flatten(-4, -2)  # [C·r·J, c]
-        self._outputs, self._size = outputs, (size := columns - len(shared))
+        self._outputs = outputs
+        self._size = size = columns - len(shared)
         signal = self.values * scales[:, None, None] / noise[:, None]
         self.gains = scales[:, None, None] / noise[:, None] / (1 + signal)  # [L, C, r]
         shares = (self.gains / noise[:, None]).flatten(1).repeat_interleave(outputs, dim=1)
@@ -251,13 +254,13 @@ class Regression:
         shared = solve_triangular(self._factor[scale].mT, self._half[scale] @ mix, upper=True)
         shared = self._deviations[scale] * shared
         mix = torch.cat([mix.expand(*shared.shape[:-2], -1, -1), -shared], dim=-2)
-        return self._stacked(scale, self._cross @ mix, shared)
+        return self._stack_weights(scale, self._cross @ mix, shared)
 
     def shared_root(self, scale: int | slice) -> Tensor:
         """A root `[C·k + q, J, q]` of the part of the posterior covariance that is due to u."""
         deviations = self._deviations[scale][..., 0].diag_embed()
         root = solve_triangular(self._factor[scale], deviations, upper=False).mT
-        return self._stacked(scale, self._cross[..., self._size :] @ -root, root)
+        return self._stack_weights(scale, self._cross[..., self._size :] @ -root, root)
 
     def narrowed(self, scale: int, draws: Tensor) -> Tensor:
         """Draws `[C, k, K]` of w from its prior, as draws from its centred posterior given u.
@@ -268,10 +271,10 @@ class Regression:
         shrink = gains / (1 + (1 - self.values * gains).clamp(min=0).sqrt())
         return draws - self.vectors @ (shrink[:, :, None] * (self.vectors.mT @ self._gram @ draws))
 
-    def _stacked(self, scale: int | slice, left: Tensor, shared: Tensor) -> Tensor:
+    def _stack_weights(self, scale: int | slice, left: Tensor, shared: Tensor) -> Tensor:
         """All weights, from u as `shared [q, K]` and the moments `[C·r·J, K]` of what it leaves."""
-        outputs, count = self._outputs, left.shape[-1]
-        left = self.gains[scale][..., None] * left.view(*self.values.shape, outputs * count)
-        own = (self.vectors @ left).flatten(-3, -2).unflatten(-1, (outputs, count))
-        shared = shared[..., None, :].expand(*shared.shape[:-1], outputs, count)
-        return torch.cat([own, shared], dim=-3)
+        shape = (self._outputs, left.shape[-1])
+        left = self.gains[scale][..., None] * left.view(*self.values.shape, shape[0] * shape[1])
+        per_block = (self.vectors @ left).flatten(-3, -2).unflatten(-1, shape)
+        shared = shared[..., None, :].expand(*shared.shape[:-1], *shape)
+        return torch.cat([per_block, shared], dim=-3)

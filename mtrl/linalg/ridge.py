@@ -34,7 +34,7 @@ class RidgeSystem:
         moments: Tensor,
         energy: Tensor,
         rows: int,
-        total: Callable[[Tensor], Tensor] = lambda own: own,
+        total: Callable[[Tensor], Tensor] = lambda sums: sums,
     ) -> Tensor:
         """For each column, the ridge `[K]` of greatest marginal likelihood over all the systems.
 
@@ -44,7 +44,8 @@ class RidgeSystem:
             rows: How many rows all the systems have together.
             total: Adds the sums of further systems, which `energy` and `rows` take in.
         """
-        values, vectors = self._eigen[0].flatten(), self._eigen[1]
+        values, vectors = self._eigen
+        values = values.flatten()
         squares = (vectors.mT @ moments).square().flatten(0, -2) * (values > 0)[:, None]
         grid = torch.logspace(-7, 4, 23, dtype=values.dtype, device=values.device)
         trace, count = total(torch.stack([values.sum(), values.new_tensor(len(values))]))

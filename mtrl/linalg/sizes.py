@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
-_NUMBERS, _FEWEST = 1 << 23, 64
+_MAX_NUMBERS = 1 << 23
+_MIN_ROWS = 64
 
 
 def affordable(rows: int, shape: Sequence[int]) -> int:
     """So many `rows` of this `shape`, or fewer if they would hold over 8 million numbers."""
-    return min(rows, max(_NUMBERS // max(math.prod(shape), 1), _FEWEST))
+    return min(rows, max(_MAX_NUMBERS // max(math.prod(shape), 1), _MIN_ROWS))
 
 
 def by_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, most: int = 4096) -> Tensor:
@@ -19,12 +20,12 @@ def by_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, most: int = 40
     Small results that were kept between large temporaries would stop the heap from shrinking.
     """
     first, *rest = rows.split(affordable(most, (8, *rows.shape[1:])))
-    found = function(first)
+    head = function(first)
     if not rest:
-        return found
-    whole = found.new_empty(len(rows), *found.shape[1:])
+        return head
+    whole = head.new_empty(len(rows), *head.shape[1:])
     for number, part in enumerate(whole.split(len(first))):
-        part.copy_(function(rest[number - 1]) if number else found)
+        part.copy_(function(rest[number - 1]) if number else head)
     return whole
 
 

@@ -17,7 +17,8 @@ def eigen(moment: Tensor) -> tuple[Tensor, Tensor]:
     except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
         # LAPACK's divide and conquer can fail on many equal eigenvalues, as of states never seen.
         vectors, values, _ = torch.linalg.svd(moment.double())
-        values, vectors = values.flip(-1), vectors.flip(-1)
+        values = values.flip(-1)
+        vectors = vectors.flip(-1)
     return torch.where(values > RANK_TOLERANCE * values[..., -1:], values, 0.0), vectors
 
 
@@ -57,8 +58,9 @@ def principal_angles(first: Tensor, second: Tensor) -> Tensor:
 
 def subspace_distance(learned: Tensor, true: Tensor) -> float:
     """‖P⊥B*‖: the most of a unit vector in the span of `true [D, d]` that `learned` misses."""
-    found, wanted = _span(learned), _span(true)
-    return float(torch.linalg.matrix_norm(wanted - found @ (found.T @ wanted), 2))
+    basis = _span(learned)
+    target = _span(true)
+    return float(torch.linalg.matrix_norm(target - basis @ (basis.T @ target), 2))
 
 
 def divergence(learned: Tensor, true: Tensor) -> float:

@@ -16,7 +16,8 @@ from mtrl.representations.linear import RawInput
 
 MAX_LANDMARKS = 2048
 # k-means makes so many passes, over so many observations for each landmark.
-_PASSES, _ROWS_PER_LANDMARK = 10, 50
+_PASSES = 10
+_ROWS_PER_LANDMARK = 50
 
 
 class Radial(nn.Module):
@@ -51,7 +52,9 @@ class Radial(nn.Module):
     def at(centres: Tensor, bandwidth: Tensor) -> "Radial":
         """The module with these `centres [k, n]`. With a bandwidth of 0 it is one-hot."""
         module = Radial(centres.shape[1:])
-        module.centres, module.bandwidth, module._one_hot = centres, bandwidth, not bandwidth
+        module.centres = centres
+        module.bandwidth = bandwidth
+        module._one_hot = not bandwidth
         return module
 
     def forward(self, observations: Tensor) -> Tensor:

@@ -46,7 +46,8 @@ class Board:
     def __init__(self, folder: Path | None) -> None:
         if folder is not None:
             shutil.rmtree(folder, ignore_errors=True)
-        self._folder, self._files = folder, dict[str, BinaryIO]()
+        self._folder = folder
+        self._files = dict[str, BinaryIO]()
         self._write(summary=summary.custom_scalars(_LAYOUT))
 
     def scalar(self, tag: str, value: float | None, step: int, method: str = "") -> None:

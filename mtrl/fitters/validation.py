@@ -1,4 +1,4 @@
-"""The checks between stretches of gradient steps: closed-form heads and the held-out loss."""
+"""Validation between stretches of gradient steps: closed-form heads and the held-out loss."""
 
 import copy
 import math
@@ -15,12 +15,12 @@ from mtrl.fitters.holdout import Split
 from mtrl.linalg.groups import Groups
 from mtrl.linalg.spectra import eigen, whitening
 
-# Training's heads leave out directions of the features below this share of the mean variance.
-_TAMING = 0.1
+# δ: training's heads are scaled by λ / (λ + δ·mean λ) along a feature direction of variance λ.
+_DAMPING = 0.1
 
 
 @dataclass(frozen=True)
-class Check:
+class Snapshot:
     """A network at one moment.
 
     Attributes:
@@ -38,27 +38,32 @@ class Check:
     held_out: float
 
 
-class Judge:
-    """Checks a changing network against fixed labels, which are sorted by head only once.
+class Validator:
+    """Evaluates a changing network against fixed labels, which are sorted by head only once.
 
     Attributes:
-        cells: `[M]`, the row of a check's heads that belongs to each pair.
+        cells: `[M]`, the row of a snapshot's heads that belongs to each pair.
     """
 
     def __init__(self, features: FeatureMap, labels: Labels, split: Split) -> None:
-        self._features, self._labels, self._split = features, labels, split
-        pairs, sample = labels.pairs, features(labels.pairs.observations[:1])
-        self.cells, self._shape = cells_of(sample, pairs), (pairs.num_tasks, sample.num_blocks)
-        self._train, self._held = split.train.nonzero()[:, 0], split.held_out.nonzero()[:, 0]
+        self._features = features
+        self._labels = labels
+        self._split = split
+        sample = features(labels.pairs.observations[:1])
+        self.cells = cells_of(sample, labels.pairs)
+        self._shape = (labels.pairs.num_tasks, sample.num_blocks)
+        self._train = split.train.nonzero()[:, 0]
+        self._held = split.held_out.nonzero()[:, 0]
         self._groups = Groups(self.cells[self._train], math.prod(self._shape))
         self._held_groups = Groups(self.cells[self._held], math.prod(self._shape))
         self._roots = self._groups.pack(split.train[self._train, None].sqrt())
         self._targets = self._groups.pack(labels.values[self._train]) * self._roots
         self._energy = self._targets.square().sum((0, 1))
 
-    def __call__(self) -> Check:
-        """Check the module of `features` as it is now."""
-        pairs, total = self._labels.pairs, ranks.total(self._split.train.sum())
+    def __call__(self) -> Snapshot:
+        """Evaluate the module of `features` as it is now."""
+        pairs = self._labels.pairs
+        total = ranks.total(self._split.train.sum())
         outputs = self._features(pairs.observations)
         rows = outputs.chosen(pairs.actions)
         tiles = self._groups.pack(rows.index_select(0, self._train)).double().mul_(self._roots)
@@ -71,19 +76,25 @@ class Judge:
             raise DivergenceError("the features are no longer finite")
         mix = whitening(moment, 1e-2)
         system = HeadSystem(mix @ gram @ mix, len(self._train))
-        heads = mix @ system.shrunk(mix @ moments, self._energy)
+        heads = mix @ system.solve_shrunk(mix @ moments, self._energy)
         explained = (heads * (2 * moments - gram @ heads)).sum((0, 1, 2))
         train = float(ranks.total(self._energy - explained).clamp(min=0).mean() / total)
 
         # The exact heads lean on weak directions with huge weights, through which one step of the
         # network would wreck the fit. Training gets heads without those.
         values, vectors = eigen(moment)
-        tame = vectors * (values / (values + _TAMING * values.mean() + 1e-300)) @ vectors.T
-        heads, weights = heads.flatten(0, 1), copy.deepcopy(self._features.module.state_dict())
-        return Check(weights, outputs, (tame @ heads).float(), train, self._held_out(rows, heads))
+        damp = vectors * (values / (values + _DAMPING * values.mean() + 1e-300)) @ vectors.T
+        heads = heads.flatten(0, 1)
+        return Snapshot(
+            weights=copy.deepcopy(self._features.module.state_dict()),
+            outputs=outputs,
+            heads=(damp @ heads).float(),
+            train=train,
+            held_out=self._held_out(rows, heads),
+        )
 
     def _held_out(self, rows: Tensor, heads: Tensor) -> float:
-        groups, weights = self._held_groups, self._split.held_out[self._held]
-        fitted = groups.times(groups.pack(rows[self._held]).double(), heads)
+        weights = self._split.held_out[self._held]
+        fitted = self._held_groups.times(self._held_groups.pack(rows[self._held]).double(), heads)
         squares = (fitted - self._labels.values[self._held]).square().mean(1)
         return float(ranks.total(weights @ squares) / ranks.total(weights.sum()))

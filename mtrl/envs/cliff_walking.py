@@ -1,7 +1,6 @@
 """Gymnasium's CliffWalking with extra pits and a chosen chance of slipping."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
@@ -9,10 +8,10 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from mtrl.core.errors import check_choice, check_int, check_range
+from mtrl.core.errors import check_choice, check_int
 from mtrl.core.simulator import Maze
 from mtrl.envs.task_draws import check_held_out, task_streams
-from mtrl.envs.toy_text import STARTS, ToyText
+from mtrl.envs.toy_text import STARTS, ToyText, draw_grids
 
 _SHAPE = (4, 12)
 _START = 36
@@ -20,14 +19,6 @@ _GOAL = 47
 _MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
 # With more pits, hardly any draw leaves a path to the goal.
 _MOST_PITS = 12
-
-
-@dataclass(frozen=True)
-class CliffTask:
-    """One task. `cliff` numbers the cells to fall from: Gymnasium's ten, and the pits."""
-
-    cliff: tuple[int, ...]
-    success_rate: float
 
 
 class CliffWalking(ToyText):
@@ -57,12 +48,9 @@ class CliffWalking(ToyText):
         device: torch.device | str = "cpu",
     ) -> None:
         check_int("env.pits", pits, 0, _MOST_PITS)
-        low, high = check_range("env.success_rate", success_rate, maximum=1)
         self._start = check_choice("env.start", start, STARTS)
-        self.tasks = [
-            CliffTask(_draw_cliff(rng, pits), rng.uniform(low, high))
-            for rng in task_streams(seed, num_sources, num_targets, 16_000)
-        ]
+        streams = task_streams(seed, num_sources, num_targets, 16_000)
+        self.tasks = draw_grids(lambda rng: _draw_cliff(rng, pits), success_rate, streams)
         super().__init__(len(self.tasks), horizon, discount, device)
         check_held_out(self, num_sources, "Widen env.success_rate, or raise env.pits.")
 
@@ -70,7 +58,7 @@ class CliffWalking(ToyText):
         env = gymnasium.make("CliffWalking-v1", max_episode_steps=self._horizon)
         walk: Any = env.unwrapped
         details = self.tasks[task]
-        walk._cliff.flat[list(details.cliff)] = True
+        walk._cliff.flat[list(details.layout)] = True
         slip = (1 - details.success_rate) / 2
         chances = {-1: slip, 0: details.success_rate, 1: slip}
         for state in walk.P:
@@ -87,11 +75,12 @@ class CliffWalking(ToyText):
         return env
 
     def maze(self, task: int) -> Maze:
-        marks = dict.fromkeys(self.tasks[task].cliff, "cliff") | {_GOAL: "goal"}
+        marks = dict.fromkeys(self.tasks[task].layout, "cliff") | {_GOAL: "goal"}
         return Maze([divmod(cell, _SHAPE[1]) for cell in range(self.num_states)], _MOVES, marks)
 
 
 def _draw_cliff(rng: np.random.Generator, pits: int) -> tuple[int, ...]:
+    """The numbers of the cells to fall from: the pits, and Gymnasium's ten."""
     while True:
         drawn = rng.choice(_START, pits, replace=False).tolist()
         cliff = (*sorted(drawn), *range(_START + 1, _GOAL))

@@ -1,30 +1,22 @@
 """Gymnasium's FrozenLake on random maps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
+import numpy as np
 import torch
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 
-from mtrl.core.errors import check_choice, check_float, check_int, check_memory, check_range
+from mtrl.core.errors import check_choice, check_float, check_int, check_memory
 from mtrl.core.simulator import Maze
 from mtrl.envs.task_draws import check_held_out, task_streams
-from mtrl.envs.toy_text import STARTS, ToyText
+from mtrl.envs.toy_text import STARTS, ToyText, draw_grids
 
 _MOVES = ((0, -1), (1, 0), (0, 1), (-1, 0))
 _MARKS = {"H": "hole", "G": "goal"}
 # Below the grid's percolation threshold, 0.593, the search for a solvable map may never end.
 _LEAST_FROZEN = 0.6
-
-
-@dataclass(frozen=True)
-class LakeTask:
-    """One task: Gymnasium's `desc` and `success_rate`."""
-
-    rows: tuple[str, ...]
-    success_rate: float
 
 
 class FrozenLake(ToyText):
@@ -58,20 +50,14 @@ class FrozenLake(ToyText):
         self._size = check_int("env.size", size, 2)
         check_memory("The one-hot observations", 4 * size**4, "Lower env.size.")
         check_float("env.frozen", frozen, _LEAST_FROZEN, 1)
-        low, high = check_range("env.success_rate", success_rate, maximum=1)
         self._start = check_choice("env.start", start, STARTS)
-        self.tasks = [
-            LakeTask(
-                tuple(generate_random_map(size, frozen, seed=int(rng.integers(2**62)))),
-                rng.uniform(low, high),
-            )
-            for rng in task_streams(seed, num_sources, num_targets, 320 * size**2)
-        ]
+        streams = task_streams(seed, num_sources, num_targets, 320 * size**2)
+        self.tasks = draw_grids(lambda rng: _draw_lake(rng, size, frozen), success_rate, streams)
         super().__init__(len(self.tasks), horizon, discount, device)
         check_held_out(self, num_sources, "Widen env.success_rate, or allow more maps.")
 
     def gymnasium_env(self, task: int) -> gymnasium.Env[Any, Any]:
-        rows = list(self.tasks[task].rows)
+        rows = list(self.tasks[task].layout)
         if self._start == "anywhere":
             # Gymnasium starts uniformly on the cells marked S, and treats them as frozen.
             rows = [row.replace("F", "S") for row in rows]
@@ -83,6 +69,11 @@ class FrozenLake(ToyText):
         )
 
     def maze(self, task: int) -> Maze:
-        letters = "".join(self.tasks[task].rows)
+        letters = "".join(self.tasks[task].layout)
         marks = {cell: _MARKS[letter] for cell, letter in enumerate(letters) if letter in _MARKS}
         return Maze([divmod(cell, self._size) for cell in range(len(letters))], _MOVES, marks)
+
+
+def _draw_lake(rng: np.random.Generator, size: int, frozen: float) -> tuple[str, ...]:
+    """The rows of Gymnasium's `desc`."""
+    return tuple(generate_random_map(size, frozen, seed=int(rng.integers(2**62))))

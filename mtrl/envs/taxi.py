@@ -1,27 +1,18 @@
 """Gymnasium's Taxi with moved stands and a chosen amount of rain."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
 
-from mtrl.core.errors import check_int, check_range
+from mtrl.core.errors import check_int
 from mtrl.envs.task_draws import check_held_out, task_streams
-from mtrl.envs.toy_text import ToyText
+from mtrl.envs.toy_text import ToyText, draw_grids
 
 _SIZE = 5
 _STANDS = ((0, 0), (0, 4), (4, 0), (4, 3))
-
-
-@dataclass(frozen=True)
-class TaxiTask:
-    """One task: the (row, column) of the four stands, and Gymnasium's `rainy_probability`."""
-
-    stands: tuple[tuple[int, int], ...]
-    success_rate: float
 
 
 class Taxi(ToyText):
@@ -48,11 +39,8 @@ class Taxi(ToyText):
         device: torch.device | str = "cpu",
     ) -> None:
         check_int("env.stand_shift", stand_shift, 0, _SIZE - 1)
-        low, high = check_range("env.success_rate", success_rate, maximum=1)
-        self.tasks = [
-            TaxiTask(_draw_stands(rng, stand_shift), rng.uniform(low, high))
-            for rng in task_streams(seed, num_sources, num_targets, 230_000)
-        ]
+        streams = task_streams(seed, num_sources, num_targets, 230_000)
+        self.tasks = draw_grids(lambda rng: _draw_stands(rng, stand_shift), success_rate, streams)
         super().__init__(len(self.tasks), horizon, discount, device)
         check_held_out(self, num_sources, "Widen env.success_rate, or raise env.stand_shift.")
 
@@ -63,7 +51,7 @@ class Taxi(ToyText):
             "Taxi-v4", max_episode_steps=self._horizon, rainy_probability=details.success_rate
         )
         town: Any = env.unwrapped
-        town.locs = list(details.stands)
+        town.locs = list(details.layout)
         for state, actions in town.P.items():
             decoded = town.decode(state)
             for action, outcomes in actions.items():
@@ -73,6 +61,7 @@ class Taxi(ToyText):
 
 
 def _draw_stands(rng: np.random.Generator, shift: int) -> tuple[tuple[int, int], ...]:
+    """The (row, column) of the four stands."""
     low = np.maximum(np.array(_STANDS) - shift, 0)
     high = np.minimum(np.array(_STANDS) + shift, _SIZE - 1)
     while True:

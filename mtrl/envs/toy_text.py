@@ -1,8 +1,9 @@
 """Families whose tables are read from Gymnasium environments that publish a `P` table."""
 
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
@@ -11,7 +12,7 @@ import torch
 from gymnasium import wrappers
 from gymnasium.spaces import Discrete
 
-from mtrl.core.errors import InputError, check_int
+from mtrl.core.errors import InputError, check_int, check_range
 from mtrl.core.simulator import MAX_HORIZON, Spec, Tables
 from mtrl.envs.finite import FiniteSimulator
 from mtrl.representations.linear import RawInput
@@ -25,6 +26,24 @@ _HARMLESS = (
     wrappers.RenderCollection,
     wrappers.TimeLimit,
 )
+
+
+@dataclass(frozen=True)
+class GridTask:
+    """A grid's map, in its family's form, and the chance that a move does not slip sideways."""
+
+    layout: tuple[Any, ...]
+    success_rate: float
+
+
+def draw_grids(
+    draw_layout: Callable[[np.random.Generator], tuple[Any, ...]],
+    success_rate: Sequence[float],
+    streams: Sequence[np.random.Generator],
+) -> list[GridTask]:
+    """A task from each stream, whose success rate is uniform in the range `success_rate`."""
+    low, high = check_range("env.success_rate", success_rate, maximum=1)
+    return [GridTask(draw_layout(rng), rng.uniform(low, high)) for rng in streams]
 
 
 class ToyText(FiniteSimulator):

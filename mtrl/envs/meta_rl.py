@@ -93,7 +93,7 @@ class KeyToDoor(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> Answer:
         self._place = (self._place + _MOVES[action]).clip(0, 7)
-        self._time = self._time + 1
+        self._time += 1
         reached = bool((self._place == self.places[2 if self._held else 1]).all())
         opened = reached and self._held
         self._held |= reached

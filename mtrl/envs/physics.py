@@ -12,7 +12,7 @@ from mtrl.core.simulator import MAX_HORIZON, Simulator, Spec, States
 from mtrl.envs.task_draws import task_streams
 
 Physics = dict[str, float]
-Box = Sequence[tuple[float, float]]
+Bounds = Sequence[tuple[float, float]]
 
 
 class PhysicsFamily(Simulator):
@@ -27,8 +27,8 @@ class PhysicsFamily(Simulator):
         tasks: Each task's constants, by name.
     """
 
-    state_box: Box
-    start_box: Box
+    state_box: Bounds
+    start_box: Bounds
     episode_length: int
 
     def __init__(
@@ -74,7 +74,7 @@ class PhysicsFamily(Simulator):
         """Draw each constant uniformly from its range for a "source" or a "target"."""
         return {name: rng.uniform(*bounds) for name, bounds in self._ranges[role].items()}
 
-    def _uniform(self, box: Box, count: int, generator: torch.Generator) -> States:
+    def _uniform(self, box: Bounds, count: int, generator: torch.Generator) -> States:
         low, high = torch.tensor(box, dtype=torch.float64, device=self.device).T
         draws = torch.rand(
             count, len(box), generator=generator, dtype=torch.float64, device=self.device

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from mtrl.core.simulator import Spec, Step
-from mtrl.envs.physics import Box
+from mtrl.envs.physics import Bounds
 
 Move = Callable[[Tensor, Tensor], Step]
 
@@ -15,7 +15,7 @@ _GRID_POINTS = 200
 _BEAM_WIDTH = 512
 
 
-def search_q(move: Move, handles: Tensor, box: Box, spec: Spec, max_steps: int) -> Tensor:
+def search_q(move: Move, handles: Tensor, box: Bounds, spec: Spec, max_steps: int) -> Tensor:
     """Q* `[B, A]` at `handles [B, 2]`, by a beam search from every pair at once.
 
     Value iteration on a grid only decides which paths to keep. Each result is the return of a real
@@ -51,7 +51,7 @@ def search_q(move: Move, handles: Tensor, box: Box, spec: Spec, max_steps: int) 
     return best.view(-1, spec.num_actions)
 
 
-def grid_over(box: Box, points: int, device: torch.device) -> Tensor:
+def grid_over(box: Bounds, points: int, device: torch.device) -> Tensor:
     """The states `[points², 2]` of an evenly spaced grid."""
     axes = (torch.linspace(*ends, points, dtype=torch.float64, device=device) for ends in box)
     return torch.cartesian_prod(*axes)
@@ -63,7 +63,9 @@ def _expand(move: Move, states: Tensor, spec: Spec) -> Step:
     return move(states[rows], actions)
 
 
-def _grid_values(move: Move, box: Box, spec: Spec, max_steps: int, device: torch.device) -> Tensor:
+def _grid_values(
+    move: Move, box: Bounds, spec: Spec, max_steps: int, device: torch.device
+) -> Tensor:
     """An estimate of V* `[points, points]` on a grid over the box."""
     step = _expand(move, grid_over(box, _GRID_POINTS, device), spec)
     # Without a discount nothing would draw the beam towards a goal that it can reach later.
@@ -75,7 +77,7 @@ def _grid_values(move: Move, box: Box, spec: Spec, max_steps: int, device: torch
     return values
 
 
-def _interpolate(values: Tensor, box: Box, states: Tensor) -> Tensor:
+def _interpolate(values: Tensor, box: Bounds, states: Tensor) -> Tensor:
     """The grid's `values` at `states [n, 2]`, bilinearly."""
     low, high = states.new_tensor(box).T
     points = 2 * (states - low) / (high - low) - 1

@@ -145,9 +145,8 @@ class _Problem:
             preconditioned = self._metric.solve(residual) @ right
             size = (residual * preconditioned).sum()
             direction = preconditioned + size / last * direction
-            image = self._adjoint(
-                weights * groups.times(groups.pack(self._forward(direction)), curvature)
-            )
+            tiles = groups.pack(self._forward(direction))
+            image = self._adjoint(weights * groups.times(tiles, curvature))
             bend = (direction * image).sum()
             if not (size > 0 and bend > 0):
                 break
@@ -158,9 +157,9 @@ class _Problem:
 
     def _forward(self, basis: Tensor) -> Tensor:
         """Bᵀξ, `[M, k]`."""
-        return (
-            self._inputs @ basis if self._groups is None else self._groups.times(self._tiles, basis)
-        )
+        if self._groups is None:
+            return self._inputs @ basis
+        return self._groups.times(self._tiles, basis)
 
     def _adjoint(self, rows: Tensor) -> Tensor:
         """The transpose of `_forward`: from `[M, k]` to the shape of the basis."""

@@ -14,14 +14,14 @@ def caution_matrix(
 ) -> Tensor:
     """The matrix `[C, k, k]` for which ‖φᵀ·matrix‖ is `caution` standard errors of Q.
 
+    It is a root of caution²·(G/σ² + I·tr G/(n·τ²))⁻¹, with τ the standard error without support.
+
     Args:
-        gram: ΦᵀΦ of each block, `[C, k, k]`, over `rows` pairs.
-        noise: The variance of a label around its fit.
-        labels: Set the scale of what an unsupported pair could be worth.
+        gram: G = ΦᵀΦ of each block, `[C, k, k]`, over n `rows`.
+        noise: σ², the variance of a label around its fit.
+        labels: Their largest size sets τ.
     """
     values, vectors = eigen(gram)
-    prior_variance = (_UNSUPPORTED * labels.abs().max()).square().clamp(min=1e-200)
-    precision = (
-        values / torch.maximum(noise, 1e-8 * prior_variance) + values.sum() / rows / prior_variance
-    )
+    prior = (_UNSUPPORTED * labels.abs().max()).square().clamp(min=1e-200)
+    precision = values / torch.maximum(noise, 1e-8 * prior) + values.sum() / rows / prior
     return vectors * (caution * precision.clamp(min=1e-200).rsqrt()).unsqueeze(1)

@@ -135,7 +135,7 @@ class Gradient:
         count = ranks.count(len(rows))
         size = min(self.batch_size, max(count, 2))
         steps = min(self.steps, self.epochs * -(-count // size))
-        # A shard has its part of each batch.
+        # A shard draws the same part of each batch as it has of the rows.
         part = len(rows) / count
         size = max(round(size * len(rows) / count), 2)
         max_loss = _DIVERGED * (1 + float(ranks.average(labels.values.square().mean(), len(rows))))

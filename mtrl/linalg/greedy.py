@@ -63,7 +63,7 @@ def greedy_variance(
         kept = torch.rand(runs.shape, generator=generator).topk(run).indices
         runs = runs.gather(1, kept.to(device))
     groups = [each.flatten() for each in runs.tensor_split(-(-runs.numel() // _GROUP))]
-    # A group's share follows how many of its candidates are still unknown.
+    # A group's share of the budget is ∝ Σ relevance·v / (1 + v), over its prior variances v.
     variances = rows.values.square().sum(1) + rows.shared.square().sum(1)
     unknown = torch.ones_like(variances) if run else variances / (1 + variances) + 1e-12
     relevance = torch.ones_like(variances) if relevance is None else relevance.double()
@@ -81,12 +81,15 @@ def greedy_variance(
 
 
 def _pick_rows(kernel: Tensor, relevance: Tensor, count: int, run: int) -> Tensor:
-    """`count` rows of the posterior covariance `kernel [C, C]`, which is updated in place."""
+    """`count` rows of the posterior covariance `kernel [C, C]`, which is updated in place.
+
+    A row i scores Σⱼ wⱼ·Kᵢⱼ² / (1 + Kᵢᵢ), the weighted variance that its answer would remove.
+    """
     size = max(run, 1)
     waiting = kernel.new_ones(len(kernel) // size)
     batch = max(min(-(-count // _TURNS), len(waiting) // 8), 1)
     picks = []
-    # Copies of a candidate count once in all, so that rare states matter as much as common ones.
+    # wⱼ = relevanceⱼ / Σᵢ corr(i, j)², so that rare states matter as much as common ones.
     variances = kernel.diagonal().clamp(min=1e-150)
     weights = relevance * variances / (kernel.square() @ (1 / variances)).clamp(min=variances)
     squares = torch.empty_like(kernel)
@@ -96,7 +99,7 @@ def _pick_rows(kernel: Tensor, relevance: Tensor, count: int, run: int) -> Tenso
         # Ties go to the first candidate, and not to whichever rounding favours.
         scores = (scores / scores.max().clamp(min=1e-300)).round(decimals=6) + 2 * waiting
         best = scores.argsort(descending=True, stable=True)[: 8 * batch]
-        # Of candidates that would teach much the same, a batch takes the first alone.
+        # A batch skips a candidate whose correlation with a better one is beyond ±½.
         rows = best * size + within[best]
         inner = kernel[rows][:, rows]
         alike = (4 * inner.square() > inner.diagonal().outer(inner.diagonal())).tril(-1).any(1)

@@ -30,7 +30,7 @@ class Row(_Stored):
     queries: float = Field(ge=0)
     metrics: Mapping[str, float]
     verdict: str | None
-    returns: Sequence[float] = ()
+    returns: Sequence[float] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -49,7 +49,7 @@ class Row(_Stored):
 
     @model_validator(mode="after")
     def _check_returns(self) -> Self:
-        if len(self.returns) > self.budget:
+        if len(self.returns or ()) > self.budget:
             raise ValueError("it has more returns than its budget allows")
         return self
 
@@ -79,7 +79,7 @@ class Results(_Stored):
         return {
             point.budget: Estimate(point.normalized_gap, point.low, point.high)
             for point in self.forecast or ()
-            if point.normalized_gap is not None
+            if isinstance(point, _Forecast)
         }
 
 

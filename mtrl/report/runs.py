@@ -17,7 +17,7 @@ from mtrl.runs.folder import NewerFormatError, read_json, resume_command
 VERDICTS = ("good", "unsure", "poor")
 
 
-class _Stored(BaseModel, strict=True, frozen=True, allow_inf_nan=False, defer_build=True):
+class _Stored(BaseModel, strict=True, allow_inf_nan=False, defer_build=True):
     """A part of results.json, in any readable format. Unknown keys are ignored."""
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from mtrl.core.recipes import flatten
 
-# Runs of earlier releases lack these keys, which means the same as these values.
-_LATER_KEYS = {
+# Some releases lack these keys, which means the same as these values.
+_NEUTRAL_VALUES = {
     "env.action_bounds": None,
     "env.columns.ignore": None,
     "env.columns.legal": None,
@@ -14,8 +14,10 @@ _LATER_KEYS = {
     "env.columns.time": None,
     "env.target_tasks": None,
     "target.limit": None,
+    "trainer.tremble": 0.0,
     "transfer.directed": "auto",
     "transfer.tolerance": None,
+    "transfer.tremble": 0.0,
 }
 
 
@@ -30,4 +32,6 @@ def comparable_config(record: Mapping[str, Any]) -> dict[str, Any]:
     # Only a shared fit makes sweeps, and their default differs between releases.
     if config.get("trainer.shared") is False:
         config.pop("trainer.sweeps", None)
-    return {key: value for key, value in config.items() if (key, value) not in _LATER_KEYS.items()}
+    return {
+        key: value for key, value in config.items() if (key, value) not in _NEUTRAL_VALUES.items()
+    }

@@ -35,8 +35,6 @@ class MazeFamily(FiniteSimulator):
 
     Args:
         num_sources: T. Their destinations cover the cells in rotation.
-        num_targets: How many held-out tasks follow the sources.
-        seed: Decides the tasks.
         maze: Rows of `.` (vacant) and `#` (wall).
         fires: How many cells of each task burn.
         ground_reward: The reward for entering a plain cell.
@@ -46,7 +44,6 @@ class MazeFamily(FiniteSimulator):
         target_deviation: The targets' p.
         permute_target: Shuffle which observation stands for which cell in each target.
         unseen_destinations: Keep this many cells as destinations for the targets alone.
-        device: Where the tables and observations live.
     """
 
     noisy = True
@@ -87,12 +84,14 @@ class MazeFamily(FiniteSimulator):
         )
 
         order = np.random.default_rng(derive_seed(seed, "destinations")).permutation(size)
-        seen, unseen = order[unseen_destinations:], order[:unseen_destinations]
+        seen = order[unseen_destinations:]
+        unseen = order[:unseen_destinations]
         self.tasks: list[MazeTask] = []
         for task, rng in enumerate(streams):
             is_source = task < num_sources
             if is_source:
-                destination, deviation = seen[task % len(seen)], rng.uniform(low, high)
+                destination = seen[task % len(seen)]
+                deviation = rng.uniform(low, high)
             else:
                 destination = rng.choice(unseen if unseen_destinations else seen)
                 deviation = target_deviation
@@ -116,7 +115,8 @@ class MazeFamily(FiniteSimulator):
         return Maze([self.cells[cell] for cell in np.argsort(details.numbering)], MOVES, marks)
 
     def _build_tables(self, task: MazeTask) -> Tables:
-        size, moves = self.num_states, len(MOVES)
+        size = self.num_states
+        moves = len(MOVES)
         pay = torch.full((size,), self._ground, dtype=torch.float64)
         pay[list(task.fires)] = self._fire
         pay[task.destination] = self._destination

@@ -16,8 +16,6 @@ class NoisyGrid(MazeFamily):
     """Maze tasks observed as a one-hot cell followed by Gaussian noise.
 
     Args:
-        horizon: H.
-        discount: γ.
         observation_dim: The size of an observation. The input ξ has four times as many numbers.
         noise: σ′, the standard deviation of the coordinates that carry no information.
         cell_noise: The standard deviation of noise on the one-hot coordinates themselves.
@@ -67,9 +65,9 @@ class NoisyGrid(MazeFamily):
         """
         self._check_basis(name, "balanced", "unbalanced")
         slots = torch.arange(len(self._noise), device=self.device)
-        hidden = (
-            slots % self.num_states if name == "balanced" else slots * (slots < self.num_states)
-        )
+        hidden = slots % self.num_states
+        if name == "unbalanced":
+            hidden[self.num_states :] = 0
         generator = stream(self._seed, "basis", name, device=self.device)
         return States(hidden, self.observe(hidden, level, generator))
 

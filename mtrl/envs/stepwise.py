@@ -103,7 +103,8 @@ class StepwiseSimulator(Simulator):
         name = type(self).__name__
         if "_StepwiseSimulator__workers" not in vars(self):
             raise InputError(f"{name}.__init__ must call super().__init__(horizon, discount).")
-        num_actions, box = getattr(self, "num_actions", None), None
+        num_actions = getattr(self, "num_actions", None)
+        box = None
         if self.action_bounds is not None:
             box = Box.between(*self.action_bounds, np.float64)
             num_actions = box.size
@@ -136,8 +137,7 @@ class StepwiseSimulator(Simulator):
     ) -> Step:
         self.__enter(level)
         rngs = numpy_stream(generator).spawn(len(handles))
-        box = self.spec.box
-        given = actions.tolist() if box is None else map(box.for_env, actions.tolist())
+        given = map(self.spec.space.for_env, actions.tolist())
         queries = [
             (task, state.copy(), action, level, rng)
             for state, action, rng in zip(handles.numpy(), given, rngs, strict=True)

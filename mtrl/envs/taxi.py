@@ -1,27 +1,18 @@
 """Gymnasium's Taxi with moved stands and a chosen amount of rain."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
 
-from mtrl.core.errors import check_int, check_range
+from mtrl.core.errors import check_int
 from mtrl.envs.task_draws import check_held_out, task_streams
-from mtrl.envs.toy_text import ToyText
+from mtrl.envs.toy_text import ToyText, draw_grids
 
 _SIZE = 5
 _STANDS = ((0, 0), (0, 4), (4, 0), (4, 3))
-
-
-@dataclass(frozen=True)
-class TaxiTask:
-    """One task: the (row, column) of the four stands, and Gymnasium's `rainy_probability`."""
-
-    stands: tuple[tuple[int, int], ...]
-    success_rate: float
 
 
 class Taxi(ToyText):
@@ -31,14 +22,8 @@ class Taxi(ToyText):
     rebuilds its `P` table, which `step` reads.
 
     Args:
-        num_sources: T.
-        num_targets: How many held-out tasks follow the sources.
-        seed: Decides the tasks.
-        horizon: H.
-        discount: γ.
         stand_shift: Each stand moves by at most this many rows and this many columns.
         success_rate: The range of each task's chance that a move does not slip sideways.
-        device: Where the tables and observations live.
     """
 
     def __init__(
@@ -54,11 +39,8 @@ class Taxi(ToyText):
         device: torch.device | str = "cpu",
     ) -> None:
         check_int("env.stand_shift", stand_shift, 0, _SIZE - 1)
-        low, high = check_range("env.success_rate", success_rate, maximum=1)
-        self.tasks = [
-            TaxiTask(_draw_stands(rng, stand_shift), rng.uniform(low, high))
-            for rng in task_streams(seed, num_sources, num_targets, 230_000)
-        ]
+        streams = task_streams(seed, num_sources, num_targets, 230_000)
+        self.tasks = draw_grids(lambda rng: _draw_stands(rng, stand_shift), success_rate, streams)
         super().__init__(len(self.tasks), horizon, discount, device)
         check_held_out(self, num_sources, "Widen env.success_rate, or raise env.stand_shift.")
 
@@ -69,16 +51,17 @@ class Taxi(ToyText):
             "Taxi-v4", max_episode_steps=self._horizon, rainy_probability=details.success_rate
         )
         town: Any = env.unwrapped
-        town.locs = list(details.stands)
+        town.locs = list(details.layout)
         for state, actions in town.P.items():
-            situation = town.decode(state)
+            decoded = town.decode(state)
             for action, outcomes in actions.items():
                 outcomes.clear()
-                town._build_rainy_transitions(*situation, action)
+                town._build_rainy_transitions(*decoded, action)
         return env
 
 
 def _draw_stands(rng: np.random.Generator, shift: int) -> tuple[tuple[int, int], ...]:
+    """The (row, column) of the four stands."""
     low = np.maximum(np.array(_STANDS) - shift, 0)
     high = np.minimum(np.array(_STANDS) + shift, _SIZE - 1)
     while True:

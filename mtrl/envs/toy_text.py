@@ -1,8 +1,9 @@
 """Families whose tables are read from Gymnasium environments that publish a `P` table."""
 
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
@@ -11,7 +12,7 @@ import torch
 from gymnasium import wrappers
 from gymnasium.spaces import Discrete
 
-from mtrl.core.errors import InputError, check_int
+from mtrl.core.errors import InputError, check_int, check_range
 from mtrl.core.simulator import MAX_HORIZON, Spec, Tables
 from mtrl.envs.finite import FiniteSimulator
 from mtrl.representations.linear import RawInput
@@ -25,6 +26,24 @@ _HARMLESS = (
     wrappers.RenderCollection,
     wrappers.TimeLimit,
 )
+
+
+@dataclass(frozen=True)
+class GridTask:
+    """A grid's map, in its family's form, and the chance that a move does not slip sideways."""
+
+    layout: tuple[Any, ...]
+    success_rate: float
+
+
+def draw_grids(
+    draw_layout: Callable[[np.random.Generator], tuple[Any, ...]],
+    success_rate: Sequence[float],
+    streams: Sequence[np.random.Generator],
+) -> list[GridTask]:
+    """A task from each stream, whose success rate is uniform in the range `success_rate`."""
+    low, high = check_range("env.success_rate", success_rate, maximum=1)
+    return [GridTask(draw_layout(rng), rng.uniform(low, high)) for rng in streams]
 
 
 class ToyText(FiniteSimulator):
@@ -59,14 +78,14 @@ class ToyText(FiniteSimulator):
     def _make_tables(self, task: int) -> Tables:
         with closing(self.gymnasium_env(task)) as env:
             name = f"Task {task} of {env.spec.id if env.spec else type(self).__name__}"
-            return _wrapped(_read_tables(env.unwrapped, name, self.device), env, name)
+            return _apply_wrappers(_read_tables(env.unwrapped, name, self.device), env, name)
 
 
-def _wrapped(tables: Tables, env: gymnasium.Env[Any, Any], name: str) -> Tables:
+def _apply_wrappers(tables: Tables, env: gymnasium.Env[Any, Any], name: str) -> Tables:
     """The `tables` of an unwrapped environment, as the wrappers of `env` change them."""
     if not isinstance(env, gymnasium.Wrapper):
         return tables
-    tables = _wrapped(tables, env.env, name)
+    tables = _apply_wrappers(tables, env.env, name)
     if isinstance(env, gymnasium.RewardWrapper):
         values, index = tables.rewards.unique(return_inverse=True)
         changed = values.new_tensor([float(env.reward(value)) for value in values.tolist()])

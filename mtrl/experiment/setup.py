@@ -32,9 +32,9 @@ from mtrl.models.base import FeatureModel, Model
 from mtrl.models.choice import AUTO, choose_model
 from mtrl.runs.migrations.settings import upgrade_config
 from mtrl.rehearsal.record import OWN
-from mtrl.representations import Linear, check_representation
+from mtrl.representations import Linear
 from mtrl.representations.building import build_representation
-from mtrl.representations.checks import check_restorable
+from mtrl.representations.checks import check_representation, check_restorable
 from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, SavedRun, load_run
 from mtrl.runs.folder import require_trust
 from mtrl.runs.imports import import_digests

@@ -23,6 +23,7 @@ from mtrl.models.tabular.belief import Learner
 from mtrl.runs import archive
 from mtrl.runs.codecs import CODECS
 from mtrl.runs.folder import write_json
+from mtrl.runs.migrations.neural import adapter_from_format_2
 
 AGENT, AGENT_STATE = "agent.json", "agent.safetensors"
 
@@ -153,6 +154,8 @@ class Agent:
             state["episodes"] = check_int("episodes", episodes)
         seed = state["seed"] if seed is None else check_int("seed", seed, 0)
         kind, steps = Adapter if state["spec"].box else Learner, state["steps"]
+        if kind is Adapter and "config" not in state:
+            state |= adapter_from_format_2(state)
         agent._learner = kind.restored(state["spec"], state, seed, steps_of(steps) if steps else [])
         agent._layout, agent.recipe = Layout.from_json(state["layout"]), None
         agent._calibration, agent._tolerance = state["calibration"], state["tolerance"]

@@ -11,7 +11,7 @@ from mtrl.core.reprs import brief
 from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
 from mtrl.models.linear.prior import StagePrior
-from mtrl.models.neural.planner import Control
+from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.tabular.visits import VisitCounts
 from mtrl.rehearsal.bound import Calibration
 from mtrl.rehearsal.record import Practice, Rehearsal
@@ -41,7 +41,7 @@ class Knowledge:
     rehearsal: Rehearsal | None = None
     tally: VisitCounts | None = None
     practice: Practice | None = None
-    control: Control | None = None
+    control: TrainedControl | None = None
 
     __repr__ = brief
 

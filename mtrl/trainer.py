@@ -23,6 +23,7 @@ from mtrl.knowledge import Knowledge
 from mtrl.methods import Bayes, Online
 from mtrl.methods.method import Method, Solution, solve_checked
 from mtrl.models.linear.learning import learn_priors
+from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.rounds import fixed_rounds
 from mtrl.models.tabular.visits import count_visits
 from mtrl.representations import Linear
@@ -157,7 +158,8 @@ class Trainer:
     def _fit_control(self, data: DataSource) -> Knowledge:
         if not isinstance(data, Reused):
             raise InputError("Continuous actions need reused transitions: set source.reuse=true.")
-        *_, last = fixed_rounds(self.representation, data.spec, data.transitions(1), self.seed)
+        rows = data.transitions(1)
+        *_, last = fixed_rounds(self.representation, data.spec, rows, self.seed, NeuralConfig())
         return Knowledge(data.spec, (), control=last.control)
 
     def _fit_each_level(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -56,8 +55,9 @@ class Box:
         """m."""
         return math.prod(self.shape)
 
-    @cached_property
+    @property
     def _bounds(self) -> Tensor:
+        """`[2, m]`. It is not cached, as one that is made while exporting holds no numbers."""
         import torch
 
         return torch.tensor([self.low, self.high], dtype=torch.float64)

@@ -19,7 +19,6 @@ from mtrl.core.features import FeatureMap, Features
 from mtrl.core.policy import Policy
 from mtrl.core.values import QFunction
 from mtrl.files.layout import CODES, Layout
-from mtrl.models.neural.planner import Controller
 
 # Wider observations are known by their shape alone.
 _NAMED = 1000
@@ -75,6 +74,7 @@ class _Graph(nn.Module):
         self._limits = torch.from_numpy(layout.limits()) if layout.ranges else None
         self.networks = nn.ModuleList(dict.fromkeys(each.module for each in policy.levels))
         levels = policy.levels
+        self.controller: Any = levels[0].controller if policy.spec.box else None
         self._groups = [] if policy.spec.box else _grouped(levels)
 
     def forward(self, observations: Tensor, level: Tensor) -> Tensor:
@@ -89,7 +89,7 @@ class _Graph(nn.Module):
             owners = torch.stack([group.serves for group in self._groups]).long().argmax(0)
             actions = chosen.index_select(0, owners.index_select(0, index))[0]
         else:
-            actions = _piloted(self._policy.levels[0], observations)
+            actions = self.controller(observations, self._policy.spec.horizon - index)
         return self._policy.for_user(actions)
 
 
@@ -121,12 +121,3 @@ class _Levels:
 
 def _grouped(levels: Any) -> list[_Levels]:
     return [_Levels(features, levels) for features in dict.fromkeys(q.features for q in levels)]
-
-
-def _piloted(controller: Controller, observations: Tensor) -> Tensor:
-    """The actions `[B, m]` of the pilot alone. The search through the model is left out."""
-    control, units = controller.control, controller.control.model.units
-    states, code = units.states(observations), control.prior.codes(controller.vector)
-    return units.box.from_unit(
-        control.pilot.act(torch.cat([states, code.expand(states.shape[0], -1)], 1))
-    )

@@ -12,6 +12,7 @@ from mtrl.core import ranks
 from mtrl.data import Reused
 from mtrl.experiment.setup import Setup
 from mtrl.knowledge import Knowledge
+from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.rounds import LiveRounds, Round, fixed_rounds
 from mtrl.runs import archive
 from mtrl.runs.board import Board
@@ -60,7 +61,7 @@ class ControlStage:
             "evaluation_queries": 0,
             "levels": [],
             "control": {
-                "dim": len(control.model.move_heads) - 1,
+                "dim": control.model.feature_dim,
                 "varies": [name for name, differs in parts.items() if differs],
                 "depth": control.depth,
                 "tried": dict(rehearsal.tried) if rehearsal else {},
@@ -72,10 +73,13 @@ class ControlStage:
         module = self._setup.trainer.representation
         if isinstance(sources, LiveTasks):
             rehearsed = config["rehearsal"]["tasks"]
-            yield from LiveRounds(module, sources, samples, rehearsed, self._advance).run(resume)
+            rounds = LiveRounds(module, sources, samples, NeuralConfig(), rehearsed, self._advance)
+            yield from rounds.run(resume)
             return
         assert isinstance(sources, Reused)
         rows = sources.transitions(1)
-        for found in fixed_rounds(module, sources.spec, rows, config["seed"], resume):
+        for found in fixed_rounds(
+            module, sources.spec, rows, config["seed"], NeuralConfig(), resume
+        ):
             self._advance(found.step, found.steps)
             yield found

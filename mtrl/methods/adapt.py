@@ -12,9 +12,9 @@ from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
 from mtrl.methods.method import Method, Solution
 from mtrl.models.neural.belief import Adapter
-from mtrl.models.neural.planner import Control
+from mtrl.models.neural.normalizer import NormalizedBatch
+from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.posterior import VectorPosterior
-from mtrl.models.neural.world_model import Batch
 from mtrl.rehearsal.bound import Verdict
 
 UNLIKE = "The target is unlike the sources; it relied on its own steps."
@@ -28,7 +28,9 @@ def solution_of(adapter: Adapter) -> Solution:
     """Nothing bounds the gap to the best of a continuum of policies, so no verdict is sure."""
     adapter = adapter.reviewed()
     verdict: Verdict | None = "unsure" if adapter.informed else None
-    return Solution(adapter.policy(), warnings=[UNLIKE] * adapter.strange, verdict=verdict)
+    return Solution(
+        adapter.policy(), warnings=[UNLIKE] * adapter.out_of_distribution, verdict=verdict
+    )
 
 
 class Adapt(Method):
@@ -60,9 +62,9 @@ class Adapt(Method):
         return found
 
 
-def _queried(control: Control | None, tasks: Tasks, task: int, budget: int) -> Transitions:
+def _queried(control: TrainedControl | None, tasks: Tasks, task: int, budget: int) -> Transitions:
     """Rounds of growing size, each of the pairs whose answers the belief knows least."""
-    belief, parts = control and VectorPosterior(control.model, control.prior), list[Transitions]()
+    belief, parts = control and control.posterior(), list[Transitions]()
     place = tasks.places[task]
     while (asked := sum(map(len, parts))) < budget:
         size, generator = (
@@ -73,7 +75,9 @@ def _queried(control: Control | None, tasks: Tasks, task: int, budget: int) -> T
         actions = tasks.spec.space.sample(size * _CHOICES, generator).to(tasks.device)
         chosen = torch.arange(size, device=tasks.device) * _CHOICES
         if control and belief:
-            doubt = belief.variances(_imagined(control, belief, states.observations, actions))
+            doubt = belief.information_gain(
+                _imagined(control, belief, states.observations, actions)
+            )
             chosen += doubt.view(size, _CHOICES).argmax(1).to(tasks.device)
         draw = Draw(states[chosen], actions[chosen], torch.ones_like(chosen))
         # Rounding can change the choice, and a resumed run needs the pairs that it has paid for.
@@ -83,21 +87,24 @@ def _queried(control: Control | None, tasks: Tasks, task: int, budget: int) -> T
             after = (step["rewards"], step["observations"], step["terminated"])
             parts.append(Transitions(*before, *after, num_tasks=1))
             if control and belief:
-                belief.condition(control.model.units.batch(parts[-1].to(control.device)))
+                belief.condition(control.model.normalizer.batch(parts[-1].to(control.device)))
     return Transitions.join(parts)
 
 
 @torch.no_grad()
 def _imagined(
-    control: Control, belief: VectorPosterior, observations: torch.Tensor, actions: torch.Tensor
-) -> Batch:
+    control: TrainedControl,
+    belief: VectorPosterior,
+    observations: torch.Tensor,
+    actions: torch.Tensor,
+) -> NormalizedBatch:
     """The pairs, with the moves that the belief expects of them and no payoffs."""
     model, observations, actions = (
         control.model,
         observations.to(control.device),
         actions.to(control.device),
     )
-    states, actions = model.units.states(observations), model.units.box.to_unit(actions)
-    changes = model.changes(model.embed(states, actions), belief.likeliest())
+    states, actions = model.normalizer.states(observations), model.normalizer.box.to_unit(actions)
+    changes = model.deltas(model.encode(states, actions), belief.likeliest())
     nothing = states.new_zeros(len(states), 2)
-    return Batch(nothing[:, 0].long(), states, actions, changes, nothing)
+    return NormalizedBatch(nothing[:, 0].long(), states, actions, changes, nothing)

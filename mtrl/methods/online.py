@@ -16,7 +16,8 @@ from mtrl.core.simulator import Spec
 from mtrl.knowledge import Knowledge
 from mtrl.methods.adapt import NO_BOUND, UNLIKE, solution_of
 from mtrl.methods.method import Method, Solution
-from mtrl.models.neural.belief import OPTIMISM, Adapter
+from mtrl.models.neural.belief import Adapter
+from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.tabular.belief import Learner
 from mtrl.models.tabular.player import UNINFORMED, UNREHEARSED, Exploration
 from mtrl.models.tabular.visits import VisitCounts
@@ -104,7 +105,8 @@ class Online(Live):
         if spec.box is not None:
             self.continuous()
             control = knowledge.control if knowledge and self.prior else None
-            return Adapter(spec, control, self._given.get("optimism", OPTIMISM), seed)
+            config = control.config if control else NeuralConfig()
+            return Adapter(spec, control, config.with_values(**self._given), seed)
         if knowledge is None or not (self.prior and knowledge.sources):
             return Learner(spec, None, replace(UNINFORMED, **self._given), episodes, seed)
         practice = knowledge.practice

@@ -25,6 +25,7 @@ from mtrl.representations.networks import ActionMLP
 from mtrl.representations.radial import Radial
 from mtrl.runs.folder import FORMAT
 from mtrl.runs.migrations.format_1 import knowledge_from_format_1
+from mtrl.runs.migrations.neural import MIGRATIONS as NEURAL_MIGRATIONS
 from mtrl.trainer import Progress
 
 
@@ -122,6 +123,7 @@ MIGRATIONS: dict[tuple[int, str], Callable[[dict[str, Any]], Any]] = {
     (1, "Knowledge"): knowledge_from_format_1,
     (1, "OutcomePrior"): dict,
     (1, "Prior"): dict,
+    **NEURAL_MIGRATIONS,
 }
 
 

@@ -77,8 +77,7 @@ def test_a_saved_agent_remembers_its_task(name):
     assert play(name, agent) == pytest.approx(stored["then"], abs=0.05)
 
 
-def test_continuous_learning_resumes_after_its_last_round(monkeypatch):
-    monkeypatch.setattr("mtrl.models.neural.rounds._FEWEST", 5)
+def test_continuous_learning_resumes_after_its_last_round():
     shutil.copytree(STORED / "cut_round", "cut")
     sliders.steps.clear()
     sliders.faults.clear()

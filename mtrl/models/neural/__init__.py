@@ -1,1 +1,1 @@
-"""Continuous actions: a model that is linear in a task vector, and a planner that follows it."""
+"""A world model that is linear in a task vector, an actor-critic, and a search through both."""

@@ -1,22 +1,55 @@
 """The kinds that the neural model stores. See docs/runs.md to change one."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
 from mtrl.core.codec import Codec
 from mtrl.models.neural.actor_critic import ActorCritic
 from mtrl.models.neural.collection import Collected
-from mtrl.models.neural.network import Network
-from mtrl.models.neural.planner import Control, Controller
+from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.planner import Controller, ControllerLevel, TrainedControl
 from mtrl.models.neural.posterior import VectorPrior
 from mtrl.models.neural.rounds import Round
-from mtrl.models.neural.world_model import Units, WorldModel
+from mtrl.models.neural.world_model import WorldModel
+
+# φ is stored as an object of its own, since it may be the user's.
+_REPRESENTATION = "representation."
+
+
+class _ModuleCodec(Codec):
+    """Stores a module as its constructor's arguments and its `state_dict`."""
+
+    def store(self, item: object) -> dict[str, Any]:
+        assert isinstance(item, nn.Module)
+        weights = item.state_dict().items()
+        state = {key: each for key, each in weights if not key.startswith(_REPRESENTATION)}
+        return super().store(item) | {"state_dict": state}
+
+    def restore(self, stored: Mapping[str, Any]) -> Any:
+        module = super().restore(stored)
+        weights = module.state_dict().items()
+        loaded = {key: each for key, each in weights if key.startswith(_REPRESENTATION)}
+        module.load_state_dict(loaded | stored["state_dict"])
+        return module
+
 
 CODECS: dict[str, Codec] = {
-    "Collected": Codec(Collected, "rows blind"),
-    "Control": Codec(Control, "model prior pilot depth"),
-    "Controller": Codec(Controller, "control vector left"),
-    "Model": Codec(WorldModel, "units features arrivals move_heads payoff_heads"),
-    "Network": Codec(Network, "weights biases normalised"),
-    "Pilot": Codec(ActorCritic, "actor critic discount temperature"),
+    "ActorCritic": _ModuleCodec(ActorCritic, "input_dim action_dim discount config"),
+    "Collected": Codec(Collected, "rows blind:task_agnostic"),
+    "Controller": Codec(Controller, "control vector"),
+    "ControllerLevel": Codec(ControllerLevel, "controller steps_left"),
+    "NeuralConfig": Codec(NeuralConfig, " ".join(NeuralConfig.model_fields)),
     "Round": Codec(Round, "step steps control collected figures rehearsal"),
-    "TaskPrior": Codec(VectorPrior, "vectors nearby noise varies worst coding"),
-    "Units": Codec(Units, "box observations changes rewards limits"),
+    "TaskPrior": Codec(
+        VectorPrior,
+        "vectors nearby:local_covariance noise varies worst:worst_errors coding:projection",
+    ),
+    "TrainedControl": Codec(TrainedControl, "model prior actor_critic config depth"),
+    "WorldModel": _ModuleCodec(
+        WorldModel,
+        "representation box:normalizer.box observation_shape:normalizer.observation_shape "
+        "feature_dim ranks config",
+    ),
 }

@@ -10,19 +10,17 @@ from torch import Tensor
 from mtrl.access.episodic import Experience, LiveTasks, return_of, transitions_of
 from mtrl.core.batches import Transitions
 from mtrl.core.seeding import derive_seed
-from mtrl.models.neural.behaviour import Collector, Wanderer
-from mtrl.models.neural.planner import Control
-
-# Steps are handed on whenever there are so many new ones, or a fiftieth of all so far.
-_CHUNK = 1000
+from mtrl.models.neural.behaviour import ExploringActor, NoiseActor
+from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.planner import TrainedControl
 
 
 @dataclass(frozen=True, eq=False)
 class Collected:
-    """M `rows`. Those that are `blind [M]` come from episodes that ignored which task they were."""
+    """M `rows`. Those that are `task_agnostic [M]` come from episodes that ignored their task."""
 
     rows: Transitions
-    blind: Tensor
+    task_agnostic: Tensor
 
 
 class Collection:
@@ -32,8 +30,13 @@ class Collection:
         returns: Those of the last `collect`, of whole episodes that did their best for their task.
     """
 
-    def __init__(self, sources: LiveTasks, order: Sequence[int], kept: Collected | None) -> None:
-        self._sources, self._order, self._kept = sources, order, kept
+    def __init__(
+        self, sources: LiveTasks, order: Sequence[int], kept: Collected | None, config: NeuralConfig
+    ) -> None:
+        self._sources = sources
+        self._order = order
+        self._kept = kept
+        self._config = config
         self.returns: list[float] = []
 
     def __len__(self) -> int:
@@ -44,44 +47,54 @@ class Collection:
         assert self._kept is not None
         return self._kept
 
-    def collect(self, control: Control | None, tasks: int, share: int, limit: int) -> Iterator[int]:
+    def collect(
+        self, control: TrainedControl | None, tasks: int, share: int, limit: int
+    ) -> Iterator[int]:
         """Play each of the first `tasks` until it has had its `share` of steps, or at most `limit`.
 
         Yields the size of each chunk once it is kept. Without `control`, actions are random.
         """
-        sources, spec, self.returns = self._sources, self._sources.spec, []
-        assert spec.box is not None
+        config = self._config
         counts = self.kept.rows.tasks.bincount(minlength=tasks).tolist() if self else [0] * tasks
-        new, before = list[Collected](), len(self)
+        self.returns = []
+        chunk: list[Collected] = []
         while behind := [task for task in range(tasks) if counts[task] < share]:
             for task in behind:
-                source, most = self._order[task], limit - counts[task]
-                seed = derive_seed(sources.seed, sources.indices[source], counts[task])
-                rng = np.random.default_rng(seed)
-                guided = Collector(control, task, spec.horizon, rng) if control else None
-                actor = guided or Wanderer(spec.box, spec.horizon, rng)
-                episode = sources.episode(source, (counts[task],), actor, most)
-                own = guided is not None and guided.own
-                if (own or not guided) and (episode[-1].terminated or most >= spec.horizon):
-                    self.returns.append(return_of(episode, spec.discount))
-                counts[task] += len(episode)
-                new.append(self._collected({task: episode}, blind=not own))
-                due = sum(len(each.rows) for each in new) >= max(_CHUNK, before // 50)
-                if due or min(counts[:tasks]) >= share:
-                    self._keep(new)
-                    yield len(self) - before
-                    new, before = [], len(self)
+                chunk.append(self._play(control, task, counts[task], limit - counts[task]))
+                counts[task] += len(chunk[-1].rows)
+                size = sum(len(each.rows) for each in chunk)
+                interval = max(config.train_interval, int(config.train_interval_share * len(self)))
+                if size >= interval or min(counts[:tasks]) >= share:
+                    self._keep(chunk)
+                    yield size
+                    chunk = []
 
     def add(self, steps: Mapping[int, Sequence[Experience]]) -> None:
         """Keep steps that were taken elsewhere, by task."""
-        self._keep([self._collected(steps, blind=False)])
+        self._keep([self._collected(steps, task_agnostic=False)])
 
-    def _collected(self, steps: Mapping[int, Sequence[Experience]], blind: bool) -> Collected:
+    def _play(self, control: TrainedControl | None, task: int, taken: int, most: int) -> Collected:
+        """One episode of at `most` so many steps, on a `task` that has had `taken` steps."""
+        sources, spec = self._sources, self._sources.spec
+        assert spec.box is not None
+        source = self._order[task]
+        rng = np.random.default_rng(derive_seed(sources.seed, sources.indices[source], taken))
+        guided = ExploringActor(control, task, spec.horizon, rng) if control else None
+        actor = guided or NoiseActor(spec.box, self._config.random_noise_time * spec.horizon, rng)
+        episode = sources.episode(source, (taken,), actor, most)
+        on_task = guided is not None and guided.on_task
+        if (on_task or not guided) and (episode[-1].terminated or most >= spec.horizon):
+            self.returns.append(return_of(episode, spec.discount))
+        return self._collected({task: episode}, task_agnostic=not on_task)
+
+    def _collected(
+        self, steps: Mapping[int, Sequence[Experience]], task_agnostic: bool
+    ) -> Collected:
         rows = transitions_of([steps.get(task, ()) for task in range(max(steps) + 1)])
         rows = rows.to(self._sources.device)
-        return Collected(rows, torch.full_like(rows.terminated, blind))
+        return Collected(rows, torch.full_like(rows.terminated, task_agnostic))
 
     def _keep(self, new: Sequence[Collected]) -> None:
         parts = [self._kept, *new] if self._kept else new
         rows = Transitions.join([each.rows for each in parts])
-        self._kept = Collected(rows, torch.cat([each.blind for each in parts]))
+        self._kept = Collected(rows, torch.cat([each.task_agnostic for each in parts]))

@@ -1,8 +1,12 @@
-"""Chooses actions for one task vector: the pilot's own, or better ones that a search finds.
+"""Chooses actions for one task vector: the actor's own, or better ones that a search finds.
 
-The search is model-predictive path integral control around the pilot. A candidate adds a smooth
-offset to the pilot's actions for some steps, and is worth its rewards in the model plus the pilot's
-value of where it ends. Its random numbers are fixed, so an action depends on the observation alone.
+The search is model-predictive path integral control (MPPI) around the actor. A candidate adds a
+smooth offset δ to the actor's actions for D steps, and scores
+
+    Σₜ γᵗ·r(xₜ, π(xₜ) + δₜ) + γᴰ·V(x_D) − offset_penalty·Σₜ |δₜ|²
+
+in the world model. Its random numbers are fixed, so an action depends on the observation and the
+steps left alone.
 """
 
 from dataclasses import dataclass
@@ -15,31 +19,27 @@ from torch.nn import functional
 from mtrl.core.reprs import brief
 from mtrl.core.seeding import stream
 from mtrl.models.neural.actor_critic import ActorCritic
-from mtrl.models.neural.posterior import VectorPrior
-from mtrl.models.neural.relabelling import chance_of
-from mtrl.models.neural.world_model import WorldModel
+from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.posterior import VectorPosterior, VectorPrior
+from mtrl.models.neural.world_model import WorldModel, termination_probability
 
-_CANDIDATES, _ELITES = 64, 10
-# A search rolls out about so many steps in all, so a shallow one gets more passes.
-_EFFORT = 16
-# An offset is drawn at so many steps, and interpolated between them.
-_KNOTS = 4
-# A squared offset costs so many standard deviations of the reward, which is less than a model can
-# resolve. Among equal plans a search would otherwise chase the model's ripples, up to any edge.
-_CAUTION = 0.003
+# `act` searches from so many observations at a time.
+_CHUNK = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Control:
-    """All that was learned of a family with continuous actions.
+class TrainedControl:
+    """All that was learned of a family of tasks. Further training works on copies of its modules.
 
     Attributes:
-        depth: How many steps a search looks ahead. At 0 the pilot acts alone.
+        config: How it infers z and searches. Each module keeps the config that it was built with.
+        depth: D, the steps that a search looks ahead. At 0 the actor acts alone.
     """
 
     model: WorldModel
     prior: VectorPrior
-    pilot: ActorCritic
+    actor_critic: ActorCritic
+    config: NeuralConfig
     depth: int = 0
 
     __repr__ = brief
@@ -48,90 +48,159 @@ class Control:
     def device(self) -> torch.device:
         return self.prior.vectors.device
 
-    def situations(self, states: Tensor, vectors: Tensor) -> Tensor:
-        """`[B, n + K]`, from `states [B, n]` and `vectors [B, K]`. Either may have one row."""
-        size, codes = len(vectors) if len(states) == 1 else len(states), self.prior.codes(vectors)
-        return torch.cat([states.expand(size, -1), codes.expand(size, -1)], 1)
+    def posterior(self) -> VectorPosterior:
+        """That of a new task, before any of its transitions."""
+        return VectorPosterior(self.model, self.prior, self.config)
 
-    def levels(self, vector: Tensor, horizon: int) -> list["Controller"]:
+    def levels(self, vector: Tensor, horizon: int) -> list["ControllerLevel"]:
         """The policy of the task with this `vector [1, K]`, at each level from 1 to H."""
-        # Only a search can use the number of steps that are left, and only when few are.
-        distinct = [Controller(self, vector, left) for left in range(1, self.depth + 2)]
+        controller = Controller(self, vector)
+        # Beyond D + 1, the number of steps that are left changes no action.
+        distinct = [ControllerLevel(controller, left) for left in range(1, self.depth + 2)]
         return [distinct[min(left - 1, self.depth)] for left in range(horizon, 0, -1)]
 
 
-@dataclass(frozen=True, eq=False)
-class Controller:
-    """One task's policy with so many steps `left`. It stands where a Q-function does otherwise."""
+class Controller(nn.Module):
+    """The policy of the task with one `vector [1, K]`. It shares the modules of its `control`.
 
-    control: Control
+    `forward` draws nothing, treats each row apart and branches on no tensor, so `torch.export`
+    traces it for any batch size.
+    """
+
     vector: Tensor
-    left: int
+    embedding: Tensor
+    noise: Tensor
+
+    def __init__(self, control: TrainedControl, vector: Tensor) -> None:
+        super().__init__()
+        self.training = False
+        self.control = control
+        self.model = control.model
+        self.actor_critic = control.actor_critic
+        self.vector = nn.Buffer(vector)
+        self.embedding = nn.Buffer(control.prior.embed(vector))
+        if control.depth:
+            noise = _search_noise(control.depth, self.actor_critic.action_dim, control.config)
+            self.noise = nn.Buffer(noise.to(vector, copy=True))
+
+    @torch.no_grad()
+    def forward(self, observations: Tensor, steps_left: Tensor | int) -> Tensor:
+        """Actions `[B, m]` within the box and in its dtype, for `observations [B, ...]`.
+
+        `steps_left` counts the present step, so it is 1 at the last. It broadcasts to `[B]`.
+        """
+        states = self.model.normalizer.states(observations)
+        actions = self.actor_critic.act(states, self.embedding)
+        if self.control.depth:
+            actions = actions + self.search(states, _for_each_row(steps_left, states))
+        return self.model.normalizer.box.from_unit(actions)
+
+    def act(self, observations: Tensor, steps_left: Tensor | int) -> Tensor:
+        """`forward` in bounded memory, for `observations` on any device, which the result is on."""
+        inputs = observations.to(self.vector.device)
+        if not self.control.depth:
+            return self.forward(inputs, steps_left).to(observations.device)
+        lefts = _for_each_row(steps_left, inputs).split(_CHUNK)
+        actions = [self(*part) for part in zip(inputs.split(_CHUNK), lefts, strict=True)]
+        return torch.cat(actions).to(observations.device)
+
+    def search(self, states: Tensor, steps_left: Tensor) -> Tensor:
+        """The first offsets `[B, m]` of the best plans from `states [B, n]`."""
+        config = self.control.config
+        _, depth, samples, size = self.noise.shape
+        starts = states[:, None].expand(-1, samples, -1).flatten(0, 1)
+        lefts = steps_left[:, None].expand(-1, samples).flatten()
+        within_episode = torch.arange(depth, device=states.device)[:, None] < steps_left
+        mean = states.new_zeros(depth, states.shape[0], 1, size)
+        for noise in self.noise.unbind():
+            # Sample plans [D, B, samples, m] around the mean.
+            offsets = (mean + noise[:, None]) * within_episode[:, :, None, None]
+            # Score them.
+            returns = self.estimate_returns(starts, offsets.flatten(1, 2), lefts)
+            penalties = config.offset_penalty * offsets.square().sum((0, 3))
+            scores = returns.unflatten(0, (-1, samples)) - penalties
+            # Move the mean to the elites, weighed by a softmax of their standardised scores.
+            best, places = scores.topk(config.search_elites)
+            advantages = best - best[:, :1]
+            spread = (advantages - advantages.mean(1, keepdim=True)).norm(dim=1, keepdim=True)
+            spread = spread / (config.search_elites - 1) ** 0.5
+            weights = (advantages / (spread + 1e-9)).softmax(1)
+            elites = offsets.gather(2, places[None, :, :, None].expand(depth, -1, -1, size))
+            mean = (weights[:, :, None] * elites).sum(2, keepdim=True)
+        return mean[0, :, 0]
+
+    def estimate_returns(self, states: Tensor, offsets: Tensor, steps_left: Tensor) -> Tensor:
+        """The D-step returns `[N]` of adding `offsets [D, N, m]` to the actor's actions.
+
+        Steps beyond `steps_left [N]` count for nothing, and those after a termination pay a raw
+        reward of 0.
+        """
+        discount, depth = self.actor_critic.discount, len(offsets)
+        outcomes, last_states = self._roll_out(states, offsets)
+        # The value of the last state stands for all later steps, so it is kept as a mean reward.
+        later = (1 - discount) * self.actor_critic.value(last_states, self.embedding)
+        rewards = torch.cat([outcomes[..., 0], later[None]])
+        weights = [discount**step for step in range(depth)] + [discount**depth / (1 - discount)]
+        ends = termination_probability(outcomes[..., 1], self.control.config.termination_margin)
+        alive = functional.pad((-ends).log1p().cumsum(0), (0, 0, 1, 0)).exp()
+        rewards = alive * rewards + (1 - alive) * self.model.normalizer.zero_reward
+        within_episode = torch.arange(depth + 1, device=states.device)[:, None] < steps_left
+        return (rewards.new_tensor(weights)[:, None] * rewards * within_episode).sum(0)
+
+    def _roll_out(self, states: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+        """The predicted rewards and terminations `[D, N, 2]`, and the last states `[N, n]`."""
+        model, steps = self.model, []
+        for offset in offsets.unbind():
+            actions = (self.actor_critic.act(states, self.embedding) + offset).clamp(-1, 1)
+            features = model.encode(states, actions)
+            deltas = model.deltas(features, self.vector)
+            steps.append((features, states, actions, deltas))
+            states = model.normalizer.clamp(model.normalizer.next_states(states, deltas))
+        features, visited, actions, deltas = map(torch.cat, zip(*steps, strict=True))
+        outcomes = model.outcomes(features, visited, actions, deltas, self.vector)
+        return outcomes.unflatten(0, (len(offsets), -1)), states
+
+
+@dataclass(frozen=True, eq=False)
+class ControllerLevel:
+    """A `controller` with so many `steps_left`. It stands where a Q-function does in a `Policy`."""
+
+    controller: Controller
+    steps_left: int
 
     __repr__ = brief
 
     @property
     def dim(self) -> int:
         """d."""
-        return len(self.control.model.move_heads) - 1
+        return self.controller.model.feature_dim
 
     @property
     def module(self) -> nn.Module:
-        return self.control.model.features
+        return self.controller.model.representation
 
-    @torch.no_grad()
     def act(self, observations: Tensor) -> Tensor:
-        """Actions `[B, m]` within the bounds, on the device of `observations [B, ...]`."""
-        control, units = self.control, self.control.model.units
-        states = units.states(observations.to(self.vector.device))
-        actions = control.pilot.act(control.situations(states, self.vector))
-        if control.depth and len(states):
-            offsets = torch.cat([self._search(part) for part in states.split(64)])
-            actions = actions + offsets
-        return units.box.from_unit(actions).to(observations.device)
+        return self.controller.act(observations, self.steps_left)
 
-    def _search(self, states: Tensor) -> Tensor:
-        """The first offsets `[B, m]` of the best plans."""
-        depth, size = min(self.control.depth, self.left), self.control.model.units.box.size
-        noise = _noise(depth, size).to(states)
-        mean, spread = states.new_zeros(depth, len(states), 1, size), states.new_ones(())
-        for draws in noise:
-            offsets = mean + spread * draws[:, None]
-            starts = states.repeat_interleave(_CANDIDATES, 0)
-            values = self.worth(starts, offsets.flatten(1, 2)).view(len(states), _CANDIDATES)
-            best, places = (values - _CAUTION * offsets.square().sum((0, 3))).topk(_ELITES)
-            weights = ((best - best[:, :1]) / (best.std(1, keepdim=True) + 1e-9)).softmax(1)
-            elites = offsets.take_along_dim(places[None, :, :, None], 2)
-            mean, spread = (weights[:, :, None] * elites).sum(2, keepdim=True), 0.7 * spread
-        return mean[0, :, 0]
 
-    def worth(self, states: Tensor, offsets: Tensor) -> Tensor:
-        """The value `[N]` of adding `offsets [D, N, m]` to the pilot's actions from `states`."""
-        model, pilot, vector = self.control.model, self.control.pilot, self.vector
-        codes, steps = self.control.prior.codes(vector).expand(len(states), -1), []
-        for offset in offsets:
-            actions = (pilot.act(torch.cat([states, codes], 1)) + offset).clamp_(-1, 1)
-            features = model.embed(states, actions)
-            changes = model.changes(features, vector)
-            steps.append((features, states, actions, changes))
-            states = model.units.entered(states, changes).clamp_(*model.units.limits)
-        features, visited, actions, changes = map(torch.cat, zip(*steps, strict=True))
-        payoffs = model.payoffs(features, visited, actions, changes, vector)
-        rewards, ends = payoffs.view(len(offsets), -1, 2).unbind(2)
-        # Counted from what follows a termination, an episode that has ended adds nothing.
-        nothing, last = model.units.nothing, rewards.new_zeros(len(states))
-        if self.left > len(offsets):
-            last = pilot.values(torch.cat([states, codes], 1)) - nothing / (1 - pilot.discount)
-        alive = (pilot.discount * (1 - chance_of(ends))).cumprod(0)
-        return rewards[0] + (alive * torch.cat([rewards[1:] - nothing, last[None]])).sum(0)
+def _for_each_row(steps_left: Tensor | int, rows: Tensor) -> Tensor:
+    """`[B]`. A step beyond the horizon counts as the last."""
+    zeros = rows.new_zeros(rows.shape[0], dtype=torch.int64)
+    if isinstance(steps_left, Tensor):
+        steps_left = steps_left.to(rows.device)
+    return (zeros + steps_left).clamp(min=1)
 
 
 @cache
-def _noise(depth: int, size: int) -> Tensor:
-    """`[passes, depth, candidates, m]`. The sizes vary, from none for the first."""
-    passes = min(max(_EFFORT // depth, 2), 5)
-    shape = (passes * _CANDIDATES, size, min(depth, _KNOTS))
+def _search_noise(depth: int, size: int, config: NeuralConfig) -> Tensor:
+    """`[iterations, D, samples, m]`. It grows from 0 over the samples, and shrinks by iteration."""
+    iterations = max(config.search_budget // depth, config.min_search_iterations)
+    iterations = min(iterations, config.max_search_iterations)
+    samples = config.search_samples
+    shape = (iterations * samples, size, min(depth, config.search_knots))
     knots = torch.randn(shape, generator=stream("search"))
     smooth = functional.interpolate(knots, depth, mode="linear", align_corners=True)
-    scales = torch.linspace(0, 1.5 / size**0.5, _CANDIDATES)[:, None]
-    return smooth.view(passes, _CANDIDATES, size, depth).permute(0, 3, 1, 2) * scales
+    scales = torch.linspace(0, config.search_std / size**0.5, samples)[:, None]
+    decay = torch.tensor([config.search_std_decay**each for each in range(iterations)])
+    noise = smooth.view(iterations, samples, size, depth).permute(0, 3, 1, 2) * scales
+    return (decay[:, None, None, None] * noise).contiguous()

@@ -1,4 +1,4 @@
-"""Turns one task's transitions into another's, as far as the model knows how the two differ.
+"""Replay batches, in which the world model turns one task's transitions into another's.
 
 The next state moves by the difference between the two tasks' predictions, so it keeps the noise and
 the detail that the model lacks. What cannot differ between tasks stays as it was observed.
@@ -6,76 +6,94 @@ the detail that the model lacks. What cannot differ between tasks stays as it wa
 The model also answers for actions that were not taken, which shows a critic how Q depends on them.
 """
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
-from mtrl.models.neural.actor_critic import ActorCritic, Lessons
+from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.normalizer import NormalizedBatch
+from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.posterior import VectorPrior
-from mtrl.models.neural.world_model import Batch, WorldModel
-
-# This share of the relabelled rows goes to a task between a source and the sources' mean.
-_BLENDED = 0.15
-# An imagined action is the pilot's, with this much further noise.
-_WHIM = 0.15
+from mtrl.models.neural.sac import ReplayBatch
+from mtrl.models.neural.world_model import WorldModel, termination_probability
 
 
 @torch.no_grad()
-def relabelled(
-    model: WorldModel, prior: VectorPrior, batch: Batch, own: Tensor, other: Tensor
-) -> Batch:
-    """`batch`, which was observed under the vectors `own [B, K]`, under the `other` ones."""
+def sample_replay(
+    control: TrainedControl,
+    vectors: Tensor,
+    data: NormalizedBatch,
+    size: int,
+    imagined_share: float = 0.0,
+) -> ReplayBatch:
+    """`size` rows of `data`, whose tasks have these `vectors [T, K]`, partly relabelled.
+
+    The `imagined_share` of the rows gets the actor's action, and the model's outcome of that.
+    """
+    model, prior, config = control.model, control.prior, control.config
+    batch = data[torch.randint(len(data), [size], device=vectors.device)]
+    row_vectors = vectors[batch.tasks]
+    if len(vectors) > 1 and (count := int(config.relabel_share * size)):
+        drawn = _draw_tasks(prior, vectors, count, config)
+        relabelled = relabel(model, prior, batch[:count], row_vectors[:count], drawn)
+        row_vectors[:count] = drawn
+        batch.deltas[:count] = relabelled.deltas
+        batch.outcomes[:count] = relabelled.outcomes
+    order = torch.randperm(size, device=vectors.device)
+    batch, row_vectors = batch[order], row_vectors[order]
+    if imagined_share:
+        rows = torch.rand(size, device=vectors.device) < imagined_share
+        imagined = _imagine(control, batch[rows], row_vectors[rows])
+        batch.actions[rows] = imagined.actions
+        batch.deltas[rows] = imagined.deltas
+        batch.outcomes[rows] = imagined.outcomes
+    ends = termination_probability(batch.outcomes[:, 1], config.termination_margin)
+    discount = control.actor_critic.discount
+    value_after_end = model.normalizer.zero_reward * discount / (1 - discount)
+    return ReplayBatch(
+        states=batch.states,
+        embeddings=prior.embed(row_vectors),
+        actions=batch.actions,
+        rewards=batch.outcomes[:, 0] + ends * value_after_end,
+        next_states=model.normalizer.next_states(batch.states, batch.deltas),
+        continues=1 - ends,
+    )
+
+
+@torch.no_grad()
+def relabel(
+    model: WorldModel, prior: VectorPrior, batch: NormalizedBatch, old: Tensor, new: Tensor
+) -> NormalizedBatch:
+    """`batch`, which was observed under the `old` vectors `[B, K]`, under the `new` ones."""
     if not prior.varies.any():
         return batch
-    features, changes = model.embed(batch.states, batch.actions), batch.changes
-    if moves := prior.varies[:-2].any():
-        changes = changes + model.changes(features, other) - model.changes(features, own)
-    payoffs = model.payoffs(features, batch.states, batch.actions, changes, other)
-    payoffs = payoffs.where(prior.varies[-2:] | moves, batch.payoffs)
-    return Batch(batch.tasks, batch.states, batch.actions, changes, payoffs)
+    features = model.encode(batch.states, batch.actions)
+    deltas = batch.deltas
+    if dynamics_vary := prior.varies[:-2].any():
+        deltas = deltas + model.deltas(features, new) - model.deltas(features, old)
+    outcomes = model.outcomes(features, batch.states, batch.actions, deltas, new)
+    outcomes = outcomes.where(prior.varies[-2:] | dynamics_vary, batch.outcomes)
+    return replace(batch, deltas=deltas, outcomes=outcomes)
 
 
-@torch.no_grad()
-def lessons(
-    model: WorldModel,
-    prior: VectorPrior,
-    vectors: Tensor,
-    data: Batch,
-    size: int,
-    pilot: ActorCritic,
-    imagined: float = 0.0,
-) -> Lessons:
-    """`size` rows of `data`, whose tasks have these `vectors`. Half go to drawn tasks instead.
-
-    The `imagined` share of the rows gets another action, and the model's outcome of that.
-    """
-    device, half = vectors.device, size // 2 if len(vectors) > 1 else 0
-    batch = data[torch.randint(len(data), [size], device=device)]
-    own, mean = vectors[batch.tasks], vectors.mean(0)
-    if half:
-        values, axes = torch.linalg.eigh(prior.nearby)
-        jitter = torch.randn_like(own[:half]) @ (axes * values.clamp(min=0).sqrt()).T
-        drawn = vectors[torch.randint(len(vectors), [half], device=device)] + jitter / 2
-        drawn = mean.lerp(drawn, (torch.rand(half, 1, device=device) / _BLENDED).clamp(max=1))
-        moved = relabelled(model, prior, batch[:half], own[:half], drawn)
-        own[:half], batch.changes[:half], batch.payoffs[:half] = drawn, moved.changes, moved.payoffs
-    order = torch.randperm(size, device=device)
-    batch, own, discount = batch[order], own[order], pilot.discount
-    codes = prior.codes(own)
-    if imagined:
-        rows = torch.rand(size, device=device) < imagined
-        states = batch.states[rows]
-        actions = pilot.sample(torch.cat([states, codes[rows]], 1))[0]
-        batch.actions[rows] = actions = (actions + _WHIM * torch.randn_like(actions)).clamp(-1, 1)
-        features = model.embed(states, actions)
-        batch.changes[rows] = changes = model.changes(features, own[rows])
-        batch.payoffs[rows] = model.payoffs(features, states, actions, changes, own[rows])
-    rewards, ends = batch.payoffs[:, 0], chance_of(batch.payoffs[:, 1])
-    rewards = rewards + ends * model.units.nothing * discount / (1 - discount)
-    entered = model.units.entered(batch.states, batch.changes)
-    before, after = (torch.cat([each, codes], 1) for each in (batch.states, entered))
-    return Lessons(before, batch.actions, rewards, after, 1 - ends)
+def _draw_tasks(prior: VectorPrior, vectors: Tensor, count: int, config: NeuralConfig) -> Tensor:
+    """`[count, K]`, each near one of the `vectors`, or between that and their mean."""
+    values, axes = torch.linalg.eigh(prior.local_covariance)
+    noise = torch.randn(count, vectors.shape[1], device=vectors.device)
+    jitter = config.relabel_jitter * noise @ (axes * values.clamp(min=0).sqrt()).T
+    drawn = vectors[torch.randint(len(vectors), [count], device=vectors.device)] + jitter
+    blend = torch.rand(count, 1, device=vectors.device) / config.blend_share
+    return vectors.mean(0).lerp(drawn, blend.clamp(max=1))
 
 
-def chance_of(ends: Tensor) -> Tensor:
-    """A regression's estimates of termination as probabilities. Its ripple around 0 is none."""
-    return ((ends - 0.05) / 0.9).clamp(0, 1)
+def _imagine(control: TrainedControl, batch: NormalizedBatch, vectors: Tensor) -> NormalizedBatch:
+    """One step of the model from the states of `batch`, by the actor with further noise."""
+    model = control.model
+    actions = control.actor_critic.sample(batch.states, control.prior.embed(vectors))
+    noise = control.config.imagined_action_noise * torch.randn_like(actions)
+    actions = (actions + noise).clamp(-1, 1)
+    features = model.encode(batch.states, actions)
+    deltas = model.deltas(features, vectors)
+    outcomes = model.outcomes(features, batch.states, actions, deltas, vectors)
+    return replace(batch, actions=actions, deltas=deltas, outcomes=outcomes)

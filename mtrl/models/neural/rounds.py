@@ -1,9 +1,10 @@
 """Learns a family with continuous actions in rounds, from live sources or from fixed data.
 
-With live sources a round collects steps by the pilot as it improves, and then fits the model
+With live sources a round collects steps by the actor as it improves, and then fits the model
 anew. Some sources sit out until the last round. Just before it the agent is rehearsed on them.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -16,22 +17,14 @@ from mtrl.core.batches import Transitions
 from mtrl.core.errors import check_int, check_memory
 from mtrl.core.seeding import seeded_globally
 from mtrl.core.simulator import Spec
-from mtrl.models.neural.actor_critic import SoftActorCritic
 from mtrl.models.neural.collection import Collected, Collection
-from mtrl.models.neural.planner import Control
-from mtrl.models.neural.training import improve, refitted, trusted_depth
+from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.planner import TrainedControl
+from mtrl.models.neural.sac import SoftActorCritic
+from mtrl.models.neural.training import choose_depth, fit_model_and_prior, train_actor_critic
 from mtrl.models.neural.trials import held_out, rehearse_control
 from mtrl.rehearsal.record import Rehearsal
 from mtrl.representations.checks import check_representation
-
-_ROUNDS, _FIXED_ROUNDS = 12, 4
-# The model's updates for each new step, and the fewest in a round.
-_MODEL_RATE, _FEWEST = 0.1, 300
-# At the end the pilot gets this share of its updates again, at a falling learning rate.
-_SETTLING = 0.35
-_IMITATION = 1.0
-# The share of imagined lessons, where the model's errors can be found out by trying.
-_IMAGINED = 0.4
 
 Advance = Callable[[int, int], None]
 
@@ -47,33 +40,44 @@ class Round:
 
     step: int
     steps: int
-    control: Control
+    control: TrainedControl
     collected: Collected | None
     figures: Mapping[str, float]
     rehearsal: Rehearsal | None = None
 
 
-def pilot_rate(spec: Spec) -> float:
-    """The pilot's updates for each step. A larger body takes more to learn."""
-    return min(0.12 + 0.02 * (np.prod(spec.observation_shape).item() + spec.num_actions), 0.5)
+def sac_update_ratio(spec: Spec, config: NeuralConfig) -> float:
+    """SAC's updates for each step. A larger body takes more to learn."""
+    dims = math.prod(spec.observation_shape) + spec.num_actions
+    ratio = config.sac_update_ratio + config.sac_update_ratio_per_dim * dims
+    return min(ratio, config.max_sac_update_ratio)
 
 
 def fixed_rounds(
-    module: nn.Module, spec: Spec, rows: Transitions, seed: int, resume: Round | None = None
+    module: nn.Module,
+    spec: Spec,
+    rows: Transitions,
+    seed: int,
+    config: NeuralConfig,
+    resume: Round | None = None,
 ) -> Iterator[Round]:
-    """Learn from `rows` alone. The pilot keeps close to their actions."""
+    """Learn from `rows` alone. The actor keeps close to their actions, and nothing is imagined."""
     check_representation(module, spec.observation_shape, spec.num_actions, continuous=True)
-    control, size = resume.control if resume else None, min(len(rows), 200_000) / _FIXED_ROUNDS
-    for step in range(resume.step if resume else 0, _FIXED_ROUNDS):
+    rounds = config.offline_rounds
+    size = min(len(rows), config.offline_max_steps) / rounds
+    model_updates = max(round(config.model_update_ratio * size), config.min_updates)
+    sac_updates = max(round(sac_update_ratio(spec, config) * size), config.min_updates)
+    control = resume.control if resume else None
+    for step in range(resume.step if resume else 0, rounds):
         with seeded_globally(seed, "round", step):
-            updates = max(round(_MODEL_RATE * size), _FEWEST)
-            control, losses = refitted(control or module, spec, rows, updates)
-            sac = SoftActorCritic(control.pilot, _IMITATION)
-            lessons = max(pilot_rate(spec) * size, _FEWEST)
-            _teach(sac, control, rows, lessons, step + 1 == _FIXED_ROUNDS, imagined=0.0)
-        depth = trusted_depth(control.model, control.prior.vectors, rows, spec.horizon)
-        control = replace(control, pilot=sac.pilot, depth=depth)
-        yield Round(step + 1, _FIXED_ROUNDS, control, None, _tagged(losses | {"critic": sac.loss}))
+            earlier = control or module
+            control, losses = fit_model_and_prior(earlier, spec, rows, model_updates, config)
+            vectors = control.prior.vectors
+            sac = SoftActorCritic(control.actor_critic, config, config.imitation_weight)
+            train_actor_critic(sac, control, vectors, rows, sac_updates, anneal=step + 1 == rounds)
+        depth = choose_depth(control.model, vectors, rows, spec.horizon, config)
+        control = replace(control, actor_critic=sac.actor_critic, depth=depth)
+        yield Round(step + 1, rounds, control, None, _loss_figures(losses, sac))
 
 
 class LiveRounds:
@@ -90,83 +94,114 @@ class LiveRounds:
         module: nn.Module,
         sources: LiveTasks,
         samples: int,
+        config: NeuralConfig,
         rehearsed: int | str = "auto",
         advance: Advance = lambda done, total: None,
     ) -> None:
         spec = sources.spec
         check_representation(module, spec.observation_shape, spec.num_actions, continuous=True)
-        self._module, self._sources, self._advance = module, sources, advance
-        self._spec, self._samples = sources.spec, check_int("source.samples", samples)
-        size = 60 * np.prod(self._spec.observation_shape).item() + 30 * self._spec.num_actions
+        self._module = module
+        self._sources = sources
+        self._spec = spec
+        self._samples = check_int("source.samples", samples)
+        self._config = config
+        self._advance = advance
+        size = 60 * math.prod(spec.observation_shape) + 30 * spec.num_actions
         check_memory("The sources' steps", size * samples * len(sources), "Lower source.samples.")
-        self._held = held_out(len(sources), samples, self._spec.horizon, rehearsed)
+        self._held = held_out(len(sources), samples, spec.horizon, rehearsed)
         # Rows and vectors number the sources in this order, so that the held-out ones can join.
         self._order = [t for t in range(len(sources)) if t not in self._held] + self._held
-        self._rounds = min(max(samples // self._spec.horizon, 3), _ROUNDS, samples)
+        episodes = samples // spec.horizon
+        self._rounds = min(max(episodes, config.min_rounds), config.max_rounds, samples)
 
     def run(self, resume: Round | None = None) -> Iterator[Round]:
-        steps = Collection(self._sources, self._order, resume.collected if resume else None)
-        control, rehearsal = (resume.control, resume.rehearsal) if resume else (None, None)
+        config, horizon = self._config, self._spec.horizon
+        steps = Collection(self._sources, self._order, resume.collected if resume else None, config)
+        control = replace(resume.control, config=config) if resume else None
+        rehearsal = resume.rehearsal if resume else None
         for step in range(resume.step + 1 if resume else 1, self._rounds + 1):
             with seeded_globally(self._sources.seed, "round", step):
                 if step == self._rounds and control and self._held:
                     control, rehearsal = self._rehearse(control, steps)
-                found, figures = self._round(control, steps, step)
-            vectors, depth = found.prior.vectors, control.depth if control else 0
-            if rehearsal is None:
-                depth = trusted_depth(found.model, vectors, steps.kept.rows, self._spec.horizon)
+                trained, figures = self._run_round(control, steps, step)
+            vectors = trained.prior.vectors
+            if control and rehearsal:
+                depth = control.depth
+            else:
+                depth = choose_depth(trained.model, vectors, steps.kept.rows, horizon, config)
             if step == self._rounds:
                 vectors = vectors[np.argsort(self._order)]
-            control = replace(found, prior=replace(found.prior, vectors=vectors), depth=depth)
+            control = replace(trained, prior=replace(trained.prior, vectors=vectors), depth=depth)
             yield Round(step, self._rounds, control, steps.kept, figures, rehearsal)
 
-    def _rehearse(self, control: Control, steps: Collection) -> tuple[Control, Rehearsal | None]:
+    def _rehearse(
+        self, control: TrainedControl, steps: Collection
+    ) -> tuple[TrainedControl, Rehearsal | None]:
         """`control` with the better depth of search, and with the held-out sources joined."""
         depth, rehearsal, played = rehearse_control(
             control, self._sources, self._held, self._samples
         )
         steps.add(dict(enumerate(played, len(self._order) - len(self._held))))
-        joined = refitted(control, self._spec, steps.kept.rows, _FEWEST, steps.kept.blind)[0]
+        joined, _ = self._fit_model(control, steps.kept, self._config.min_updates)
         return replace(joined, depth=depth), rehearsal
 
-    def _round(
-        self, control: Control | None, steps: Collection, step: int
-    ) -> tuple[Control, dict[str, float]]:
-        """Collect this round's steps while the pilot learns from them, and fit the model anew."""
-        spec, before, last = self._spec, len(steps), step == self._rounds
-        tasks = len(self._order) - len(self._held) * (not last)
-        share = limit = self._samples * step // self._rounds
-        if not last and self._samples >= self._rounds * spec.horizon:  # Episodes can stay whole.
-            share, limit = share - spec.horizon // 2, self._samples
-        sac = SoftActorCritic(control.pilot) if control else None
-        guide = replace(control, pilot=sac.pilot) if control and sac else None
-        for count in steps.collect(guide, tasks, share, limit):
+    def _run_round(
+        self, control: TrainedControl | None, steps: Collection, step: int
+    ) -> tuple[TrainedControl, dict[str, float]]:
+        """Collect this round's steps while SAC learns from them, and fit the model anew."""
+        config = self._config
+        last = step == self._rounds
+        before = len(steps)
+        ratio = sac_update_ratio(self._spec, config)
+        sac = SoftActorCritic(control.actor_critic, config) if control else None
+        guide = replace(control, actor_critic=sac.actor_critic) if control and sac else None
+        tasks = len(self._order) if last else len(self._order) - len(self._held)
+        for count in steps.collect(guide, tasks, *self._quota(step)):
             if control and sac:
-                _teach(sac, control, steps.kept.rows, pilot_rate(spec) * count)
+                self._train(sac, control, steps.kept, round(ratio * count))
             self._advance(len(steps), self._samples * len(self._order))
-        rows, blind = steps.kept.rows, steps.kept.blind
-        updates = max(round(_MODEL_RATE * (len(rows) - before)), _FEWEST) * (1 + last)
-        found, losses = refitted(control or self._module, spec, rows, updates, blind)
-        sac = sac or SoftActorCritic(found.pilot)
-        if last or control is None:  # No later round would let the pilot catch up with this model.
-            catching_up = pilot_rate(spec) * len(rows) * (_SETTLING if last else 1)
-            _teach(sac, found, rows, max(catching_up, _FEWEST), last)
-        figures = _tagged(losses | {"critic": sac.loss})
-        figures |= {"return/source": fmean(steps.returns)} if steps.returns else {}
-        return replace(found, pilot=sac.pilot), figures
+        updates = max(round(config.model_update_ratio * (len(steps) - before)), config.min_updates)
+        updates *= config.final_model_factor if last else 1
+        trained, losses = self._fit_model(control, steps.kept, updates)
+        sac = sac or SoftActorCritic(trained.actor_critic, config)
+        # The first round has no actor to train while it collects, and none follows the last.
+        if last or control is None:
+            updates = round(ratio * len(steps) * (config.annealing_share if last else 1))
+            self._train(sac, trained, steps.kept, max(updates, config.min_updates), anneal=last)
+        figures = _loss_figures(losses, sac)
+        if steps.returns:
+            figures["return/source"] = fmean(steps.returns)
+        return replace(trained, actor_critic=sac.actor_critic), figures
+
+    def _quota(self, step: int) -> tuple[int, int]:
+        """The fewest and the most steps that a source has had at the end of this round."""
+        share = self._samples * step // self._rounds
+        if step < self._rounds and self._samples >= self._rounds * self._spec.horizon:
+            return share - self._spec.horizon // 2, self._samples  # Episodes can stay whole.
+        return share, share
+
+    def _fit_model(
+        self, control: TrainedControl | None, kept: Collected, updates: int
+    ) -> tuple[TrainedControl, dict[str, float]]:
+        earlier = control or self._module
+        return fit_model_and_prior(
+            earlier, self._spec, kept.rows, updates, self._config, kept.task_agnostic
+        )
+
+    def _train(
+        self,
+        sac: SoftActorCritic,
+        control: TrainedControl,
+        kept: Collected,
+        updates: int,
+        anneal: bool = False,
+    ) -> None:
+        vectors, share = control.prior.vectors, self._config.imagined_share
+        train_actor_critic(
+            sac, control, vectors, kept.rows, updates, anneal=anneal, imagined_share=share
+        )
 
 
-def _teach(
-    sac: SoftActorCritic,
-    control: Control,
-    rows: Transitions,
-    updates: float,
-    settle: bool = False,
-    imagined: float = _IMAGINED,
-) -> None:
-    model, prior, data = control.model, control.prior, control.model.units.batch(rows)
-    improve(sac, model, prior, prior.vectors, data, round(updates), settle, imagined)
-
-
-def _tagged(losses: Mapping[str, float]) -> dict[str, float]:
+def _loss_figures(losses: Mapping[str, float], sac: SoftActorCritic) -> dict[str, float]:
+    losses = {**losses, "critic": sac.critic_loss}
     return {f"loss/source/{name}": value for name, value in losses.items()}

@@ -1,5 +1,6 @@
-"""One round of learning from transitions: the model, the prior, and then the pilot."""
+"""The parts of a round of learning: the model and the prior, the actor-critic, and the depth."""
 
+import copy
 from dataclasses import replace
 
 import torch
@@ -8,92 +9,111 @@ from torch import Tensor, nn
 from mtrl.core.batches import Transitions
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec
-from mtrl.models.neural.actor_critic import BATCH, ActorCritic, SoftActorCritic, discount_of
-from mtrl.models.neural.fitting import fitted, untrained
-from mtrl.models.neural.learning import learn_task_prior
-from mtrl.models.neural.planner import Control
-from mtrl.models.neural.posterior import VectorPosterior, VectorPrior
-from mtrl.models.neural.relabelling import lessons
-from mtrl.models.neural.world_model import Batch, Units, WorldModel
+from mtrl.models.neural.actor_critic import ActorCritic, training_discount
+from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.fitting import build_world_model, fit_world_model
+from mtrl.models.neural.learning import fit_prior
+from mtrl.models.neural.planner import TrainedControl
+from mtrl.models.neural.posterior import VectorPosterior
+from mtrl.models.neural.relabelling import sample_replay
+from mtrl.models.neural.sac import SoftActorCritic
+from mtrl.models.neural.world_model import WorldModel
 
-# Lessons are made for so many updates at a time.
+# Replay is sampled for so many updates at a time.
 _CHUNK = 32
-# A shallower search would only seek out the errors of the pilot's Q.
-_SHALLOWEST, _DEEPEST = 4, 8
-# A search goes as far as the model's open-loop error stays within this share of a state's variance.
-_DRIFT = 0.02
+# The model's open-loop error is measured from so many states.
+_ROLLOUTS = 1000
 
 
-def refitted(
-    earlier: Control | nn.Module,
+def fit_model_and_prior(
+    earlier: TrainedControl | nn.Module,
     spec: Spec,
     rows: Transitions,
     updates: int,
-    blind: Tensor | None = None,
-) -> tuple[Control, dict[str, float]]:
-    """A model and a prior for all tasks of `rows`, and the losses. The pilot is left as it is.
+    config: NeuralConfig,
+    task_agnostic: Tensor | None = None,
+) -> tuple[TrainedControl, dict[str, float]]:
+    """A model and a prior for all tasks of `rows`, and the losses. The actor-critic is not trained.
 
-    `earlier` is what is known so far, of the first of these tasks, or else the untrained φ. See
-    `learn_task_prior` for `blind`.
+    `earlier` is what is known so far, of the first of these tasks, or else the untrained φ. It is
+    left as it is. See `fit_prior` for `task_agnostic`.
     """
     assert spec.box is not None
-    units = Units.of(spec.box, rows)
-    data = units.batch(rows)
-    if isinstance(earlier, Control):
-        model, pilot = replace(earlier.model, units=units), earlier.pilot
-        joining = range(len(earlier.prior.vectors), rows.num_tasks)
-        guesses = (
-            VectorPosterior(model, earlier.prior).condition(data[data.tasks == task]).likeliest()
-            for task in joining
+    if isinstance(earlier, TrainedControl):
+        model = copy.deepcopy(earlier.model)
+        model.normalizer.fit(rows)
+        data = model.normalizer.batch(rows)
+        joining = (
+            VectorPosterior(model, earlier.prior, config).condition(data[data.tasks == task])
+            for task in range(len(earlier.prior.vectors), rows.num_tasks)
         )
-        vectors = torch.cat([earlier.prior.vectors, *guesses])
+        vectors = torch.cat([earlier.prior.vectors, *(each.likeliest() for each in joining)])
+        actor_critic = earlier.actor_critic
     else:
-        model, vectors = untrained(units, earlier, rows.num_tasks)
-        inputs = data.states.shape[1] + vectors.shape[1]
-        pilot = ActorCritic.untrained(inputs, spec.box.size, discount_of(spec), vectors)
-    model, vectors, losses = fitted(model, vectors, rows, updates)
-    return Control(*learn_task_prior(model, vectors, data, blind), pilot), losses
+        model, vectors = build_world_model(earlier, spec.box, rows, config)
+        data = model.normalizer.batch(rows)
+        input_dim = data.states.shape[1] + vectors.shape[1]
+        discount = training_discount(spec, config)
+        actor_critic = ActorCritic(input_dim, spec.box.size, discount, config).to(vectors.device)
+        actor_critic.reset_parameters()
+    vectors, losses = fit_world_model(model, vectors, data, updates, config)
+    prior = fit_prior(model, vectors, data, config, task_agnostic)
+    return TrainedControl(model, prior, actor_critic, config), losses
 
 
-def improve(
+def train_actor_critic(
     sac: SoftActorCritic,
-    model: WorldModel,
-    prior: VectorPrior,
+    control: TrainedControl,
     vectors: Tensor,
-    data: Batch,
+    rows: Transitions,
     updates: int,
-    settle: bool = False,
-    imagined: float = 0.0,
+    *,
+    anneal: bool = False,
+    imagined_share: float = 0.0,
 ) -> None:
-    """Update `sac` on `lessons` from `data`. To `settle`, it slows to a halt."""
+    """Update `sac` on replay of `rows`, by the model and the prior of `control`.
+
+    Args:
+        vectors: `[T, K]`, of the tasks of `rows`.
+        anneal: Lower the learning rate linearly to 0.
+    """
+    data = control.model.normalizer.batch(rows)
+    batch_size = sac.config.sac_batch_size
     for done in range(0, updates, _CHUNK):
-        sac.pace = 1 - settle * done / updates
-        size = BATCH * min(_CHUNK, updates - done)
-        for batch in lessons(model, prior, vectors, data, size, sac.pilot, imagined).batches():
-            sac.update(batch)
+        control = replace(control, actor_critic=sac.actor_critic)
+        size = batch_size * min(_CHUNK, updates - done)
+        for batch in sample_replay(control, vectors, data, size, imagined_share).split(batch_size):
+            sac.update(batch, lr_scale=1 - done / updates if anneal else 1.0)
 
 
 @torch.no_grad()
-def trusted_depth(model: WorldModel, vectors: Tensor, rows: Transitions, horizon: int) -> int:
+def choose_depth(
+    model: WorldModel, vectors: Tensor, rows: Transitions, horizon: int, config: NeuralConfig
+) -> int:
     """How many steps a search should look ahead."""
-    return min(max(_accurate_steps(model, vectors, rows), _SHALLOWEST), _DEEPEST, horizon)
+    depth = max(_accurate_steps(model, vectors, rows, config), config.min_search_depth)
+    return min(depth, config.max_search_depth, horizon)
 
 
-def _accurate_steps(model: WorldModel, vectors: Tensor, rows: Transitions) -> int:
-    """For how many the model can be run on its own predictions."""
-    data = model.units.batch(rows)
+def _accurate_steps(
+    model: WorldModel, vectors: Tensor, rows: Transitions, config: NeuralConfig
+) -> int:
+    """For how many steps the model's open-loop error stays within `max_rollout_error`."""
+    normalizer = model.normalizer
+    data = normalizer.batch(rows)
     follows = (rows.observations[1:] == rows.next_observations[:-1]).flatten(1).all(1)
     follows = torch.cat([follows & (rows.tasks[1:] == rows.tasks[:-1]), follows.new_zeros(1)])
-    places = torch.randperm(len(data), generator=stream("depth"))[:1000].to(vectors.device)
+    places = torch.randperm(len(data), generator=stream("depth"))[:_ROLLOUTS].to(vectors.device)
     states = data.states[places]
-    for depth in range(1, _DEEPEST + 1):
+    for depth in range(1, config.max_search_depth + 1):
         step = data[places]
-        changes = model.changes(model.embed(states, step.actions), vectors[step.tasks])
-        states = model.units.entered(states, changes).clamp(*model.units.limits)
-        error = float((states - model.units.entered(step.states, step.changes)).square().mean())
-        if error > _DRIFT:
+        deltas = model.deltas(model.encode(states, step.actions), vectors[step.tasks])
+        states = normalizer.clamp(normalizer.next_states(states, deltas))
+        error = float((states - normalizer.next_states(step.states, step.deltas)).square().mean())
+        if error > config.max_rollout_error:
             return depth - 1
-        states, places = states[follows[places]], places[follows[places]] + 1
-        if not len(places):  # The rows show no longer run, so errors are taken to add up.
-            return int(depth * (_DRIFT / max(error, 1e-9)) ** 0.5)
-    return _DEEPEST
+        states = states[follows[places]]
+        places = places[follows[places]] + 1
+        if not len(places):  # The rows show no longer run, so the error is taken to grow as depth².
+            return int(depth * (config.max_rollout_error / max(error, 1e-9)) ** 0.5)
+    return config.max_search_depth

@@ -15,7 +15,7 @@ from mtrl.core.box import Box
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.seeding import derive_seed, stream
 from mtrl.models.neural.belief import Adapter
-from mtrl.models.neural.planner import Control
+from mtrl.models.neural.planner import TrainedControl
 from mtrl.rehearsal.folds import evenly_spaced
 from mtrl.rehearsal.record import OWN, Rehearsal
 
@@ -39,7 +39,7 @@ def held_out(sources: int, samples: int, horizon: int, wanted: int | str) -> lis
 
 
 def rehearse_control(
-    control: Control, sources: LiveTasks, held: Sequence[int], samples: int
+    control: TrainedControl, sources: LiveTasks, held: Sequence[int], samples: int
 ) -> tuple[int, Rehearsal | None, list[list[Experience]]]:
     """The better depth of search, how the agent fared with it, and each source's steps.
 
@@ -63,7 +63,7 @@ def rehearse_control(
         for kind, depth in enumerate(depths):
             agent = Adapter(spec, replace(control, depth=depth), seed=seed)
             returns[kind, place] = [play(place, agent, f"{kind}/{n}") for n in range(episodes)]
-        strange += agent.alone
+        strange += agent.out_of_distribution
     # An interruption may have cut off an episode, whose source then cannot be compared.
     whole = np.isfinite(chance + returns.sum((0, 2)))
     if not whole.any():

@@ -1,170 +1,114 @@
-"""The model of a family with continuous actions. Its predictions are linear in a task vector z.
+"""The world model of a family of tasks. Its predictions are linear in a task vector z.
 
-    x′ − x     = φ(x, u)ᵀ·(W₀ + Σᵢ zᵢ·Wᵢ)                  over the first k numbers of z
-    (r, ends)  = [φ(x, u), ψ(x, u, x′)]ᵀ·(V₀ + Σⱼ zⱼ·Vⱼ)   over the others
+    x′ − x           = φ(x, u)ᵀ·(W₀ + Σᵢ zᵢ·Wᵢ)                  over the first k numbers of z
+    (r, terminated)  = [φ(x, u), ψ(x, u, x′)]ᵀ·(V₀ + Σⱼ zⱼ·Vⱼ)   over the other K − k
 
 Here x is the standardised observation, with n numbers, and u the action in [−1, 1]ᵐ. The n + 2
 outputs are standardised too. φ is the representation, and ψ lets a reward depend on where a step
 leads.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mtrl.core.batches import Transitions
 from mtrl.core.box import Box
-from mtrl.core.features import Scaling
-from mtrl.models.neural.network import Network
+from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.layers import mlp
+from mtrl.models.neural.normalizer import NormalizedBatch, Normalizer
 
 
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """B transitions in a model's units, all float32.
+class WorldModel(nn.Module):
+    """See the module's formulas. Its `vectors` are `[B, K]`, or `[1, K]` for all rows.
 
-    Attributes:
-        tasks: `[B]`, int64.
-        states: x, `[B, n]`, and `actions` u, `[B, m]`.
-        changes: `[B, n]`.
-        payoffs: `[B, 2]`: the reward, and whether the step terminated.
-    """
+    `build_world_model` draws its initial weights.
 
-    tasks: Tensor
-    states: Tensor
-    actions: Tensor
-    changes: Tensor
-    payoffs: Tensor
-
-    def __len__(self) -> int:
-        return len(self.tasks)
-
-    def __getitem__(self, index: Tensor | slice) -> "Batch":
-        return Batch(*(column[index] for column in vars(self).values()))
-
-    @property
-    def outputs(self) -> Tensor:
-        """`[B, n + 2]`."""
-        return torch.cat([self.changes, self.payoffs], 1)
-
-
-@dataclass(frozen=True, eq=False)
-class Units:
-    """Standardises a family's transitions.
+    Args:
+        representation: φ, from observations `[B, ...]` and actions `[B, m]` to `[B, d]`.
+        feature_dim: d.
+        ranks: k and K − k.
 
     Attributes:
-        observations: Has the shape of one.
-        changes: Of x, `[n]`.
-        rewards: `[1]`.
-        limits: `[2, n]`, the least and the greatest x that was seen.
+        reward_encoder: ψ, to `[B, e]`.
+        dynamics_heads: W, `[d + 1, 1 + k, n]`.
+        reward_heads: V, `[d + 1 + e, 1 + K − k, 2]`.
     """
 
-    box: Box
-    observations: Scaling
-    changes: Scaling
-    rewards: Scaling
-    limits: Tensor
-
-    @classmethod
-    def of(cls, box: Box, rows: Transitions) -> "Units":
-        both = torch.cat([rows.observations, rows.next_observations])
-        observations = Scaling.of(both)
-        before, after = (states := observations(both).flatten(1)).chunk(2)
-        limits = torch.stack(states.aminmax(dim=0))
-        changes, rewards = Scaling.of(after - before), Scaling.of(rows.rewards[:, None])
-        return cls(box, observations, changes, rewards, limits)
-
-    def states(self, observations: Tensor) -> Tensor:
-        """x `[B, n]`."""
-        return self.observations(observations).flatten(1)
-
-    def entered(self, states: Tensor, changes: Tensor) -> Tensor:
-        """x′ `[B, n]`."""
-        return torch.addcmul(
-            states + self.changes.mean.float(), changes, self.changes.deviation.float()
+    def __init__(
+        self,
+        representation: nn.Module,
+        box: Box,
+        observation_shape: Sequence[int],
+        feature_dim: int,
+        ranks: Sequence[int],
+        config: NeuralConfig,
+    ) -> None:
+        super().__init__()
+        self.config = config
+        self.feature_dim = feature_dim
+        self.ranks = list(ranks)
+        self.normalizer = Normalizer(box, observation_shape)
+        self.representation = representation
+        size, extra = self.normalizer.state_dim, config.reward_features
+        self.reward_encoder = mlp(
+            2 * size + box.size, config.reward_width, config.reward_layers, extra
         )
+        self.dynamics_heads = nn.Parameter(torch.zeros(feature_dim + 1, 1 + ranks[0], size))
+        self.reward_heads = nn.Parameter(torch.zeros(feature_dim + 1 + extra, 1 + ranks[1], 2))
+        self.eval()
 
-    def batch(self, rows: Transitions) -> Batch:
-        before, after = self.states(rows.observations), self.states(rows.next_observations)
-        rewards = (rows.rewards - self.rewards.mean) / self.rewards.deviation
-        payoffs = torch.stack([rewards.float(), rows.terminated.float()], 1)
-        actions = self.box.to_unit(rows.actions)
-        return Batch(rows.tasks, before, actions, self.changes(after - before), payoffs)
+    def forward(self, batch: NormalizedBatch, vectors: Tensor) -> Tensor:
+        """The prediction `[B, n + 2]` of `batch.outputs`."""
+        features = self.encode(batch.states, batch.actions)
+        outcomes = self.outcomes(features, batch.states, batch.actions, batch.deltas, vectors)
+        return torch.cat([self.deltas(features, vectors), outcomes], 1)
 
-    @property
-    def nothing(self) -> float:
-        """A reward of 0, which is what every step after a termination pays."""
-        return float(-self.rewards.mean / self.rewards.deviation)
+    def encode(self, states: Tensor, actions: Tensor) -> Tensor:
+        """φ(x, u) and a 1, `[B, d + 1]`."""
+        observations = states.unflatten(1, self.normalizer.observation_shape)
+        return functional.pad(self.representation(observations, actions), (0, 1), value=1.0)
 
+    def deltas(self, features: Tensor, vectors: Tensor) -> Tensor:
+        """The standardised x′ − x, `[B, n]`."""
+        return _apply_heads(features, self.dynamics_heads, vectors[:, : self.ranks[0]])
 
-@dataclass(frozen=True, eq=False)
-class WorldModel:
-    """See the module's formulas.
-
-    Attributes:
-        features: φ, from observations `[B, ...]` and actions `[B, m]` to `[B, d]`.
-        arrivals: ψ, to `[B, e]`.
-        move_heads: W, `[d + 1, 1 + k, n]`.
-        payoff_heads: V, `[d + 1 + e, 1 + K − k, 2]`.
-    """
-
-    units: Units
-    features: nn.Module
-    arrivals: Network
-    move_heads: Tensor
-    payoff_heads: Tensor
-
-    @property
-    def ranks(self) -> tuple[int, int]:
-        """How many numbers of z go with the moves, and how many with the payoffs."""
-        return self.move_heads.shape[1] - 1, self.payoff_heads.shape[1] - 1
-
-    def covering(self, rows: Transitions) -> "WorldModel":
-        """The same model, with limits that take in the states of `rows`."""
-        seen = torch.cat([self.units.limits, self.units.states(rows.next_observations)])
-        return replace(self, units=replace(self.units, limits=torch.stack(seen.aminmax(dim=0))))
-
-    def embed(self, states: Tensor, actions: Tensor) -> Tensor:
-        """φ and a 1, `[B, d + 1]`."""
-        observations = states.view(-1, *self.units.observations.mean.shape)
-        return functional.pad(self.features(observations, actions), (0, 1), value=1.0)
-
-    def changes(self, features: Tensor, vectors: Tensor) -> Tensor:
-        """`[B, n]`, for `vectors [B, K]` or one vector `[1, K]`."""
-        return _predicted(features, self.move_heads, vectors[:, : self.ranks[0]])
-
-    def payoffs(
-        self, features: Tensor, states: Tensor, actions: Tensor, changes: Tensor, vectors: Tensor
+    def outcomes(
+        self, features: Tensor, states: Tensor, actions: Tensor, deltas: Tensor, vectors: Tensor
     ) -> Tensor:
-        """`[B, 2]`, for steps that made these `changes`."""
-        joined = self._joined(features, states, actions, changes)
-        return _predicted(joined, self.payoff_heads, vectors[:, self.ranks[0] :])
+        """The reward and the termination `[B, 2]` of steps that made these `deltas`."""
+        features = self._reward_features(features, states, actions, deltas)
+        return _apply_heads(features, self.reward_heads, vectors[:, self.ranks[0] :])
 
-    def outputs(self, batch: Batch, vectors: Tensor) -> Tensor:
-        """The prediction of `batch.outputs`."""
-        features = self.embed(batch.states, batch.actions)
-        payoffs = self.payoffs(features, batch.states, batch.actions, batch.changes, vectors)
-        return torch.cat([self.changes(features, vectors), payoffs], 1)
-
-    def design(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def linearize(self, batch: NormalizedBatch) -> tuple[Tensor, Tensor]:
         """The outputs at z = 0, `[B, n + 2]`, and their slopes in z, `[B, K, n + 2]`."""
-        features = self.embed(batch.states, batch.actions)
-        joined = self._joined(features, batch.states, batch.actions, batch.changes)
-        moves = torch.tensordot(features, self.move_heads, 1)
-        payoffs = torch.tensordot(joined, self.payoff_heads, 1)
+        features = self.encode(batch.states, batch.actions)
+        deltas = torch.tensordot(features, self.dynamics_heads, 1)
+        features = self._reward_features(features, batch.states, batch.actions, batch.deltas)
+        outcomes = torch.tensordot(features, self.reward_heads, 1)
         slopes = (
-            functional.pad(moves[:, 1:], (0, 2)),
-            functional.pad(payoffs[:, 1:], (moves.shape[2], 0)),
+            functional.pad(deltas[:, 1:], (0, 2)),
+            functional.pad(outcomes[:, 1:], (deltas.shape[2], 0)),
         )
-        return torch.cat([moves[:, 0], payoffs[:, 0]], 1), torch.cat(slopes, 1)
+        return torch.cat([deltas[:, 0], outcomes[:, 0]], 1), torch.cat(slopes, 1)
 
-    def _joined(self, features: Tensor, states: Tensor, actions: Tensor, changes: Tensor) -> Tensor:
-        inputs = torch.cat([self.units.entered(states, changes), actions, changes], 1)
-        return torch.cat([features, self.arrivals(inputs)], 1)
+    def _reward_features(
+        self, features: Tensor, states: Tensor, actions: Tensor, deltas: Tensor
+    ) -> Tensor:
+        inputs = torch.cat([self.normalizer.next_states(states, deltas), actions, deltas], 1)
+        return torch.cat([features, self.reward_encoder(inputs)], 1)
 
 
-def _predicted(features: Tensor, heads: Tensor, vectors: Tensor) -> Tensor:
+def termination_probability(predictions: Tensor, margin: float) -> Tensor:
+    """clip((y − margin) / (1 − 2·margin), 0, 1), for a regression's `predictions` y.
+
+    Without the margin, small errors around 0 would end every long plan.
+    """
+    return ((predictions - margin) / (1 - 2 * margin)).clamp(0, 1)
+
+
+def _apply_heads(features: Tensor, heads: Tensor, vectors: Tensor) -> Tensor:
     weights = functional.pad(vectors, (1, 0), value=1.0)
     if len(weights) == 1:
         return features @ (weights[0] @ heads)

@@ -14,6 +14,7 @@ from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
 from mtrl.learning.candidates import CANDIDATES, first_candidate
 from mtrl.methods.online import tally_in
+from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.rounds import LiveRounds
 from mtrl.models.tabular.collection import explored
 from mtrl.models.tabular.learning import learn_table_prior
@@ -78,7 +79,7 @@ def explore(
     check_int("episodes", episodes)
     if sources.spec.box is not None:
         module = trainer.representation if trainer else default_module(sources.spec, sources.seed)
-        (last,) = deque(LiveRounds(module, sources, samples).run(), 1)
+        (last,) = deque(LiveRounds(module, sources, samples, NeuralConfig()).run(), 1)
         return Knowledge(sources.spec, (), rehearsal=last.rehearsal, control=last.control)
     data = Reused(sources.spec, explored(sources, samples))
     trainer = trainer or CANDIDATES[first_candidate(data)].trainer(data.spec, sources.seed)

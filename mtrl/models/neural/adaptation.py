@@ -1,0 +1,67 @@
+"""What an agent does on a target: choose a task vector to act on, or train on its own steps."""
+
+import copy
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from mtrl.core.batches import Transitions
+from mtrl.core.simulator import Spec
+from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.fitting import fit_world_model
+from mtrl.models.neural.planner import TrainedControl
+from mtrl.models.neural.posterior import VectorPosterior
+from mtrl.models.neural.sac import SoftActorCritic
+from mtrl.models.neural.training import choose_depth, fit_model_and_prior, train_actor_critic
+
+
+@torch.no_grad()
+def optimistic_vector(
+    control: TrainedControl, posterior: VectorPosterior, observation: Tensor
+) -> Tensor:
+    """The mean `[1, K]` of the component with the largest optimism·(1 − γ)·V − log(1 + Δ log p).
+
+    V is the value of the `observation [1, ...]` under the component, and Δ log p is how far its log
+    probability falls short of the largest. The outer logarithm allows for the heavy tails of the
+    model's errors. V rises as the agent nears a component's reward, so the agent keeps to that
+    component until it is refuted.
+    """
+    means, log_weights = posterior.components()
+    states = control.model.normalizer.states(observation.to(means)).expand(len(means), -1)
+    values = control.actor_critic.value(states, control.prior.embed(means))
+    bonuses = control.config.optimism * (1 - control.actor_critic.discount) * values
+    return means[(bonuses - (log_weights.max() - log_weights).log1p()).argmax()][None]
+
+
+def fine_tune(
+    control: TrainedControl, vector: Tensor, spec: Spec, rows: Transitions, updates: int
+) -> tuple[TrainedControl, Tensor]:
+    """Train copies of the model, the actor-critic and the `vector [1, K]` on one task's `rows`."""
+    model = copy.deepcopy(control.model)
+    model.normalizer.widen_limits(rows)
+    data = model.normalizer.batch(rows)
+    vector, _ = fit_world_model(model, vector, data, updates, control.config)
+    return _fit_policy(replace(control, model=model), vector, spec, rows, updates), vector
+
+
+def fit_single_task(
+    earlier: TrainedControl | nn.Module,
+    spec: Spec,
+    rows: Transitions,
+    updates: int,
+    config: NeuralConfig,
+) -> tuple[TrainedControl, Tensor]:
+    """Learn one task's `rows` without sources, from the `earlier` result or the untrained φ."""
+    control, _ = fit_model_and_prior(earlier, spec, rows, updates, config)
+    vector = control.prior.vectors
+    return _fit_policy(control, vector, spec, rows, updates), vector
+
+
+def _fit_policy(
+    control: TrainedControl, vector: Tensor, spec: Spec, rows: Transitions, updates: int
+) -> TrainedControl:
+    sac = SoftActorCritic(control.actor_critic, control.config)
+    train_actor_critic(sac, control, vector, rows, updates)
+    depth = choose_depth(control.model, vector, rows, spec.horizon, control.config)
+    return replace(control, actor_critic=sac.actor_critic, depth=depth)

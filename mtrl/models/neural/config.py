@@ -1,0 +1,229 @@
+"""The neural model's hyperparameters. Importing this loads no torch."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from mtrl.core.config import ModelConfig
+
+# In each pair of fields, the first may not exceed the second.
+_ORDERED = (
+    ("log_std_min", "log_std_max"),
+    ("min_lookahead", "max_lookahead"),
+    ("min_rounds", "max_rounds"),
+    ("sac_update_ratio", "max_sac_update_ratio"),
+    ("search_elites", "search_samples"),
+    ("min_search_iterations", "max_search_iterations"),
+    ("min_search_depth", "max_search_depth"),
+)
+
+
+class NeuralConfig(ModelConfig):
+    """A world model with heads that are linear in a task vector z, SAC, and an MPPI search.
+
+    States, rewards and the model's errors are standardised, and actions lie in [−1, 1].
+    """
+
+    # The world model
+    dynamics_rank: int = Field(default=8, ge=1, le=256)
+    """The most dimensions of z that the dynamics depend on."""
+    reward_rank: int = Field(default=16, ge=1, le=256)
+    """The most dimensions of z that the reward and the termination depend on."""
+    reward_features: int = Field(default=48, ge=1, le=4096)
+    """The number of features ψ(x, u, x′) that the reward heads get besides φ."""
+    reward_width: int = Field(default=128, ge=1, le=4096)
+    """The width of ψ's hidden layers."""
+    reward_layers: int = Field(default=2, ge=1, le=16)
+    """The number of ψ's hidden layers."""
+    init_scale: float = Field(default=0.1, gt=0)
+    """The initial standard deviation of z, and of the heads times the root of their fan-in."""
+    termination_margin: float = Field(default=0.05, ge=0, lt=0.5)
+    """A predicted termination within this margin of 0 or 1 is rounded to it."""
+
+    # Fitting the world model
+    model_lr: float = Field(default=4e-3, gt=0, le=1)
+    """AdamW's peak learning rate for φ, ψ and the heads."""
+    vector_lr: float = Field(default=2e-2, gt=0, le=1)
+    """AdamW's peak learning rate for the task vectors."""
+    model_batch_size: int = Field(default=256, ge=2, le=65_536)
+    """The transitions in one update of the world model."""
+    model_beta1: float = Field(default=0.9, ge=0, lt=1)
+    """AdamW's decay of the gradient's running mean."""
+    model_beta2: float = Field(default=0.99, ge=0, lt=1)
+    """AdamW's decay of the squared gradient's running mean."""
+    model_weight_decay: float = Field(default=0.02, ge=0)
+    """AdamW's weight decay."""
+    model_warmup: int = Field(default=20, ge=1)
+    """The updates over which the learning rate rises at the start of each fit."""
+    model_grad_clip: float = Field(default=10.0, gt=0)
+    """The largest norm of the world model's gradient."""
+    termination_weight: float = Field(default=0.1, ge=0)
+    """The termination's weight in the loss, where the reward and the dynamics have 1 each."""
+    error_smoothing: float = Field(default=0.02, gt=0, le=1)
+    """The step size of the running mean squared error by which each output's loss is divided."""
+    error_floor: float = Field(default=1e-4, gt=0)
+    """The variance that is added to each output's mean squared error."""
+    validation_share: float = Field(default=0.05, gt=0, le=0.5)
+    """The share of transitions that is held out, to test whether the tasks' dynamics differ."""
+
+    # The prior and the posterior over z
+    variation_ratio: float = Field(default=1.3, ge=0)
+    """An output varies between tasks if the mean z multiplies its squared error by more."""
+    max_correlated_steps: float = Field(default=20.0, ge=1)
+    """The most consecutive steps that count as one observation because their errors correlate."""
+    embedding_scale: float = Field(default=2.0, gt=0)
+    """The root mean square norm of each half of the task embedding that the actor-critic gets."""
+    broad_weight: float = Field(default=0.3, gt=0, lt=1)
+    """The prior probability of the mixture component that spans all sources."""
+    broad_inflation: float = Field(default=2.0, gt=0)
+    """That component's covariance, as a multiple of the sources'."""
+    local_noise: float = Field(default=2.0, ge=0)
+    """The multiple of an output's variance between neighbouring sources that counts as noise."""
+    max_local_noise: float = Field(default=4.0, ge=0)
+    """The limit of that added noise, as a multiple of the model's own."""
+
+    # The actor-critic
+    actor_critic_width: int = Field(default=128, ge=1, le=4096)
+    """The width of the actor's and the critics' hidden layers."""
+    actor_critic_layers: int = Field(default=2, ge=1, le=16)
+    """The number of the actor's and of each critic's hidden layers."""
+    num_critics: int = Field(default=2, ge=1, le=32)
+    """The number of Q-networks, whose minimum is the TD target."""
+    log_std_min: float = Field(default=-5.0, ge=-20)
+    """The least log standard deviation of the actor's Gaussian."""
+    log_std_max: float = Field(default=1.0, le=5)
+    """The greatest log standard deviation of the actor's Gaussian."""
+    lookahead_share: float = Field(default=0.2, gt=0)
+    """The critic's effective horizon 1 / (1 − γ), as a share of an episode."""
+    min_lookahead: float = Field(default=20.0, ge=1)
+    """The shortest effective horizon, unless the task's own discount gives a shorter one."""
+    max_lookahead: float = Field(default=200.0, ge=1, le=1e6)
+    """The longest effective horizon."""
+
+    # Soft actor-critic
+    sac_lr: float = Field(default=1e-3, gt=0, le=1)
+    """Adam's learning rate for the actor and the critics."""
+    sac_batch_size: int = Field(default=256, ge=1, le=65_536)
+    """The transitions in one replay batch."""
+    sac_warmup: int = Field(default=50, ge=1)
+    """The updates over which the learning rate rises whenever the optimiser starts afresh."""
+    polyak_tau: float = Field(default=0.03, gt=0, le=1)
+    """Polyak τ: the share by which the target critics move to the critics at each actor update."""
+    actor_delay: int = Field(default=2, ge=1)
+    """The critic updates for each actor update."""
+    initial_temperature: float = Field(default=0.05, gt=0)
+    """The entropy's initial weight α."""
+    temperature_lr: float = Field(default=4e-3, ge=0, le=1)
+    """The largest change of log α in one actor update."""
+    min_log_temperature: float = Field(default=-10.0, le=0)
+    """The least log α."""
+    target_entropy: float = Field(default=-1.0, lt=0.69)
+    """The entropy per action dimension toward which α is tuned."""
+    imitation_weight: float = Field(default=1.0, ge=0)
+    """The weight of behaviour cloning in the actor's loss, where the sources are fixed data."""
+
+    # Replay
+    relabel_share: float = Field(default=0.5, ge=0, le=1)
+    """The share of replayed transitions that the model relabels for a randomly drawn task."""
+    relabel_jitter: float = Field(default=0.5, ge=0)
+    """The noise on a drawn task's z, as a multiple of the distance between neighbouring sources."""
+    blend_share: float = Field(default=0.15, gt=0, le=1)
+    """The share of drawn tasks that is moved part of the way to the sources' mean."""
+    imagined_share: float = Field(default=0.4, ge=0, le=1)
+    """The share of live sources' replay that gets the actor's action and the model's outcome."""
+    imagined_action_noise: float = Field(default=0.15, ge=0)
+    """The standard deviation of the noise on an imagined action."""
+
+    # Collecting from live sources
+    on_task_share: float = Field(default=0.5, ge=0, le=1)
+    """The share of episodes that follow the source's own z throughout."""
+    min_segments: int = Field(default=3, ge=1)
+    """The other episodes are cut into segments, of at most the horizon divided by this."""
+    guided_share: float = Field(default=0.85, ge=0, le=1)
+    """The share of segments that follow a random source's z, and not noise alone."""
+    random_noise_time: float = Field(default=0.25, ge=0)
+    """The longest correlation time of purely random actions, as a share of the horizon."""
+    actor_noise_time: float = Field(default=2.0, ge=1)
+    """The longest correlation time of the actor's exploration noise, in steps."""
+    train_interval: int = Field(default=1000, ge=1)
+    """The fewest steps that are collected between two bouts of SAC updates."""
+    train_interval_share: float = Field(default=0.02, ge=0, le=1)
+    """That interval grows to this share of the steps so far."""
+
+    # The schedule of rounds
+    min_rounds: int = Field(default=3, ge=2)
+    """The fewest rounds of collecting and fitting on live sources."""
+    max_rounds: int = Field(default=12, ge=2)
+    """The most such rounds; within the limits there is one for each episode of a source."""
+    offline_rounds: int = Field(default=4, ge=1)
+    """The rounds of fitting on fixed data."""
+    offline_max_steps: int = Field(default=200_000, ge=1)
+    """The most steps of fixed data that count toward the number of updates."""
+    model_update_ratio: float = Field(default=0.1, ge=0)
+    """The world model's updates for each new step."""
+    final_model_factor: int = Field(default=2, ge=1)
+    """The factor on the world model's updates in the last live round."""
+    sac_update_ratio: float = Field(default=0.12, ge=0)
+    """SAC's updates for each new step, before those for the size of the task."""
+    sac_update_ratio_per_dim: float = Field(default=0.02, ge=0)
+    """SAC's further updates for each new step and each dimension of observation and action."""
+    max_sac_update_ratio: float = Field(default=0.5, ge=0)
+    """SAC's most updates for each new step."""
+    annealing_share: float = Field(default=0.35, ge=0)
+    """The share of SAC's updates that the last live round repeats at a falling learning rate."""
+    min_updates: int = Field(default=300, ge=1)
+    """The fewest updates in a round's fit of the world model, or of SAC to a new world model."""
+
+    # The MPPI search
+    search_samples: int = Field(default=64, ge=2, le=16_384)
+    """The candidate plans in each iteration."""
+    search_elites: int = Field(default=10, ge=2)
+    """The best candidates, whose weighted mean is the next plan."""
+    search_budget: int = Field(default=16, ge=1)
+    """The search's iterations times its depth, so that a shallow search gets more of them."""
+    min_search_iterations: int = Field(default=2, ge=1)
+    """The fewest iterations."""
+    max_search_iterations: int = Field(default=5, ge=1, le=100)
+    """The most iterations."""
+    search_std: float = Field(default=1.5, gt=0)
+    """The root mean square norm of the widest candidate's offset from the actor's action."""
+    search_std_decay: float = Field(default=0.7, gt=0, le=1)
+    """The factor by which the candidates narrow at each iteration."""
+    search_knots: int = Field(default=4, ge=1)
+    """The steps at which an offset is drawn, and between which it is interpolated."""
+    offset_penalty: float = Field(default=0.003, ge=0)
+    """The cost of a squared offset, which keeps the search from exploiting the model's errors."""
+    min_search_depth: int = Field(default=4, ge=0)
+    """The fewest steps that a search looks ahead, as a shallow one exploits the critic's errors."""
+    max_search_depth: int = Field(default=8, ge=0, le=100)
+    """The most steps that a search looks ahead."""
+    max_rollout_error: float = Field(default=0.02, gt=0)
+    """A search goes as deep as the model's open-loop mean squared error stays below this."""
+
+    # Adapting to a target
+    optimism: float = Field(default=6.0, ge=0, le=1e3)
+    """Act on the component with the largest optimism·(1 − γ)·V − log(1 + Δ log p)."""
+    ood_ratio: float = Field(default=4.0, ge=0)
+    """A target is out of distribution if an error exceeds this multiple of the worst source's."""
+    ood_margin: float = Field(default=0.01, ge=0)
+    """The mean squared error by which it must exceed that."""
+    ood_min_steps: int = Field(default=10, ge=1)
+    """The fewest steps on which a target can be found out of distribution."""
+    fine_tune_min_steps: int = Field(default=50, ge=1)
+    """The fewest new steps for which a target is tested and fine-tuned at an episode's end."""
+    fine_tune_interval: int = Field(default=250, ge=1)
+    """The new steps after which that happens within an episode, and the updates of a first fit."""
+    max_fine_tune_updates: int = Field(default=10_000, ge=1)
+    """The most updates on a target's data that arrive all at once."""
+    fine_tune_noise: float = Field(default=0.2, ge=0)
+    """The standard deviation of the action noise while a target is fine-tuned."""
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        for lower, upper in _ORDERED:
+            if getattr(self, lower) > getattr(self, upper):
+                raise ValueError(
+                    f"model.{lower} is {getattr(self, lower)}; it must be at most model.{upper}, "
+                    f"which is {getattr(self, upper)}."
+                )
+        return self

@@ -1,0 +1,32 @@
+"""Multilayer perceptrons, and their initial weights."""
+
+from itertools import pairwise
+
+import torch
+from torch import nn
+
+
+def mlp(inputs: int, width: int, depth: int, outputs: int, norm: bool = False) -> nn.Sequential:
+    """`depth` hidden layers of ReLUs. `norm` normalises the first, which limits extrapolation.
+
+    It leaves the global generator as it was, so that loading a checkpoint changes no later draw.
+    """
+    network = nn.Sequential()
+    with torch.random.fork_rng(devices=[]):
+        for layer, sizes in enumerate(pairwise([inputs, *[width] * depth])):
+            network.append(nn.Linear(*sizes))
+            if norm and layer == 0:
+                network.append(nn.LayerNorm(width, elementwise_affine=False))
+            network.append(nn.ReLU(inplace=True))
+        return network.append(nn.Linear(width, outputs))
+
+
+@torch.no_grad()
+def initialize(*networks: nn.Module) -> None:
+    """Draw the weights of equally shaped `networks` from U(±1/√fan-in), by the global generator."""
+    layers = [[each for each in net.modules() if isinstance(each, nn.Linear)] for net in networks]
+    for name in ("weight", "bias"):
+        for members in zip(*layers, strict=True):
+            for layer in members:
+                parameter = getattr(layer, name).t()
+                parameter.copy_((2 * torch.rand(parameter.shape) - 1) / layer.in_features**0.5)

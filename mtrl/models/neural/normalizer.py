@@ -1,0 +1,122 @@
+"""Transitions in the world model's units."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from mtrl.core.batches import Transitions
+from mtrl.core.box import Box
+from mtrl.core.features import Scaling
+
+
+@dataclass(frozen=True, eq=False)
+class NormalizedBatch:
+    """B transitions in a model's units, as float32.
+
+    Attributes:
+        tasks: `[B]`, int64.
+        states: x, the standardised observations, `[B, n]`.
+        actions: u in [−1, 1], `[B, m]`.
+        deltas: The standardised x′ − x, `[B, n]`.
+        outcomes: `[B, 2]`: the standardised reward, and whether the step terminated.
+    """
+
+    tasks: Tensor
+    states: Tensor
+    actions: Tensor
+    deltas: Tensor
+    outcomes: Tensor
+
+    def __len__(self) -> int:
+        return len(self.tasks)
+
+    def __getitem__(self, index: Tensor | slice) -> "NormalizedBatch":
+        return NormalizedBatch(*(column[index] for column in vars(self).values()))
+
+    @property
+    def outputs(self) -> Tensor:
+        """What the model predicts, `[B, n + 2]`."""
+        return torch.cat([self.deltas, self.outcomes], 1)
+
+
+class Normalizer(nn.Module):
+    """Standardises a family's transitions. It is the identity until it is `fit`.
+
+    Attributes:
+        limits: `[2, n]`, the least and the greatest x that was seen.
+    """
+
+    observation_mean: Tensor
+    observation_std: Tensor
+    delta_mean: Tensor
+    delta_std: Tensor
+    reward_mean: Tensor
+    reward_std: Tensor
+    limits: Tensor
+
+    def __init__(self, box: Box, observation_shape: Sequence[int]) -> None:
+        super().__init__()
+        self.box = box
+        self.observation_shape = tuple(observation_shape)
+        self.state_dim = math.prod(observation_shape)
+        self.observation_mean = nn.Buffer(torch.zeros(self.observation_shape))
+        self.observation_std = nn.Buffer(torch.ones(self.observation_shape))
+        self.delta_mean = nn.Buffer(torch.zeros(self.state_dim))
+        self.delta_std = nn.Buffer(torch.ones(self.state_dim))
+        # Rewards may differ by far less than their size.
+        self.reward_mean = nn.Buffer(torch.zeros(1, dtype=torch.float64))
+        self.reward_std = nn.Buffer(torch.ones(1, dtype=torch.float64))
+        self.limits = nn.Buffer(torch.zeros(2, self.state_dim))
+
+    def fit(self, rows: Transitions) -> None:
+        """Take the means, the standard deviations and the limits from `rows`."""
+        observations = torch.cat([rows.observations, rows.next_observations])
+        _set_moments(self.observation_mean, self.observation_std, observations)
+        states = self.states(observations)
+        before, after = states.chunk(2)
+        _set_moments(self.delta_mean, self.delta_std, after - before)
+        _set_moments(self.reward_mean, self.reward_std, rows.rewards[:, None])
+        self.limits = torch.stack(states.aminmax(dim=0))
+
+    def widen_limits(self, rows: Transitions) -> None:
+        """Let the limits take in the states that `rows` reach."""
+        seen = torch.cat([self.limits, self.states(rows.next_observations)])
+        self.limits = torch.stack(seen.aminmax(dim=0))
+
+    def states(self, observations: Tensor) -> Tensor:
+        """x `[B, n]`, from `observations [B, ...]`."""
+        return ((observations - self.observation_mean) / self.observation_std).flatten(1)
+
+    def next_states(self, states: Tensor, deltas: Tensor) -> Tensor:
+        """x′ `[B, n]`."""
+        return torch.addcmul(states + self.delta_mean, deltas, self.delta_std)
+
+    def clamp(self, states: Tensor) -> Tensor:
+        """`states [B, n]` within the limits, beyond which a rollout of the model would diverge."""
+        return states.clamp(self.limits[0], self.limits[1])
+
+    def batch(self, rows: Transitions) -> NormalizedBatch:
+        states = self.states(rows.observations)
+        deltas = self.states(rows.next_observations) - states
+        rewards = (rows.rewards - self.reward_mean) / self.reward_std
+        return NormalizedBatch(
+            tasks=rows.tasks,
+            states=states,
+            actions=self.box.to_unit(rows.actions),
+            deltas=(deltas - self.delta_mean) / self.delta_std,
+            outcomes=torch.stack([rewards.float(), rows.terminated.float()], 1),
+        )
+
+    @property
+    def zero_reward(self) -> Tensor:
+        """The standardised reward `[1]` of 0, which every step after a termination pays."""
+        return (-self.reward_mean / self.reward_std).float()
+
+
+def _set_moments(mean: Tensor, std: Tensor, values: Tensor) -> None:
+    scaling = Scaling.of(values)
+    mean.copy_(scaling.mean)
+    std.copy_(scaling.deviation)

@@ -7,7 +7,7 @@ missing. Delete that folder after a change to the method.
 import argparse
 import sys
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,9 +20,9 @@ import mtrl
 from mtrl import envs
 from mtrl.access.episodic import return_of
 from mtrl.evaluation.live import Greedy
-from mtrl.models.neural.actor_critic import discount_of
+from mtrl.models.neural.actor_critic import training_discount
 from mtrl.models.neural.belief import Adapter
-from mtrl.models.neural.planner import Controller
+from mtrl.models.neural.planner import Controller, ControllerLevel
 from mtrl.models.neural.trials import RandomActor
 from tests.benchmarks.measure import ROOT, count
 from tests.benchmarks.online import interval, kept, learn
@@ -40,36 +40,39 @@ METHODS = {"learned": (20, 2), "zero_shot": (20, 1), "random": (20, 1), "true_mo
 PEERS = {"scratch": (3, 10), "sac": (3, 10), "sac_pooled": (3, 10)}
 
 
-@dataclass(frozen=True, eq=False)
 class TrueSearch(Controller):
     """mtrl's search, with the pendulum's own equations in place of the model."""
 
-    env: object = None
+    def __init__(self, control, vector, env):
+        super().__init__(control, vector)
+        self.env = env
 
-    def worth(self, states, offsets):
-        control, env, units = self.control, self.env, self.control.model.units
-        cos, sin, speed = (states * units.observations.deviation + units.observations.mean).T
-        angle, total, discount = torch.atan2(sin, cos), 0.0, control.pilot.discount
+    def estimate_returns(self, states, offsets, steps_left):
+        env, units, discount = self.env, self.model.normalizer, self.actor_critic.discount
+        cos, sin, speed = (states * units.observation_std + units.observation_mean).T
+        angle, total = torch.atan2(sin, cos), 0.0
         for step, offset in enumerate(offsets):
-            action = control.pilot.act(control.situations(states, self.vector)) + offset
+            action = self.actor_critic.act(states, self.embedding) + offset
             torque = 2 * env.sign * action[:, 0].clamp(-1, 1)
             upright = (angle + np.pi) % (2 * np.pi) - np.pi
             cost = upright**2 + 0.1 * speed**2 + 0.001 * torque**2
-            total += discount**step * (-cost - units.rewards.mean) / units.rewards.deviation
+            reward = (-cost - units.reward_mean) / units.reward_std
+            total += discount**step * reward * (steps_left > step)
             pull = 15 / env.l * angle.sin() + 3 / (env.m * env.l**2) * torque
             speed = (speed + 0.05 * pull).clamp(-8, 8)
             angle = angle + 0.05 * speed
             states = units.states(torch.stack([angle.cos(), angle.sin(), speed], 1).float())
-        ahead = control.pilot.values(control.situations(states, self.vector))
-        return (total + discount ** len(offsets) * ahead * (self.left > len(offsets))).float()
+        ahead = self.actor_critic.value(states, self.embedding)
+        return (total + discount ** len(offsets) * ahead * (steps_left > len(offsets))).float()
 
 
 def told_the_truth(knowledge, tasks, task, env):
-    """The deepest search on the true model. Its pilot has the vector from an earlier episode."""
+    """The deepest search on the true model. Its actor has the vector from an earlier episode."""
     agent = Adapter(knowledge.spec, knowledge.control)
     tasks.episode(task, ("before",), agent)
-    control, vector = replace(knowledge.control, depth=8), agent.policy().levels[0].vector
-    return Greedy([TrueSearch(control, vector, n, env) for n in range(tasks.spec.horizon, 0, -1)])
+    vector = agent.policy().levels[0].controller.vector
+    search = TrueSearch(replace(knowledge.control, depth=8), vector, env)
+    return Greedy([ControllerLevel(search, left) for left in range(tasks.spec.horizon, 0, -1)])
 
 
 def play(name, method, seed):
@@ -82,7 +85,8 @@ def play(name, method, seed):
     if method.startswith("sac"):
         from tests.benchmarks import sac
 
-        discount, saved, steps = discount_of(spec), None, run.results["cost"]["source"]
+        discount = training_discount(spec, knowledge.control.config)
+        saved, steps = None, run.results["cost"]["source"]
         if method == "sac_pooled":
             saved = sac.pooled([*map(make, range(first))], spec.horizon, steps, discount, seed)
         settings = (spec.horizon, episodes, discount, seed, saved)

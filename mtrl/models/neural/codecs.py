@@ -29,9 +29,10 @@ class _ModuleCodec(Codec):
 
     def restore(self, stored: Mapping[str, Any]) -> Any:
         module = super().restore(stored)
-        weights = module.state_dict().items()
-        loaded = {key: each for key, each in weights if key.startswith(_REPRESENTATION)}
-        module.load_state_dict(loaded | stored["state_dict"])
+        state = dict(stored["state_dict"])
+        if "representation" in stored:
+            state |= stored["representation"].state_dict(prefix=_REPRESENTATION)
+        module.load_state_dict(state)
         return module
 
 

@@ -77,11 +77,11 @@ class Controller(nn.Module):
         self.control = control
         self.model = control.model
         self.actor_critic = control.actor_critic
-        self.vector = nn.Buffer(vector)
-        self.embedding = nn.Buffer(control.prior.embed(vector))
+        self.register_buffer("vector", vector)
+        self.register_buffer("embedding", control.prior.embed(vector))
         if control.depth:
             noise = _search_noise(control.depth, self.actor_critic.action_dim, control.config)
-            self.noise = nn.Buffer(noise.to(vector, copy=True))
+            self.register_buffer("noise", noise.to(vector, copy=True))
 
     @torch.no_grad()
     def forward(self, observations: Tensor, steps_left: Tensor | int) -> Tensor:
@@ -98,6 +98,9 @@ class Controller(nn.Module):
     def act(self, observations: Tensor, steps_left: Tensor | int) -> Tensor:
         """`forward` in bounded memory, for `observations` on any device, which the result is on."""
         inputs = observations.to(self.vector.device)
+        if not len(inputs):
+            box = self.model.normalizer.box
+            return box.from_unit(observations.new_zeros(0, box.size))
         if not self.control.depth:
             return self.forward(inputs, steps_left).to(observations.device)
         lefts = _for_each_row(steps_left, inputs).split(_CHUNK)
@@ -122,9 +125,7 @@ class Controller(nn.Module):
             # Move the mean to the elites, weighed by a softmax of their standardised scores.
             best, places = scores.topk(config.search_elites)
             advantages = best - best[:, :1]
-            spread = (advantages - advantages.mean(1, keepdim=True)).norm(dim=1, keepdim=True)
-            spread = spread / (config.search_elites - 1) ** 0.5
-            weights = (advantages / (spread + 1e-9)).softmax(1)
+            weights = (advantages / (advantages.std(1, keepdim=True) + 1e-9)).softmax(1)
             elites = offsets.gather(2, places[None, :, :, None].expand(depth, -1, -1, size))
             mean = (weights[:, :, None] * elites).sum(2, keepdim=True)
         return mean[0, :, 0]

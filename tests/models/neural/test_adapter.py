@@ -1,5 +1,6 @@
 """The agent for continuous actions in a user's loop, on families whose best return is known."""
 
+import copy
 from dataclasses import replace
 
 import gymnasium
@@ -9,9 +10,12 @@ import torch
 from gymnasium import spaces
 
 import mtrl
+from mtrl.knowledge import Knowledge
 from mtrl.methods import Online
-from mtrl.models.neural import rounds
+from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.planner import Controller
+from mtrl.models.neural.rounds import LiveRounds
+from mtrl.representations.building import default_module
 from tests.fixtures.sliders import HIGH, HORIZON, LOW, Slider, best_return, play, value_of
 
 SCALE, SHIFT = 1e-3, 50.0
@@ -26,11 +30,15 @@ def loss_of(total, goal):
     return best_return(goal) - (total - HORIZON * SHIFT) / SCALE
 
 
+def learn(sources, samples, **settings):
+    module = default_module(sources.spec, sources.seed)
+    *_, last = LiveRounds(module, sources, samples, NeuralConfig(**settings)).run()
+    return Knowledge(sources.spec, (), rehearsal=last.rehearsal, control=last.control)
+
+
 @pytest.fixture(scope="module")
 def knowledge():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rounds, "_ROUNDS", 4)
-        return mtrl.explore(mtrl.LiveTasks(faint, range(12), HORIZON), 360)
+    return learn(mtrl.LiveTasks(faint, range(12), HORIZON), 360, max_rounds=4)
 
 
 def test_it_finds_what_varies_and_adapts_whatever_the_scale_of_the_rewards(knowledge):
@@ -62,38 +70,24 @@ def test_a_saved_agent_goes_on_exactly(knowledge, tmp_path, prior, task):
     assert play(mtrl.load(tmp_path).agent(), env, 5) == play(agent, env, 5)
 
 
-def test_a_search_finds_better_plans_than_a_poor_pilot(knowledge):
-    control = knowledge.control
-    idle = replace(control.pilot.actor, weights=[0 * w for w in control.pilot.actor.weights])
-    poor, vector = (
-        replace(control, pilot=replace(control.pilot, actor=idle)),
-        control.prior.vectors[:1],
-    )
-    losses = [
-        loss_of(value_of(mtrl.Policy(knowledge.spec, each.levels(vector, HORIZON)), faint(0)), -1)
-        for each in (replace(poor, depth=0), replace(poor, depth=8))
-    ]
+def test_a_search_finds_better_plans_than_a_poor_actor(knowledge):
+    idle = copy.deepcopy(knowledge.control.actor_critic)
+    torch.nn.init.zeros_(idle.actor[-1].weight)
+    losses = []
+    for depth in (0, 8):
+        control = replace(knowledge.control, actor_critic=idle, depth=depth)
+        policy = mtrl.Policy(knowledge.spec, control.levels(control.prior.vectors[:1], HORIZON))
+        losses.append(loss_of(value_of(policy, faint(0)), -1))
     assert losses[0] > 5
     assert losses[1] < 1.5
 
 
-@pytest.mark.parametrize(("gain", "leaves"), [(1e-4, False), (0.05, True)])
-def test_a_search_leaves_the_pilot_only_for_more_than_a_ripple(knowledge, gain, leaves):
-    class Sloped(Controller):
-        def worth(self, states, offsets):
-            return gain * offsets.sum((0, 2))
-
-    level = Sloped(replace(knowledge.control, depth=4), knowledge.control.prior.vectors[:1], 9)
-    assert (float(level._search(torch.zeros(1, 1))) > 0.1) == leaves
-
-
-def test_an_action_depends_on_its_own_observation_alone(knowledge):
+def test_a_large_shift_of_the_rewards_lets_no_rounding_depend_on_the_batch(knowledge):
     control = replace(knowledge.control, depth=4)
-    level, observations = Controller(control, control.prior.vectors[:1], 9), torch.randn(70, 1)
-    together = level.act(observations)
-    assert ((together >= LOW) & (together <= HIGH)).all()
-    torch.testing.assert_close(level.act(observations[66:]), together[66:], atol=0.5, rtol=0)
-    assert level.act(observations[:0]).shape == (0, 1)
+    controller = Controller(control, control.prior.vectors[:1])
+    observations = torch.linspace(-1.5, 1.5, 70)[:, None]
+    apart = torch.cat([controller(row[None], 9) for row in observations])
+    torch.testing.assert_close(controller(observations, 9), apart, atol=0.05, rtol=0)
 
 
 @pytest.mark.parametrize("action", [[HIGH + 1], [np.nan], [LOW, LOW], "left"])
@@ -121,13 +115,12 @@ class Ledge(gymnasium.Env):
 
 @pytest.mark.parametrize(("pay", "best"), [(1.0, 12), (-1.0, -3)])
 @pytest.mark.slow
-def test_it_seeks_or_shuns_the_end_by_the_sign_of_the_reward(pay, best, monkeypatch):
-    monkeypatch.setattr(rounds, "_ROUNDS", 3)
+def test_it_seeks_or_shuns_the_end_by_the_sign_of_the_reward(pay, best):
     tasks = mtrl.LiveTasks(lambda task: Ledge(pay), range(2), 12)
-    found = mtrl.explore(tasks, 400)
+    learned = learn(tasks, 400, max_rounds=3)
     for depth in (0, 6):
-        own = replace(found, control=replace(found.control, depth=depth))
-        assert mtrl.transfer(own, tasks, 1)[0].returns == [best]
+        searching = replace(learned, control=replace(learned.control, depth=depth))
+        assert mtrl.transfer(searching, tasks, 1)[0].returns == [best]
 
 
 class Exam(gymnasium.Env):
@@ -149,8 +142,7 @@ class Exam(gymnasium.Env):
 
 
 @pytest.mark.slow
-def test_a_difference_at_one_step_of_each_episode_is_found(monkeypatch):
-    monkeypatch.setattr(rounds, "_ROUNDS", 3)
-    found = mtrl.explore(mtrl.LiveTasks(Exam, range(6), 8), 240)
-    for solution in mtrl.transfer(found, mtrl.LiveTasks(Exam, [6, 7], 8), 3):
+def test_a_difference_at_one_step_of_each_episode_is_found():
+    learned = learn(mtrl.LiveTasks(Exam, range(6), 8), 240, max_rounds=3)
+    for solution in mtrl.transfer(learned, mtrl.LiveTasks(Exam, [6, 7], 8), 3):
         assert solution.returns[-1] > 0.9

@@ -1,0 +1,40 @@
+"""The neural model's hyperparameters."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+import mtrl
+from mtrl.models.neural.config import NeuralConfig
+from mtrl.runs.migrations.neural import FORMAT_2_CONFIG
+from tests.fixtures.commands import ROOT
+
+
+def test_importing_it_loads_no_torch():
+    code = "import sys, mtrl.models.neural.config; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
+
+
+def test_every_field_is_explained_and_read():
+    files = (ROOT / "mtrl/models/neural").glob("*.py")
+    source = "".join(path.read_text("utf-8") for path in files if path.name != "config.py")
+    explained = {name for name, field in NeuralConfig.model_fields.items() if field.description}
+    assert explained & set(re.findall(r"config\.(\w+)", source)) == set(NeuralConfig.model_fields)
+
+
+def test_format_2_takes_no_value_from_the_defaults():
+    assert FORMAT_2_CONFIG.model_fields_set == set(NeuralConfig.model_fields)
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"polyak_tau": 0}, "model.polyak_tau is 0; input should be greater than 0"),
+        ({"search_samples": 8}, "search_elites is 10; it must be at most model.search_samples"),
+    ],
+)
+def test_a_bad_value_is_refused_by_name(values, cause):
+    with pytest.raises(mtrl.InputError, match=cause):
+        NeuralConfig(**values)

@@ -9,7 +9,8 @@ between their states could pass for one between the tasks.
 import numpy as np
 import torch
 
-from mtrl.access.episodic import Experience
+from mtrl.access.episodic import LiveTasks
+from mtrl.core.experience import Experience
 from mtrl.core.box import Box
 from mtrl.models.neural.planner import TrainedControl
 
@@ -32,7 +33,7 @@ class NoiseActor:
         self._noise = self._correlation * self._noise + fresh
         return torch.from_numpy(self._noise).float()[None]
 
-    def act(self, observation: np.ndarray) -> np.ndarray:
+    def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
         return self._box.from_unit(self.next_noise().tanh())[0].double().numpy()
 
     def observe(self, step: Experience) -> None:
@@ -55,7 +56,7 @@ class ExploringActor:
         self._noise = NoiseActor(self._box, control.config.actor_noise_time, rng)
 
     @torch.no_grad()
-    def act(self, observation: np.ndarray) -> np.ndarray:
+    def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
         if not self._segment_left:
             self._start_segment()
         self._segment_left -= 1

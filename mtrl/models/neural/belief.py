@@ -1,155 +1,154 @@
-"""The online agent for continuous actions, on encoded observations."""
+"""One task under the neural model: a posterior over its vector, until fine-tuning replaces that."""
 
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mtrl.access.episodic import Experience, transitions_of
 from mtrl.core.batches import Transitions
+from mtrl.core.belief import UNLIKE, ActingBelief, Assessment
+from mtrl.core.experience import Experience, transitions_of
 from mtrl.core.policy import Policy
+from mtrl.core.protocols import DataSource
 from mtrl.core.seeding import seeded_globally, stream
 from mtrl.core.simulator import Spec
 from mtrl.models.neural.adaptation import fine_tune, fit_single_task, optimistic_vector
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.normalizer import NormalizedBatch
 from mtrl.models.neural.planner import Controller, ControllerLevel, TrainedControl
 from mtrl.models.neural.training import fit_model_and_prior
 from mtrl.representations.building import default_module
 
 
-class Adapter:
-    """Learns one task while acting, from the sources' `control` or, without one, from scratch.
+class NeuralBelief(ActingBelief):
+    """Starts from the sources' `control` or, without one, from scratch.
 
-    It infers the task's vector while the sources' model explains its steps. Once that fails it is
-    `fine_tuning`, and trains the model and the actor-critic on those steps.
-
-    Args:
-        config: How it acts and trains. By default that of `control`, or else the defaults.
-
-    Attributes:
-        steps: All that it has observed.
+    It infers the task's vector while the sources' model explains its transitions. Once that fails
+    it is `fine_tuning`, and trains the model and the actor-critic on them.
     """
 
     def __init__(
-        self,
-        spec: Spec,
-        control: TrainedControl | None,
-        config: NeuralConfig | None = None,
-        seed: int = 0,
+        self, spec: Spec, control: TrainedControl | None, config: NeuralConfig, seed: int = 0
     ) -> None:
+        super().__init__(spec, seed, episodes=None)
         assert spec.box is not None
-        self.spec = spec
-        self.control = control
-        self.config = config or (control.config if control else NeuralConfig())
-        self.seed = seed
-        self.steps: list[Experience] = []
+        self.config = config
+        self.informed = control is not None
         self.fine_tuning = control is None
         self._box = spec.box
-        self._time = 0
-        self._reviewed_steps = 0
         # The sources' control, until fine-tuning replaces it and gives the task a vector.
-        self._current = replace(control, config=self.config) if control else None
+        self._control = replace(control, config=config) if control else None
         self._vector: Tensor | None = None
-        self._posterior = self._current.posterior() if self._current else None
+        self._posterior = self._control.posterior() if self._control else None
+        self._reviewed_steps = 0
+        # Transitions that came from `condition`, and wait for a review.
+        self._given: list[Transitions] = []
+        self._final: NeuralBelief | None = None
 
-    @property
-    def informed(self) -> bool:
-        return self.control is not None
-
-    @property
-    def out_of_distribution(self) -> bool:
-        """Whether it has found the task to be unlike the sources."""
-        return self.informed and self.fine_tuning
-
-    def act(self, observation: np.ndarray) -> np.ndarray:
-        """The same observation gets the same action `[m]` until the next `observe`."""
+    def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
         generator = stream(self.seed, len(self.steps))
-        if self._current is None:
+        if self._control is None:
             return self._box.sample(1, generator)[0].double().numpy()
         observations = torch.from_numpy(observation)[None]
         if self._posterior and not self.fine_tuning:
-            vector = optimistic_vector(self._current, self._posterior, observations)
+            vector = optimistic_vector(self._control, self._posterior, observations)
         else:
-            vector = self._likeliest(self._current)
-        action = Controller(self._current, vector).act(observations, self.spec.horizon - self._time)
+            vector = self._likeliest(self._control)
+        action = Controller(self._control, vector).act(observations, self.spec.horizon - self.time)
         if self.fine_tuning:  # A model learns what actions do only if the state does not fix them.
             noise = self.config.fine_tune_noise * torch.randn(action.shape, generator=generator)
             action = self._box.from_unit(self._box.to_unit(action) + noise)
         return action[0].double().numpy()
 
-    def observe(self, step: Experience) -> None:
-        self._note(step)
-        due = self.config.fine_tune_interval if self._time else self.config.fine_tune_min_steps
+    def update(self, step: Experience) -> None:
+        self._infer(self._rows([step]))
+        due = self.config.fine_tune_interval if self.time else self.config.fine_tune_min_steps
         if (new := len(self.steps) - self._reviewed_steps) >= due:
             self._review(self._rows(self.steps), new)
 
-    def settings(self) -> dict[str, Any]:
-        """What `restored` needs besides its other arguments."""
-        return {
-            "control": self.control,
-            "config": self.config,
-            "fine_tuning": self.fine_tuning,
-            "current": self._current,
-            "vector": self._vector,
-            "reviewed_steps": self._reviewed_steps,
-        }
+    def condition(self, data: DataSource) -> Self:
+        rows = data.transitions(1)
+        rows = rows.to(self._control.device) if self._control else rows
+        belief = copy.copy(self)
+        belief.steps = [*self.steps]
+        belief._given = [*self._given, rows]
+        belief._infer(rows)
+        return belief
 
-    @classmethod
-    def restored(
-        cls, spec: Spec, settings: Mapping[str, Any], seed: int, steps: Sequence[Experience]
-    ) -> "Adapter":
-        """One that has observed `steps`, without training on them again."""
-        adapter = cls(spec, settings["control"], settings["config"], seed)
-        adapter.fine_tuning = settings["fine_tuning"]
-        for step in steps:
-            adapter._note(step)
-        adapter._current = settings["current"]
-        adapter._vector = settings["vector"]
-        adapter._reviewed_steps = settings["reviewed_steps"]
-        return adapter
-
-    def take(self, rows: Transitions) -> "Adapter":
-        """Learn from one task's `rows` at once, in place of any steps."""
-        rows = rows.to(self._current.device) if self._current else rows
-        if self._current and self._posterior:
-            self._posterior.condition(self._current.model.normalizer.batch(rows))
-        if len(rows):
-            updates = max(len(rows), self.config.fine_tune_interval)
-            self._review(rows, min(updates, self.config.max_fine_tune_updates))
-        return self
-
-    def reviewed(self) -> "Adapter":
-        """A copy whose first review has not waited for more steps."""
-        adapter = copy.copy(self)
-        fewest = self.config.ood_min_steps if self.informed else 1
-        if self._vector is None and len(self.steps) >= fewest:
-            adapter._review(self._rows(self.steps), self.config.fine_tune_interval)
-        return adapter
-
-    def policy(self) -> Policy[ControllerLevel]:
-        """That of the likeliest task. With neither sources nor steps, it is arbitrary."""
-        return self.reviewed()._policy()
+    @torch.no_grad()
+    def information(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """The information gain about the vector, along the moves that the belief expects."""
+        if self._control is None or self._posterior is None:
+            return observations.new_zeros(len(observations))
+        model, device = self._control.model, self._control.device
+        states = model.normalizer.states(observations.to(device))
+        actions = model.normalizer.box.to_unit(actions.to(device))
+        deltas = model.deltas(model.encode(states, actions), self._posterior.likeliest())
+        outcomes = states.new_zeros(len(states), 2)
+        batch = NormalizedBatch(outcomes[:, 0].long(), states, actions, deltas, outcomes)
+        return self._posterior.information_gain(batch)
 
     @torch.inference_mode(False)
     @torch.enable_grad()
-    def _policy(self) -> Policy[ControllerLevel]:
-        control = self._current
+    def plan(self) -> Policy[ControllerLevel]:
+        """That of the likeliest task. With neither sources nor data, it is arbitrary."""
+        belief = self._reviewed()
+        control = belief._control
         if control is None:
             with seeded_globally(self.seed, "untrained"):
                 module = default_module(self.spec, self.seed)
                 control, _ = fit_model_and_prior(module, self.spec, self._still(), 1, self.config)
-        return Policy(self.spec, control.levels(self._likeliest(control), self.spec.horizon))
+        return Policy(self.spec, control.levels(belief._likeliest(control), self.spec.horizon))
+
+    def assess(self, policy: Policy[Any], draw: bool) -> Assessment:
+        """Nothing bounds the gap to the best of a continuum of policies."""
+        unlike = self.informed and self._reviewed().fine_tuning
+        warnings = [UNLIKE] if unlike else []
+        return Assessment(familiar=not unlike, warnings=warnings, unbounded=self.informed)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "fine_tuning": self.fine_tuning,
+            "control": self._control,
+            "vector": self._vector,
+            "reviewed_steps": self._reviewed_steps,
+            "evidence": self._posterior and self._posterior.evidence,
+        }
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        self.fine_tuning = state["fine_tuning"]
+        if self._posterior and "evidence" in state:
+            self._posterior.evidence = state["evidence"]
+        else:  # The steps themselves are all the evidence that there is.
+            for step in self.steps:
+                self._infer(self._rows([step]))
+        self._control = state["control"]
+        self._vector = state["vector"]
+        self._reviewed_steps = state["reviewed_steps"]
 
     @torch.inference_mode(False)
-    def _note(self, step: Experience) -> None:
-        self.steps.append(step)
-        self._time = 0 if step.last else (self._time + 1) % self.spec.horizon
-        if self._current and self._posterior and not self.fine_tuning:
-            self._posterior.condition(self._current.model.normalizer.batch(self._rows([step])))
+    def _infer(self, rows: Transitions) -> None:
+        self._final = None
+        if self._control and self._posterior and not self.fine_tuning:
+            batch = self._control.model.normalizer.batch(rows)
+            self._posterior = self._posterior.condition(batch)
+
+    def _reviewed(self) -> "NeuralBelief":
+        """A copy whose review has not waited for more data."""
+        if self._final is None:
+            config, belief = self.config, copy.copy(self)
+            given = sum(map(len, self._given))
+            fewest = config.ood_min_steps if self.informed else 1
+            if given or (self._vector is None and len(self.steps) >= fewest):
+                rows = Transitions.join(self._given + ([self._rows(self.steps)] if self.steps else []))
+                updates = min(max(given, config.fine_tune_interval), config.max_fine_tune_updates)
+                belief._review(rows, updates)
+            self._final = belief
+        return self._final
 
     def _likeliest(self, control: TrainedControl) -> Tensor:
         if self._vector is not None:
@@ -160,26 +159,26 @@ class Adapter:
     @torch.enable_grad()
     def _review(self, rows: Transitions, updates: int) -> None:
         """Train on the task's own `rows`, unless the sources explain them."""
-        current = self._current
+        control = self._control
         self._reviewed_steps = len(self.steps)
-        if current and self._posterior and not self.fine_tuning:
-            batch = current.model.normalizer.batch(rows)
+        if control and self._posterior and not self.fine_tuning:
+            batch = control.model.normalizer.batch(rows)
             self.fine_tuning = self._posterior.out_of_distribution(batch)
         if not self.fine_tuning:
             return
         with seeded_globally(self.seed, "review", len(rows)):
-            if current and self.informed:
-                trained = fine_tune(current, self._likeliest(current), self.spec, rows, updates)
+            if control and self.informed:
+                trained = fine_tune(control, self._likeliest(control), self.spec, rows, updates)
             else:
-                earlier = current or default_module(self.spec, self.seed)
+                earlier = control or default_module(self.spec, self.seed)
                 trained = fit_single_task(earlier, self.spec, rows, updates, self.config)
-        self._current, self._vector = trained
+        self._control, self._vector = trained
 
-    def _rows(self, steps: list[Experience]) -> Transitions:
+    def _rows(self, steps: Sequence[Experience]) -> Transitions:
         rows = transitions_of([steps])
-        return rows.to(self._current.device) if self._current else rows
+        return rows.to(self._control.device) if self._control else rows
 
     def _still(self) -> Transitions:
         """One step in which nothing happens."""
-        zeros, action = np.zeros(self.spec.observation_shape, np.float32), np.array(self._box.low)
-        return self._rows([Experience(zeros, action, 0.0, zeros, False, True)])
+        zeros = np.zeros(self.spec.observation_shape, np.float32)
+        return self._rows([Experience(zeros, np.array(self._box.low), 0.0, zeros, False, True)])

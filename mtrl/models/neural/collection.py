@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mtrl.access.episodic import Experience, LiveTasks, return_of, transitions_of
+from mtrl.access.episodic import LiveTasks
+from mtrl.core.experience import Experience, return_of, transitions_of
 from mtrl.core.batches import Transitions
 from mtrl.core.seeding import derive_seed
 from mtrl.models.neural.behaviour import ExploringActor, NoiseActor

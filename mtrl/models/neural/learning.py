@@ -33,6 +33,8 @@ def fit_prior(
     data = _subsample(data)
     # A rare reward may be in no validation row, and to take a shared one for varying costs little.
     varies = torch.cat([dynamics_vary, _varying_outputs(model, vectors, data, config)[-2:]])
+    # Heads can differ by chance on an output that never changes, such as an absent termination.
+    varies &= data.outputs.amax(0) > data.outputs.amin(0)
     errors = model(data, vectors[data.tasks]) - data.outputs
     totals = errors.new_zeros(len(vectors), len(varies)).index_add_(0, data.tasks, errors.square())
     counts = data.tasks.bincount(minlength=len(vectors)).clamp(min=1)

@@ -7,7 +7,9 @@ between or beyond the sources, and the narrow ones keep modes apart, such as the
 hidden goal may be.
 """
 
+import copy
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -60,19 +62,26 @@ class VectorPosterior:
         self._vectors = prior.vectors.double()
         centred = self._vectors - self._vectors.mean(0)
         self._broad_covariance = config.broad_inflation * centred.T @ centred / len(centred)
-        self._information = torch.zeros_like(self._broad_covariance)
-        self._score = torch.zeros_like(self._vectors[0])
+        # A `[K, K]` and b `[K]`, which are all that it knows of the task.
+        self.evidence: Sequence[Tensor] = (
+            torch.zeros_like(self._broad_covariance),
+            torch.zeros_like(self._vectors[0]),
+        )
 
     @torch.no_grad()
     def condition(self, batch: NormalizedBatch) -> "VectorPosterior":
-        """Add the evidence of `batch`, in place."""
+        """The posterior with the evidence of `batch` as well."""
+        information, score = self.evidence
         for start in range(0, len(batch), _CHUNK):
             part = batch[start : start + _CHUNK]
             base, slopes = (each.double() for each in self._model.linearize(part))
             weights = self._prior.varies / self._noise(slopes)
-            self._information += torch.einsum("bko,blo->kl", slopes * weights[:, None], slopes)
-            self._score += torch.einsum("bko,bo->k", slopes, weights * (part.outputs - base))
-        return self
+            weighted = slopes * weights[:, None]
+            information = information + torch.einsum("bko,blo->kl", weighted, slopes)
+            score = score + torch.einsum("bko,bo->k", slopes, weights * (part.outputs - base))
+        posterior = copy.copy(self)
+        posterior.evidence = (information, score)
+        return posterior
 
     def components(self) -> tuple[Tensor, Tensor]:
         """Their means `[1 + T, K]`, float32, and log probabilities. The first is the broad one."""
@@ -117,13 +126,14 @@ class VectorPosterior:
 
     def _covariance(self, prior: Tensor) -> tuple[Tensor, Tensor]:
         """(S⁻¹ + A)⁻¹ and log det(I + S·A), for a `prior` covariance S that may be singular."""
-        growth = torch.eye(len(prior)).to(prior) + prior @ self._information
+        growth = torch.eye(len(prior)).to(prior) + prior @ self.evidence[0]
         return torch.linalg.solve(growth, prior), torch.linalg.slogdet(growth)[1]
 
     def _components(self, centres: Tensor, prior: Tensor, weight: float) -> tuple[Tensor, Tensor]:
         """The posterior means and unnormalised log weights of Gaussians around `centres [C, K]`."""
+        information, score = self.evidence
         covariance, log_determinant = self._covariance(prior)
-        gradients = self._score - centres @ self._information
+        gradients = score - centres @ information
         shifts = gradients @ covariance
-        fit = (centres * (self._score + gradients) + shifts * gradients).sum(1)
+        fit = (centres * (score + gradients) + shifts * gradients).sum(1)
         return centres + shifts, math.log(weight) + (fit - log_determinant) / 2

@@ -15,6 +15,7 @@ from torch import nn
 from mtrl.access.episodic import LiveTasks
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import check_int, check_memory
+from mtrl.core.protocols import Advance, silent
 from mtrl.core.seeding import seeded_globally
 from mtrl.core.simulator import Spec
 from mtrl.models.neural.collection import Collected, Collection
@@ -22,11 +23,10 @@ from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.sac import SoftActorCritic
 from mtrl.models.neural.training import choose_depth, fit_model_and_prior, train_actor_critic
-from mtrl.models.neural.trials import held_out, rehearse_control
+from mtrl.models.neural.trials import SearchTrials, held_out
+from mtrl.rehearsal.driver import rehearse
 from mtrl.rehearsal.record import Rehearsal
 from mtrl.representations.checks import check_representation
-
-Advance = Callable[[int, int], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +44,12 @@ class Round:
     collected: Collected | None
     figures: Mapping[str, float]
     rehearsal: Rehearsal | None = None
+
+    levels = ()
+
+    @property
+    def position(self) -> int:
+        return len(self.collected.rows) if self.collected else self.step
 
 
 def sac_update_ratio(spec: Spec, config: NeuralConfig) -> float:
@@ -96,7 +102,7 @@ class LiveRounds:
         samples: int,
         config: NeuralConfig,
         rehearsed: int | str = "auto",
-        advance: Advance = lambda done, total: None,
+        advance: Advance = silent,
     ) -> None:
         spec = sources.spec
         check_representation(module, spec.observation_shape, spec.num_actions, continuous=True)
@@ -136,14 +142,13 @@ class LiveRounds:
 
     def _rehearse(
         self, control: TrainedControl, steps: Collection
-    ) -> tuple[TrainedControl, Rehearsal | None]:
+    ) -> tuple[TrainedControl, Rehearsal]:
         """`control` with the better depth of search, and with the held-out sources joined."""
-        depth, rehearsal, played = rehearse_control(
-            control, self._sources, self._held, self._samples
-        )
-        steps.add(dict(enumerate(played, len(self._order) - len(self._held))))
+        trials = SearchTrials(control, self._sources, self._held, self._samples)
+        rehearsal = rehearse(trials, silent)
+        steps.add(dict(enumerate(trials.steps, len(self._order) - len(self._held))))
         joined, _ = self._fit_model(control, steps.kept, self._config.min_updates)
-        return replace(joined, depth=depth), rehearsal
+        return replace(joined, depth=rehearsal.settings["depth"]), rehearsal
 
     def _run_round(
         self, control: TrainedControl | None, steps: Collection, step: int
@@ -159,7 +164,7 @@ class LiveRounds:
         for count in steps.collect(guide, tasks, *self._quota(step)):
             if control and sac:
                 self._train(sac, control, steps.kept, round(ratio * count))
-            self._advance(len(steps), self._samples * len(self._order))
+            self._advance("Learning to act", len(steps), self._samples * len(self._order))
         updates = max(round(config.model_update_ratio * (len(steps) - before)), config.min_updates)
         updates *= config.final_model_factor if last else 1
         trained, losses = self._fit_model(control, steps.kept, updates)

@@ -1,110 +1,119 @@
-"""Rehearses the agent for continuous actions on live sources that nothing has been learned from.
+"""Tries the agent, with and without its search, on live sources that nothing has learned from.
 
-Each held-out source is played from one start: once at random, and for a few episodes each by an
-agent that searches and by one that does not. These steps are part of that source's samples.
+Each held-out source is played from one start: once at random, and for a few episodes by each
+candidate. The return of an episode stands for the value of the policy that the earlier ones gave.
+These steps are part of that source's samples.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 
-from mtrl.access.episodic import Actor, Experience, LiveTasks, return_of
-from mtrl.core.box import Box
+from mtrl.access.episodic import LiveTasks
 from mtrl.core.errors import InputError, check_int
-from mtrl.core.seeding import derive_seed, stream
-from mtrl.models.neural.belief import Adapter
+from mtrl.core.experience import Actor, Experience, RandomActor, return_of
+from mtrl.core.gaps import beats_chance, normalized_gap
+from mtrl.core.seeding import derive_seed
+from mtrl.models.neural.belief import NeuralBelief
 from mtrl.models.neural.planner import TrainedControl
+from mtrl.rehearsal.driver import Findings, Trials
 from mtrl.rehearsal.folds import evenly_spaced
-from mtrl.rehearsal.record import OWN, Rehearsal
+from mtrl.rehearsal.race import Race
+from mtrl.rehearsal.record import BEST_EPISODE, OWN, Rehearsal
 
-_TASKS, _EPISODES = 6, 3
-# A random episode, and two of each agent.
-FEWEST_EPISODES = 5
+# By default one in so many sources is held out, and at most so many.
+_EVERY = 6
+_TASKS = 6
+_EPISODES = 3
+# A random episode, and two of each candidate.
+_FEWEST_EPISODES = 5
+# One episode cannot show a gain of less than this share of its return.
+_RESOLUTION = 1e-3
 
 
 def held_out(sources: int, samples: int, horizon: int, wanted: int | str) -> list[int]:
     """Evenly spaced sources. By default there are none where too few steps or sources are left."""
-    affordable = samples >= FEWEST_EPISODES * horizon
+    affordable = samples >= _FEWEST_EPISODES * horizon
     if wanted == "auto":
-        wanted = min(max(round(sources / 6), 1), _TASKS) if affordable and sources > 2 else 0
+        wanted = min(max(round(sources / _EVERY), 1), _TASKS) if affordable and sources > 2 else 0
     count = check_int("rehearsal.tasks (a number, or auto)", wanted, 0, sources // 2)
     if count and not affordable:
         raise InputError(
-            f"A rehearsal takes {FEWEST_EPISODES} episodes of a source, so source.samples must be "
-            f"at least {FEWEST_EPISODES * horizon:,}; it is {samples:,}."
+            f"A rehearsal takes {_FEWEST_EPISODES} episodes of a source, so source.samples must be "
+            f"at least {_FEWEST_EPISODES * horizon:,}; it is {samples:,}."
         )
     return evenly_spaced(count, sources)
 
 
-def rehearse_control(
-    control: TrainedControl, sources: LiveTasks, held: Sequence[int], samples: int
-) -> tuple[int, Rehearsal | None, list[list[Experience]]]:
-    """The better depth of search, how the agent fared with it, and each source's steps.
+class SearchTrials(Trials[np.ndarray]):
+    """A trial's outcome is the returns `[E]` of one agent on one of the `held` sources.
 
-    The return of an episode stands for the value of the policy that the earlier ones gave.
+    Attributes:
+        steps: All those of each held-out source.
     """
-    spec, depths, strange = sources.spec, (0, control.depth), 0
-    assert spec.box is not None
-    episodes = min((samples // spec.horizon - 1) // 2, _EPISODES)
-    steps: list[list[Experience]] = [[] for _ in held]
 
-    def play(place: int, actor: Actor, name: str) -> float:
+    def __init__(
+        self, control: TrainedControl, sources: LiveTasks, held: Sequence[int], samples: int
+    ) -> None:
+        self.steps: list[list[Experience]] = [[] for _ in held]
+        self._control = control
+        self._sources = sources
+        self._held = held
+        self._episodes = min((samples // sources.spec.horizon - 1) // 2, _EPISODES)
+        self._depths = {"actor": 0, "search": control.depth}
+        self._random: list[float] = []
+        self._unlike: set[int] = set()
+
+    def heats(self, race: Race[np.ndarray]) -> Iterator[Mapping[str, Iterator[np.ndarray]]]:
+        entrants = enumerate(self._depths.items())
+        yield {name: self._trials(number, depth) for number, (name, depth) in entrants}
+
+    def losses(self, race: Race[np.ndarray], name: str) -> np.ndarray:
+        return -np.array([returns.sum() for returns in race.outcomes[name]])
+
+    def progress(self, race: Race[np.ndarray], count: int) -> tuple[str, int, int]:
+        return "Rehearsing the agent", count, len(self._held)
+
+    def findings(self, race: Race[np.ndarray]) -> Findings:
+        returns = {name: np.array(outcomes) for name, outcomes in race.outcomes.items()}
+        random = np.array(self._random)[:, None]
+        best = np.hstack([random, *returns.values()]).max(1, keepdims=True)
+        noise = _RESOLUTION * np.maximum(abs(best), abs(random))
+        gaps = normalized_gap(best, returns[race.leader][:, 1:], random, noise).clamp(max=1)
+        warnings = []
+        if 2 * len(self._unlike) >= len(self._held):
+            warnings.append(
+                f"The sources say too little about each other: {len(self._unlike)} of "
+                f"{len(self._held)} held-out ones were unlike all the rest. Add source tasks."
+            )
+        rehearsal = Rehearsal(
+            budgets=list(range(1, self._episodes)),
+            gaps=gaps,
+            chosen=OWN,
+            tried={f"depth {self._depths[n]}": float(each.mean()) for n, each in returns.items()},
+            warnings=warnings,
+            unit="episodes",
+            reference=BEST_EPISODE,
+            settings={"depth": self._depths[race.leader]},
+        )
+        return Findings(rehearsal, beats_chance(best, random, noise)[:, 0].tolist())
+
+    def _trials(self, number: int, depth: int) -> Iterator[np.ndarray]:
+        sources, control = self._sources, replace(self._control, depth=depth)
+        for place, task in enumerate(self._held):
+            seed = derive_seed(sources.seed, "rehearsal", sources.indices[task])
+            if place == len(self._random):
+                self._random.append(self._play(place, RandomActor(sources.spec, seed), "chance"))
+            agent = NeuralBelief(sources.spec, control, control.config, seed)
+            returns = [self._play(place, agent, f"{number}/{n}") for n in range(self._episodes)]
+            if agent.fine_tuning and depth == self._control.depth:
+                self._unlike.add(place)
+            yield np.array(returns)
+
+    def _play(self, place: int, actor: Actor, name: str) -> float:
         # A section of its own keeps the seed of the reset, and so the start, the same.
-        episode = sources.open(section=f"{name}/").episode(held[place], (-1,), actor, spec.horizon)
-        steps[place] += episode
-        return return_of(episode, spec.discount) if episode[-1].last else np.nan
-
-    chance, returns = np.zeros(len(held)), np.zeros((2, len(held), episodes))
-    for place, task in enumerate(held):
-        seed = derive_seed(sources.seed, "rehearsal", sources.indices[task])
-        chance[place] = play(place, RandomActor(spec.box, seed), "chance")
-        for kind, depth in enumerate(depths):
-            agent = Adapter(spec, replace(control, depth=depth), seed=seed)
-            returns[kind, place] = [play(place, agent, f"{kind}/{n}") for n in range(episodes)]
-        strange += agent.out_of_distribution
-    # An interruption may have cut off an episode, whose source then cannot be compared.
-    whole = np.isfinite(chance + returns.sum((0, 2)))
-    if not whole.any():
-        return control.depth, None, steps
-    chance, returns = chance[whole], returns[:, whole]
-    best = np.maximum(returns.max((0, 2)), chance)
-    unsolved = best - chance <= 1e-3 * np.maximum(abs(best), abs(chance))
-    kind = int(returns.sum((1, 2)).argmax())
-    gaps = (best[:, None] - returns[kind]) / np.where(unsolved, 1, best - chance)[:, None]
-    gaps = np.where(unsolved[:, None], 1.0, gaps.clip(max=1))[:, 1:]
-    tried = {
-        f"depth {depth}": float(own.mean()) for depth, own in zip(depths, returns, strict=True)
-    }
-    warnings = _advice(int(unsolved.sum()), strange, len(held))
-    budgets = list(range(1, episodes))
-    return depths[kind], Rehearsal(budgets, torch.from_numpy(gaps), OWN, tried, warnings), steps
-
-
-class RandomActor:
-    """The uniformly random policy."""
-
-    def __init__(self, box: Box, seed: int) -> None:
-        self._box, self._generator = box, stream(seed)
-
-    def act(self, observation: np.ndarray) -> np.ndarray:
-        return self._box.sample(1, self._generator)[0].double().numpy()
-
-    def observe(self, step: Experience) -> None:
-        pass
-
-
-def _advice(unsolved: int, strange: int, count: int) -> list[str]:
-    found = []
-    if 4 * unsolved >= count:
-        found.append(
-            f"On {unsolved} of {count} held-out sources, the agent did no better than random "
-            "actions. Raise source.samples, or check that env.horizon lets it reach a reward."
-        )
-    if 2 * strange >= count:
-        found.append(
-            f"The sources say too little about each other: {strange} of {count} held-out ones were "
-            "unlike all the rest. Add source tasks."
-        )
-    return found
+        sources = self._sources.open(section=f"{name}/")
+        episode = sources.episode(self._held[place], (-1,), actor, sources.spec.horizon)
+        self.steps[place] += episode
+        return return_of(episode, sources.spec.discount)

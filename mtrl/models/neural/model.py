@@ -1,0 +1,167 @@
+"""The neural model and its prior: a world model that is linear in a task vector, and a planner."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import torch
+from torch import nn
+
+from mtrl.access.episodic import LiveTasks
+from mtrl.access.protocol import AnyTasks
+from mtrl.core.belief import Typical
+from mtrl.core.codec import Codec
+from mtrl.core.errors import InputError
+from mtrl.core.policy import Policy
+from mtrl.core.protocols import Advance
+from mtrl.core.recipes import Unit, foreign_code
+from mtrl.core.simulator import Spec
+from mtrl.data.reused import Reused
+from mtrl.models.base import Model, Sampling, Training, check_live
+from mtrl.models.neural.belief import NeuralBelief
+from mtrl.models.neural.codecs import CODECS
+from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.planner import ControllerLevel, TrainedControl
+from mtrl.models.neural.rounds import LiveRounds, Round, fixed_rounds
+from mtrl.models.neural.trials import held_out
+from mtrl.models.prior import Learner, Prior
+from mtrl.rehearsal.record import Rehearsal
+from mtrl.representations.building import ACTION_MLP, default_module
+
+
+@dataclass(frozen=True)
+class _Unplayed:
+    """Live sources, which are played while the model learns."""
+
+    tasks: LiveTasks
+    samples: int
+    held_out: int | str
+    spec: Spec
+
+
+class NeuralModel(Model):
+    """For continuous actions, from live sources or from logs.
+
+    Its keyword arguments are the keys of `model=neural`.
+    """
+
+    name = "neural"
+    config_type = NeuralConfig
+    unit = "episodes"
+    settings: ClassVar[Mapping[Unit, Sequence[str]]] = {"episodes": ("optimism",), "queries": ()}
+    ignored = (
+        *("fitter", "trainer", "sampler", "representation.blocks", "rehearsal.episodes"),
+        *(f"source.{key}" for key in ("sampler", "repeats", "reuse", "aggregate", "memory")),
+        *("evaluation.source_tasks", "evaluation.alone"),
+    )
+    bounded = False
+    learns_while_acting = True
+
+    @classmethod
+    def codecs(cls) -> dict[str, Codec]:
+        prior = Codec(NeuralPrior, "model spec control")
+        return {**super().codecs(), **CODECS, "NeuralPrior": prior}
+
+    def reason(self, spec: Spec, unit: Unit) -> str | None:
+        return None if spec.box is None else "the actions are continuous"
+
+    def check(self, spec: Spec, unit: Unit) -> None:
+        if spec.box is None:
+            raise InputError("model=neural needs continuous actions. Leave model at auto.")
+
+    def check_sampling(self, spec: Spec, sources: int, sampling: Sampling) -> None:
+        if sampling.samples is not None:
+            held_out(sources, sampling.samples, spec.horizon, sampling.held_out)
+
+    def recipe(self, recipe: Mapping[str, Any], named: bool) -> Mapping[str, Any]:
+        """The user's own module, or else a network of observations and actions."""
+        target = recipe["_target_"]
+        if target == ACTION_MLP or any(foreign_code(recipe)):
+            return recipe
+        if target == "mtrl.representations.MLP":
+            settings = {key: value for key, value in recipe.items() if key != "blocks"}
+            return settings | {"_target_": ACTION_MLP}
+        if target != "mtrl.representations.Linear" or named:
+            raise InputError(
+                "With continuous actions, representation is auto, mlp or custom. For linear "
+                "features, use representation=mlp 'representation.hidden=[]'."
+            )
+        return {"_target_": ACTION_MLP, "dim": recipe["dim"]}
+
+    def default_module(self, spec: Spec, seed: int) -> nn.Module:
+        return default_module(spec, seed)
+
+    def gather(self, sources: AnyTasks, sampling: Sampling, advance: Advance) -> Any:
+        if isinstance(sources, LiveTasks):
+            return _Unplayed(sources, check_live(sampling), sampling.held_out, sources.spec)
+        return super().gather(sources, sampling, advance)
+
+    def fit(
+        self, training: Training, data: Any, resume: Round | None, advance: Advance
+    ) -> Iterator[Round]:
+        module, config = training.representation, self.config
+        if isinstance(data, _Unplayed):
+            live = LiveRounds(module, data.tasks, data.samples, config, data.held_out, advance)
+            yield from live.run(resume)
+            return
+        if not isinstance(data, Reused):
+            raise InputError("Continuous actions need reused transitions: set source.reuse=true.")
+        rows = data.transitions(1)
+        for checkpoint in fixed_rounds(module, data.spec, rows, training.seed, config, resume):
+            yield checkpoint
+            advance("Learning to act", checkpoint.step, checkpoint.steps)
+
+    def prior(self, checkpoint: Round, data: Any) -> "NeuralPrior":
+        return NeuralPrior(self, data.spec, checkpoint.control)
+
+    def scratch(self, spec: Spec) -> "NeuralPrior":
+        return NeuralPrior(self, spec, None)
+
+
+class NeuralPrior(Prior):
+    """The sources' `control`: the world model, their vectors, and an actor-critic for them all."""
+
+    def __init__(self, model: Model, spec: Spec, control: TrainedControl | None) -> None:
+        super().__init__(model, spec, len(control.prior.vectors) if control else 0)
+        self.control = control
+
+    @property
+    def device(self) -> torch.device:
+        return self.control.device if self.control else super().device
+
+    def belief(self, learner: Learner, seed: int, typical: Typical) -> NeuralBelief:
+        config = self.model.config
+        if "optimism" in learner.settings:
+            config = config.with_values(optimism=learner.settings["optimism"])
+        return NeuralBelief(learner.spec, self.control, config, seed)
+
+    def source_policy(self, task: int) -> Policy[ControllerLevel]:
+        assert self.control is not None
+        vector = self.control.prior.vectors[task][None]
+        return Policy(self.spec, self.control.levels(vector, self.spec.horizon))
+
+    def mean_policy(self) -> Policy[ControllerLevel]:
+        assert self.control is not None
+        vector = self.control.prior.vectors.mean(0, keepdim=True)
+        return Policy(self.spec, self.control.levels(vector, self.spec.horizon))
+
+    def without(self, tasks: Sequence[int]) -> "NeuralPrior":
+        """Only the prior of none of the sources, as the networks have learned from them all."""
+        if set(tasks) != set(range(self.num_sources)):
+            raise InputError("The neural model cannot forget some of its sources. Learn it anew.")
+        return NeuralPrior(self.model, self.spec, None)
+
+    def summary(self, rehearsal: Rehearsal | None) -> tuple[dict[str, Any], str]:
+        assert self.control is not None
+        flags, depth = self.control.prior.varies, self.control.depth
+        parts = {"dynamics": flags[:-2].any(), "rewards": flags[-2], "endings": flags[-1]}
+        varies = [name for name, differs in parts.items() if differs]
+        entry = {
+            "dim": self.control.model.feature_dim,
+            "varies": varies,
+            "depth": depth,
+            "tried": dict(rehearsal.tried) if rehearsal else {},
+        }
+        tasks = f"differ in their {' and '.join(varies)}" if varies else "seem to be alike"
+        planner = f"searches to a depth of {depth}" if depth else "needs no search"
+        return {"control": entry}, f"The tasks {tasks}, and the agent {planner}."

@@ -1,11 +1,13 @@
 """A pool of worker processes that never outlives its owner, and never keeps it waiting."""
 
+import multiprocessing
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
 from typing import Any
 
 import loky
@@ -29,11 +31,15 @@ class Pool:
 
     def __init__(self, count: int, prepare: Callable[[], None]) -> None:
         threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+        # loky does not list its workers, and may replace one at any time, so each announces itself.
+        self._announcements, sender = multiprocessing.Pipe(duplex=False)
+        self._pids: set[int] = set()
         self._executor = loky.ProcessPoolExecutor(
-            count, initializer=_start, initargs=(os.getpid(), prepare), env=threads
+            count, initializer=_start, initargs=(os.getpid(), sender, prepare), env=threads
         )
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        self._read_announcements()  # A full pipe would block new workers.
         future: Future[Any] = self._executor.submit(_call, function, *arguments)
         return future
 
@@ -53,7 +59,8 @@ class Pool:
 
     def close(self) -> None:
         """Drop all work. A worker that hangs is killed."""
-        workers = [*(self._executor._processes or {}).values()]
+        self._read_announcements()
+        workers = [each for each in multiprocessing.active_children() if each.pid in self._pids]
         for worker in workers:
             worker.terminate()
         deadline = time.monotonic() + _GRACE
@@ -62,8 +69,14 @@ class Pool:
                 time.sleep(0.01)
         self._executor.shutdown(kill_workers=True)
 
+    def _read_announcements(self) -> None:
+        with suppress(EOFError):
+            while self._announcements.poll():
+                self._pids.add(self._announcements.recv())
 
-def _start(owner: int, prepare: Callable[[], None]) -> None:
+
+def _start(owner: int, announcements: Connection, prepare: Callable[[], None]) -> None:
+    announcements.send(os.getpid())
     threading.Thread(target=_exit_with, args=[owner], daemon=True).start()
     prepare()
 

@@ -20,38 +20,16 @@ def main(argv: list[str]) -> None:
         description="Write transitions under uniformly random actions, from a family of mtrl or "
         "from any Gymnasium env with Discrete or Box actions.",
     )
-    parser.add_argument(
-        "overrides",
-        nargs="*",
-        metavar="KEY=VALUE",
-        help=f"the family, by the keys {', '.join(_USED)}",
-    )
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="FILE", help="a new .csv or .npz file"
-    )
+    add = parser.add_argument
+    add("overrides", nargs="*", metavar="KEY=VALUE", help=f"the family, by {', '.join(_USED)}")
+    add("--out", type=Path, required=True, metavar="FILE", help="a new .csv or .npz file")
     amount = parser.add_mutually_exclusive_group(required=True)
-    amount.add_argument(
-        "--samples", type=int, metavar="N", help="query N uniform pairs of each task"
-    )
+    amount.add_argument("--samples", type=int, metavar="N", help="query N pairs of each task")
     amount.add_argument("--episodes", type=int, metavar="E", help="play E episodes of each task")
-    parser.add_argument(
-        "--targets", action="store_true", help="the family's target tasks, in place of its sources"
-    )
-    parser.add_argument(
-        "--gymnasium", metavar="ID", help="play this Gymnasium env instead of a family"
-    )
-    parser.add_argument(
-        "--task",
-        action="append",
-        metavar="JSON",
-        help="one task's keyword arguments for that env; repeat it for each task",
-    )
-    parser.add_argument(
-        "--max-steps",
-        type=int,
-        metavar="M",
-        help="cut episodes off (default: the env's own limit, or 1000)",
-    )
+    add("--targets", action="store_true", help="the family's targets, in place of its sources")
+    add("--gymnasium", metavar="ID", help="play this Gymnasium env instead of a family")
+    add("--task", action="append", metavar="JSON", help="that env's arguments, once for each task")
+    add("--max-steps", type=int, metavar="M", help="cut episodes off (the env's limit, or 1000)")
     origin, argv = Origin.split(argv)
     args = parser.parse_intermixed_args(argv)
     check_new(args.out, (".csv", ".npz"))

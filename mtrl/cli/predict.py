@@ -17,13 +17,9 @@ def main(argv: list[str]) -> None:
         "Write each state of a file with the policy's action, as CSV. The file's task and level "
         "columns choose the policy of each row.",
     )
-    states = parser.add_mutually_exclusive_group(required=True)
-    states.add_argument("file", nargs="?", metavar="STATES", help="one state in each row")
-    states.add_argument("--states", metavar="FILE", help="the same, as an option")
+    parser.add_argument("states", metavar="STATES", help="a file with one state in each row")
     parser.add_argument("--level", type=int, help="that of all rows; by default their own, or 1")
-    parser.add_argument(
-        "--out", type=Path, metavar="FILE", help="a new CSV file, or else the screen"
-    )
+    parser.add_argument("--out", type=Path, metavar="FILE", help="a new CSV file (default: print)")
     args = parser.parse_args(argv)
     if args.out is not None:
         check_new(args.out, (".csv",))
@@ -35,16 +31,16 @@ def main(argv: list[str]) -> None:
     from mtrl.runs.checkpoint import load_run
 
     run = load_run(args.run, trust=args.trust)
-    found = read_states(args.file or args.states, run.layout)
-    for note in found.notes:
+    states = read_states(args.states, run.layout)
+    for note in states.notes:
         print(printable(f"Note: {note}"), file=sys.stderr)
     by_row = args.task is None and bool(run.task_names(args.method))
     policy_for = partial(policy_of, run, args.method)
-    columns = predictions(found, run.layout, policy_for, by_row, args.task, args.level)
+    columns = predictions(states, run.layout, policy_for, by_row, args.task, args.level)
     if args.out is None:
         write_rows(text := io.BytesIO(), columns)
         table = text.getvalue().decode()
         print(printable(table.replace("\r\n", "\n")) if sys.stdout.isatty() else table, end="")
     else:
         write_csv(args.out.expanduser(), columns)
-        print(f"Wrote {len(found):,} actions to {args.out}.")
+        print(f"Wrote {len(states):,} actions to {args.out}.")

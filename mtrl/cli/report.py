@@ -11,31 +11,13 @@ def main(argv: list[str]) -> None:
         description="Group runs by the settings that differ, and report each group over its seeds: "
         "tables in the terminal and as CSV, and learning curves and the forecast as PNG and PDF.",
     )
-    parser.add_argument(
-        "folders", nargs="+", type=Path, metavar="DIR", help="a run, or any folder above runs"
-    )
-    parser.add_argument(
-        "--out", type=Path, help="where the files go (default: report/ inside the first DIR)"
-    )
-    parser.add_argument(
-        "--metric",
-        help="a numeric key of the rows of results.json "
-        "(default: normalized_gap or, where that is unknown, value, total_return "
-        "or estimated_value)",
-    )
-    parser.add_argument(
-        "--gap",
-        type=float,
-        default=0.05,
-        help="report the queries needed to reach this gap (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--x",
-        choices=["queries", "budget"],
-        default="queries",
-        help="the learning curves' horizontal axis (default: %(default)s)",
-    )
-    parser.add_argument("--title", help="the figures' title")
+    add = parser.add_argument
+    add("folders", nargs="+", type=Path, metavar="DIR", help="a run, or any folder above runs")
+    add("--out", type=Path, help="where the files go (default: report/ inside the first DIR)")
+    add("--metric", help="a key of the rows of results.json (default: normalized_gap, if known)")
+    add("--gap", type=float, default=0.05, help="report the queries to reach it (%(default)s)")
+    add("--x", choices=["queries", "budget"], default="queries", help="the curves' horizontal axis")
+    add("--title", help="the figures' title")
     args = parser.parse_intermixed_args(argv)
 
     # Imported late, so that help and usage errors are instant.

@@ -16,23 +16,14 @@ def main(argv: list[str]) -> None:
         "CSV file with empty outcome columns. Fill it in, "
         "and pass it as env.target with pretrained=RUN.",
     )
-    parser.add_argument("run", type=Path, metavar="RUN", help="the run that learned the features")
-    parser.add_argument(
-        "--candidates",
-        type=Path,
-        required=True,
-        metavar="FILE",
-        help="the states at which you could run a trial",
-    )
-    parser.add_argument("--count", type=int, required=True, metavar="K", help="how many trials")
-    parser.add_argument(
-        "--have", type=Path, metavar="FILE", help="the new task's transitions so far"
-    )
-    parser.add_argument(
-        "--episode-end", choices=["terminal", "cutoff"], help="as env.episode_end, for --have"
-    )
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a new CSV file")
-    parser.add_argument("--trust", action="store_true", help="import the module that the run names")
+    add = parser.add_argument
+    add("run", type=Path, metavar="RUN", help="the run that learned the features")
+    add("--candidates", type=Path, required=True, metavar="FILE", help="the states you could try")
+    add("--count", type=int, required=True, metavar="K", help="how many trials")
+    add("--have", type=Path, metavar="FILE", help="the new task's transitions so far")
+    add("--episode-end", choices=["terminal", "cutoff"], help="as env.episode_end, for --have")
+    add("--out", type=Path, required=True, metavar="FILE", help="a new CSV file")
+    add("--trust", action="store_true", help="import the module that the run names")
     args = parser.parse_args(argv)
     check_int("--count", args.count, maximum=100_000)
     check_new(args.out, (".csv",))

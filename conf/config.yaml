@@ -70,3 +70,23 @@ hydra:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   sweep:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  help:
+    template: |
+      mtrl learns shared features from cheap tasks, then solves a new task in few queries.
+
+        mtrl [KEY=VALUE ...]               train, transfer and evaluate
+        mtrl --multirun seed=0,1,2 ...     a sweep
+        mtrl -cd DIR -cn NAME ...          take your own YAML files from DIR
+        torchrun ... -m mtrl ...           one run over several processes
+        mtrl report DIR ...                aggregate runs into tables and figures
+        mtrl suggest RUN ...               choose the trials to run next
+        mtrl collect ...                   write logged transitions
+        mtrl predict RUN STATES ...        write a policy's actions for a file of states
+        mtrl export RUN ...                write a policy as an ONNX model
+
+      == Options: GROUP=OPTION ==
+
+      $APP_CONFIG_GROUPS
+      == Settings: KEY=VALUE; add --help to any command to see its own ==
+
+      $CONFIG

@@ -12,7 +12,7 @@ study:
   variants:       # each one's overrides; features names the variant that it takes them from
     n1e5:
       label: "N = 10⁵"
-      overrides: [experiment=paper, source.samples=100000, "transfer.samples=[100,200,300,500,1000,2000,10000]", "baselines=[scratch]"]
+      overrides: [source.samples=100000, "transfer.samples=[100,200,300,500,1000,2000,10000]", "baselines=[scratch]"]
     n1e6:
       label: "N = 10⁶"
-      overrides: [experiment=paper, source.samples=1000000, "transfer.samples=[100,200,300,500,1000,2000,10000]", "baselines=[]"]
+      overrides: [source.samples=1000000, "transfer.samples=[100,200,300,500,1000,2000,10000]", "baselines=[]"]

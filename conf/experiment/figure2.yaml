@@ -12,7 +12,7 @@ study:
   variants:       # each one's overrides; features names the variant that it takes them from
     balanced:
       label: "balanced"
-      overrides: [experiment=paper, source.tasks=0, sampler=balanced, "transfer.samples=[100,200,300,500,1000,2000,10000]", "baselines=[oracle]"]
+      overrides: [source.tasks=0, sampler=balanced, "transfer.samples=[100,200,300,500,1000,2000,10000]", "baselines=[oracle]"]
     unbalanced:
       label: "unbalanced"
-      overrides: [experiment=paper, source.tasks=0, sampler=unbalanced, "transfer.samples=[100,200,300,500,1000,2000,10000]", "baselines=[oracle]"]
+      overrides: [source.tasks=0, sampler=unbalanced, "transfer.samples=[100,200,300,500,1000,2000,10000]", "baselines=[oracle]"]

@@ -1,71 +1,95 @@
 """From Hydra's overrides to a `Job`."""
 
 import difflib
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, cast
 
-from hydra.errors import HydraException
-from hydra.types import RunMode
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from omegaconf.errors import (
+    ConfigAttributeError,
+    ConfigKeyError,
+    MissingMandatoryValue,
+    OmegaConfBaseException,
+)
 
 from mtrl.cli.main import SUBCOMMANDS
 from mtrl.cli.origin import CONFIG_FOLDER as CONFIG_FOLDER
 from mtrl.cli.origin import Origin
-from mtrl.cli.paths import with_quoted_path
+from mtrl.cli.overrides import key_of, without
 from mtrl.core.errors import InputError
 from mtrl.core.recipes import flatten
 from mtrl.experiment.config import Job
 
-_SOURCE_SAMPLER = "sampler@source.sampler"
+# The names that conf/ reads from env.recommended.
+_RECOMMENDED = (
+    "tasks, samples, targets, queries, episodes, rollouts, baselines, caution, impatience"
+)
+# A second place in the defaults list, so that a variant's preset goes on top of the study's.
+_VARIANT_PRESET = "experiment@_global_"
 _BUILT_IN = Origin()
 
 
-def spelled_for_hydra(overrides: Sequence[str]) -> list[str]:
-    """Let `source.sampler=NAME` choose an option, as `sampler=NAME` does, and quote paths."""
-    chosen = (re.sub(r"^\+*source\.sampler=(?!\{)", f"{_SOURCE_SAMPLER}=", o) for o in overrides)
-    return list(map(with_quoted_path, chosen))
+def compose(overrides: Sequence[str], origin: Origin = _BUILT_IN) -> Job:
+    """The job that these overrides would give on the command line."""
+    with explaining():
+        config = origin.compose(overrides)
+        return job_of(config, config.hydra.runtime.choices, overrides, origin)
 
 
-def key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~").replace(_SOURCE_SAMPLER, "source.sampler")
+def compose_variant(study: Job, overrides: Sequence[str]) -> Job:
+    """The job of one run of a study: all that the study's files set, and then `overrides`."""
+    origin, _ = Origin.split(study.flags)
+    layers = [each for each in study.overrides if key_of(each) == "experiment"]
+    for each in overrides:
+        preset = key_of(each) == "experiment"
+        layers.append(f"+{_VARIANT_PRESET}={each.partition('=')[2]}" if preset else each)
+    with explaining():
+        config = origin.compose(layers)
+        config.study = None
+        # The study's preset is no choice of this run, so representation=auto keeps its meaning.
+        choices = dict(config.hydra.runtime.choices)
+        choices["experiment"] = choices.pop(_VARIANT_PRESET, None)
+        job = job_of(config, choices, overrides, origin)
+    return replace(job, written=[*study.written, *(job.written if choices["experiment"] else ())])
 
 
 def job_of(
-    config: DictConfig,
-    choices: Mapping[str, str | None],
-    overrides: Sequence[str],
-    origin: Origin = _BUILT_IN,
+    config: DictConfig, choices: Mapping[str, str | None], overrides: Sequence[str], origin: Origin
 ) -> Job:
     """The job of a composed config."""
     groups = {g: name for g, name in choices.items() if name and not g.startswith("hydra")}
     chosen = {key_of(group): name for group, name in groups.items()}
     files = [origin.name, *(f"{group.split('@')[0]}/{name}" for group, name in groups.items())]
-    try:
-        settings, given = plain_config(config, complete=True), list(map(key_of, overrides))
-    except MissingMandatoryValue as error:
-        key = error.full_key
-        raise InputError(f"{key} is not set, and has no default. Give it as {key}=VALUE.") from None
+    overrides = without(overrides, ["hydra.searchpath"])  # The origin has it.
+    given = list(map(key_of, overrides))
+    settings = _resolve(config)
     # This is settled here, because a resumed run no longer knows which keys were given.
     if chosen.get("representation") == "auto" and _means_linear(settings, chosen, given):
         chosen["representation"] = "linear"
-    written = [key for key in _written(config, groups, origin) if key not in given]
     return Job(
-        settings, chosen, given, list(overrides), origin.flags, written, [*origin.hidden(files)]
+        config=settings,
+        choices=chosen,
+        given=given,
+        overrides=overrides,
+        flags=origin.flags,
+        written=[key for key in _written_keys(config, groups, origin) if key not in given],
+        notes=list(origin.hidden(files)),
     )
 
 
-def _written(config: DictConfig, groups: Mapping[str, str], origin: Origin) -> list[str]:
+def _written_keys(config: DictConfig, groups: Mapping[str, str], origin: Origin) -> list[str]:
     """The keys that the user's own primary config or preset has changed."""
+    options = dict(groups)
     preset = groups.get("experiment")
-    own_preset = preset and not (CONFIG_FOLDER / "experiment" / f"{preset}.yaml").exists()
-    if origin.name == _BUILT_IN.name and not own_preset:
+    if preset and not (CONFIG_FOLDER / "experiment" / f"{preset}.yaml").exists():
+        del options["experiment"]
+    elif origin.name == _BUILT_IN.name:
         return []
-    options = [f"{g}={name}" for g, name in groups.items() if g != "experiment" or not own_preset]
     with suppress(HydraException):  # The user may have added groups.
-        plain = hydra_config(options, Origin(folder=origin.folder, before=origin.before))
+        plain = replace(origin, name=_BUILT_IN.name).compose([*map("=".join, options.items())])
         before, after = (
             dict(flatten(cast(dict[str, Any], OmegaConf.to_container(each))))
             for each in (plain, config)
@@ -88,60 +112,53 @@ def _means_linear(config: dict[str, Any], choices: Mapping[str, str], given: Seq
     return fixed and "representation" not in given
 
 
-def plain_config(config: DictConfig, complete: bool = False) -> dict[str, Any]:
-    """The resolved settings of a composed config, without Hydra's own. `complete` bars ???."""
-    own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-    plain = cast(
-        dict[str, Any], OmegaConf.to_container(own, resolve=True, throw_on_missing=complete)
-    )
-    if not isinstance(plain.get("env"), dict):
+def _resolve(config: DictConfig) -> dict[str, Any]:
+    """The settings of a composed config as plain values, without Hydra's own."""
+    task = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    settings = OmegaConf.to_container(task, resolve=True, throw_on_missing=True)
+    if not isinstance(settings, dict) or not isinstance(settings.get("env"), dict):
         raise InputError("env cannot be removed.")
-    plain["env"].pop("recommended", None)
-    return plain
-
-
-def compose(overrides: Sequence[str], origin: Origin = _BUILT_IN) -> Job:
-    """The job that these overrides would give on the command line."""
-    with explaining(overrides, origin):
-        config = hydra_config(overrides, origin)
-        return job_of(config, config.hydra.runtime.choices, overrides, origin)
+    recommended = settings["env"].pop("recommended", None) or {}
+    for name in recommended if isinstance(recommended, dict) else [recommended]:
+        if name not in _RECOMMENDED.split(", "):
+            raise InputError(
+                f"env.recommended has {name}; it may have only {_RECOMMENDED}. "
+                "Set any other key by its full name, in a preset or on the command line."
+            )
+    return cast(dict[str, Any], settings)
 
 
 @contextmanager
-def explaining(overrides: Sequence[str], origin: Origin) -> Iterator[None]:
+def explaining() -> Iterator[None]:
     """Turn Hydra's complaints about a config into an `InputError`."""
     try:
         yield
     except (HydraException, OmegaConfBaseException) as error:
-        text = str(error).partition("Config search path")[0].strip() or str(error.__cause__)
-        if unknown := re.match(r"Could not override '([^']+)'", text):
-            text = _unknown_key(unknown[1], overrides, origin)
-        if word := re.match(r"Error parsing override '([\w-]+)'\s+missing EQUAL", text):
-            text = f"{word[1]} is neither KEY=VALUE nor one of {', '.join(SUBCOMMANDS)}."
-        if text.startswith("LexerNoViableAltException"):
-            text = f"{text.partition(': ')[2].splitlines()[0]} has a character that needs quotes."
-            text += """ Write it as "KEY='VALUE'"."""
-        raise InputError(re.sub(r"\n\t", " ", re.sub(r"\n\n+", "\n", text))) from error
+        raise InputError(_explain(error)) from error
 
 
-def hydra_config(overrides: Sequence[str], origin: Origin = _BUILT_IN) -> DictConfig:
-    """The config that Hydra composes from `overrides`, unresolved."""
-    spelled = spelled_for_hydra(overrides)
-    return origin.loader().load_configuration(origin.name, spelled, RunMode.RUN, from_shell=False)
+def _explain(error: Exception) -> str:
+    match error, error.__cause__:
+        case MissingMandatoryValue(full_key=key), _:
+            return f"{key} is not set, and has no default. Give it as {key}=VALUE."
+        case MissingConfigException(missing_cfg_file=str(name), options=options), _:
+            listed = f" The options are: {', '.join(options)}." if options else ""
+            return f"There is no config {name}.{listed}"
+        case OverrideParseException(override=text), _ if "=" not in text:
+            return f"{text} is neither KEY=VALUE nor one of {', '.join(SUBCOMMANDS)}."
+        case OverrideParseException(override=text), _:
+            return f"""Hydra cannot parse {text}. If it needs quotes, write "KEY='VALUE'"."""
+        case _, ConfigAttributeError() | ConfigKeyError() as cause if cause.parent_node:
+            return _unknown_key(str(cause.full_key), cause.parent_node)
+    return str(error) or str(error.__cause__)
 
 
-def _unknown_key(key: str, overrides: Sequence[str], origin: Origin) -> str:
-    names = origin.loader().list_groups("")
-    groups = [each for each in overrides if key_of(each) in names and "," not in each]
-    section, path = hydra_config(groups, origin), key.split(".")
-    while len(path) > 1 and path[0] in section and isinstance(section[path[0]], DictConfig):
-        section = section[path.pop(0)]
-    prefix = key.removesuffix(".".join(path))
-    allowed = [str(name) for name in section if name not in ("hydra", "recommended", "_target_")]
-    close = difflib.get_close_matches(path[0], allowed, 1)
-    guess = f" Did you mean {prefix}{close[0]}?" if close else ""
-    where = f" under {prefix[:-1]}" if prefix else ""
+def _unknown_key(key: str, section: DictConfig) -> str:
+    name = key.rpartition(".")[2]
+    allowed = [str(each) for each in section if each not in ("hydra", "recommended", "_target_")]
+    close = difflib.get_close_matches(name, allowed, 1)
+    guess = f" Did you mean {key.removesuffix(name)}{close[0]}?" if close else ""
     return (
-        f"{key} is not a setting here.{guess}\nThe keys{where} are: "
-        f"{', '.join(allowed)}.\nFor an argument of your own class, write +{key}=VALUE."
+        f"{key} is not a setting here.{guess}\nThe keys beside it are: {', '.join(allowed)}.\n"
+        f"For an argument of your own class, write +{key}=VALUE."
     )

@@ -1,6 +1,5 @@
 """What a user of Hydra expects: their own YAML, its flags, callbacks, launchers and sweepers."""
 
-import argparse
 import re
 import shlex
 from pathlib import Path
@@ -136,7 +135,7 @@ def test_a_callback_sees_a_failed_job_as_failed():
     assert succeed(watched).split()[-1] == "COMPLETED"
     failed = call(f"{watched} seed=-1")
     assert (failed.code, failed.out.split()[-1]) == (1, "FAILED")
-    assert failed.err.startswith("Error: seed is -1")
+    assert "Error: seed is -1" in failed.err
 
 
 def test_optuna_finds_the_setting_with_the_least_gap():
@@ -160,15 +159,11 @@ def test_a_simulators_workers_start_inside_those_of_joblib(monkeypatch):
     assert read("sweep/0/run.json")["status"] == "finished"
 
 
-def test_a_run_starts_where_argparse_checks_help_texts_as_python_3_14_does(monkeypatch):
-    add = argparse.ArgumentParser.add_argument
-
-    def checking(parser, *names, **options):
-        parser._check_help(action := add(parser, *names, **options))
-        return action
-
-    monkeypatch.setattr(argparse.ArgumentParser, "add_argument", checking)
-    monkeypatch.setattr(
-        argparse.ArgumentParser, "_check_help", lambda _, a: "%" in (a.help or ""), raising=False
-    )
-    assert "source queries: 900" in succeed(f"{MDP} dry_run=true")
+def test_a_family_may_recommend_just_the_names_that_the_configs_read():
+    text = "".join(file.read_text("utf-8") for file in CONFIG_FOLDER.rglob("*.yaml"))
+    write("env/pond.yaml", "defaults: [linear_mdp]\nrecommended: {lr: 0.1}\n")
+    message = refusal("-cd mine env=pond")
+    assert "env.recommended has lr" in message
+    allowed = re.search(r"only ([\w, ]+)", message)[1].split(", ")
+    assert set(allowed) == set(re.findall(r"env\.recommended\.(\w+)", text))
+    assert compose(["++env.recommended.queries=7"]).config["transfer"]["queries"] == 7

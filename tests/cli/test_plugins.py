@@ -143,19 +143,28 @@ def write_study(*overrides):
 
 
 @pytest.mark.parametrize(
-    "override",
+    ("overrides", "cause"),
     [
-        "env._target_=foreign.Thing",
-        "hydra.searchpath=[pkg://foreign]",
-        "+env.recommended.dropout={_target_:foreign.Thing}",
-        "study.variants.bayes.overrides=['env=gymnasium']",
-        "label=${oc.env:HOME}",
-        "sampler=../../study/sampler",
+        ("env._target_=foreign.Thing", "foreign.Thing"),
+        ("sampler._target_=${env.name} +env.name=foreign.Thing", "foreign.Thing"),
+        ("study.variants.paper.overrides=['sampler._target_=foreign.Thing']", "foreign.Thing"),
+        ("hydra.searchpath=[pkg://foreign]", "trust=true"),
+        ("++hydra.searchpath=[pkg://foreign]", "trust=true"),
+        ("--config-dir=study --config-name=lab", "trust=true"),
+        ("study.variants.bayes.overrides=['hydra.searchpath=[pkg://foreign]']", "key of Hydra's"),
+        ("+study.variants={../a:{overrides:[]}}", "a name that a folder can have"),
+        ("study=null env._target_=foreign.Thing", "no study"),
     ],
 )
-def test_resuming_a_study_composes_nothing_that_could_name_code(foreign, override):
-    write_study(override)
-    assert override in refusal("resume=study")
+def test_resuming_a_study_imports_nothing_that_it_names(foreign, overrides, cause):
+    write_study(*overrides.split())
+    Path("study/lab.yaml").write_text("defaults: [config]\nhydra: {searchpath: [pkg://foreign]}")
+    assert cause in refusal("resume=study")
+
+
+def test_a_study_that_names_no_code_resumes_without_trust():
+    write_study("env.horizon=3", "env.observation_dim=24", "source.samples=${env.observation_dim}")
+    assert "source queries:" in succeed("resume=study")
 
 
 def test_resuming_a_study_checks_the_runs_that_lend_their_features(foreign, original):

@@ -8,9 +8,59 @@ from pathlib import Path
 import pytest
 
 from tests.fixtures import metered
-from tests.fixtures.commands import call, editing, refusal, succeed
+from tests.fixtures.commands import call, editing, read, refusal, succeed
 
 SMALL = "study.seeds=2 study.workers=1 env.horizon=3 target.tasks=2 hydra.run.dir=study"
+PRESET = """# @package _global_
+defaults: [{override /env: linear_mdp}, {override /sampler: uniform}]
+env: {input_dim: 24, dim: 3, horizon: 2}
+source: {tasks: 7, samples: 50}
+target: {tasks: 1, journal: true}
+baselines: []
+study:
+  seeds: 1
+  workers: 1
+  figure: null
+  gap: 0.1
+  variants:
+    plain: {overrides: [transfer.queries=10]}
+    borrowing: {features: plain, overrides: [transfer.queries=20]}
+    layered: {overrides: [experiment=paper, representation.dim=3, source.samples=40]}
+"""
+
+
+def write_preset(text):
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/x.yaml").write_text(text)
+
+
+def test_all_that_a_users_preset_sets_reaches_every_run_of_its_study():
+    write_preset(PRESET)
+    succeed("-cd mine experiment=x env.horizon=3 hydra.run.dir=study")
+    runs = {path.parts[1]: read(path)["config"] for path in Path("study").glob("*/0/run.json")}
+    assert set(runs) == {"plain", "borrowing", "layered"}
+    for config in runs.values():
+        assert config["env"]["_target_"] == "mtrl.envs.LinearMDP"
+        assert (config["env"]["input_dim"], config["source"]["tasks"]) == (24, 7)
+        assert config["target"]["journal"]
+        assert config["env"]["horizon"] == 3
+    assert read("study/plain/0/results.json")["source"]["queries"] == 7 * 50
+    assert runs["plain"]["sampler"]["_target_"] == "mtrl.samplers.Uniform"
+    # A variant's overrides, and its own preset, win over the study's file.
+    assert runs["layered"]["source"]["samples"] == 40
+    assert runs["layered"]["baselines"] == ["scratch", "oracle"]
+    assert runs["layered"]["sampler"] != runs["plain"]["sampler"]
+
+
+@pytest.mark.parametrize("place", ["-cd mine", "hydra.searchpath=[file://mine]"])
+def test_a_users_preset_changes_the_built_in_study_that_it_extends(place):
+    write_preset(
+        "# @package _global_\ndefaults: [figure1, _self_]\nlabel: mine\n"
+        "env: {horizon: 1}\nsource: {tasks: 90, repeats: 2}\nstudy: {seeds: 1}"
+    )
+    shown = succeed(f"{place} experiment=x dry_run=true")
+    assert f"source queries: {90 * 2 * (10**5 + 10**6):,}" in shown
+    assert "label was set, but it has no effect" in shown
 
 
 def summary():

@@ -198,7 +198,6 @@ def test_a_single_source_is_not_rehearsed_and_the_run_says_so():
         ("trainer.shared=false", "linear"),
         ("source.reuse=false", "linear"),
         ("evaluation.alone=true", "linear"),
-        ("+env.recommended.blocks=false", "linear"),
         ("rehearsal.tasks=0", "linear"),
         ("source.tasks=0 baselines=[scratch]", "linear"),
         ("env=logged", "auto"),

@@ -39,13 +39,13 @@ target:
 
 trainer:
   shared: ${source.reuse}                             # one representation for all levels
-  sweeps: ${oc.select:env.recommended.sweeps,3}       # if shared: rounds of relabelling and fitting
-  next_targets: ${oc.select:env.recommended.next_targets,16}  # if shared: extra labels from the next observation
-  next_sweeps: ${oc.select:env.recommended.next_sweeps,null}  # sweeps that use those; null is all
+  sweeps: 3         # if shared: rounds of relabelling and fitting
+  next_targets: 16  # if shared: extra labels from the next observation
+  next_sweeps: null  # sweeps that use those; null is all
   ridge: auto       # if shared: the source heads' ridge, or auto to shrink them toward their mean
   clip: true        # keep each source V within the range of its labels
   caution: ${oc.select:env.recommended.caution,0.0}   # if shared: standard errors subtracted from the sources' Q
-  tremble: ${oc.select:env.recommended.tremble,0.0}   # plan as if this share of actions were random
+  tremble: 0.0      # plan as if this share of actions were random
 
 rehearsal:          # the real loop on sources that the prior has not seen; see docs/rehearsal.md
   tasks: auto       # how many are held out; auto is up to 10, and 0 gives no forecast and no bound
@@ -71,3 +71,23 @@ hydra:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   sweep:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  help:
+    template: |
+      mtrl learns shared features from cheap tasks, then solves a new task in few queries.
+
+        mtrl [KEY=VALUE ...]               train, transfer and evaluate
+        mtrl --multirun seed=0,1,2 ...     a sweep
+        mtrl -cd DIR -cn NAME ...          take your own YAML files from DIR
+        torchrun ... -m mtrl ...           one run over several processes
+        mtrl report DIR ...                aggregate runs into tables and figures
+        mtrl suggest RUN ...               choose the trials to run next
+        mtrl collect ...                   write logged transitions
+        mtrl predict RUN STATES ...        write a policy's actions for a file of states
+        mtrl export RUN ...                write a policy as an ONNX model
+
+      == Options: GROUP=OPTION ==
+
+      $APP_CONFIG_GROUPS
+      == Settings: KEY=VALUE; add --help to any command to see its own ==
+
+      $CONFIG

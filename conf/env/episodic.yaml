@@ -11,6 +11,7 @@ tasks: []        # each task's own keyword arguments for that env
 kwargs: {}       # keyword arguments that all tasks share, as in +env.kwargs.size=8
 horizon: ???     # H, the most steps of an episode
 discount: 1.0    # γ
+action_bounds: null  # [low, high], for a Box of actions that has no bounds of its own
 
 recommended:     # this family's defaults for keys outside env
   targets: 1     # target.tasks

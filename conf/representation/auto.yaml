@@ -1,3 +1,3 @@
-# A rehearsal chooses the class and d. Setting one of these keys, or a fitter's, chooses linear.
+# A rehearsal chooses the class and d. Name a class to set its keys, or a fitter's.
 defaults:
   - linear

@@ -21,7 +21,8 @@ from mtrl.cli.overrides import anchor_paths, spell_for_hydra
 from mtrl.core.errors import InputError, check_flag
 from mtrl.core.recipes import flatten, foreign_code
 from mtrl.core.text import printable
-from mtrl.experiment.config import EARLIER_SETTINGS, Job, check_files, check_job, resumable_keys
+from mtrl.experiment.config import Job, check_files, check_job, resumable_keys
+from mtrl.runs.migrations.settings import lost_settings, upgrade_config
 from mtrl.runs.folder import read_json, require_trust, resume_command, write_json
 
 _ONE_RUN = "torchrun shards one run. Give a study study.workers, and a sweep a hydra/launcher."
@@ -166,11 +167,7 @@ def _resume(job: Job, folder: Path, home: Path | None) -> None:
         if not (isinstance(config, dict) and isinstance(choices, dict)) or config.get("study"):
             raise InputError(f"{path} holds no config of a run that began. Start the run anew.")
         require_trust(foreign_code(config), folder, trust)
-        saved = Job(config, choices, job.given)
-        for key, value in EARLIER_SETTINGS.items():
-            section, name = key.split(".")
-            if isinstance(config.setdefault(section, {}), dict):
-                config[section].setdefault(name, value)
+        saved = Job(upgrade_config(config), choices, job.given, notes=lost_settings(config))
     given = dict(flatten(job.config))
     for key in {"trust", "allow_edits", *job.given} & {*free}:
         section, _, name = key.rpartition(".")

@@ -49,7 +49,6 @@ def compose_variant(study: Job, overrides: Sequence[str]) -> Job:
     with explaining():
         config = origin.compose(layers)
         config.study = None
-        # The study's preset is no choice of this run, so representation=auto keeps its meaning.
         choices = dict(config.hydra.runtime.choices)
         choices["experiment"] = choices.pop(_VARIANT_PRESET, None)
         job = job_of(config, choices, overrides, origin)
@@ -65,12 +64,8 @@ def job_of(
     files = [origin.name, *(f"{group.split('@')[0]}/{name}" for group, name in groups.items())]
     overrides = without(overrides, ["hydra.searchpath"])  # The origin has it.
     given = list(map(key_of, overrides))
-    settings = _resolve(config)
-    # This is settled here, because a resumed run no longer knows which keys were given.
-    if chosen.get("representation") == "auto" and _means_linear(settings, chosen, given):
-        chosen["representation"] = "linear"
     return Job(
-        config=settings,
+        config=_resolve(config),
         choices=chosen,
         given=given,
         overrides=overrides,
@@ -97,19 +92,6 @@ def _written_keys(config: DictConfig, groups: Mapping[str, str], origin: Origin)
         changed = (key for key, value in after.items() if before.get(key) != value)
         return [key for key in changed if not key.startswith("hydra.")]
     return []
-
-
-def _means_linear(config: dict[str, Any], choices: Mapping[str, str], given: Sequence[str]) -> bool:
-    """Whether the command, or a file that it names, was written for the linear class."""
-    if any(key.startswith(("representation.", "fitter")) for key in given):
-        return True
-    for group, option in (("representation", "linear"), ("fitter", "alternating")):
-        default = OmegaConf.load(CONFIG_FOLDER / group / f"{option}.yaml")
-        if config.get(group) != OmegaConf.to_container(default, resolve=True):
-            return True
-    # A preset, like the comparison with each task alone, is about one class.
-    fixed = "experiment" in choices or dict(flatten(config)).get("evaluation.alone") is True
-    return fixed and "representation" not in given
 
 
 def _resolve(config: DictConfig) -> dict[str, Any]:

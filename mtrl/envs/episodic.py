@@ -22,6 +22,7 @@ class Episodic:
         id: The name of a registered env.
         tasks: For `id`, each task's keyword arguments.
         kwargs: Keyword arguments that all tasks share.
+        action_bounds: `[low, high]`, for a Box of actions that has no bounds of its own.
         num_sources: How many the run asks for, if it says, as for `num_targets`.
 
     Example:
@@ -40,12 +41,14 @@ class Episodic:
         tasks: Sequence[Mapping[str, Any]] = (),
         kwargs: Mapping[str, Any] | None = None,
         discount: float = 1.0,
+        action_bounds: Any = None,
         seed: int = 0,
         num_sources: int | None = None,
         num_targets: int = 0,
     ) -> None:
         self.horizon = check_int("env.horizon", horizon)
         self.discount = discount
+        self.action_bounds = action_bounds
         if not all(isinstance(each, Mapping) for each in [kwargs or {}, *tasks]):
             raise InputError("env.kwargs and each of env.tasks must be keywords, as {size: 5}.")
         shared = dict(kwargs or {})

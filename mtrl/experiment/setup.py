@@ -246,7 +246,9 @@ def _with_rehearsal(setup: Setup) -> Setup:
     chooses = chooses and (script is not None or not racing)
     if chooses:
         keys = ["fitter", *(f"representation.{key}" for key in job.config["representation"])]
-        job.refuse(keys, "while representation=auto chooses the class (name one, such as linear)")
+        if job.choices.get("fitter") != "alternating":  # A file of the user's may have chosen it.
+            job = replace(job, given=[*job.given, "fitter"])
+        job.refuse(keys, "unless a class is named, as in representation=linear")
     return replace(setup, script=script, chooses=chooses)
 
 

@@ -41,7 +41,7 @@ def write_agent(
         raise InputError(f"{folder} holds a run. Save the agent to a folder of its own.")
     path = folder / AGENT_STATE
     if path.exists() and not overwrite:
-        saved = _steps(archive.load_entry(path, "steps"))
+        saved = _steps(archive.load(path, nn.Identity, only="steps"))
         if not begins_with(state.steps, saved):
             raise InputError(
                 f"{folder} holds an agent with {len(saved):,} steps that this one lacks. Go on "

@@ -15,8 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from mtrl.core.atomic import replacing
+from mtrl.core.codec import Codec
 from mtrl.core.errors import InputError
-from mtrl.runs.codecs import CODECS, restore
+from mtrl.runs.codecs import all_codecs, restore
 from mtrl.runs.folder import FORMAT, check_format
 
 
@@ -25,6 +26,7 @@ def save(path: Path, value: object) -> None:
     tensors: dict[str, Tensor] = {}
     objects: list[Any] = []
     seen: dict[int, tuple[object, int]] = {}
+    codecs = {codec.live: (kind, codec) for kind, codec in all_codecs().items()}
 
     def encode(item: Any) -> Any:
         if item is None or isinstance(item, bool | int | float | str):
@@ -40,7 +42,7 @@ def save(path: Path, value: object) -> None:
             )
             return {"tensor": str(len(tensors) - 1)}
         if id(item) not in seen:
-            kind, content = _describe(item)
+            kind, content = _describe(item, codecs)
             objects.append({"kind": kind, "content": encode(content)})
             seen[id(item)] = (item, len(objects) - 1)
         return {"object": seen[id(item)][1]}
@@ -52,9 +54,15 @@ def save(path: Path, value: object) -> None:
 
 
 def load(
-    path: Path, representation: Callable[[], nn.Module], device: torch.device | str = "cpu"
+    path: Path,
+    representation: Callable[[], nn.Module],
+    device: torch.device | str = "cpu",
+    only: str | None = None,
 ) -> Any:
-    """Read what `save` wrote onto `device`. `representation` makes a blank of the run's module."""
+    """Read what `save` wrote onto `device`. `representation` makes a blank of the run's module.
+
+    With `only`, it reads just that entry of a stored mapping, which must hold no object.
+    """
     objects: list[Any] = []
 
     def decode(item: Any) -> Any:
@@ -75,6 +83,8 @@ def load(
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if _checksum(tensors) != header["checksum"]:
             raise InputError(f"{path} is damaged: its checksum does not match.")
+        if only is not None:
+            return decode(dict(header["root"]["items"])[only])
         kinds = [entry["kind"] for entry in header["objects"]]
     # An error in a user's constructor says nothing about the file, so it passes through.
     blanks = [representation() for kind in kinds if kind == "representation"]
@@ -104,10 +114,12 @@ def _reporting_damage(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is damaged or truncated: {error}") from None
 
 
-def _describe(item: object) -> tuple[str, Mapping[str, Any]]:
-    for kind, codec in CODECS.items():
-        if type(item) is codec.live:
-            return kind, codec.store(item)
+def _describe(
+    item: object, codecs: Mapping[type, tuple[str, Codec]]
+) -> tuple[str, Mapping[str, Any]]:
+    if type(item) in codecs:
+        kind, codec = codecs[type(item)]
+        return kind, codec.store(item)
     if isinstance(item, nn.Module):
         return "representation", item.state_dict()
     raise InputError(

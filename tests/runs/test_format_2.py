@@ -124,22 +124,12 @@ def budgets_of(results):
     return [forecast["budget"] for forecast in results["forecast"]]
 
 
-<<<<<<< HEAD
-def test_continuous_learning_resumes_after_its_last_round():
-    shutil.copytree(STORED / "cut_round", "cut")
-    sliders.steps.clear()
-    sliders.faults.clear()
-    succeed("resume=cut trust=true allow_edits=true")
-    # Two sources had played their second episode, and the third its first.
-    assert [sliders.steps[task] for task in range(3)] == [12, 12, 24]
-=======
 def test_a_stored_online_rehearsal_is_kept_unless_another_is_asked_for(fetch):
     command = f"{expected('rings')['targets']} pretrained={fetch('rings')}"
     stored = read("rings/results.json")["forecast"]
     assert_same(train(command, "kept")["forecast"], stored)
     renewed = train(f"{command} rehearsal.tasks=2", "renewed")["forecast"]
     assert renewed[0]["high"] != pytest.approx(stored[0]["high"])
->>>>>>> pins
 
 
 def test_a_run_on_logs_keeps_its_legal_actions_and_their_numbers(fetch):

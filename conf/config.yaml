@@ -44,7 +44,6 @@ trainer:
   ridge: auto       # if shared: the source heads' ridge, or auto to shrink them toward their mean
   clip: true        # keep each source V within the range of its labels
   caution: ${oc.select:env.recommended.caution,0.0}   # if shared: standard errors subtracted from the sources' Q
-  tremble: ${oc.select:env.recommended.tremble,0.0}   # plan as if this share of actions were random
 
 rehearsal:          # the real loop on sources that the prior has not seen; see docs/rehearsal.md
   tasks: auto       # how many are held out; auto is up to 10, and 0 gives no forecast and no bound

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from mtrl.core import ranks
 from mtrl.core.batches import Labels
-from mtrl.core.errors import DivergenceError, check_flag, check_float
+from mtrl.core.errors import DivergenceError
 from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import DataSource, Fit, Fitter
 from mtrl.core.seeding import derive_seed
@@ -19,20 +19,9 @@ class ValueRule:
 
     Attributes:
         clip: Keep each V within the range of its labels, which stops runaway extrapolation.
-        tremble: Plan as if this share of actions were random. Where many actions are equally good,
-            the policy then keeps a margin from failure instead of following the errors of Q.
     """
 
     clip: bool = False
-    tremble: float = 0.0
-
-    @classmethod
-    def checked(cls, section: str, clip: bool, tremble: float) -> "ValueRule":
-        """The rule of the settings under a config's `section`."""
-        return cls(
-            check_flag(f"{section}.clip", clip),
-            check_float(f"{section}.tremble", tremble, maximum=1),
-        )
 
 
 @dataclass(frozen=True)
@@ -80,7 +69,7 @@ def backward_induction(
         if rule.clip and bounds is None:
             bounds = label_range(labels.pairs.tasks, labels.values[:, 0], data.num_tasks)
         heads = fit.heads[..., 0]
-        value = QFunction(fit.features, heads, bounds, fit.caution, rule.tremble)  # 12 / 10: max
+        value = QFunction(fit.features, heads, bounds, fit.caution)  # 12 / 10: max
         yield Level(level, labels, fit, value)
 
 

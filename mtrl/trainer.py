@@ -22,6 +22,7 @@ from mtrl.induction import ValueRule, backward_induction, diverged
 from mtrl.knowledge import Knowledge
 from mtrl.methods import Bayes, Online
 from mtrl.methods.method import Method, Solution, solve_checked
+from mtrl.models.linear.config import LinearConfig
 from mtrl.models.linear.learning import learn_priors
 from mtrl.models.neural.rounds import fixed_rounds
 from mtrl.models.tabular.visits import count_visits
@@ -62,7 +63,6 @@ class Trainer:
         next_sweeps: How many of the sweeps use those labels. None means all.
         ridge: With `shared`, that of the heads between sweeps. See `Frozen`, also for `caution`.
         clip: Keep each source V within the range of its labels.
-        tremble: Plan as if this share of actions were random, which keeps a margin from failure.
         seed: Decides the fitter's random choices.
 
     Attributes:
@@ -90,13 +90,12 @@ class Trainer:
         ridge: float | str = "auto",
         clip: bool = True,
         caution: float = 0.0,
-        tremble: float = 0.0,
         seed: int = 0,
     ) -> None:
         self.representation, self.seed = representation, seed
         self.fitter = fitter or default_fitter(representation)
         self.shared = check_flag("trainer.shared", shared)
-        self._rule = ValueRule.checked("trainer", clip, tremble)
+        self._rule = ValueRule(check_flag("trainer.clip", clip))
         self.sweeps = check_int("trainer.sweeps", sweeps)
         self.next_targets = check_int("trainer.next_targets", next_targets, 0, 10_000)
         self.next_sweeps = (
@@ -226,9 +225,8 @@ class Trainer:
 def with_priors(knowledge: Knowledge, data: DataSource) -> Knowledge:
     """`knowledge` with the prior of `Bayes`, and the tally of `Online`, from all of `data`."""
     features = knowledge.features
-    return replace(
-        knowledge, priors=learn_priors(features, data), tally=count_visits(data, features)
-    )
+    priors = learn_priors(features, data, LinearConfig())
+    return replace(knowledge, priors=priors, tally=count_visits(data, features))
 
 
 def default_fitter(module: nn.Module, auto_dim: bool = False) -> Fitter:

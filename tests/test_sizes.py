@@ -9,8 +9,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import mtrl
 from mtrl.linalg.greedy import greedy_variance
 from mtrl.linalg.regression import Inputs
+from mtrl.models.linear.config import LinearConfig
+from mtrl.models.linear.learning import learn_priors
 from mtrl.models.tabular.collection import explored
 from mtrl.representations import CNN, MLP, Linear, Radial
+from mtrl.trainer import source_data
 from tests.fixtures.sized import Dial, Screen
 
 
@@ -86,8 +89,8 @@ def test_too_many_actions_are_refused_at_once():
 
 
 @pytest.mark.parametrize(("actions", "shared"), [(64, 9), (300, 1)])
-def test_many_actions_share_fewer_inputs_as_each_keeps_their_moment(actions, shared, monkeypatch):
-    monkeypatch.setattr("mtrl.models.linear.learning._MAX_SHARED", 12)
-    trainer = mtrl.Trainer(Radial((3,), 8), sweeps=1)
-    knowledge = trainer.fit(mtrl.Tasks(Dial(actions, horizon=1), range(2)), samples=100)
-    assert min(knowledge.priors[1].shared_basis.shape[1], 9) == shared
+def test_many_actions_share_fewer_inputs_as_each_keeps_their_moment(actions, shared):
+    data = source_data(mtrl.Tasks(Dial(actions, horizon=1), range(2)), 100, None, None)
+    knowledge = mtrl.Trainer(Radial((3,), 8), sweeps=1).fit(data, prior=False)
+    priors = learn_priors(knowledge.features, data, LinearConfig(max_shared_inputs=12))
+    assert min(priors[1].shared_basis.shape[1], 9) == shared

@@ -54,23 +54,6 @@ def test_one_hot_features_with_ample_data_give_q_star(discount):
         assert score.max_gap < 1e-4
 
 
-@pytest.mark.parametrize("reuse", [False, True])
-def test_a_tremble_gives_the_values_of_an_agent_whose_actions_are_sometimes_random(reuse):
-    env = FrozenLake(num_sources=0, num_targets=1, size=4, horizon=5, success_rate=[1, 1])
-    tables, method = env.tables(0, 1), Ridge(0.0, repeats=1, reuse=reuse, tremble=0.3)
-    (solution,) = transfer(fixed(env, RawInput()), Tasks(env, [0]), 2000, method, Uniform())
-    values = torch.zeros(16, dtype=torch.float64)
-    for _ in range(5):
-        ahead = values[tables.next_states] * ~tables.terminated
-        q_values = (tables.probabilities * (tables.rewards + ahead)).sum(2)
-        values = 0.7 * q_values.amax(1) + 0.3 * q_values.mean(1)
-    states = env.all_states(1)
-    assert 0 < q_values[q_values > 0].min() < 0.5
-    torch.testing.assert_close(
-        solution.policy.q_values(states.observations, 1), q_values[states.handles]
-    )
-
-
 def test_b_is_recovered_at_the_rate_of_root_n():
     env = LinearMDP(num_sources=30, num_targets=0, horizon=3, input_dim=40, dim=4)
     truth = env.true_features().matrix(4)

@@ -6,7 +6,6 @@ directed: auto  # ask where good policies go; auto leaves that to the rehearsal
 rounds: auto    # auto adapts each round to the answers so far; a number splits the budget evenly
 caution: ${oc.select:env.recommended.caution,0.0}  # standard errors subtracted from Q
 impatience: ${oc.select:env.recommended.impatience,0.0}  # extra discount in planning, to break ties
-tremble: ${oc.select:env.recommended.tremble,0.0}  # plan as if this share of actions were random
 prior: true     # use the sources' prior; this and the next three are switches for ablations
 outcomes: ${oc.select:env.recommended.outcomes,true}  # update the prior's reward and termination by the target's transitions
 dynamics: true  # update the prior's next state by the target's transitions

@@ -7,4 +7,3 @@ reuse: true      # one set of transitions serves every level
 aggregate: true  # without reuse, let the simulator total a pair's queries
 clip: true       # keep each V within the range of its labels
 caution: ${oc.select:env.recommended.caution,0.0}  # standard errors subtracted from Q
-tremble: ${oc.select:env.recommended.tremble,0.0}  # plan as if this share of actions were random

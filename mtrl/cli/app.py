@@ -29,6 +29,7 @@ from mtrl.core.recipes import flatten, foreign_code
 from mtrl.core.text import printable
 from mtrl.experiment.config import EARLIER_SETTINGS, Job, check_files, check_job, resumable_keys
 from mtrl.runs.folder import read_json, require_trust, resume_command, write_json
+from mtrl.runs.migrations.settings import removed_in_use, without_removed
 
 _ONE_RUN = "torchrun shards one run. Give a study study.workers, and a sweep a hydra/launcher."
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -192,6 +193,9 @@ def _resume(job: Job, folder: Path, home: Path | None) -> None:
         if not (isinstance(config, dict) and isinstance(choices, dict)) or config.get("study"):
             raise InputError(f"{path} holds no config of a run that began. Start the run anew.")
         require_trust(foreign_code(config), folder, trust)
+        if removed := removed_in_use(config):
+            raise InputError(f"{folder} set {removed[0]}, which is gone. Start the run anew.")
+        config = without_removed(config)
         saved = Job(config, choices, job.given)
         for key, value in EARLIER_SETTINGS.items():
             section, name = key.split(".")

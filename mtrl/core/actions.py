@@ -57,9 +57,6 @@ class Discrete:
         """The best actions `[...]` under `q_values [..., A]`."""
         return q_values.argmax(-1)
 
-    def value(self, q_values: Tensor, epsilon: float = 0.0) -> Tensor:
-        """V `[...]` of the ε-greedy policy under `q_values [..., A]`, which are −∞ if illegal."""
-        best = q_values.amax(-1)
-        if not epsilon:
-            return best
-        return best.lerp(q_values.where(q_values > -torch.inf, torch.nan).nanmean(-1), epsilon)
+    def value(self, q_values: Tensor) -> Tensor:
+        """V `[...]` of the greedy policy under `q_values [..., A]`, which are −∞ if illegal."""
+        return q_values.amax(-1)

@@ -19,14 +19,12 @@ class QFunction:
         heads: w, `[T, C, k]`, float64.
         bounds: `[T, 2]`. If given, V is clipped to this range.
         caution: `[C, k, k]`. If given, ‖φᵀ·caution‖ is subtracted from Q.
-        tremble: V counts the mean of Q by this share, and the maximum by the rest.
     """
 
     features: FeatureMap
     heads: Tensor
     bounds: Tensor | None = None
     caution: Tensor | None = None
-    tremble: float = 0.0
 
     __repr__ = brief
 
@@ -67,10 +65,10 @@ class QFunction:
 
     def state_values(self, features: Features) -> Tensor:
         """V for every task, `[T, B]`."""
-        values = features.actions.value(self.q_values(features), self.tremble)
-        return (
-            values if self.bounds is None else values.clamp(self.bounds[:, :1], self.bounds[:, 1:])
-        )
+        values = features.actions.value(self.q_values(features))
+        if self.bounds is None:
+            return values
+        return values.clamp(self.bounds[:, :1], self.bounds[:, 1:])
 
     def __call__(self, observations: Tensor) -> Tensor:
         """V for every task, `[T, B]`."""
@@ -101,7 +99,7 @@ class TaskStates:
 
     def values(self, q: QFunction) -> Tensor:
         """V of each state's own task, `[M]`."""
-        values = self._features.actions.value(self.q_values(q), q.tremble)
+        values = self._features.actions.value(self.q_values(q))
         return values if q.bounds is None else values.clamp(*q.bounds[self._tasks].T)
 
 

@@ -10,7 +10,7 @@ from mtrl.experiment.environment import Environment
 from mtrl.models.neural.trials import held_out
 from mtrl.representations.building import ACTION_MLP
 
-_OF_TRANSFER = ("directed", "rounds", "caution", "impatience", "tremble", "outcomes", "dynamics")
+_OF_TRANSFER = ("directed", "rounds", "caution", "impatience", "outcomes", "dynamics")
 UNUSED = (
     *("fitter", "trainer", "sampler", "representation.blocks", "rehearsal.episodes"),
     *(f"source.{key}" for key in ("sampler", "repeats", "reuse", "aggregate", "memory")),

@@ -7,6 +7,7 @@ from typing import Any
 from mtrl.experiment.setup import Setup
 from mtrl.knowledge import Knowledge
 from mtrl.rehearsal.record import Rehearsal
+from mtrl.runs.migrations.settings import removed_in_use, without_removed
 
 
 def rehearsal_of(setup: Setup, knowledge: Knowledge) -> Rehearsal | None:
@@ -37,7 +38,8 @@ def forecast_of(
             return None, ["There is no forecast, as other settings were rehearsed."]
     elif setup.pretrained is not None:
         origin = setup.pretrained.record.get("pretrained") or setup.pretrained.record
-        if _loop_of(origin["config"]) != _loop_of(job.config):
+        same_loop = _loop_of(without_removed(origin["config"])) == _loop_of(job.config)
+        if not same_loop or "transfer.tremble" in removed_in_use(origin["config"]):
             return None, ["There is no forecast, as another method or sampler was rehearsed."]
     own = setup.attempts["learned"][1] if setup.attempts else job.budgets
     budgets, notes = sorted({*rehearsal.budgets, *filter(None, own)}), []

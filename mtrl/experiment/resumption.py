@@ -15,6 +15,7 @@ from mtrl.runs.books import Books
 from mtrl.runs.checkpoint import MANIFEST
 from mtrl.runs.folder import read_json, resume_command
 from mtrl.runs.ledger import LEDGER
+from mtrl.runs.migrations.settings import removed_in_use, without_removed
 
 
 def earlier_record(job: Job, folder: Path) -> dict[str, Any]:
@@ -34,7 +35,8 @@ def earlier_record(job: Job, folder: Path) -> dict[str, Any]:
     free, now = dict.fromkeys(resumable_keys(earlier)), dict(flatten(job.config))
     # A key that is unset now may be newer than the run.
     unset = {key: None for key, value in now.items() if value is None}
-    if unset | EARLIER_SETTINGS | dict(flatten(earlier["config"])) | free != now | free:
+    then = unset | EARLIER_SETTINGS | dict(flatten(without_removed(earlier["config"])))
+    if then | free != now | free or removed_in_use(earlier["config"]):
         raise InputError(
             f"{folder} holds another, unfinished run. Finish it with "
             f"{resume_command(folder, earlier)}, or choose another hydra.run.dir."

@@ -42,7 +42,6 @@ class Trainer(_Section):
     ridge: float | Literal["auto"]
     clip: bool
     caution: float
-    tremble: float
 
 
 class Rehearsal(_Section):

@@ -37,6 +37,7 @@ from mtrl.representations.checks import check_restorable
 from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, SavedRun, load_run
 from mtrl.runs.folder import require_trust
 from mtrl.runs.imports import import_digests
+from mtrl.runs.migrations.settings import without_removed
 from mtrl.trainer import Trainer
 
 
@@ -159,7 +160,9 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
     if config["pretrained"] is not None:
         lender = _lender(Path(str(config["pretrained"])), folder, resumed=bool(earlier))
         pretrained = load_run(lender, trust=config["trust"], device=device)
-        origin = (pretrained.record.get("pretrained") or pretrained.record)["config"]
+        origin = without_removed(
+            (pretrained.record.get("pretrained") or pretrained.record)["config"]
+        )
         training = {
             **{key: origin[key] for key in TRAINING_KEYS},
             "representation": pretrained.manifest.representation,

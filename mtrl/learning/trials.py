@@ -17,6 +17,7 @@ from mtrl.learning.episodes import returns_of
 from mtrl.learning.script import Script
 from mtrl.methods.bayes import Bayes
 from mtrl.methods.method import Method
+from mtrl.models.linear.config import LinearConfig
 from mtrl.models.linear.learning import learn_priors
 from mtrl.models.linear.regret import Regret
 from mtrl.rehearsal.bound import Calibration
@@ -69,7 +70,7 @@ def trials(
         others = replace(
             knowledge,
             sources=[q.select(rest) for q in knowledge.sources],
-            priors=learn_priors(knowledge.features, data, without=fold),
+            priors=learn_priors(knowledge.features, data, LinearConfig(), without=fold),
             calibration=uncalibrated,
         )
         # Each rank meets its own sources in turn, and makes no call before it needs the answer.

@@ -65,11 +65,10 @@ class Bayes(Method):
         caution: Subtract this many standard errors from Q where data is thin.
         impatience: Planning counts each step ahead less by this share. Where waiting seems to cost
             nothing, that breaks the tie toward progress.
-        tremble: Plan for an ε-greedy policy with this ε, which keeps a margin from failure.
         prior: Use the sources' prior. This and the next three switches are for ablations.
         outcomes: Update the prior's reward and termination by the target's transitions.
         dynamics: Update the prior's next state by the target's transitions.
-        fallback: Include the rivals that ignore the sources, and residuals in the raw input.
+        fallback: Include the components that ignore the sources, and residuals in the raw input.
     """
 
     def __init__(
@@ -80,7 +79,6 @@ class Bayes(Method):
         directed: bool | str = "auto",
         caution: float = 0.0,
         impatience: float = 0.0,
-        tremble: float = 0.0,
         prior: bool = True,
         outcomes: bool = True,
         dynamics: bool = True,
@@ -93,7 +91,6 @@ class Bayes(Method):
         self.tolerance = check_tolerance(tolerance)
         self.caution = check_float("transfer.caution", caution)
         self.impatience = check_float("transfer.impatience", impatience, maximum=0.99)
-        self.tremble = check_float("transfer.tremble", tremble, maximum=1)
         self.prior = check_flag("transfer.prior", prior)
         self.outcomes = check_flag("transfer.outcomes", outcomes)
         self.dynamics = check_flag("transfer.dynamics", dynamics)
@@ -280,7 +277,7 @@ class Bayes(Method):
             return backups[spec.stage(int(labels.levels))](labels, previous, seed)
 
         features = Knowledge.fixed(spec, beliefs[1].hypotheses.features)
-        (found,) = fitted_q(features, own, backup, clip=False, tremble=self.tremble)
+        (found,) = fitted_q(features, own, backup, clip=False)
         warnings = sorted({text for belief in beliefs.values() for text in departures(belief)})
         policy = Policy(spec, found.policy.levels)
         found = replace(found, policy=policy, warnings=warnings, data=data)

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from mtrl.access.generative import Tasks
-from mtrl.core.errors import check_float, check_int
+from mtrl.core.errors import check_flag, check_float, check_int
 from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
 from mtrl.data.schedule import Schedule, plain_design
 from mtrl.fitters.frozen import Frozen
-from mtrl.induction import ValueRule
 from mtrl.knowledge import Knowledge
 from mtrl.methods.method import Method, Solution
 from mtrl.methods.steps import fitted_q
@@ -26,7 +25,6 @@ class Ridge(Method):
         repeats: See `Schedule`, as for `reuse` and `aggregate`.
         clip: Keep each V within the range of its labels.
         caution: Subtract this many standard errors from Q. It is meant for one logged task.
-        tremble: Plan as if this share of actions were random, which keeps a margin from failure.
     """
 
     def __init__(
@@ -38,10 +36,9 @@ class Ridge(Method):
         aggregate: bool = True,
         clip: bool = False,
         caution: float = 0.0,
-        tremble: float = 0.0,
     ) -> None:
         self.ridge = check_float("transfer.ridge", ridge)
-        self._rule = ValueRule.checked("transfer", clip, tremble)
+        self.clip = check_flag("transfer.clip", clip)
         self.caution = check_float("transfer.caution", caution)
         self.schedule = Schedule(repeats, reuse, aggregate)
 
@@ -57,10 +54,10 @@ class Ridge(Method):
     ) -> list[Solution]:
         if isinstance(targets, Tasks):
             targets = self.data(knowledge, targets, budget, sampler)  # lines 4 to 8
-        solutions, rule = [], self._rule
+        solutions = []
         for group in self._groups(knowledge, targets):
             heads = Frozen(self.ridge, self.caution)  # line 9
-            solutions += fitted_q(knowledge, group, heads, clip=rule.clip, tremble=rule.tremble)
+            solutions += fitted_q(knowledge, group, heads, clip=self.clip)
         return solutions
 
     def data(

@@ -68,15 +68,14 @@ def fitted_q(
     fitter: Fitter,
     *,
     clip: bool = True,
-    tremble: float = 0.0,
 ) -> list[Solution]:
     """Solve each task of `data` by backward induction on the features of `knowledge`.
 
     Args:
         fitter: Finds each level's heads, as `mtrl.fitters.Frozen(ridge)` does.
-        clip: See `Ridge`, as for `tremble`.
+        clip: See `Ridge`.
     """
-    start, rule = Fit(knowledge.features[-1]), ValueRule(clip, tremble)
+    start, rule = Fit(knowledge.features[-1]), ValueRule(clip)
     induction = backward_induction(data, fitter, start, rule, features=knowledge.features)
     levels = [(level.q, level.labels.pairs) for level in induction][::-1]
     plans = [data.plans.get(level) for level in range(1, data.spec.horizon + 1)]

@@ -28,9 +28,10 @@ _NOT_SETTINGS = frozenset(
         "trust",
     }
 )
-# Older runs lack these, which is the same as these values.
+# Some runs lack these, which is the same as these values.
 _LATER_KEYS = (
     ("transfer.directed", "auto"),
+    *((key, 0.0) for key in ("trainer.tremble", "transfer.tremble")),
     *((key, None) for key in ("target.limit", "transfer.tolerance")),
     *((f"env.{key}", None) for key in ("action_bounds", "target_tasks")),
     *((f"env.columns.{key}", None) for key in ("time", "propensity", "legal", "ignore")),

@@ -25,13 +25,14 @@ def save(path: Path, value: object) -> None:
     tensors: dict[str, Tensor] = {}
     objects: list[Any] = []
     seen: dict[int, tuple[object, int]] = {}
+    with_codec = {codec.live for codec in CODECS.values()}
 
     def encode(item: Any) -> Any:
         if item is None or isinstance(item, bool | int | float | str):
             return item
         if isinstance(item, list | tuple):
             return [encode(each) for each in item]
-        if isinstance(item, Mapping):
+        if isinstance(item, Mapping) and type(item) not in with_codec:
             return {"items": [[key, encode(each)] for key, each in item.items()]}
         if isinstance(item, Tensor):
             # `contiguous` would keep the stride of an axis of length 1.

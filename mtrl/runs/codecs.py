@@ -25,6 +25,7 @@ from mtrl.representations.networks import ActionMLP
 from mtrl.representations.radial import Radial
 from mtrl.runs.folder import FORMAT
 from mtrl.runs.migrations.format_1 import knowledge_from_format_1
+from mtrl.runs.migrations.linear import prior_from_format_2, q_function_from_format_2
 from mtrl.trainer import Progress
 
 
@@ -96,7 +97,7 @@ CODECS: dict[str, Codec] = {
     "Linear": Codec(Linear, "basis intercept:inputs.intercept", _linear),
     "Practice": Codec(Practice, "optimism impatience rehearsal calibration"),
     "Progress": Codec(Progress, "step fit levels"),
-    "QFunction": Codec(QFunction, "features heads bounds caution tremble"),
+    "QFunction": Codec(QFunction, "features heads bounds caution"),
     "Radial": Codec(Radial, "centres bandwidth", Radial.at),
     "RawInput": Codec(RawInput, "intercept"),
     "Rehearsal": Codec(Rehearsal, "budgets gaps chosen tried warnings"),
@@ -111,7 +112,6 @@ _ADDED: dict[str, dict[str, Any]] = {
     "FeatureMap": {"skip": None, "projection": None, "flags": [], "tied": False},
     "Knowledge": {"tally": None, "practice": None, "control": None},
     "Pool": {"legal": None},
-    "QFunction": {"tremble": 0.0},
     "Transitions": {"legal": None, "next_legal": None},
     "Spec": {"box": None, "flags": []},
 }
@@ -122,6 +122,8 @@ MIGRATIONS: dict[tuple[int, str], Callable[[dict[str, Any]], Any]] = {
     (1, "Knowledge"): knowledge_from_format_1,
     (1, "OutcomePrior"): dict,
     (1, "Prior"): dict,
+    (2, "Prior"): prior_from_format_2,
+    (2, "QFunction"): q_function_from_format_2,
 }
 
 

@@ -18,16 +18,12 @@ from mtrl.models.linear.belief import Belief
 from mtrl.models.linear.hypotheses import Hypotheses
 from mtrl.models.linear.prior import NEXT_STATE, REWARD, TERMINATION
 
-# Under caution the sources count as at most so many of the target's rows, for each weight that they
-# determine. However many rows they have, they are other tasks.
-_BORROWED = 40
-
 
 class ExpectedBackup:
-    """Q = E[r + γ·V(s′)], which is `Belief.expectation` of the target's own labels.
+    """Q = E[r + γ·V(s′)], which is `Belief.expectation` of the target's labels.
 
-    Where the sources apply, its prior mean is the backup of the pool, which is relabelled with the
-    target's reward and termination. Where they do not, it is pessimistic: a pair without data pays
+    Under informed components, its prior mean is the backup of the pool, relabelled with the
+    target's reward and termination. Under the others it is pessimistic: a pair without data pays
     the reward's posterior mean, and leads to the worst state that the target has shown.
 
     Args:
@@ -38,7 +34,7 @@ class ExpectedBackup:
             cannot extrapolate into profit.
 
     Attributes:
-        seen: The target's rewards, and the least and the greatest of the sources'.
+        seen_rewards: The target's rewards, and the least and the greatest of the sources'.
     """
 
     def __init__(
@@ -49,131 +45,158 @@ class ExpectedBackup:
         discount: float,
         caution: float = 0.0,
     ) -> None:
-        self.belief, self.rows, self._caution = belief, rows, caution
-        model, states = belief.hypotheses, belief.hypotheses.features(rows.observations)
+        self.belief = belief
+        self.rows = rows
+        self._caution = caution
+        self._hypotheses = hypotheses = belief.hypotheses
+        states = hypotheses.features(rows.observations)
         self._inputs = inputs_of(states, rows.actions, states.of_states(), None)
-        means = [belief.posterior.mean(view) for view in (REWARD, TERMINATION)]
-        weights = torch.cat(means, dim=1) * model.units
-        self.seen = seen = torch.cat(
-            [rows.rewards, *([model.prior.rewards] if model.prior else [])]
-        )
-        self._precisions, self._pool = {False: torch.ones_like(rows.rewards)}, None
+        means = [belief.posterior.mean(group) for group in (REWARD, TERMINATION)]
+        weights = torch.cat(means, dim=1) * hypotheses.units
+        self.seen_rewards = rows.rewards
+        if hypotheses.prior is not None:
+            self.seen_rewards = torch.cat([rows.rewards, hypotheses.prior.rewards])
+        self._precisions = {False: torch.ones_like(rows.rewards)}
+        self._pool = None
         if True in belief.kinds:
-            self._precisions[True] = model.precision_root(NEXT_STATE, self._inputs).square()
-            self._pool = _PoolBackup(belief, weights, seen, following, discount)
-        self._rewards = weights.new_zeros(states.num_blocks, states.width)
-        if False in belief.kinds and len(seen):
-            pairs = states.actions.pairs(len(model.states.values), weights.device)
-            rewards = belief.expected_inputs(model.states, *pairs).times(weights[:, :1])
-            rewards = rewards.clamp(*seen.aminmax()).view(len(model.bases.rows), -1)
-            self._rewards = (model.projection @ rewards).T
+            self._precisions[True] = hypotheses.precision_root(NEXT_STATE, self._inputs).square()
+            self._pool = _PoolBackup(belief, weights, self.seen_rewards, following, discount)
+        self._reward_heads = weights.new_zeros(states.num_blocks, states.width)
+        if False in belief.kinds and len(self.seen_rewards):
+            pairs = states.actions.pairs(len(hypotheses.states.values), weights.device)
+            rewards = belief.expected_inputs(hypotheses.states, *pairs).times(weights[:, :1])
+            rewards = rewards.clamp(*self.seen_rewards.aminmax())
+            self._reward_heads = (
+                hypotheses.projection @ rewards.view(len(hypotheses.bases.rows), -1)
+            ).T
 
     def __call__(self, labels: Labels, previous: Fit, seed: int) -> Fit:
-        model, own = self.belief.hypotheses, labels.values
-        worst = (own[:, 0] - self.rows.rewards).min() if len(own) else 0.0
-        means, seen = {False: self._rewards[:, :, None] + worst * model.bases.constant}, own
+        features = self._hypotheses.features
+        constant = self._hypotheses.bases.constant
+        seen = labels.values
+        moments = {
+            informed: self._inputs.moments(labels.values, precision)
+            for informed, precision in self._precisions.items()
+        }
+        worst_next_value = (seen[:, 0] - self.rows.rewards).min() if len(seen) else 0.0
+        means = {False: self._reward_heads[:, :, None] + worst_next_value * constant}
         if self._pool is not None:
-            imagined, means[True] = self._pool(labels.next_value)
-            seen = torch.cat([own, imagined])
-        moments = {key: self._inputs.moments(own, w) for key, w in self._precisions.items()}
+            pool_labels, means[True] = self._pool(labels.next_value)
+            seen = torch.cat([seen, pool_labels])
         heads = self.belief.expectation(means, moments)
         if not len(seen):
-            return Fit(model.features, heads[None])
-        bounds, caution = torch.stack(seen.aminmax())[None], None
+            return Fit(features, heads[None])
+        caution = None
         if self._caution:
-            caution, worst = self._standard_errors(heads, seen), seen.min() * model.bases.constant
-            heads = worst + self._trust @ (heads - worst)
-        return Fit(model.features, heads[None], bounds=bounds, caution=caution)
+            caution = self._standard_errors(heads, seen)
+            worst = seen.min() * constant
+            heads = worst + self._shrinkage @ (heads - worst)
+        return Fit(features, heads[None], bounds=torch.stack(seen.aminmax())[None], caution=caution)
 
-    def kernel(self, own: Tensor, pooled: Tensor | None, count: int) -> Tensor:
+    def kernel(self, row_cells: Tensor, pool_cells: Tensor | None, count: int) -> Tensor:
         """The weights `[C, k, count]` of the chance that a pair goes on to each of `count` cells.
 
-        `own [n]` are the cells that the rows entered, and `pooled [M]` those that the pool's did.
-        Where the sources do not apply, a pair without data leads to any cell alike.
+        `row_cells [n]` are the cells that the rows entered, and `pool_cells [M]` the pool's. Under
+        uninformed components, a pair without data leads to any cell alike.
         """
-        belief, model, going = self.belief, self.belief.hypotheses, ~self.rows.terminated
-        means = {False: model.bases.constant.expand(self._inputs.num_blocks, -1, count) / count}
-        if self._pool is not None and pooled is not None:
-            weights = belief.pool_weights * self._pool.surviving
-            centre = torch.bincount(pooled, weights, count) / belief.pool_weights.sum()
-            ones = model.pool.moments(torch.ones_like(weights[:, None]), belief.pool_weights)
-            means[True] = belief.pool_fit(
-                model.pool.totals(pooled, count, weights) - ones * centre, centre
-            )
+        belief = self.belief
+        constant = self._hypotheses.bases.constant
+        means = {False: constant.expand(self._inputs.num_blocks, -1, count) / count}
+        if self._pool is not None and pool_cells is not None:
+            pool = self._hypotheses.pool
+            weights = belief.pool_weights * self._pool.survival
+            centre = torch.bincount(pool_cells, weights, count) / belief.pool_weights.sum()
+            sums = pool.moments(torch.ones_like(weights[:, None]), belief.pool_weights)
+            centred = pool.totals(pool_cells, count, weights) - sums * centre
+            means[True] = belief.pool_fit(centred, centre)
         moments = {
-            key: self._inputs.totals(own, count, w * going) for key, w in self._precisions.items()
+            informed: self._inputs.totals(row_cells, count, precision * ~self.rows.terminated)
+            for informed, precision in self._precisions.items()
         }
         return belief.expectation(means, moments)
 
     @cached_property
     def _support(self) -> Tensor:
         """XᵀX `[C, k, k]` of the pool, on all features."""
-        model = self.belief.hypotheses
-        lift = _lift(model, model)
-        return lift.T @ model.support @ lift
+        lift = _fit_lift(self._hypotheses, self._hypotheses)
+        return lift.T @ self._hypotheses.support @ lift
 
     @cached_property
     def _pool_share(self) -> float:
-        """What one of the pool's rows counts for, beside one of the target's."""
-        weights = float(self._kept(self._support, 1.0).diagonal(dim1=1, dim2=2).sum())
-        share = min(_BORROWED * weights / float(self.belief.pool_weights.sum()), 1)
+        """What one of the pool's rows counts for, beside one of the target's.
+
+        However many rows the sources have, they are other tasks. So they count as `borrowed_rows`
+        at most for each degree of freedom of their fit.
+        """
+        freedom = float(self._smoother(self._support, 1.0).diagonal(dim1=1, dim2=2).sum())
+        borrowed = self._hypotheses.config.borrowed_rows * freedom
+        share = min(borrowed / float(self.belief.pool_weights.sum()), 1)
         return self.belief.probability(NEXT_STATE) * share
 
     @cached_property
-    def _trust(self) -> Tensor:
+    def _shrinkage(self) -> Tensor:
         """What is left `[C, k, k]` of the heads beside `caution` worst cases at every pair."""
         gram = self._inputs.moments(self._inputs.values)
         if self._pool is not None:
             gram = gram + self._pool_share * self._support
-        return self._kept(gram, self._caution)
+        return self._smoother(gram, self._caution)
 
-    def _kept(self, gram: Tensor, ridge: float) -> Tensor:
-        return ridge_inverse(gram, self.belief.hypotheses.widest, ridge) @ gram
+    def _smoother(self, gram: Tensor, ridge: float) -> Tensor:
+        """(XᵀX + ridge)⁻¹XᵀX."""
+        return ridge_inverse(gram, self._hypotheses.widest, ridge) @ gram
 
     def _standard_errors(self, heads: Tensor, labels: Tensor) -> Tensor:
-        """See `caution_matrix`."""
-        belief, model, own = self.belief, self.belief.hypotheses, self._inputs
-        width = model.bases.narrow if model.prior is None else len(model.prior.basis)
-        gram, rows = own.moments(own.values[:, :width])[:, :width], float(len(own.values))
-        squares = (labels[: len(own.values)] - own.times(heads.flatten(0, 1))).square().sum()
+        """See `caution_matrix`. `labels [n + M, 1]` are the target's and then the pool's."""
+        hypotheses = self._hypotheses
+        inputs = self._inputs
+        width = hypotheses.bases.narrow if hypotheses.prior is None else len(hypotheses.prior.basis)
+        row_labels, pool_labels = labels.tensor_split([len(inputs.values)])
+        gram = inputs.moments(inputs.values[:, :width])[:, :width]
+        rows = float(len(row_labels))
+        squares = (row_labels - inputs.times(heads.flatten(0, 1))).square().sum()
         if self._pool is not None:
-            share, imagined = self._pool_share, labels[len(own.values) :]
-            errors = imagined - model.pool.times(
-                belief.pool_mean(imagined)[:, :width].flatten(0, 1)
-            )
-            squares = squares + share * belief.pool_weights @ errors[:, 0].square()
-            gram, rows = (
-                gram + share * model.support,
-                rows + share * float(belief.pool_weights.sum()),
-            )
+            pool_heads = self.belief.pool_mean(pool_labels)[:, :width].flatten(0, 1)
+            errors = pool_labels - hypotheses.pool.times(pool_heads)
+            squares = squares + self._pool_share * self.belief.pool_weights @ errors[:, 0].square()
+            gram = gram + self._pool_share * hypotheses.support
+            rows += self._pool_share * float(self.belief.pool_weights.sum())
         matrix = caution_matrix(gram, max(round(rows), 1), squares / rows, labels, self._caution)
         return pad(matrix, (0, heads.shape[1] - width) * 2)
 
 
 class _PoolBackup:
-    """The backup of the pool, for the `weights [C·k + q, 2]` of reward and termination."""
+    """The backup of the pool, for the `weights [C·k + q, 2]` of reward and termination.
+
+    Attributes:
+        survival: `[M]`, the chance that each transition does not end the target's episode.
+    """
 
     def __init__(
         self,
         belief: Belief,
         weights: Tensor,
-        rewards: Tensor,
+        seen_rewards: Tensor,
         following: Hypotheses,
         discount: float,
     ) -> None:
-        model, states = belief.hypotheses, belief.hypotheses.states
-        assert model.prior is not None
-        self._belief, self._discount, pool = belief, discount, model.prior.pool
-        self._lift = _lift(model, following)
-        own = weights[: states.dim].unflatten(0, (states.num_blocks, -1))
-        narrow = (_lift(model, model) @ own).flatten(0, 1)
+        self._belief = belief
+        self._discount = discount
+        hypotheses = belief.hypotheses
+        states = hypotheses.states
+        pool = hypotheses.source_prior.pool
+        self._lift = _fit_lift(hypotheses, following)
+        blocks = weights[: states.dim].unflatten(0, (states.num_blocks, -1))
+        narrow = (_fit_lift(hypotheses, hypotheses) @ blocks).flatten(0, 1)
         # What the pool's features cannot express goes straight to the heads.
-        self._beyond = own - model.widened(narrow).view_as(own)
-        outcomes = model.pool.times(torch.cat([narrow, weights[states.dim :]]))
-        shares = outcomes.new_tensor([belief.probability(view) for view in (REWARD, TERMINATION)])
-        paid, ending = (outcomes + shares * pool.misfit).T
+        self._remainder = blocks - hypotheses.widen(narrow).view_as(blocks)
+        outcomes = hypotheses.pool.times(torch.cat([narrow, weights[states.dim :]]))
+        informed = outcomes.new_tensor(
+            [belief.probability(REWARD), belief.probability(TERMINATION)]
+        )
+        rewards, termination = (outcomes + informed * pool.residuals).T
         # A reward beyond any that was seen is an extrapolation, which a plan would loop on.
-        self._rewards, self.surviving = paid.clamp(*rewards.aminmax()), 1 - ending.clamp(0, 1)
+        self._rewards = rewards.clamp(*seen_rewards.aminmax())
+        self.survival = 1 - termination.clamp(0, 1)
         used, self._destinations = pool.destinations.unique(return_inverse=True)
         entered = Features(pool.states, states.actions, pool.legal)[used]
         self._entered = replace(entered, values=entered.values.double())
@@ -186,20 +209,21 @@ class _PoolBackup:
             caution = None if value.caution is None else (self._lift @ value.caution)[:, :, :width]
             narrow = replace(value, heads=value.heads @ self._lift.T, caution=caution)
             ahead = self._discount * narrow.state_values(self._entered)[0, self._destinations]
-        labels = (self._rewards + self.surviving * ahead)[:, None]
-        beyond = self._beyond[:, :, :1] - ahead.mean() * self._beyond[:, :, 1:]
-        return labels, self._belief.pool_mean(labels) + beyond
+        labels = (self._rewards + self.survival * ahead)[:, None]
+        remainder = self._remainder[:, :, :1] - ahead.mean() * self._remainder[:, :, 1:]
+        return labels, self._belief.pool_mean(labels) + remainder
 
 
-def _lift(model: Hypotheses, following: Hypotheses) -> Tensor:
+def _fit_lift(hypotheses: Hypotheses, following: Hypotheses) -> Tensor:
     """The regression `[m, k]` of all features of `following` on those that a pool keeps."""
-    assert model.prior is not None
-    width, rows = len(model.prior.basis), following.bases.rows
+    width = len(hypotheses.source_prior.basis)
+    rows = following.bases.rows
     start = torch.eye(width, rows.shape[1]).to(rows)
-    if following.features is not model.features:
+    if following.features is not hypotheses.features:
         assert following.observations is not None
-        known = model.features(following.observations).values.flatten(0, -2)[:, :width].double()
-        gram, moments = known.T @ known, known.T @ rows
+        kept = hypotheses.features(following.observations).values.flatten(0, -2)[:, :width].double()
+        gram = kept.T @ kept
+        moments = kept.T @ rows
         start.zero_()
     elif width == rows.shape[1]:
         return start

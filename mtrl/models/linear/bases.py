@@ -11,12 +11,15 @@ from mtrl.core.seeding import seeded_globally, stream
 from mtrl.linalg.regression import Inputs
 from mtrl.linalg.sizes import spaced
 from mtrl.linalg.spectra import eigen, second_moment
+from mtrl.models.linear.config import LinearConfig
 from mtrl.representations.linear import RawInput
 
 # A wider raw input is reduced to this many principal components. A sparse one, such as a one-hot
 # state, would lose most by that, and may be wider.
-_MAX_DENSE, _MAX_SPARSE = 640, 1024
 _COMPONENTS = 256
+_MAX_DENSE = 640
+_MAX_SPARSE = 1024
+_SPARSE_SHARE = 0.02
 # Features of pairs give each action its own columns of the input, which grows as A², up to this A.
 _MOST_COPIES = 32
 
@@ -27,12 +30,14 @@ def with_skip(features: FeatureMap, observations: Tensor) -> FeatureMap:
     A wide input is reduced to its principal components. Features that are the raw input already
     only gain a constant.
     """
-    raw, projection = isinstance(features.module, RawInput), None
-    observations, size = spaced(observations, 4000), observations[0].numel()
+    raw = isinstance(features.module, RawInput)
+    observations = spaced(observations, 4000)
+    size = observations[0].numel()
     one = features(observations[:1])
     features = replace(features, tied=features.copies(one) > _MOST_COPIES)
     copies = features.copies(one)
-    sparse = observations.count_nonzero() < 0.02 * observations.numel()
+    sparse = observations.count_nonzero() < _SPARSE_SHARE * observations.numel()
+    projection = None
     if size * copies > (_MAX_SPARSE if sparse else _MAX_DENSE):
         inputs = features(observations).values if raw else features.inputs(observations).flatten(1)
         with seeded_globally("principal components"):
@@ -79,19 +84,21 @@ class Bases:
 
     def root(self, raw: bool) -> Tensor:
         """Of φ, and of the `raw` input too."""
-        parts = [self._centred(0, self.learned)]
+        parts = [self._standardize(0, self.learned)]
         if raw and self.has_raw:
-            parts = [part / 2**0.5 for part in (*parts, self._centred(self.narrow, None))]
+            parts = [part / 2**0.5 for part in (*parts, self._standardize(self.narrow, None))]
         return self._with_constant(torch.cat(parts, dim=1))
 
-    def principal_root(self) -> Tensor | None:
+    def principal_root(self, min_gap: float) -> Tensor | None:
         """Of the input's principal components before the clearest gap in its spectrum, if any."""
-        part = self._centred(self.narrow, None) if self.has_raw else self._centred(0, self.learned)
+        start, stop = (self.narrow, None) if self.has_raw else (0, self.learned)
+        part = self._standardize(start, stop)
         values, vectors = eigen(part.T @ self.moment @ part)
-        values, vectors = values[values > 0].flip(0), vectors[:, values > 0].flip(1)
-        # A gap counts by the variance behind it, which is what the cut would remove.
+        vectors = vectors[:, values > 0].flip(1)
+        values = values[values > 0].flip(0)
+        # log(λᵢ / λᵢ₊₁), times the share of the variance that a cut after i would remove.
         gaps = (values[:-1] / values[1:]).log() * (1 - values.cumsum(0)[:-1])
-        if not len(gaps) or gaps.max() < 0.01:
+        if not len(gaps) or gaps.max() < min_gap:
             return None
         kept = int(gaps.argmax()) + 1
         return self._with_constant(part @ vectors[:, :kept] / values[:kept].sum().sqrt())
@@ -117,12 +124,13 @@ class Bases:
         """The constant goes first, with the variance of a typical direction of `part`.
 
         For one-hot states the kernel is then the identity, so one pair's data never shifts
-        another's. Even a tiny shift adds up over the levels, and makes waiting seem to pay.
+        another's reward. A shift of ε would raise V by H·ε for a policy that puts off the end.
         """
         typical = torch.linalg.matrix_norm(part.T @ self.moment @ part)
         return torch.cat([self.constant * (typical if typical > 1e-6 else 1), part], dim=1)
 
-    def _centred(self, start: int, stop: int | None) -> Tensor:
+    def _standardize(self, start: int, stop: int | None) -> Tensor:
+        """Weights that centre the features `start` to `stop`, and give them a total variance 1."""
         variance, mean = (each[start:stop] for each in self._spread)
         chosen = torch.eye(self.rows.shape[1]).to(mean)[:, start:stop]
         spread = variance.sum().sqrt()
@@ -144,8 +152,13 @@ def inputs_of(states: Features, actions: Tensor, entered: Tensor, root: Tensor |
     return Inputs(values, states.blocks(actions), states.num_blocks, shared)
 
 
-def moving(
-    states: Tensor, before: Tensor, after: Tensor, terminated: Tensor, root: Tensor
+def shows_dynamics(
+    states: Tensor,
+    before: Tensor,
+    after: Tensor,
+    terminated: Tensor,
+    root: Tensor,
+    config: LinearConfig,
 ) -> Tensor:
     """Which of n transitions show the dynamics: all but those that end where they began.
 
@@ -153,4 +166,10 @@ def moving(
     rows `[n]` of the features `states [S, k]`, which `root [k, m]` scales to a variance of 1.
     """
     steps = (states[after[terminated]] - states[before[terminated]]).double() @ root
-    return (~terminated).masked_scatter(terminated, steps.square().sum(1) > 0.1)
+    moved = steps.square().sum(1) > config.min_terminal_step
+    return (~terminated).masked_scatter(terminated, moved)
+
+
+def stride(count: int, most: int) -> int:
+    """The step that takes at `most` so many of `count` items."""
+    return -(-count // most)

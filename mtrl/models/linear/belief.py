@@ -12,10 +12,13 @@ from mtrl.core.errors import InputError
 from mtrl.core.features import Features
 from mtrl.core.policy import checked_observations
 from mtrl.linalg.regression import Gram, Inputs, Moments, ridge_inverse
-from mtrl.models.linear.bases import moving
+from mtrl.models.linear.bases import shows_dynamics
+from mtrl.models.linear.components import block_covariance, by_spectrum
 from mtrl.models.linear.hypotheses import Hypotheses
-from mtrl.models.linear.posterior import Posterior, block_covariance, by_spectrum
-from mtrl.models.linear.prior import COLUMNS, NEXT_STATE
+from mtrl.models.linear.posterior import Posterior
+from mtrl.models.linear.prior import COLUMNS, GROUPS, NEXT_STATE
+
+_CHUNK = 4096
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +30,7 @@ class Belief:
     is entered too. Where no `next_observations` are given, its expected features stand in.
 
     Attributes:
-        data: Each view's moments. See `Posterior`.
+        data: The moments of each group of outputs. See `Posterior`.
         entered: XᵀWψ(s′) as `[C, k, q / 2]`, for the shared inputs ψ of the next state. Its keys
             and the rows' weights W are those of the next state's `data`.
 
@@ -53,7 +56,7 @@ class Belief:
 
     @classmethod
     def before_data(cls, hypotheses: Hypotheses) -> "Belief":
-        return _of(hypotheses, Transitions.none(hypotheses.states.values))
+        return _summarize(hypotheses, Transitions.none(hypotheses.states.values))
 
     def condition(self, transitions: Transitions) -> "Belief":
         """The belief after these transitions of the task as well, in any order."""
@@ -61,9 +64,11 @@ class Belief:
             raise InputError("A belief is about one task, but these transitions are of several.")
         if not transitions.rewards.isfinite().all():
             raise InputError("The rewards contain NaN or infinity.")
-        belief, space, device = self, self.hypotheses.features.actions, self.hypotheses.units.device
-        for start in range(0, len(transitions), 4096):
-            rows = transitions[start : start + 4096]
+        space = self.hypotheses.features.actions
+        device = self.hypotheses.units.device
+        belief = self
+        for start in range(0, len(transitions), _CHUNK):
+            rows = transitions[start : start + _CHUNK]
             rows = replace(
                 rows,
                 observations=self._states(rows.observations).values,
@@ -72,7 +77,7 @@ class Belief:
                 next_observations=self._states(rows.next_observations).values,
                 terminated=rows.terminated.to(device),
             )
-            new = _of(self.hypotheses, rows)
+            new = _summarize(self.hypotheses, rows)
             pairs = zip(belief.data, new.data, strict=True)
             data = [{key: old[key] + added[key] for key in old} for old, added in pairs]
             entered = {key: belief.entered[key] + value for key, value in new.entered.items()}
@@ -81,7 +86,7 @@ class Belief:
 
     @cached_property
     def posterior(self) -> Posterior:
-        return Posterior(self.hypotheses.views, self.data)
+        return Posterior(self.hypotheses.groups, self.data, self.hypotheses.config)
 
     @property
     def log_evidence(self) -> float:
@@ -98,21 +103,22 @@ class Belief:
     ) -> Tensor:
         """The posterior mean `[B, 2 + J]` at `observations [B, ...]` and `actions [B]`."""
         inputs = self._inputs(observations, actions, next_observations)
-        return self._in_units([inputs.times(self.posterior.mean(view)) for view in range(3)])
+        return self._in_units([inputs.times(self.posterior.mean(group)) for group in GROUPS])
 
     def variance(
         self, observations: Tensor, actions: Tensor, next_observations: Tensor | None = None
     ) -> Tensor:
         """The posterior variance `[B, 2 + J]` of those outputs, without the noise of one answer."""
-        inputs, posterior = self._inputs(observations, actions, next_observations), self.posterior
+        inputs = self._inputs(observations, actions, next_observations)
+        posterior = self.posterior
         deviations = []
-        for view in range(3):
-            blocks = block_covariance([(w, rival) for w, rival, _ in posterior.rivals(view)])
+        for group in GROUPS:
+            blocks = block_covariance(posterior.mixtures[group])
             variance = (inputs.times(blocks.flatten(0, 1)) * inputs.values).sum(1, keepdim=True)
-            mean = posterior.mean(view)
+            mean = posterior.mean(group)
             for choice, weight in enumerate(posterior.weights.tolist()):
-                own, root = posterior.gaussian(view, choice)
-                spread = inputs.times(torch.cat([(own - mean)[:, :, None], root], dim=2))
+                choice_mean, root = posterior.gaussian(group, choice)
+                spread = inputs.times(torch.cat([(choice_mean - mean)[:, :, None], root], dim=2))
                 variance = variance + weight * spread.square().sum(2)
             deviations.append(variance.clamp(min=0).sqrt())
         return self._in_units(deviations).square()
@@ -132,44 +138,54 @@ class Belief:
         return self._in_units([inputs.times(weights).permute(2, 0, 1) for weights in drawn])
 
     def probability(self, view: int) -> float:
-        """That the sources' mean and factors apply to a view."""
-        return sum(w for w, rival, _ in self.posterior.rivals(view) if rival.rivals.informed)
+        """That the sources' mean and factors apply to reward (0), termination (1) or dynamics."""
+        return sum(each.weight for each in self.posterior.mixtures[view] if each.component.informed)
 
     def expectation(self, means: Mapping[bool, Tensor], moments: Mapping[bool, Tensor]) -> Tensor:
         """The weights `[C, k, K]` that predict any K labels of a transition from its pair.
 
-        Each rival of the next state corrects its prior mean by the target's own labels y, as a
-        Gaussian process does: w = m + (XᵀX + prior precision)⁻¹(Xᵀy − XᵀXm).
+        Each mixture component of the next state corrects its prior mean by the target's labels y,
+        as a Gaussian process does: w = m + (XᵀX + prior precision)⁻¹(Xᵀy − XᵀXm).
 
         Args:
-            means: m, `[C, k, K]`, for the informed rivals and for the others.
+            means: m, `[C, k, K]`, for the informed components and for the others.
             moments: Xᵀy for each, with the rows weighted as in `data`.
         """
-        grams, parts = self.data[NEXT_STATE], []
-        left = {key: moments[key] - grams[key].gram.matrix @ means[key] for key in self.kinds}
-        for group in by_spectrum((w, own) for w, own, _ in self.posterior.rivals(NEXT_STATE)):
-            key, vectors = group[0][1].rivals.informed, group[0][1].regression.vectors
-            gains = torch.stack([w * own.regression.gains[own.scale] for w, own in group]).sum(0)
-            shift = vectors @ (gains[:, :, None] * (vectors.mT @ left[key]))
-            parts.append(sum(w for w, _ in group) * means[key] + shift)
+        data = self.data[NEXT_STATE]
+        errors = {
+            informed: moments[informed] - data[informed].gram.matrix @ means[informed]
+            for informed in self.kinds
+        }
+        parts = []
+        for alike in by_spectrum(self.posterior.mixtures[NEXT_STATE]):
+            informed = alike[0].component.informed
+            vectors = alike[0].component.regression.vectors
+            gains = torch.stack([each.weight * each.component.gains for each in alike]).sum(0)
+            shift = vectors @ (gains[:, :, None] * (vectors.mT @ errors[informed]))
+            parts.append(sum(each.weight for each in alike) * means[informed] + shift)
         return torch.stack(parts).sum(0)
 
     @cached_property
     def kinds(self) -> set[bool]:
-        """The values of `informed` among the next state's rivals that count."""
-        return {rival.rivals.informed for _, rival, _ in self.posterior.rivals(NEXT_STATE)}
+        """The values of `informed` in the next state's mixture."""
+        return {each.component.informed for each in self.posterior.mixtures[NEXT_STATE]}
 
     @cached_property
     def pool_weights(self) -> Tensor:
-        """How often the task would show each of the pool's transitions, `[M]`.
+        """counts·(1 + slopes·c), `[M]`: how often the task would show each pooled transition.
 
-        A negative weight would be a negative probability, on which a plan could loop for profit.
+        c is the mean of the dynamics' factors under the informed components. A negative weight
+        would be a negative probability, on which a plan could loop for profit.
         """
-        assert self.hypotheses.prior is not None
-        pool, rivals = self.hypotheses.prior.pool, self.posterior.rivals(NEXT_STATE)
-        factors = torch.stack([w * c * rival.rivals.informed for w, rival, c in rivals]).sum(0)
-        tilt = pool.tilt[:, : len(factors)].double() @ factors / (self.probability(NEXT_STATE) or 1)
-        return pool.counts * (1 + tilt).clamp(min=1e-3)
+        pool = self.hypotheses.source_prior.pool
+        parts = [
+            weight * factors if component.informed else torch.zeros_like(factors)
+            for weight, component, factors in self.posterior.mixtures[NEXT_STATE]
+        ]
+        total = torch.stack(parts).sum(0)
+        slopes = pool.weight_slopes[:, : len(total)].double()
+        importance = 1 + slopes @ total / (self.probability(NEXT_STATE) or 1)
+        return pool.counts * importance.clamp(min=self.hypotheses.config.min_pool_weight)
 
     def pool_mean(self, labels: Tensor) -> Tensor:
         """The fit `[C, k, K]` of `labels [M, K]` of the pool, under `pool_weights`."""
@@ -182,7 +198,7 @@ class Belief:
 
         The ridge shrinks toward that mean, so that a constant reward changes no policy.
         """
-        fitted = self.hypotheses.widened((self._pool_inverse @ moments).flatten(0, 1))
+        fitted = self.hypotheses.widen((self._pool_inverse @ moments).flatten(0, 1))
         return fitted.view(len(moments), -1, len(centre)) + self.hypotheses.bases.constant * centre
 
     def expected_inputs(self, states: Features, origins: Tensor, actions: Tensor) -> Inputs:
@@ -207,23 +223,25 @@ class Belief:
 
     @cached_property
     def _pool_inverse(self) -> Tensor:
-        model = self.hypotheses
-        assert model.prior is not None
-        gram = self._weighted_pool.moments(model.pool.values)
-        return ridge_inverse(gram, model.prior.basis, 1e-3)
+        hypotheses = self.hypotheses
+        gram = self._weighted_pool.moments(hypotheses.pool.values)
+        return ridge_inverse(gram, hypotheses.source_prior.basis, hypotheses.config.pool_ridge)
 
     @cached_property
     def _successors(self) -> Tensor:
+        """The weights `[C·k, q / 2]` that predict the shared inputs of the next state."""
         mean = self.pool_mean(self.hypotheses.pool.shared.chunk(2, dim=1)[0])
         return self.expectation({True: mean, False: 0 * mean}, self.entered).flatten(0, 1)
 
     def _states(self, observations: Tensor) -> Features:
-        features, typical = self.hypotheses.features, self.hypotheses.observations
+        typical = self.hypotheses.observations
         assert typical is not None
-        return features(checked_observations(observations, typical.shape[1:]).to(typical.device))
+        checked = checked_observations(observations, typical.shape[1:])
+        return self.hypotheses.features(checked.to(typical.device))
 
     def _inputs(self, observations: Tensor, actions: Tensor, entered: Tensor | None) -> Inputs:
-        states, count = self._states(observations), len(observations)
+        states = self._states(observations)
+        count = len(observations)
         actions = states.actions.checked(actions, count).to(states.values.device)
         if entered is None:
             return self.expected_inputs(states, torch.arange(count).to(actions), actions)
@@ -231,47 +249,51 @@ class Belief:
             raise InputError(f"There are {len(entered)} next observations for {count} pairs.")
         return self.hypotheses.inputs(states, actions, self._states(entered))
 
-    def _in_units(self, views: list[Tensor]) -> Tensor:
-        outcomes = torch.cat(views[:NEXT_STATE], dim=-1) * self.hypotheses.units
-        return torch.cat([outcomes, views[NEXT_STATE]], dim=-1)
+    def _in_units(self, groups: list[Tensor]) -> Tensor:
+        outcomes = torch.cat(groups[:NEXT_STATE], dim=-1) * self.hypotheses.units
+        return torch.cat([outcomes, groups[NEXT_STATE]], dim=-1)
 
 
-def _of(model: Hypotheses, rows: Transitions) -> Belief:
+def _summarize(hypotheses: Hypotheses, rows: Transitions) -> Belief:
     """The belief after the encoded `rows` alone."""
-    states, after = (
-        Features(x, model.features.actions) for x in (rows.observations, rows.next_observations)
+    before = Features(rows.observations, hypotheses.features.actions)
+    after = Features(rows.next_observations, hypotheses.features.actions)
+    inputs = hypotheses.inputs(before, rows.actions, after)
+    gram = Gram.of(inputs)
+    states = torch.cat([before.of_states(), after.of_states()])
+    index = torch.arange(len(rows), device=states.device)
+    moved = shows_dynamics(
+        states, index, index + len(rows), rows.terminated, hypotheses.roots[0], hypotheses.config
     )
-    inputs, both = (
-        model.inputs(states, rows.actions, after),
-        torch.cat([states.of_states(), after.of_states()]),
-    )
-    index = torch.arange(len(rows), device=both.device)
-    shown = moving(both, index, index + len(rows), rows.terminated, model.roots[0])
-    outcomes = torch.stack([rows.rewards, rows.terminated.double()], dim=1) / model.units
-    outputs = torch.cat([outcomes, after.of_states().double() @ model.probes], dim=1)
-    gram, data, entered = Gram.of(inputs), [], {}
-    for view, own in enumerate(model.views):
-        y, found = outputs[:, COLUMNS[view], None], {}
-        observed = shown if view == NEXT_STATE else None
-        for informed in {each.informed for each in own.rivals}:
-            weighted, columns, factors = inputs, [y], torch.ones_like(rows.rewards)
+    outcomes = torch.stack([rows.rewards, rows.terminated.double()], dim=1) / hypotheses.units
+    outputs = torch.cat([outcomes, after.of_states().double() @ hypotheses.probes], dim=1)
+    data: list[dict[bool, Moments]] = [{} for _ in GROUPS]
+    entered = {}
+    for group, prior in enumerate(hypotheses.groups):
+        y = outputs[:, COLUMNS[group], None]
+        observed = moved if group == NEXT_STATE else None
+        for informed in {family.informed for family in prior.families}:
             if informed:
-                factors = model.precision_root(view, inputs)
-                weighted, columns = inputs.scaled(factors), [y - inputs.times(own.mean)[:, :, None]]
-                columns.append(inputs.times(own.loadings))
-            if view != NEXT_STATE:
-                columns.append(inputs.shared[:, None, : None if informed else 1])
+                scales = hypotheses.precision_root(group, inputs)
+                weighted = inputs.scaled(scales)
+                columns = [y - inputs.times(prior.mean)[:, :, None], inputs.times(prior.loadings)]
+                shared = inputs.shared
             else:
-                entered[informed] = weighted.moments(inputs.shared.chunk(2, 1)[0], factors)
-            scaled = torch.cat(columns, dim=2) * factors[:, None, None]
-            moments = Moments.of(
-                weighted, Gram.of(weighted) if informed else gram, scaled, observed
-            )
-            logs = (factors if observed is None else factors[observed]).log()
-            if model.prior is None:
-                # With no known noise level, uncounted rows would favour the rivals without signal.
+                scales = torch.ones_like(rows.rewards)
+                weighted = inputs
+                columns = [y]
+                shared = inputs.shared[:, :1]
+            if group == NEXT_STATE:
+                entered[informed] = weighted.moments(inputs.shared.chunk(2, 1)[0], scales)
+            else:
+                columns.append(shared[:, None])
+            scaled = torch.cat(columns, dim=2) * scales[:, None, None]
+            weighted_gram = Gram.of(weighted) if informed else gram
+            moments = Moments.of(weighted, weighted_gram, scaled, observed)
+            if hypotheses.prior is None:
+                # With no known noise level, uncounted rows would favour components without signal.
                 counts = torch.bincount(inputs.blocks, minlength=inputs.num_blocks).double()
                 moments = replace(moments, counts=counts)
-            found[informed] = replace(moments, log_jacobian=y.shape[1] * float(logs.sum()))
-        data.append(found)
-    return Belief(model, data, entered)
+            logs = (scales if observed is None else scales[observed]).log()
+            data[group][informed] = replace(moments, log_jacobian=y.shape[1] * float(logs.sum()))
+    return Belief(hypotheses, data, entered)

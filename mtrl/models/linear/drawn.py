@@ -24,9 +24,9 @@ from mtrl.models.linear.hypotheses import Hypotheses
 from mtrl.models.linear.notes import departures
 from mtrl.models.linear.prior import NEXT_STATE, REWARD, TERMINATION
 
-_DRAWS = 32
-# Up to the first number of distinct states are all anchors. Of more, so many are taken.
-_ALL_ANCHORS, _SOME_ANCHORS = 1024, 400
+# Up to the first number of distinct states are all anchors. Of more, the second number are taken.
+_ALL_ANCHORS = 1024
+_SOME_ANCHORS = 400
 
 
 class Anchors:
@@ -36,47 +36,48 @@ class Anchors:
         initial: `[S]`, the start distribution.
     """
 
-    def __init__(self, models: Mapping[int, Hypotheses], starts: Tensor) -> None:
-        self.observations = {}
-        for stage, model in models.items():
-            assert model.observations is not None
-            typical = model.observations
-            first, _ = distinct(fingerprints(typical))
+    def __init__(self, hypotheses: Mapping[int, Hypotheses], starts: Tensor) -> None:
+        anchors = {}
+        for stage, each in hypotheses.items():
+            assert each.observations is not None
+            first, _ = distinct(fingerprints(each.observations))
             kept = first if len(first) <= _ALL_ANCHORS else first[:_SOME_ANCHORS]
-            self.observations[stage] = typical[kept]
-        both = torch.cat([starts.to(self.observations[1]), self.observations[1]])
-        first, index = distinct(fingerprints(both))
-        self.observations[1] = both[first]
+            anchors[stage] = each.observations[kept]
+        with_starts = torch.cat([starts.to(anchors[1]), anchors[1]])
+        first, index = distinct(fingerprints(with_starts))
+        anchors[1] = with_starts[first]
         self.initial = index[: len(starts)].bincount(minlength=len(first)) / len(starts)
         self.stages = {
-            h: _Stage(
-                model, self.observations[h], self.observations.get(h + 1, self.observations[h])
-            )
-            for h, model in models.items()
+            stage: _Stage(each, anchors[stage], anchors.get(stage + 1, anchors[stage]))
+            for stage, each in hypotheses.items()
         }
 
 
 class _Stage:
-    """A stage's anchors `here`, and the cells around those of the next stage, `ahead`.
+    """A stage's S anchors `here`, and the cells around the S′ of the next stage, `ahead`.
 
     Attributes:
         states: The features of `here`.
-        pooled: `[M]`, the cell that each transition of the pool entered.
+        pool_cells: `[M]`, the cell that each transition of the pool entered.
         probes: `[S′, J]`, those of `ahead` less their mean. `regression [J, S′]` takes V to β.
     """
 
-    def __init__(self, model: Hypotheses, here: Tensor, ahead: Tensor) -> None:
-        self.states, entered = model.features(here), model.features(ahead)
-        self._metric = (model.prior.basis if model.prior else model.roots[0]).float()
-        self._centres, self.pooled = self._points(entered), None
-        if model.prior is not None:
-            pool = model.prior.pool
-            self.pooled = self.cells(Features(pool.states, entered.actions))[pool.destinations]
-        probes = entered.of_states().double() @ model.probes
+    def __init__(self, hypotheses: Hypotheses, here: Tensor, ahead: Tensor) -> None:
+        prior = hypotheses.prior
+        self.states = hypotheses.features(here)
+        entered = hypotheses.features(ahead)
+        self._metric = (prior.basis if prior else hypotheses.roots[0]).float()
+        self._centres = self._points(entered)
+        self.pool_cells = None
+        if prior is not None:
+            cells = self.cells(Features(prior.pool.states, entered.actions))
+            self.pool_cells = cells[prior.pool.destinations]
+        probes = entered.of_states().double() @ hypotheses.probes
         probes = probes - probes.mean(0)
         scales = (1 / probes.norm(dim=0).clamp(min=1e-6)).diag()
+        inverse = ridge_inverse(probes.T @ probes, scales, hypotheses.config.probe_ridge)
         self.probes = probes.float()
-        self.regression = (ridge_inverse(probes.T @ probes, scales, 1e-2) @ probes.T).float()
+        self.regression = (inverse @ probes.T).float()
 
     def cells(self, states: Features) -> Tensor:
         """The nearest `[B]` of `ahead`."""
@@ -87,73 +88,88 @@ class _Stage:
         return states.of_states()[:, : len(self._metric)] @ self._metric
 
 
-class Drawn:
-    """K models of one stage, at its S anchors and A actions.
+class DrawnModels:
+    """K models of the stage with this `number`, at its S anchors and A actions.
 
     Attributes:
+        states: The features of the anchors.
         rewards: `[S, A, 1, K]`.
     """
 
     def __init__(self, stage: _Stage, backup: ExpectedBackup, number: int) -> None:
-        belief, rows, self._stage, self.states = backup.belief, backup.rows, stage, stage.states
-        model, posterior, size = belief.hypotheses, belief.posterior, len(stage.states.values)
-        paid, ends, moves = posterior.sample(_DRAWS, stream("regret", number))
-        pairs = self.states.actions.pairs(size, paid.device)
+        self._stage = stage
+        self.states = stage.states
+        belief = backup.belief
+        hypotheses = belief.hypotheses
+        draws = hypotheses.config.posterior_draws
+        size = len(self.states.values)
+        weights = belief.posterior.sample(draws, stream("regret", number))
+        pairs = self.states.actions.pairs(size, weights[REWARD].device)
         inputs = belief.expected_inputs(self.states, *pairs)
-        ends = torch.cat([posterior.mean(TERMINATION), ends[:, 0]], dim=1)
-        ending = (inputs.times(ends) * model.units[1]).clamp(0, 1).view(size, -1, 1, _DRAWS + 1)
-        rewards = inputs.times(paid).view(size, -1, _DRAWS)
+
+        rewards = inputs.times(weights[REWARD]).view(size, -1, draws)
         if departures(belief):
-            rewards = rewards + _inexpressible(belief, self.states, stream("misfit", number))
+            rewards = rewards + _draw_residuals(belief, self.states, stream("misfit", number))
         # Rewards are held to the range that was seen, as they are in the plan.
-        self.rewards = (rewards * model.units[0]).clamp(*backup.seen.aminmax())[:, :, None].float()
-        self._ending = (ending[..., 1:] - ending[..., :1]).float()
-        self._ends = bool(ending.max() > 0.05)
-        moves -= posterior.mean(NEXT_STATE)[:, :, None]
-        self._moves = moves.permute(2, 0, 1).float().contiguous()
-        entered = stage.cells(model.features(rows.next_observations))
-        self._kernel = backup.kernel(entered, stage.pooled, len(stage.probes)).flatten(0, 1).float()
+        rewards = (rewards * hypotheses.units[REWARD]).clamp(*backup.seen_rewards.aminmax())
+        self.rewards = rewards[:, :, None].float()
 
-    def ahead(self, values: Tensor) -> Tensor:
+        mean_first = [belief.posterior.mean(TERMINATION), weights[TERMINATION][:, 0]]
+        termination = inputs.times(torch.cat(mean_first, dim=1)) * hypotheses.units[TERMINATION]
+        termination = termination.clamp(0, 1).view(size, -1, 1, 1 + draws)
+        self._termination_offsets = (termination[..., 1:] - termination[..., :1]).float()
+        self._terminates = bool(termination.max() > hypotheses.config.min_termination)
+
+        offsets = weights[NEXT_STATE].sub_(belief.posterior.mean(NEXT_STATE)[:, :, None])
+        self._probe_offsets = offsets.permute(2, 0, 1).float().contiguous()
+        row_cells = stage.cells(hypotheses.features(backup.rows.next_observations))
+        kernel = backup.kernel(row_cells, stage.pool_cells, len(stage.probes))
+        self._kernel = kernel.flatten(0, 1).float()
+
+    def next_values(self, values: Tensor) -> Tensor:
         """The expected next value `[S, A, P, K]`, for P policies' `values [S′, P, K]`."""
-        stage, flat, states = self._stage, values.flatten(1), self.states
-        slopes = stage.regression @ flat
-        # What the probes miss of V is as uncertain as what they catch.
-        caught = (stage.probes @ slopes).square().sum(0)
-        slopes *= ((flat - flat.mean(0)).square().sum(0) / caught.clamp(min=1e-30)).sqrt()
-        moved = self._moves @ slopes.unflatten(1, values.shape[1:]).permute(2, 0, 1)
-        heads = self._kernel @ flat + moved.permute(1, 2, 0).flatten(1)
+        states = self.states
+        flat = values.flatten(1)
+        slopes = self._stage.regression @ flat
+        # β / √R²: what the probes miss of V is taken to be as uncertain as what they explain.
+        explained = (self._stage.probes @ slopes).square().sum(0)
+        slopes *= ((flat - flat.mean(0)).square().sum(0) / explained.clamp(min=1e-30)).sqrt()
+        offsets = self._probe_offsets @ slopes.unflatten(1, values.shape[1:]).permute(2, 0, 1)
+        heads = self._kernel @ flat + offsets.permute(1, 2, 0).flatten(1)
         heads = heads.unflatten(0, (states.num_blocks, -1)).transpose(0, 1).flatten(1)
-        found: Tensor = (states.values @ heads).view(len(states.values), -1, *values.shape[1:])
+        expected: Tensor = (states.values @ heads).view(len(states.values), -1, *values.shape[1:])
         low, high = values.aminmax(dim=0)
-        if self._ends:
-            found -= self._ending * found.mean(1, keepdim=True)
-            low, high = low.clamp(max=0), high.clamp(min=0)
-        return found.clamp_(low, high)
+        if self._terminates:
+            expected -= self._termination_offsets * expected.mean(1, keepdim=True)
+            low = low.clamp(max=0)
+            high = high.clamp(min=0)
+        return expected.clamp_(low, high)
 
-    def entered(self, visits: Tensor) -> Tensor:
+    def next_occupancy(self, visits: Tensor) -> Tensor:
         """The visits `[S′, K]` that follow `visits [S, A, K]`, under the mean model."""
         states = self.states
         if states.num_blocks == 1:
             moments = states.values.flatten(0, 1).T @ visits.flatten(0, 1)
         else:
             moments = torch.einsum("sk,saj->akj", states.values, visits).flatten(0, 1)
-        found = (self._kernel.T @ moments).clamp(min=0)
-        # What the features smear must not add up to more visits than there were.
-        return found * (visits.sum((0, 1)) / found.sum(0).clamp(min=1e-30)).clamp(max=1)
+        entered = (self._kernel.T @ moments).clamp(min=0)
+        # A fitted kernel's rows may sum to over 1, which must not create visits.
+        return entered * (visits.sum((0, 1)) / entered.sum(0).clamp(min=1e-30)).clamp(max=1)
 
 
-def _inexpressible(belief: Belief, states: Features, generator: torch.Generator) -> Tensor:
+def _draw_residuals(belief: Belief, states: Features, generator: torch.Generator) -> Tensor:
     """Draws `[S, A, K]` of the part of the reward that lies outside the span of the features.
 
     The belief takes that part for noise. So what noise a target has beyond the sources' is drawn
     here as a reward of each pair, less its fit by the features. One-hot features leave nothing.
     """
-    model, rivals = belief.hypotheses, belief.posterior.rivals(REWARD)
-    assert model.prior is not None
-    noise = torch.stack([w * own.level * own.rivals.noise for w, own, _ in rivals]).sum(0)
-    excess = (noise - model.prior.views[REWARD].noise).clamp(min=0)
+    hypotheses = belief.hypotheses
+    draws = hypotheses.config.posterior_draws
+    mixture = belief.posterior.mixtures[REWARD]
+    noise = torch.stack([each.weight * each.component.noise for each in mixture]).sum(0)
+    excess = (noise - hypotheses.source_prior.groups[REWARD].noise).clamp(min=0)
     rows = states.values.flatten(0, -2).double()
-    white = torch.randn(len(rows), len(excess) * _DRAWS, generator=generator).to(rows)
-    white -= rows @ (ridge_inverse(rows.T @ rows, model.widest, 1e-4) @ (rows.T @ white))
-    return white.view(len(states.values), -1, _DRAWS) * excess.sqrt()[:, None]
+    white = torch.randn(len(rows), len(excess) * draws, generator=generator).to(rows)
+    inverse = ridge_inverse(rows.T @ rows, hypotheses.widest, hypotheses.config.projection_ridge)
+    white -= rows @ (inverse @ (rows.T @ white))
+    return white.view(len(states.values), -1, draws) * excess.sqrt()[:, None]

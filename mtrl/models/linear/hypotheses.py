@@ -1,5 +1,6 @@
-"""The rival explanations of a target, before any of its data."""
+"""The mixture prior of a target, before any of its data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,26 +10,13 @@ from torch.nn.functional import pad
 
 from mtrl.core.features import FeatureMap, Features
 from mtrl.linalg.regression import Inputs, ridge_inverse
-from mtrl.models.linear.bases import Bases, inputs_of
-from mtrl.models.linear.factors import NOISE_FLOOR
-from mtrl.models.linear.posterior import Rivals, View
-from mtrl.models.linear.prior import NEXT_STATE, StagePrior, ViewPrior
+from mtrl.models.linear.bases import Bases, inputs_of, stride
+from mtrl.models.linear.components import ComponentFamily, OutputGroup
+from mtrl.models.linear.config import LinearConfig
+from mtrl.models.linear.prior import GROUPS, NEXT_STATE, GroupPrior, StagePrior
 
-# What the task vector leaves out, as a multiple of the sources' own variation, the noise as a
-# multiple of theirs, and the probability of both. A target may have far less noise than they do.
-_LIKE = ((0.01, 1, 0.6), (0.1, 1, 0.28), (1, 1, 0.09), (10, 1, 0.01), (0.01, 0.01, 0.02))
-# The same for a residual in the raw input, whose variance is in units of an output's spread.
-_UNLIKE_RESIDUALS = ((0.003, 1, 0.2), (0.03, 1, 0.2), (0.3, 1, 0.2), (3, 1, 0.2), (0.3, 0.01, 0.2))
-# Without sources, the residual's variance is one of these multiples of the noise's.
-_SIGNAL_TO_NOISE = (0.03, 0.3, 1.0, 3.0, 10.0, 30.0, 300.0, 1e4)
-# The prior probability of each of the last two kinds, where there are sources.
-_UNLIKE = 1e-3
-# The sources' noise level counts as this many of the target's transitions.
-_TRUST = 10.0
-# This share of a pair's noise is its block's, whatever the sources showed at the pair.
-_COMMON_NOISE = 0.3
-# Without sources, the mean outcome has this many times the standard deviation of the rest.
-_OFFSET = 3.0
+# Without typical observations, so many of the pool's states stand in.
+_TYPICAL_STATES = 1000
 
 
 @dataclass(frozen=True)
@@ -46,10 +34,12 @@ class Hypotheses:
     Args:
         features: With a skip connection.
         observations: `[S, ...]`, typical states, which cost no query. None takes the pool's.
+        config: None takes the prior's, or without a prior the defaults.
 
     Attributes:
+        states: The features of the typical states.
         roots: The bases of residuals that need no source: φ, with the raw input, and the input's
-            leading principal components.
+            leading principal components. `widest` is the one that spans most.
     """
 
     def __init__(
@@ -58,131 +48,181 @@ class Hypotheses:
         observations: Tensor | None,
         prior: StagePrior | None,
         switches: Switches,
+        config: LinearConfig | None = None,
     ) -> None:
-        self.features, self.observations, self.prior = features, observations, prior
+        self.features = features
+        self.observations = observations
+        self.prior = prior
         self.switches = switches
+        self.config = config or (prior.config if prior else LinearConfig())
         if observations is not None:
             self.states = features(observations)
         else:
-            assert prior is not None
-            known = prior.pool.states[:: -(-len(prior.pool.states) // 1000)]
-            missing = len(prior.probes) - len(prior.basis)
-            self.states = Features(pad(known, (0, missing)), features.actions)
-        self.bases = bases = Bases.of(features, self.states)
-        self.roots = [bases.root(False)]
-        if switches.fallback and bases.has_raw:
-            self.roots.append(bases.root(True))
+            pooled = self.source_prior.pool.states
+            missing = len(self.source_prior.probes) - len(self.source_prior.basis)
+            typical = pooled[:: stride(len(pooled), _TYPICAL_STATES)]
+            self.states = Features(pad(typical, (0, missing)), features.actions)
+        self.bases = Bases.of(features, self.states)
+        self.roots = [self.bases.root(raw=False)]
+        if switches.fallback and self.bases.has_raw:
+            self.roots.append(self.bases.root(raw=True))
         self.widest = self.roots[-1]
-        if switches.fallback and (principal := bases.principal_root()) is not None:
-            self.roots.append(principal)
+        if switches.fallback:
+            principal = self.bases.principal_root(self.config.min_spectral_gap)
+            if principal is not None:
+                self.roots.append(principal)
         if prior is None:
-            self.probes = torch.cat([bases.probes(root, 8) for root in self.roots], dim=1)
-            self.units, self.shared_basis = bases.rows.new_ones(2), bases.constant
+            probes = [self.bases.probes(root, self.config.scratch_probes) for root in self.roots]
+            self.probes = torch.cat(probes, dim=1)
+            self.units = self.bases.rows.new_ones(2)
+            self.shared_basis = self.bases.constant
         else:
-            self.probes, self.units, self.shared_basis = (
-                prior.probes,
-                prior.units,
-                prior.shared_basis,
-            )
+            self.probes = prior.probes
+            self.units = prior.units
+            self.shared_basis = prior.shared_basis
+
+    @property
+    def source_prior(self) -> StagePrior:
+        """The `prior`, for code that only informed components reach."""
+        assert self.prior is not None
+        return self.prior
 
     def inputs(self, states: Features, actions: Tensor, entered: Features) -> Inputs:
         return inputs_of(states, actions, entered.of_states(), self.shared_basis)
 
-    def precision_root(self, view: int, inputs: Inputs) -> Tensor:
+    def precision_root(self, group: int, inputs: Inputs) -> Tensor:
         """The factors `[n]` that give rows equal noise, going by the sources' at their pairs."""
-        assert self.prior is not None
-        local = inputs.times(self.widened(self.prior.views[view].scatter))[:, 0].clamp(min=0)
-        return (_COMMON_NOISE + (1 - _COMMON_NOISE) * local).rsqrt()
+        weights = self.widen(self.source_prior.groups[group].noise_weights)
+        local = inputs.times(weights)[:, 0].clamp(min=0)
+        common = self.config.common_noise
+        return (common + (1 - common) * local).rsqrt()
 
-    def widened(self, weights: Tensor) -> Tensor:
+    def widen(self, weights: Tensor) -> Tensor:
         """Weights `[C·m (+ q), ...]` on the prior's first m features, as weights on all k."""
-        assert self.prior is not None
-        blocks, width = self.states.num_blocks, len(self.prior.basis)
-        own = weights.new_zeros(blocks, self.states.width, *weights.shape[1:])
-        own[:, :width] = weights[: blocks * width].unflatten(0, (blocks, width))
-        return torch.cat([own.flatten(0, 1), weights[blocks * width :]])
+        blocks = self.states.num_blocks
+        width = len(self.source_prior.basis)
+        wide = weights.new_zeros(blocks, self.states.width, *weights.shape[1:])
+        wide[:, :width] = weights[: blocks * width].unflatten(0, (blocks, width))
+        return torch.cat([wide.flatten(0, 1), weights[blocks * width :]])
 
     @cached_property
-    def views(self) -> list[View]:
+    def groups(self) -> list[OutputGroup]:
         """Of reward, termination and the next state."""
-        views = []
-        for view, outputs in enumerate((1, 1, self.probes.shape[1])):
-            learns = self.switches.dynamics if view == NEXT_STATE else self.switches.outcomes
-            if self.prior is None:
-                zeros = self.probes.new_zeros(self.states.dim + (view != NEXT_STATE), outputs, 1)
-                # One next state moves all probes, so they count as three at most.
-                fixed = (zeros[:, :, 0], zeros[:, :, :0], zeros.new_zeros(0, 0))
-                views.append(View(*fixed, self._uninformed(view), min(3 / outputs, 1)))
-                continue
-            own = self.prior.views[view]
-            mean = own.mean if view == NEXT_STATE else self.widened(own.mean)
-            rivals, rank = self._informed(own, learns), len(own.mixing) * learns
-            if learns and self.switches.fallback:
-                rivals += self._uninformed(view)
-            loadings = self.widened(own.loadings[:, :, :rank])
-            views.append(View(mean, loadings, own.mixing[:rank], rivals, own.power))
-        return views
+        build = self._scratch_group if self.prior is None else self._source_group
+        return [build(group) for group in GROUPS]
 
     @cached_property
     def pool(self) -> Inputs:
         """The inputs of the prior's pool, on its m features."""
-        assert self.prior is not None
-        return self.prior.pool.inputs(self.features.actions, self.shared_basis)
+        return self.source_prior.pool.inputs(self.features.actions, self.shared_basis)
 
     @cached_property
     def support(self) -> Tensor:
         """XᵀX `[C, m, m]` of all the transitions that the pool stands for."""
-        assert self.prior is not None
-        return self.pool.moments(self.pool.values, self.prior.pool.counts)
+        return self.pool.moments(self.pool.values, self.source_prior.pool.counts)
 
     @cached_property
     def projection(self) -> Tensor:
         """`[k, n]`: takes labels of the typical pairs, `bases.rows`, to their fitted weights."""
         rows = self.bases.rows
-        return ridge_inverse(len(rows) * self.bases.moment, self.widest, 1e-4) @ rows.T
+        gram = len(rows) * self.bases.moment
+        return ridge_inverse(gram, self.widest, self.config.projection_ridge) @ rows.T
 
-    def _informed(self, own: ViewPrior, learns: bool) -> list[Rivals]:
-        """The rivals that start from the sources' mean and factors."""
-        assert self.prior is not None
-        basis, none = self.prior.basis, own.shared[:0]
-        # Where the pool is thin, the sources' mean is itself uncertain.
+    def _scratch_group(self, group: int) -> OutputGroup:
+        outputs = self.probes.shape[1] if group == NEXT_STATE else 1
+        # An outcome has one shared weight, its intercept.
+        size = self.states.dim if group == NEXT_STATE else self.states.dim + 1
+        return OutputGroup(
+            mean=self.probes.new_zeros(size, outputs),
+            loadings=self.probes.new_zeros(size, outputs, 0),
+            mixing=self.probes.new_zeros(0, 0),
+            families=self._uninformed(group),
+            # One next state moves all probes, so they are far from independent.
+            tempering=min(self.config.scratch_effective_probes / outputs, 1),
+        )
+
+    def _source_group(self, group: int) -> OutputGroup:
+        prior = self.source_prior.groups[group]
+        learns = self.switches.dynamics if group == NEXT_STATE else self.switches.outcomes
+        rank = len(prior.mixing) if learns else 0
+        families = self._informed(prior, learns)
+        if learns and self.switches.fallback:
+            families += self._uninformed(group)
+        return OutputGroup(
+            mean=prior.mean if group == NEXT_STATE else self.widen(prior.mean),
+            loadings=self.widen(prior.loadings[:, :, :rank]),
+            mixing=prior.mixing[:rank],
+            families=families,
+            tempering=prior.tempering,
+        )
+
+    def _informed(self, prior: GroupPrior, learns: bool) -> list[ComponentFamily]:
+        """The components that start from the sources' mean and factors."""
+        config = self.config
+        basis = self.source_prior.basis
+        # Where the pool is thin, the sources' mean is itself uncertain. The division lets the
+        # usual component have that covariance in full.
         identity = torch.eye(basis.shape[1]).to(basis)
-        precision = basis.T @ self.support @ basis / own.noise[:, None, None] + identity
-        unknown = torch.cholesky_inverse(torch.linalg.cholesky(precision)) / _LIKE[0][0]
-        root = basis @ torch.linalg.cholesky(own.own[:, None, None] * identity + unknown)
+        precision = basis.T @ self.support @ basis / prior.noise[:, None, None] + identity
+        uncertainty = torch.cholesky_inverse(torch.linalg.cholesky(precision))
+        uncertainty = uncertainty / config.similar_components[0][0]
+        covariance = prior.block_variance[:, None, None] * identity + uncertainty
+        root = basis @ torch.linalg.cholesky(covariance)
         root = pad(root, (0, 0, 0, self.states.width - len(basis)))
 
-        def rivals(root: Tensor, shared: Tensor, table: object, share: float) -> Rivals:
-            variances, levels, chances = own.noise.new_tensor(table).T
-            levels, log_prior = (
-                levels.clamp(min=NOISE_FLOOR / own.noise.max()),
-                (share * chances).log(),
-            )
-            return Rivals(
-                True, root, own.noise, shared, variances / levels, log_prior, levels, _TRUST, 0.1
+        def family(
+            root: Tensor, shared: Tensor, table: Sequence[Sequence[float]], probability: float
+        ) -> ComponentFamily:
+            variances, levels, chances = prior.noise.new_tensor(table).T
+            levels = levels.clamp(min=config.noise_floor / prior.noise.max())
+            return ComponentFamily(
+                informed=True,
+                root=root,
+                noise=prior.noise,
+                shared_variance=shared,
+                scales=variances / levels,
+                log_prior=(probability * chances).log(),
+                levels=levels,
+                level_rows=config.noise_prior_rows,
+                min_level=config.min_noise_level,
             )
 
+        unshared = prior.shared_variance[:0]
         if not learns:
-            return [rivals(root, none, [(1e-12, 1, 1)], 1.0)]
+            return [family(root, unshared, [(1e-12, 1, 1)], 1.0)]
         if not self.switches.fallback:
-            return [rivals(root, own.shared, _LIKE, 1.0)]
-        like = rivals(root, own.shared, _LIKE, 1 - 2 * _UNLIKE)
-        return [like, rivals(self.widest, none, _UNLIKE_RESIDUALS, _UNLIKE)]
-
-    def _uninformed(self, view: int) -> list[Rivals]:
-        """The rivals that ignore the sources."""
-        scales = self.probes.new_tensor(_SIGNAL_TO_NOISE)
-        noise, share = scales.new_ones(self.states.num_blocks), _UNLIKE if self.prior else 1.0
-        # Until a pair is asked twice, signal and noise look alike. The prior leans to signal.
-        chances = scales / (1 + scales)
-        log_prior = (share / len(self.roots) * chances / chances.sum()).log()
-        constant = self.bases.rows[0, : len(self.shared_basis)] @ self.shared_basis[:, :1]
-        offset = noise[:0] if view == NEXT_STATE else (_OFFSET / constant).square()
-        # Until a rare reward is found, "all rewards are alike" would beat any Gaussian prior. So
-        # where the sources tell how much outcomes vary, they vary at least as much here.
-        known = self.prior is not None and view != NEXT_STATE
-        levels, least = (1 / (1 + scales), 1.0) if known else (None, 1e-4)
+            return [family(root, prior.shared_variance, config.similar_components, 1.0)]
+        dissimilar = config.dissimilar_probability
         return [
-            Rivals(False, root, noise, offset, scales, log_prior, levels, 1.0, least)
+            family(root, prior.shared_variance, config.similar_components, 1 - 2 * dissimilar),
+            family(self.widest, unshared, config.raw_input_components, dissimilar),
+        ]
+
+    def _uninformed(self, group: int) -> list[ComponentFamily]:
+        """The components that ignore the sources."""
+        config = self.config
+        scales = self.probes.new_tensor(config.signal_to_noise)
+        probability = config.dissimilar_probability if self.prior else 1.0
+        # p(ρ) ∝ ρ / (1 + ρ) favours signal, which looks like noise until a pair is asked twice.
+        chances = scales / (1 + scales)
+        log_prior = (probability / len(self.roots) * chances / chances.sum()).log()
+        constant = self.bases.rows[0, : len(self.shared_basis)] @ self.shared_basis[:, :1]
+        intercept_variance = (config.intercept_scale / constant).square()
+        # Until a rare reward is found, a level near 0 would have the greatest evidence. So where
+        # the sources give the outcomes' variance, s·(1 + ρ) is held to at least that.
+        known_scale = self.prior is not None and group != NEXT_STATE
+        noise = scales.new_ones(self.states.num_blocks)
+        return [
+            ComponentFamily(
+                informed=False,
+                root=root,
+                noise=noise,
+                shared_variance=noise[:0] if group == NEXT_STATE else intercept_variance,
+                scales=scales,
+                log_prior=log_prior,
+                levels=1 / (1 + scales) if known_scale else None,
+                level_rows=config.scratch_noise_prior_rows,
+                min_level=1.0 if known_scale else config.scratch_min_noise_level,
+            )
             for root in self.roots
         ]

@@ -9,12 +9,7 @@ from mtrl.core.batches import Transitions
 from mtrl.core.simulator import Spec
 from mtrl.models.linear.backup import ExpectedBackup
 from mtrl.models.linear.belief import Belief
-from mtrl.models.linear.drawn import Anchors, Drawn
-
-# A pair that no policy visits keeps this weight, where the mean is 1.
-_UNVISITED = 0.1
-# Of routes that pay alike, this further discount prefers the short ones.
-_HASTE = 0.99
+from mtrl.models.linear.drawn import Anchors, DrawnModels
 
 
 def relevance(
@@ -24,21 +19,24 @@ def relevance(
 
     A pair's weight is the chance that the best policy of a drawn model visits it.
     """
-    stage, backup = (
-        anchors.stages[1],
-        ExpectedBackup(belief, rows, belief.hypotheses, spec.discount),
-    )
-    model, values, greedy = Drawn(stage, backup, 1), None, []
+    hypotheses = belief.hypotheses
+    stage = anchors.stages[1]
+    models = DrawnModels(stage, ExpectedBackup(belief, rows, hypotheses, spec.discount), 1)
+    discount = hypotheses.config.occupancy_discount * spec.discount
+    values = None
+    greedy = []
     for _ in range(spec.horizon):
-        q = model.rewards
+        q = models.rewards
         if values is not None:
-            q = q + _HASTE * spec.discount * model.ahead(values)
+            q = q + discount * models.next_values(values)
         values = q.amax(1)
         greedy.append((q == values[:, None])[:, :, 0])
-    here, total = anchors.initial[:, None], torch.zeros_like(model.rewards[:, :, 0])
+    occupancy = anchors.initial[:, None]
+    total = torch.zeros_like(models.rewards[:, :, 0])
     for best in reversed(greedy):
-        visits = here[:, None] * best / best.sum(1, keepdim=True)
-        here, total = model.entered(visits), total + visits
+        visits = occupancy[:, None] * best / best.sum(1, keepdim=True)
+        total = total + visits
+        occupancy = models.next_occupancy(visits)
     chances = total.clamp(max=1).mean(2).double()
-    weights = _UNVISITED + chances / chances.mean()
-    return lambda observations: weights[stage.cells(belief.hypotheses.features(observations))]
+    weights = hypotheses.config.unvisited_weight + chances / chances.mean()
+    return lambda observations: weights[stage.cells(hypotheses.features(observations))]

@@ -20,27 +20,37 @@ _ROWS_PER_TASK = 6000
 _MAX_NUMBERS = 60_000_000
 
 
-def distinct_states(
+def encode_sources(
     rows: Transitions, kept: Tensor, encode: Encoder
 ) -> tuple[Features, Transitions, Tensor]:
-    """The distinct states of some of the `kept` rows, those rows, and their two states `[2, n]`."""
+    """Choose n of the `kept` rows, ordered by task.
+
+    Returns:
+        The features of their distinct states; the rows, with fingerprints for observations; and
+        the state `[2, n]` that each left and entered.
+    """
     order = kept[torch.randperm(len(kept), generator=stream("sources")).to(kept.device)]
     order = order[rows.tasks[order].argsort(stable=True)]
-    groups = order.split(torch.bincount(rows.tasks[kept]).tolist())
-    groups = [group for group in groups if len(group)][:_MAX_TASKS]
+    by_task = order.split(torch.bincount(rows.tasks[kept]).tolist())
+    by_task = [task for task in by_task if len(task)][:_MAX_TASKS]
     keys = torch.stack([fingerprints(rows.observations), fingerprints(rows.next_observations)])
-    room, limit = _MAX_NUMBERS // encode(rows.observations[:1]).values.numel(), _ROWS_PER_TASK
-    if len(keys[:, kept].unique()) > room:
-        limit = min(max(room // (2 * len(groups)), 1), limit)
-    order = torch.cat([group[:limit] for group in groups])
+    max_states = _MAX_NUMBERS // encode(rows.observations[:1]).values.numel()
+    limit = _ROWS_PER_TASK
+    if len(keys[:, kept].unique()) > max_states:
+        limit = min(max(max_states // (2 * len(by_task)), 1), limit)
+    order = torch.cat([task[:limit] for task in by_task])
+
     first, index = distinct(keys[:, order].flatten())
     first, place = first.sort()
-    before, after = order[first[first < len(order)]], order[first[first >= len(order)] - len(order)]
+    is_origin = first < len(order)
+    sides = (
+        (rows.observations, order[first[is_origin]]),
+        (rows.next_observations, order[first[~is_origin] - len(order)]),
+    )
     size = affordable(len(first), rows.observations.shape[1:])
-    sides = ((rows.observations, before), (rows.next_observations, after))
-    parts = [encode(side[part]) for side, index in sides for part in index.split(size) if len(part)]
-    legal = [each.legal for each in parts if each.legal is not None]
-    values = torch.cat([each.values for each in parts])
+    parts = [encode(side[part]) for side, new in sides for part in new.split(size) if len(part)]
+    legal = [part.legal for part in parts if part.legal is not None]
+    values = torch.cat([part.values for part in parts])
     states = Features(values, parts[0].actions, torch.cat(legal) if legal else None)
-    light = replace(rows, observations=keys[0], next_observations=keys[1])
-    return states, light[order], place.argsort()[index].view(2, -1)
+    keyed = replace(rows, observations=keys[0], next_observations=keys[1])
+    return states, keyed[order], place.argsort()[index].view(2, -1)

@@ -9,7 +9,7 @@ from torch import Tensor
 from mtrl.core.policy import Policy
 from mtrl.core.reprs import brief
 from mtrl.models.linear.backup import ExpectedBackup
-from mtrl.models.linear.drawn import Anchors, Drawn
+from mtrl.models.linear.drawn import Anchors, DrawnModels
 
 
 @dataclass(frozen=True)
@@ -31,18 +31,21 @@ class Regret:
 
 def regret(anchors: Anchors, backups: Mapping[int, ExpectedBackup], policy: Policy) -> Regret:
     """Solve each drawn model, and value `policy` and the random policy in it."""
-    spec, values, model = policy.spec, None, None
+    spec = policy.spec
+    values = None
+    models = None
     for level in range(spec.horizon, 0, -1):
         stage = spec.stage(level)
-        if model is None or spec.level_dependent:
-            model = Drawn(anchors.stages[stage], backups[stage], stage)
-        q = model.rewards.expand(-1, -1, 3, -1)
+        if models is None or spec.level_dependent:
+            models = DrawnModels(anchors.stages[stage], backups[stage], stage)
+        # `[S, A, 3, K]`: Q of the optimal policy, of `policy` and of the random one.
+        q = models.rewards.expand(-1, -1, 3, -1)
         if values is not None:
-            q = q + spec.discount * model.ahead(values)
-        actions = spec.actions.greedy(policy.levels[level - 1].q_values(model.states)[0])
-        own = q[torch.arange(len(q), device=q.device), actions, 1]
-        values = torch.stack([q[:, :, 0].amax(1), own, q[:, :, 2].mean(1)], dim=1)
+            q = q + spec.discount * models.next_values(values)
+        actions = spec.actions.greedy(policy.levels[level - 1].q_values(models.states)[0])
+        chosen = q[torch.arange(len(q), device=q.device), actions, 1]
+        values = torch.stack([q[:, :, 0].amax(1), chosen, q[:, :, 2].mean(1)], dim=1)
     assert values is not None
-    best, own, random = torch.einsum("s,srk->rk", anchors.initial, values)
-    # A model in which no policy beats chance vouches for none.
-    return Regret(torch.where(best > random, (best - own) / (best - random), 1.0))
+    best, value, random = torch.einsum("s,srk->rk", anchors.initial, values)
+    # Where no policy beats chance the gap is undefined, and counts as the worst.
+    return Regret(torch.where(best > random, (best - value) / (best - random), 1.0))

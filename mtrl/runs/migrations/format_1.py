@@ -1,38 +1,30 @@
-"""Format 1's priors, which are learned anew from the source transitions that they kept."""
+"""Format 1's priors, of which only the source transitions that they kept are of use."""
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from torch import Tensor
-
-from mtrl.core.features import FeatureMap, Features
+from mtrl.core.features import FeatureMap
 from mtrl.knowledge import Knowledge
-from mtrl.models.linear.learning import learn_prior
+from mtrl.models.linear.lazy import LazyPriors
+from mtrl.runs.migrations.linear import format_2_config
 
 _MAX_INPUTS = 2048
 
 
 def knowledge_from_format_1(old: dict[str, Any]) -> Knowledge:
     """A prior of format 1 has a `pool` of transitions in φ alone, and their tasks as `owners`."""
-    spec, priors = old["spec"], {}
+    spec = old["spec"]
+    size = math.prod(spec.observation_shape)
     widened: dict[FeatureMap, FeatureMap] = {}
+    features = {}
+    transitions = {}
     for stage, prior in old["priors"].items():
-        own, pool, owners = prior["features"], prior["pool"], prior["owners"]
-        size = math.prod(spec.observation_shape)
-        copies = spec.actions.count if pool.observations.ndim == 3 else 1
-        features = widened.setdefault(own, replace(own, skip=size * (size * copies <= _MAX_INPUTS)))
-        rows = replace(pool, tasks=owners, num_tasks=int(owners.max()) + 1)
-        priors[stage] = learn_prior(
-            features, rows, len(spec.stages), partial(_blank_input, features)
-        )
+        phi = prior["features"]
+        owners = prior["owners"]
+        copies = spec.actions.count if prior["pool"].observations.ndim == 3 else 1
+        skip = size if size * copies <= _MAX_INPUTS else 0
+        features[stage] = widened.setdefault(phi, replace(phi, skip=skip))
+        transitions[stage] = replace(prior["pool"], tasks=owners, num_tasks=int(owners.max()) + 1)
+    priors = LazyPriors(features, transitions, format_2_config())
     return Knowledge(spec, old["features"], old["sources"], priors)
-
-
-def _blank_input(features: FeatureMap, values: Tensor) -> Features:
-    """φ as `values [B, k]` or `[B, A, d]`, with the skip connection of an input of 0."""
-    return Features(
-        features.appended(values, values.new_zeros(len(values), features.skip or 0)),
-        features.actions,
-    )

@@ -29,8 +29,8 @@ def knowledge():
 def answers(knowledge):
     """400 random transitions of each target."""
     targets = Tasks(ENV, range(SOURCES, ENV.num_tasks), purpose="target")
-    found = [data.transitions(1) for data in query_targets(knowledge, targets, 400, Uniform())]
-    return [rows[torch.randperm(400, generator=stream(task))] for task, rows in enumerate(found)]
+    logs = [data.transitions(1) for data in query_targets(knowledge, targets, 400, Uniform())]
+    return [rows[torch.randperm(400, generator=stream(task))] for task, rows in enumerate(logs)]
 
 
 @pytest.fixture(scope="module")
@@ -51,20 +51,20 @@ def truth(belief, target):
     return (tables.probabilities[..., None] * outputs).sum(2).flatten(0, 1)
 
 
-def assert_same(found, expected):
-    assert found.log_evidence == pytest.approx(expected.log_evidence, abs=1e-3)
-    torch.testing.assert_close(found.mean(*PAIRS), expected.mean(*PAIRS), atol=1e-5, rtol=1e-4)
+def assert_same(actual, expected):
+    assert actual.log_evidence == pytest.approx(expected.log_evidence, abs=1e-3)
+    torch.testing.assert_close(actual.mean(*PAIRS), expected.mean(*PAIRS), atol=1e-5, rtol=1e-4)
     torch.testing.assert_close(
-        found.variance(*PAIRS), expected.variance(*PAIRS), atol=1e-7, rtol=1e-3
+        actual.variance(*PAIRS), expected.variance(*PAIRS), atol=1e-7, rtol=1e-3
     )
 
 
 @pytest.mark.parametrize("count", [9, 200])
 def test_the_order_and_the_batching_of_rows_change_nothing(belief, answers, count):
-    rows, found = answers[0][:count], belief
+    rows, actual = answers[0][:count], belief
     for index in torch.randperm(count, generator=stream("order")).tensor_split([1, 1, 3, 7]):
-        found = found.condition(rows[index])
-    assert_same(found, belief.condition(rows))
+        actual = actual.condition(rows[index])
+    assert_same(actual, belief.condition(rows))
 
 
 def test_conditioning_leaves_the_earlier_belief_as_it_was(belief, answers):
@@ -135,8 +135,8 @@ def test_intervals_of_80_percent_roughly_hold_on_held_out_tasks(prior, answers, 
 
 def test_arrays_serve_as_well_as_tensors(prior):
     observations, actions = PAIRS
-    found = prior.mean(observations.double().numpy(), actions.tolist())
-    assert torch.equal(found, prior.mean(*PAIRS))
+    actual = prior.mean(observations.double().numpy(), actions.tolist())
+    assert torch.equal(actual, prior.mean(*PAIRS))
 
 
 @pytest.mark.parametrize("query", ["mean", "variance", "sample"])

@@ -10,14 +10,21 @@ from hypothesis import strategies as st
 from scipy.stats import kstest
 
 from mtrl.linalg.regression import Gram, Inputs, Moments
-from mtrl.models.linear.posterior import Posterior, Rivals, View, block_covariance
+from mtrl.models.linear.components import (
+    ComponentFamily,
+    OutputGroup,
+    WeightedComponent,
+    block_covariance,
+)
+from mtrl.models.linear.config import LinearConfig
+from mtrl.models.linear.posterior import Posterior
 
 BLOCKS, WIDTH, SHARED, RANK = 2, 4, 3, 3
 
 
 @dataclass
 class World:
-    """Two views: one output with shared inputs, and two outputs without."""
+    """Two groups: one output with shared inputs, and two outputs without."""
 
     generator: torch.Generator
 
@@ -25,60 +32,73 @@ class World:
         return torch.randn(shape, generator=self.generator, dtype=torch.float64)
 
     def __post_init__(self):
-        self.views = [self.view(1, SHARED), self.view(2, 0)]
+        self.groups = [self.group(1, SHARED), self.group(2, 0)]
 
-    def view(self, outputs, shared):
-        def rivals(informed, root, shared, scales, chances):
+    def group(self, outputs, shared):
+        def family(informed, root, shared, scales, chances):
             scales, chances = torch.tensor([scales, chances], dtype=torch.float64)
             noise, variances = self.normal(BLOCKS).exp() / 2, self.normal(shared).exp()
-            # With this much trust, the noise level stays at 1.
-            return Rivals(
-                informed, root, noise, variances, scales, chances.log(), scales**0, 1e13, 0
+            # With this many prior rows, the noise level stays at 1.
+            return ComponentFamily(
+                informed=informed,
+                root=root,
+                noise=noise,
+                shared_variance=variances,
+                scales=scales,
+                log_prior=chances.log(),
+                levels=scales**0,
+                level_rows=1e13,
+                min_level=0,
             )
 
-        found = [
-            rivals(True, self.normal(BLOCKS, WIDTH, 2), shared, [0.05, 1.0], [0.5, 0.2]),
-            rivals(False, self.normal(WIDTH, WIDTH), min(shared, 1), [0.3, 2.0], [0.1, 0.2]),
+        families = [
+            family(True, self.normal(BLOCKS, WIDTH, 2), shared, [0.05, 1.0], [0.5, 0.2]),
+            family(False, self.normal(WIDTH, WIDTH), min(shared, 1), [0.3, 2.0], [0.1, 0.2]),
         ]
         size = BLOCKS * WIDTH + shared
-        return View(
-            self.normal(size, outputs), self.normal(size, outputs, 2), self.normal(2, RANK), found
+        return OutputGroup(
+            self.normal(size, outputs),
+            self.normal(size, outputs, 2),
+            self.normal(2, RANK),
+            families,
         )
 
     def inputs(self, count):
         blocks = torch.randint(BLOCKS, (count,), generator=self.generator)
         return Inputs(self.normal(count, WIDTH), blocks, BLOCKS, self.normal(count, SHARED))
 
-    def moments(self, inputs, outputs):
+    def posterior(self, inputs, outputs):
         data = []
-        for view, y in zip(self.views, outputs, strict=True):
+        for group, y in zip(self.groups, outputs, strict=True):
             shared = [inputs.shared[:, None]] * (y.shape[1] == 1)
-            informed = [(y - inputs.times(view.mean))[:, :, None], inputs.times(view.loadings)]
+            informed = [(y - inputs.times(group.mean))[:, :, None], inputs.times(group.loadings)]
             columns = {True: informed + shared, False: [y[:, :, None], *shared]}
             gram = Gram.of(inputs)
             data.append(
                 {key: Moments.of(inputs, gram, torch.cat(c, 2)) for key, c in columns.items()}
             )
-        return data
+        return Posterior(self.groups, data, LinearConfig())
 
     def priors(self, inputs):
-        """Each choice of rivals' probability, and all outputs' mean, covariance and noise."""
+        """Each choice of components' probability, and all outputs' mean, covariance and noise."""
         dense = torch.zeros(len(inputs.values), BLOCKS, WIDTH, dtype=torch.float64)
         dense[torch.arange(len(dense)), inputs.blocks] = inputs.values
         dense = torch.cat([dense.flatten(1), inputs.shared], dim=1)
-        options = [[(r, i) for r in view.rivals for i in range(2)] for view in self.views]
+        options = [[(r, i) for r in group.families for i in range(2)] for group in self.groups]
         for choice in itertools.product(*options):
             means, loadings, kernels, noises, chance = [], [], [], [], 1.0
-            for view, (rivals, i) in zip(self.views, choice, strict=True):
-                x, outputs = dense[:, : len(view.mean)], view.mean.shape[1]
-                roots = rivals.root.expand(BLOCKS, -1, -1)
-                weights = torch.block_diag(*(roots @ roots.mT), rivals.shared.diag())
-                own = x[:, : len(weights)]
-                kernels += [rivals.scales[i] * own @ weights @ own.T] * outputs
-                noises += [rivals.noise[inputs.blocks]] * outputs
-                means += list(rivals.informed * (x @ view.mean).T)
-                loadings += [rivals.informed * x @ u @ view.mixing for u in view.loadings.unbind(1)]
-                chance *= float(rivals.log_prior[i].exp())
+            for group, (family, i) in zip(self.groups, choice, strict=True):
+                x, outputs = dense[:, : len(group.mean)], group.mean.shape[1]
+                roots = family.root.expand(BLOCKS, -1, -1)
+                weights = torch.block_diag(*(roots @ roots.mT), family.shared_variance.diag())
+                used = x[:, : len(weights)]
+                kernels += [family.scales[i] * used @ weights @ used.T] * outputs
+                noises += [family.noise[inputs.blocks]] * outputs
+                means += list(family.informed * (x @ group.mean).T)
+                loadings += [
+                    family.informed * x @ u @ group.mixing for u in group.loadings.unbind(1)
+                ]
+                chance *= float(family.log_prior[i].exp())
             root = torch.cat(loadings)
             yield (
                 chance,
@@ -93,17 +113,19 @@ def rows(inputs, index):
 
 
 def variances(posterior, inputs):
-    found = []
-    for view in range(2):
-        mean, total = posterior.mean(view), 0
+    parts = []
+    for group in range(2):
+        mean, total = posterior.mean(group), 0
         for choice, weight in enumerate(posterior.weights):
-            own, root = posterior.gaussian(view, choice)
-            blocks = block_covariance([(1.0, posterior.rival(view, choice))])
+            centre, root = posterior.gaussian(group, choice)
+            blocks = block_covariance(
+                [WeightedComponent(1.0, posterior.component(group, choice), None)]
+            )
             local = (inputs.times(blocks.flatten(0, 1)) * inputs.values).sum(1, keepdim=True)
-            spread = inputs.times(root).square().sum(2) + inputs.times(own - mean).square()
+            spread = inputs.times(root).square().sum(2) + inputs.times(centre - mean).square()
             total = total + weight * (local + spread)
-        found.append(total)
-    return torch.cat(found, dim=1)
+        parts.append(total)
+    return torch.cat(parts, dim=1)
 
 
 def dense_posterior(world, inputs, outputs, count):
@@ -134,27 +156,27 @@ def test_evidence_mean_and_variance_are_those_of_a_dense_gaussian_process(seed, 
         [2 * world.normal(count, 1), 2 * world.normal(count, 2)],
     )
     evidence, mean, covariance = dense_posterior(world, inputs, outputs, count)
-    posterior = Posterior(world.views, world.moments(rows(inputs, slice(count)), outputs))
+    posterior = world.posterior(rows(inputs, slice(count)), outputs)
     new = rows(inputs, slice(count, None))
-    found = torch.cat([new.times(posterior.mean(view)) for view in range(2)], dim=1)
+    predicted = torch.cat([new.times(posterior.mean(group)) for group in range(2)], dim=1)
     assert posterior.log_evidence == pytest.approx(evidence, abs=1e-4)
-    torch.testing.assert_close(found.T.flatten(), mean, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(predicted.T.flatten(), mean, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(
         variances(posterior, new).T.flatten(), covariance.diag(), atol=1e-4, rtol=1e-4
     )
 
 
-def test_samples_have_the_joint_covariance_of_all_views():
+def test_samples_have_the_joint_covariance_of_all_groups():
     world = World(torch.Generator().manual_seed(3))
     inputs, outputs = world.inputs(5), [world.normal(2, 1), world.normal(2, 2)]
     _, mean, covariance = dense_posterior(world, inputs, outputs, 2)
-    posterior = Posterior(world.views, world.moments(rows(inputs, slice(2)), outputs))
+    posterior = world.posterior(rows(inputs, slice(2)), outputs)
     drawn = posterior.sample(100_000, world.generator)
     values = torch.cat([rows(inputs, slice(2, None)).times(each) for each in drawn], dim=1)
     values, unit = values.transpose(0, 1).flatten(0, 1), covariance.diag().sqrt()
     assert ((values.mean(1) - mean) / unit).abs().max() < 0.02
     assert ((values.cov() - covariance) / unit.outer(unit)).abs().max() < 0.04
-    # The views do covary, by more than that tolerance.
+    # The groups do covary, by more than that tolerance.
     assert (covariance / unit.outer(unit))[:3, 3:].abs().max() > 0.08
 
 
@@ -169,13 +191,11 @@ def test_it_is_calibrated_on_tasks_from_its_own_prior():
         values, vectors = torch.linalg.eigh(kernel)
         truth = mean + vectors @ (values.clamp(min=0).sqrt() * world.normal(len(mean)))
         seen = (truth + noise.sqrt() * world.normal(len(mean))).view(3, -1).T[:8]
-        posterior = Posterior(
-            world.views, world.moments(rows(inputs, slice(8)), seen.tensor_split([1], 1))
-        )
+        posterior = world.posterior(rows(inputs, slice(8)), seen.tensor_split([1], 1))
         drawn = [
             rows(inputs, slice(8, None)).times(each)[0]
             for each in posterior.sample(200, world.generator)
         ]
         ranks.append((torch.cat(drawn) < truth.view(3, -1)[:, 8:]).double().mean(1))
-    for own in torch.stack(ranks).T:
-        assert kstest(own, "uniform").pvalue > 0.01
+    for output in torch.stack(ranks).T:
+        assert kstest(output, "uniform").pvalue > 0.01

@@ -20,8 +20,8 @@ def solved(env, budget, trainer=one_hot, **settings):
     knowledge = trainer().fit(mtrl.Tasks(env, range(8)), 600)
     knowledge = replace(knowledge, calibration=Calibration(env.all_states(1).observations))
     target = mtrl.Tasks(env, [TARGET], purpose="target")
-    (found,) = mtrl.transfer(knowledge, target, budget, Bayes(rounds=1, **settings), Uniform())
-    return found.regret, true_gap(env, TARGET, found.policy)
+    (solution,) = mtrl.transfer(knowledge, target, budget, Bayes(rounds=1, **settings), Uniform())
+    return solution.regret, true_gap(env, TARGET, solution.policy)
 
 
 def test_with_ample_data_no_drawn_model_has_a_much_better_policy():

@@ -1,0 +1,108 @@
+"""The hyperparameters: that they are checked, that they take effect, and that they are stored."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import mtrl
+from mtrl.core.seeding import seeded_globally
+from mtrl.methods import Bayes
+from mtrl.models.linear.belief import Belief
+from mtrl.models.linear.config import LinearConfig
+from mtrl.models.linear.hypotheses import Hypotheses, Switches
+from mtrl.models.linear.learning import learn_priors
+from mtrl.models.linear.prior import NEXT_STATE, REWARD
+from mtrl.rehearsal.bound import Calibration
+from mtrl.representations import Linear
+from mtrl.runs import archive
+from mtrl.samplers import Uniform
+from mtrl.trainer import source_data
+from tests.fixtures.commands import ROOT
+from tests.fixtures.rooms import Room
+
+ENV = Room(horizon=2, slip=0.2, ending=True)
+STATES = ENV.all_states(1).observations
+
+
+@pytest.fixture(scope="module")
+def data():
+    return source_data(mtrl.Tasks(ENV, range(8)), 150, None, None)
+
+
+@pytest.fixture(scope="module")
+def learn(data):
+    """Gives the knowledge whose prior has these settings."""
+    with seeded_globally(0):
+        knowledge = mtrl.Trainer(Linear((2,), 5, dim=2), sweeps=1).fit(data, prior=False)
+    return lambda **settings: replace(
+        knowledge,
+        priors=learn_priors(knowledge.features, data, LinearConfig(**settings)),
+        calibration=Calibration(STATES),
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"beam_width": 0}, "model.beam_width is 0"),
+        ({"dissimilar_probability": 0.5}, "less than 0.5"),
+        ({"signal_to_noise": []}, "model.signal_to_noise.*at least 1"),
+        ({"signal_to_noise": [1, -1]}, "model.signal_to_noise.*greater than 0"),
+        ({"similar_components": [[1, 1, 0.5]]}, "model.similar_components.*sum to 1"),
+        ({"raw_input_components": []}, "sum to 1"),
+        ({"pool_rigde": 1}, "Did you mean pool_ridge"),
+    ],
+)
+def test_bad_settings_are_refused_by_name(settings, message):
+    with pytest.raises(mtrl.InputError, match=message):
+        LinearConfig(**settings)
+
+
+def test_every_setting_is_explained():
+    assert [name for name, each in LinearConfig.model_fields.items() if not each.description] == []
+
+
+def test_the_config_needs_no_torch():
+    program = "import sys, mtrl.models.linear.config; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT)
+
+
+def test_the_prior_is_learned_by_its_config(learn):
+    usual = learn().priors[1]
+    prior = learn(max_factors=1, feature_probes=1, input_probes=1, noise_floor=0.99).priors[1]
+    assert len(usual.groups[REWARD].mixing) > 1
+    assert len(prior.groups[REWARD].mixing) == 1
+    assert usual.groups[REWARD].noise.min() < 0.99 <= prior.groups[REWARD].noise.min()
+    assert prior.groups[NEXT_STATE].mean.shape[1] <= 2
+
+
+def test_a_belief_follows_the_config_of_its_prior(learn):
+    # The beam holds every choice, so that the probabilities are exact.
+    knowledge = learn(
+        dissimilar_probability=0.2, signal_to_noise=[1], beam_width=4096, posterior_draws=5
+    )
+    assert Bayes().belief(knowledge, STATES).probability(REWARD) == pytest.approx(0.8)
+    target = mtrl.Tasks(ENV, [17], purpose="target")
+    (solution,) = mtrl.transfer(knowledge, target, 10, Bayes(), Uniform())
+    assert solution.regret.gaps.shape == (5,)
+
+
+@pytest.mark.parametrize("sources", [True, False])
+def test_a_given_config_overrides_the_priors_and_the_defaults(learn, sources):
+    prior = learn().priors[1]
+    config = LinearConfig(beam_width=3)
+    hypotheses = Hypotheses(prior.features, STATES, prior if sources else None, Switches(), config)
+    assert len(Belief.before_data(hypotheses).posterior.weights) == 3
+
+
+def test_a_stored_prior_keeps_its_config(learn):
+    prior = learn(pool_ridge=0.5, similar_components=[[0.1, 1, 0.25], [1, 1, 0.75]]).priors[1]
+    archive.save(Path("prior.safetensors"), prior)
+    opened = archive.load(Path("prior.safetensors"), nn.Identity)
+    assert opened.config == prior.config != LinearConfig()
+    assert torch.equal(opened.pool.weight_slopes, prior.pool.weight_slopes)

@@ -158,7 +158,7 @@ def test_an_old_run_and_a_new_one_of_the_same_command_are_seeds_of_one_group():
     fetch("paper", "all/old")
     training = "representation.dim=3 source.tasks=6 source.samples=400"
     new = train(f"{expected('paper')['targets']} {training} seed=1", "all/new")
-    assert (read("all/old/results.json")["format"], new["format"]) == (1, 2)
+    assert (read("all/old/results.json")["format"], new["format"]) == (1, 3)
     succeed("report all")
     (row,) = (
         row

@@ -33,7 +33,7 @@ def save(path: Path, value: object) -> None:
             return item
         if isinstance(item, list | tuple):
             return [encode(each) for each in item]
-        if isinstance(item, Mapping):
+        if isinstance(item, Mapping) and type(item) not in codecs:
             return {"items": [[key, encode(each)] for key, each in item.items()]}
         if isinstance(item, Tensor):
             # `contiguous` would keep the stride of an axis of length 1.

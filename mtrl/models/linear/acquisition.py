@@ -11,7 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from mtrl.access.calls import FIRST_CALL, calls, grow
+from mtrl.access.calls import calls, grow
 from mtrl.access.generative import Draw, Tasks
 from mtrl.access.interaction import Paths, Snapshot
 from mtrl.access.journal import Record
@@ -90,7 +90,7 @@ class _Rounds:
         self._stage = stage
         self._belief = belief
         self._sampler = sampler
-        self.plan = self._plan(0, belief, None, FIRST_CALL)
+        self.plan = self._plan(0, belief, None, self._config.first_round)
 
     def run(self, task: int, stops: Sequence[int]) -> Iterator[tuple[Belief, Transitions]]:
         """The belief about a target, and the answers, after each of `stops` queries in turn.
@@ -101,7 +101,7 @@ class _Rounds:
         answers, done, waiting = None, 0, list(stops)
         while waiting:
             size = grow(done, self._config.directed_growth) - done if self._relevance and done else done
-            size = min(max(size, FIRST_CALL), self._config.largest_round)
+            size = min(max(size, self._config.first_round), self._config.largest_round)
             # Rounding can change a design, and a resumed run needs the pairs that it has paid for.
             choose = partial(self._choose, task, belief, answers, size)
             pairs = Draw.of(targets.remember(("round", targets.places[task], stage, done), choose))

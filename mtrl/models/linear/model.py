@@ -1,6 +1,6 @@
 """The linear model and its prior: Gaussian outcomes that are linear in Algorithm 1's features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -35,6 +35,7 @@ from mtrl.models.linear.prior import StagePrior
 from mtrl.models.prior import Learner, Prior
 
 _SWITCHES = ("outcomes", "dynamics", "fallback")
+_Stages = Mapping[int, StagePrior]
 
 
 class LinearModel(FeatureModel):
@@ -62,7 +63,7 @@ class LinearModel(FeatureModel):
 
     def prior(self, checkpoint: Progress, data: DataSource) -> "LinearPrior":
         features = [q.features for q in checkpoint.levels]
-        stages = LazyPriors(partial(learn_priors, features, data, self.config))
+        stages = partial(learn_priors, features, data, self.config)
         return LinearPrior(self, data.spec, features, checkpoint.levels, stages, data)
 
     def scratch(self, spec: Spec) -> "LinearPrior":
@@ -73,6 +74,7 @@ class LinearPrior(Prior):
     """Frozen `features`, the `sources`' heads on them, and a prior for each of the `stages`.
 
     Args:
+        stages: Or what learns them, when they are first needed.
         data: The sources' transitions, while they are at hand. `without` needs them.
     """
 
@@ -82,17 +84,23 @@ class LinearPrior(Prior):
         spec: Spec,
         features: Sequence[FeatureMap],
         sources: Sequence[QFunction] = (),
-        stages: Mapping[int, StagePrior] | None = None,
+        stages: _Stages | Callable[[], _Stages] = dict,
         data: DataSource | None = None,
     ) -> None:
         super().__init__(model, spec, len(sources[0].heads) if sources else 0)
         self.features = features
         self.sources = sources
-        self.stages = {} if stages is None else stages
+        self._stages = stages
         self._data = data
 
+    @property
+    def stages(self) -> _Stages:
+        if callable(self._stages):
+            self._stages = self._stages()
+        return self._stages
+
     def complete(self) -> None:
-        self.stages = dict(self.stages)
+        self.stages  # noqa: B018
 
     def belief(self, learner: Learner, seed: int, typical: Typical) -> LinearBelief:
         return LinearBelief.before_data(learner, self.stage_beliefs(typical(), learner.settings))
@@ -110,7 +118,7 @@ class LinearPrior(Prior):
                 widened[features] = (
                     prior.features if prior else with_skip(features, torch.cat([*typical.values()]))
                 )
-            hypotheses = Hypotheses(widened[features], observations, prior, switches)
+            hypotheses = Hypotheses(widened[features], observations, prior, switches, self.model.config)
             beliefs[stage] = Belief.before_data(hypotheses)
         return beliefs
 
@@ -144,4 +152,4 @@ class LinearPrior(Prior):
             raise InputError("A stored linear prior keeps too little to leave some sources out.")
         learn = partial(learn_priors, self.features, self._data, self.model.config, without=tasks)
         sources = [q.select(rest) for q in self.sources]
-        return LinearPrior(self.model, self.spec, self.features, sources, LazyPriors(learn))
+        return LinearPrior(self.model, self.spec, self.features, sources, learn)

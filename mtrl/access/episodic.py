@@ -116,9 +116,6 @@ class LiveTasks:
         first = self._env(self.indices[0])
         own = Layout.from_space(first.observation_space, first.action_space)
         self.layout = own if layout is None else layout.reading(own)
-        if own.first_action and not self.layout.action_names:  # Files then number them likewise.
-            names = map(str, range(own.first_action, own.first_action + own.num_actions))
-            self.layout = replace(self.layout, action_names=tuple(names))
         self.spec = Spec(
             self.layout.observation_shape, own.num_actions, horizon, discount, box=own.box
         )

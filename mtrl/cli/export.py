@@ -28,4 +28,5 @@ def main(argv: list[str]) -> None:
     if names := input_names(run.layout):
         print(f"Its numbers are {listing(names, most=50)}.")
     if run.layout.action_names and run.layout.box is None:
-        print(f"Actions from 0 stand for {listing(run.layout.action_names, most=50)}.")
+        labels = listing(run.layout.action_names, most=50)
+        print(f"Actions from {run.layout.first_action} stand for {labels}.")

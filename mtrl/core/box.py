@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
+# Gymnasium's own envs write the largest float for a bound that there is not.
+LARGEST_BOUND = 1e30
+
 
 @dataclass(frozen=True)
 class Box:
@@ -41,8 +44,7 @@ class Box:
         """From arrays that broadcast to the shape of one action, or from two numbers."""
         bounds = np.array(np.broadcast_arrays(low, high)).astype(dtype)
         lows, highs = bounds.reshape(2, -1).astype(float)
-        # Gymnasium's own envs write the largest float for a bound that there is not.
-        if not (np.abs([lows, highs]) < 1e30).all():
+        if not (np.abs([lows, highs]) < LARGEST_BOUND).all():
             raise InputError(
                 f"The actions are unbounded: they run from {bounds[0]} to {bounds[1]}. Give the "
                 "action space the finite bounds within which good actions lie."
@@ -53,7 +55,7 @@ class Box:
 
     @property
     def size(self) -> int:
-        """m."""
+        """m, the count of numbers in one action."""
         return math.prod(self.shape)
 
     @cached_property
@@ -92,20 +94,25 @@ class Box:
         """A user's array as `size` actions, `[size, m]` of float64."""
         import torch
 
-        (low, high), wanted = self._bounds, f"{self.size} numbers from {self.low} to {self.high}"
         try:
             given = torch.as_tensor(actions, dtype=torch.float64).detach().reshape(size, self.size)
         except (TypeError, ValueError, RuntimeError):
-            raise InputError(f"An action must be {wanted}; got {actions!r:.200}.") from None
+            raise self._refusal(actions) from None
+        low, high = self._bounds
         slack = 1e-6 * self._bounds.abs().amax(0)  # A bound may have been rounded to float32.
         if not ((given.cpu() >= low - slack) & (given.cpu() <= high + slack)).all():
-            raise InputError(f"An action must be {wanted}; got {actions!r:.200}.")
+            raise self._refusal(actions)
         return given
+
+    def _refusal(self, actions: object) -> InputError:
+        return InputError(
+            f"An action must be {self.size} numbers from {self.low} to {self.high}; "
+            f"got {actions!r:.200}."
+        )
 
     def for_env(self, action: Any) -> np.ndarray:
         """The closest action to `action [m]`, in the env's own shape and dtype."""
         import torch
 
-        return (
-            self.nearest(torch.tensor(np.asarray(action, np.float64))).numpy().reshape(self.shape)
-        )
+        exact = torch.tensor(np.array(action, np.float64))
+        return self.nearest(exact).numpy().reshape(self.shape)

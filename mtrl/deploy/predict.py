@@ -31,30 +31,28 @@ def predictions(
         level: That of all rows, in place of the file's own.
     """
     tasks = states.cells.get(layout.column("task")) if by_row else None
-    names, owners = (
-        ([task], 0) if tasks is None else np.unique(tasks.astype(str), return_inverse=True)
-    )
+    names: list[str | None] = [task]
+    task_of_row = np.zeros(len(states), int)
+    if tasks is not None:
+        distinct, task_of_row = np.unique(tasks.astype(str), return_inverse=True)
+        names = distinct.tolist()
+    # The states are encoded already.
+    policies = [replace(policy_for(name), encode=None) for name in names]
+    # Level 0 marks the rows that take `level`.
     levels = np.zeros(len(states), int) if states.levels is None or level else states.levels
-    keys = owners * (levels.max() + 1) + levels
-    order, parts = keys.argsort(kind="stable"), []
-    policies = [policy_for(name and str(name)) for name in names]
-    if levels.max() > (horizon := policies[0].spec.horizon):
+    horizon = policies[0].spec.horizon
+    if levels.max() > horizon:
         raise InputError(
             f"The file has levels up to {levels.max()}, and the policy up to {horizon}. Give one "
             "for all rows with --level."
         )
-    for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-        owner, own = divmod(int(keys[rows[0]]), int(levels.max()) + 1)
-        policy = replace(policies[owner], encode=None)  # The states are encoded already.
+    groups = task_of_row * (horizon + 1) + levels
+    order = groups.argsort(kind="stable")
+    parts = []
+    for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+        policy = policies[task_of_row[rows[0]]]
+        group_level = int(levels[rows[0]]) or level
         chunks = torch.from_numpy(states.observations[rows]).split(_CHUNK)
-        parts += [policy.act(chunk, own or level).numpy() for chunk in chunks]
+        parts += [policy.act(chunk, group_level).numpy() for chunk in chunks]
     actions = np.concatenate(parts)[order.argsort()]
-    return {
-        **states.cells,
-        **layout.action_columns(actions if layout.box else _logged(layout, actions)),
-    }
-
-
-def _logged(layout: Layout, actions: np.ndarray) -> np.ndarray:
-    """A policy's actions as a log numbers them. An env's first action is in their names."""
-    return actions - layout.first_action if layout.action_names else actions
+    return {**states.cells, **layout.action_columns(actions)}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -83,7 +82,8 @@ def play(
     """Play each env through `reset` and `step` alone, for at most `limit` steps an episode."""
     steps, layouts = [], []
     for task, env in enumerate(envs):
-        layouts.append(layout := _layout_of(env))
+        layout = Layout.from_space(env.observation_space, env.action_space)
+        layouts.append(layout)
         if layout != layouts[0]:
             raise InputError(
                 f"Task {names[task]} has other spaces than task {names[0]}; tasks must share them."
@@ -91,13 +91,14 @@ def play(
         rng = np.random.default_rng(derive_seed(seed, task))
         with closing(env):
             for episode in range(task * episodes, (task + 1) * episodes):
-                # Encoding copies, which matters for an env that reuses its observation's buffer.
-                state = np.array(layout.encode([env.reset(seed=int(rng.integers(2**31)))[0]])[0])
+                observation, info = env.reset(seed=int(rng.integers(2**31)))
+                state = layout.encode_one(observation)
                 for level in range(1, limit + 1):
-                    taken = layout.env_action(_random_action(layout, rng))
+                    mask = layout.mask_of(observation, info.get("action_mask"))
+                    taken = layout.env_action(_random_action(layout, mask, rng))
                     action = layout.own_action(taken) if layout.box else taken
-                    observation, reward, ended, cut, _ = env.step(taken)
-                    entered = np.array(layout.encode([observation])[0])
+                    observation, reward, ended, cut, info = env.step(taken)
+                    entered = layout.encode_one(observation)
                     cut = (cut or level == limit) and not ended
                     outcome = (float(reward), entered, bool(ended), bool(cut))
                     steps.append((task, state, action, *outcome, episode, level))
@@ -112,14 +113,10 @@ def play(
     )
 
 
-def _layout_of(env: gymnasium.Env[Any, Any]) -> Layout:
-    """That of a log which numbers the actions as `env` does."""
-    layout = Layout.from_space(env.observation_space, env.action_space)
-    first, count = layout.first_action, layout.num_actions
-    values = tuple(range(first, first + count)) if first else ()
-    return replace(layout, first_action=0, action_values=values)
-
-
-def _random_action(layout: Layout, rng: np.random.Generator) -> Any:
-    box = layout.box
-    return rng.uniform(box.low, box.high) if box else int(rng.integers(layout.num_actions))
+def _random_action(layout: Layout, mask: np.ndarray | None, rng: np.random.Generator) -> Any:
+    if layout.box is not None:
+        return rng.uniform(layout.box.low, layout.box.high)
+    legal = np.arange(layout.num_actions) if mask is None else np.flatnonzero(mask)
+    if not len(legal):
+        raise InputError("The env's action mask allows no action, but the episode has not ended.")
+    return int(legal[rng.integers(len(legal))])

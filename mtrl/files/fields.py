@@ -3,17 +3,18 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from mtrl.core.errors import InputError, check_int
+from mtrl.core.errors import check_int
 from mtrl.files.limits import MAX_CATEGORIES
-from mtrl.files.names import column_key, natural_order
+from mtrl.files.names import column_key, label_key, natural_order
 
 OBS = "obs"
+MASK = "action_mask"  # The key of the legal actions, in a Dict observation and in `info`.
 _PLAIN = re.compile(r"obs([0-9]{1,9})")
 _PART = re.compile(
     r"obs(?P<path>\..+?)?(?P<index>(\[[0-9]{1,9}\])*)"
@@ -47,6 +48,11 @@ class Field:
     def width(self) -> int:
         """How many numbers the field adds to an observation."""
         return len(self.categories) or self.size
+
+    @cached_property
+    def category_places(self) -> dict[str, int]:
+        """The place of each category in the one-hot vector, by its `label_key`."""
+        return {label_key(category): place for place, category in enumerate(self.categories)}
 
     @property
     def columns(self) -> list[str]:
@@ -108,11 +114,12 @@ def fields_from_header(names: Iterable[str]) -> tuple[Field, ...]:
     if len(parts) < len(names):
         plain = [match for name in names if (match := _PLAIN.fullmatch(column_key(name)))]
         return (Field(OBS, (max(int(match[1]) for match in plain) + 1,)),)
-    indices, fields = defaultdict(list), {}
+    indices = defaultdict(list)
+    fields = {}
     for part in parts:
         name = OBS + (part["path"] or "")
         if part["low"]:
-            fields[name] = _discrete(name, int(part["low"]), int(part["high"]) + 1)
+            fields[name] = discrete_field(name, int(part["low"]), int(part["high"]) + 1)
         else:
             indices[name].append([int(index) for index in re.findall("[0-9]+", part["index"])])
     for name, seen in indices.items():
@@ -120,38 +127,7 @@ def fields_from_header(names: Iterable[str]) -> tuple[Field, ...]:
     return tuple(fields[name] for name in natural_order(fields))
 
 
-def fields_from_space(space: Any) -> tuple[Field, ...]:
-    """The fields of a Gymnasium space, in the order that `fields_from_header` gives them."""
-    leaves = list(_leaves(space, OBS))
-    fields = {field.name: field for field in leaves}
-    if not leaves or len(fields) < len(leaves):
-        raise InputError(f"The observation space is {space}; it needs parts with distinct paths.")
-    return tuple(fields[name] for name in natural_order(fields))
-
-
-def _leaves(space: Any, name: str) -> Iterator[Field]:
-    from gymnasium import spaces  # Whoever has a space has imported it; readers need not.
-
-    if isinstance(space, spaces.Dict):
-        for key, part in space.items():
-            yield from _leaves(part, f"{name}.{key}")
-    elif isinstance(space, spaces.Tuple) or (
-        isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1
-    ):
-        for index in range(len(space)):
-            yield from _leaves(space[index], f"{name}.{index}")
-    elif isinstance(space, spaces.Discrete):
-        yield _discrete(name, int(space.start), int(space.start + space.n))
-    elif isinstance(space, spaces.Box | spaces.MultiBinary):
-        yield Field(name, tuple(map(int, space.shape)))
-    else:
-        raise InputError(
-            f"The space of {name} is {space}; it must be a Box, Discrete, MultiBinary or "
-            "one-dimensional MultiDiscrete, or a Dict or Tuple of those. "
-            "gymnasium.wrappers.FilterObservation can leave a part out."
-        )
-
-
-def _discrete(name: str, start: int, stop: int) -> Field:
+def discrete_field(name: str, start: int, stop: int) -> Field:
+    """The field whose categories are the whole numbers from `start` to `stop` − 1."""
     check_int(f"The number of values of {name}", stop - start, maximum=MAX_CATEGORIES)
     return Field(name, categories=tuple(map(str, range(start, stop))))

@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from pydantic import TypeAdapter
 
 from mtrl.core.box import Box
 from mtrl.core.errors import InputError, check_int
-from mtrl.files.fields import OBS, Field, encoded_shape, fields_from_space
+from mtrl.files import spaces
+from mtrl.files.fields import MASK, OBS, Field, encoded_shape
+from mtrl.files.masks import joined_masks, lacks_flags, with_all_legal, without_mask_entry
 from mtrl.files.names import label_key, listing, quoted
-from mtrl.files.vectorize import encode
+from mtrl.files.vectorize import as_array, encode, encode_one
 
 # What people write for a value that is missing.
 CODES = [sign * (10**digits - 1) for digits in range(2, 11) for sign in (1, -1)]
@@ -43,7 +46,7 @@ class Layout:
         action_names: The name of each action, or nothing if actions are numbers. With a
             `box`, it is the columns that hold an action, unless they have the default names.
         roles: Pairs such as `("reward", "profit")`, where the user's name is not the default.
-        first_action: What an env calls action 0, which is its `action_space.start`.
+        first_action: An env's `action_space.start`. `action_values` then count from it.
         box: The bounds of continuous actions.
         action_values: The user's number for each action, if those do not count from 0.
         legal: For each action, the one of `columns` that says whether it is allowed, or "".
@@ -66,6 +69,11 @@ class Layout:
     legal: tuple[str, ...] = ()
     ranges: tuple[Range, ...] = ()
 
+    def __post_init__(self) -> None:
+        if self.first_action and not self.action_values:
+            values = range(self.first_action, self.first_action + self.num_actions)
+            object.__setattr__(self, "action_values", tuple(values))
+
     @classmethod
     def plain(
         cls, observation_shape: Sequence[int], num_actions: int, box: Box | None = None
@@ -74,36 +82,56 @@ class Layout:
         return cls((Field(OBS, tuple(map(int, observation_shape))),), int(num_actions), box=box)
 
     @classmethod
-    def from_space(cls, observation_space: Any, action_space: Any) -> "Layout":
-        """The layout of a Gymnasium env."""
-        from gymnasium import spaces  # Whoever has a space has imported it; readers need not.
+    def from_space(
+        cls, observation_space: Any, action_space: Any, action_bounds: Any = None
+    ) -> "Layout":
+        """The layout of a Gymnasium env.
 
-        if not isinstance(action_space, spaces.Discrete | spaces.Box):
-            raise InputError(
-                f"The action space is {action_space}; it must be one Discrete or one bounded Box."
-            )
-        fields = fields_from_space(observation_space)
-        if isinstance(action_space, spaces.Box):
-            box = Box.between(action_space.low, action_space.high, action_space.dtype)
+        Text is `left_out`, and a Dict's `action_mask` holds the `legal` flags. A Box of actions is
+        narrowed to `action_bounds = (low, high)`, which an unbounded one needs.
+        """
+        box = spaces.action_box(action_space, action_bounds)
+        fields = spaces.fields_from_space(observation_space)
+        if box is not None:
             return cls(fields, box.size, box=box)
-        return cls(fields, int(action_space.n), first_action=int(action_space.start))
+        count = int(action_space.n)
+        mask = next((field for field in fields if field.name == f"{OBS}.{MASK}"), None)
+        if mask is not None and mask.shape != (count,):
+            raise InputError(
+                f"The space of {mask.name} has shape {list(mask.shape)}; it must have shape "
+                f"[{count}], with one flag for each action."
+            )
+        legal = tuple(mask.columns) if mask else ()
+        return cls(fields, count, first_action=int(action_space.start), legal=legal)
+
+    @staticmethod
+    def left_out(space: Any) -> list[str]:
+        """The text parts of an observation space, such as `obs.mission`, which are not encoded."""
+        return spaces.text_parts(space)
+
+    @staticmethod
+    def bounds_check(space: Any) -> Callable[[Any], str | None]:
+        """A function that names an observation's first number outside `space`, in a sentence."""
+        return spaces.bounds_check(space)
 
     def reading(self, env: "Layout") -> "Layout":
         """The layout that gives an `env`'s observations to features learned with this one.
 
         A simulator's arrays say nothing of their parts, so an env of that width keeps its own.
+        The env need not have the `legal` columns, since its masks fill them.
         """
-        plain = self.fields == (Field(OBS, self.observation_shape),)
-        if plain and env.observation_shape == self.observation_shape:
-            return replace(env, ranges=self.ranges)
-        named = {field.name.removeprefix(f"{OBS}."): field for field in env.fields}
-        for own, placed in zip(self.fields, env.fields, strict=False):
-            given = named.get(own.name, placed)
-            unknown = {*map(label_key, given.categories)} - {*map(label_key, own.categories)}
-            if own.categories and unknown:
+        if self._is_one_array and env.observation_shape == self.observation_shape:
+            columns = {place: name for name, place in env.places.items()} if self.legal else {}
+            legal = tuple(columns.get(place, "") for place in self.flags)
+            return replace(env, ranges=self.ranges, legal=legal or env.legal)
+        by_name = {field.name.removeprefix(f"{OBS}."): field for field in env.fields}
+        for learned, by_place in zip(self._state_fields, env._state_fields, strict=False):
+            given = by_name.get(learned.name, by_place)
+            unknown = {*map(label_key, given.categories)} - learned.category_places.keys()
+            if learned.categories and unknown:
                 raise InputError(
                     f"The env's {given.name} can be {listing(sorted(unknown))}, which the sources' "
-                    f"{quoted(own.name)} never was. Learn from that column as a number instead."
+                    f"{quoted(learned.name)} never was. Learn from that column as a number instead."
                 )
         return replace(self, first_action=env.first_action, box=env.box, action_values=())
 
@@ -116,13 +144,16 @@ class Layout:
             check_int("The least of its sizes", min(len(layout.fields), layout.num_actions, *sizes))
         except ValueError as error:
             raise InputError(f"The saved layout is damaged: {error}") from error
+        # A stored layout may spell an env's numbers as names.
+        if layout.first_action and layout.action_names == tuple(map(str, layout.action_values)):
+            return replace(layout, action_names=())
         return layout
 
     def to_json(self) -> str:
         """The layout as JSON text."""
         return json.dumps(asdict(self))
 
-    @property
+    @cached_property
     def observation_shape(self) -> tuple[int, ...]:
         """The shape of one encoded observation."""
         return encoded_shape(self.fields)
@@ -140,18 +171,31 @@ class Layout:
     @property
     def places(self) -> dict[str, int]:
         """Where in an encoded observation each of the `columns` is that holds no category."""
-        found, start = dict[str, int](), 0
+        places: dict[str, int] = {}
+        start = 0
         for field in self.fields:
             if not field.categories:
-                found |= {name: start + place for place, name in enumerate(field.columns)}
+                places |= {name: start + place for place, name in enumerate(field.columns)}
             start += field.width
-        return found
+        return places
 
-    @property
+    @cached_property
     def flags(self) -> tuple[int, ...]:
         """The places of the `legal` columns, as a `Spec` has them."""
         places = self.places if self.legal else {}
         return tuple(places[name] if name else -1 for name in self.legal)
+
+    @property
+    def _is_one_array(self) -> bool:
+        return self.fields == (Field(OBS, self.observation_shape),)
+
+    @cached_property
+    def _flag_fields(self) -> list[Field]:
+        return [f for f in self.fields if self.legal and set(f.columns) <= set(self.legal)]
+
+    @cached_property
+    def _state_fields(self) -> list[Field]:
+        return [field for field in self.fields if field not in self._flag_fields]
 
     @property
     def labels(self) -> Sequence[str | int]:
@@ -162,16 +206,71 @@ class Layout:
         """The user's name for `task`, `action`, `reward` and so on."""
         return dict(self.roles).get(role, role)
 
-    def encode(self, observations: Any) -> np.ndarray:
-        """Observations as `[B, *observation_shape]`, float32. A single one gives B = 1.
+    def encode(self, observations: Any, masks: Any = None) -> np.ndarray:
+        """Observations as a new array `[B, *observation_shape]`, float32. A single one gives B = 1.
 
         Accepted are a mapping (or data frame) from column name or Dict key to one value or to a
         batch; a tuple for a Tuple space; a list of such records; an array with one entry for each
         of `columns` in that order, such as Discrete observations `[B]`; and an array that has
-        its categories as one-hot vectors already. The result is `prepared`.
+        its categories as one-hot vectors already. The result is `prepared`. `masks [B, A]` act as
+        in `encode_one`, but without them a mapping must have its `legal` columns.
         """
+        return self._encode(observations, masks, single=False)
+
+    def encode_records(self, observations: Any, masks: Any = None) -> Any:
+        """`encode`, but an array that needs none is left to a caller that insists on a batch."""
+        if self.ranges or (self.legal and masks is not None):
+            return self.encode(observations, masks)
+        if hasattr(observations, "detach"):  # A tensor stays on its device if it can.
+            is_encoded = observations.shape[1:] == self.observation_shape
+            has_lone_category = any(len(field.categories) == 1 for field in self.fields)
+            is_ready = self._is_one_array or (is_encoded and not has_lone_category)
+        else:
+            is_list = isinstance(observations, list) and len(observations) > 0
+            has_names = hasattr(observations[0] if is_list else observations, "keys")
+            is_ready = self._is_one_array and not (self.roles or self.action_names or has_names)
+        return observations if is_ready else self.encode(observations, masks)
+
+    def encode_one(self, observation: Any, mask: Any = None) -> np.ndarray:
+        """One observation, as an env gives it, as a new array `[*observation_shape]`.
+
+        A `mask [A]` clears the `legal` flags of the actions that it forbids. Flags that the
+        observation lacks are set otherwise. Numbers may lie outside their space's bounds.
+        """
+        encoded: np.ndarray = self._encode(observation, mask, single=True)[0]
+        return encoded
+
+    def _encode(self, observations: Any, masks: Any, single: bool) -> np.ndarray:
+        vectorize = encode_one if single else encode
         dtype = np.float64 if self.ranges else np.float32
-        return self.prepared(encode(self.fields, observations, dtype))
+        if not self.legal:
+            return self.prepared(vectorize(self.fields, observations, dtype))
+        states = self._state_fields
+        flags = self._flag_fields
+        if states and flags and lacks_flags(states, flags, observations, masks, single):
+            given = vectorize(states, without_mask_entry(states, observations), dtype)
+            encoded = with_all_legal(self.fields, states, given)
+        else:
+            encoded = vectorize(self.fields, observations, dtype)
+        allowed = joined_masks(observations, masks, (len(encoded), self.num_actions))
+        if allowed is not None:
+            places = np.array(self.flags)
+            encoded[:, places[places >= 0]] *= allowed[:, places >= 0]
+        return self.prepared(encoded)
+
+    def mask_of(self, observation: Any, info_mask: Any = None) -> np.ndarray | None:
+        """The actions `[A]` that an observation's flags and `info["action_mask"]` both allow.
+
+        None stands for all. Continuous actions have no mask.
+        """
+        if self.box is not None:
+            return None
+        allowed = joined_masks(observation, info_mask, (self.num_actions,))
+        if not self.legal:
+            return allowed
+        places = np.array(self.flags)
+        flagged: np.ndarray = (self.encode_one(observation)[places] > 0.5) | (places < 0)
+        return flagged if allowed is None else flagged & allowed
 
     def prepared(self, observations: np.ndarray) -> np.ndarray:
         """`observations [B, ...]` in the user's units, as float32 within the `ranges`."""
@@ -182,36 +281,15 @@ class Layout:
         rows, places = (inside != observations).nonzero()
         coded = np.isin(observations[rows, places], CODES)
         inside[rows[coded], places[coded]] = usual[places[coded]]
-        return np.subtract(inside, origin, out=inside).astype(np.float32, copy=False)  # type: ignore[no-any-return]
+        inside -= origin
+        return inside.astype(np.float32, copy=False)
 
     def limits(self) -> np.ndarray:
         """The low end, the high end, the origin and the usual value of every number, `[4, n]`."""
-        found = np.array([[-np.inf], [np.inf], [0.0], [0.0]]).repeat(self.observation_shape[0], 1)
+        limits = np.array([[-np.inf], [np.inf], [0.0], [0.0]]).repeat(self.observation_shape[0], 1)
         for each in self.ranges:
-            found[:, each.place] = each.low, each.high, each.origin, each.usual
-        return found
-
-    def encode_records(self, observations: Any) -> Any:
-        """`encode`, but a plain array is left as it is, to a caller that insists on a batch."""
-        plain = self.fields == (Field(OBS, self.observation_shape),) and not (
-            self.roles or self.action_names
-        )
-        if hasattr(observations, "detach"):  # A tensor has no names or categories to encode.
-            return self.encode(observations.detach().cpu()) if self.ranges else observations
-        first = observations[0] if isinstance(observations, list) and observations else observations
-        untouched = plain and not (self.ranges or hasattr(first, "keys"))
-        return observations if untouched else self.encode(observations)
-
-    def encode_one(self, observation: Any) -> np.ndarray:
-        """One observation, as an env gives it, as `[*observation_shape]`."""
-        lone = np.isscalar(observation) and self.fields[0].shape == (1,)
-        batch = self.encode([observation] if lone else observation)
-        if len(batch) != 1:
-            raise InputError(
-                f"The observation is a batch of {len(batch)}; it must be a single one, with the "
-                f"shape {list(self.observation_shape)}."
-            )
-        return batch[0]  # type: ignore[no-any-return]
+            limits[:, each.place] = each.low, each.high, each.origin, each.usual
+        return limits
 
     def decode(self, observations: np.ndarray) -> list[np.ndarray]:
         """The cells `[B]` of each of `columns`, from encoded observations."""
@@ -224,25 +302,41 @@ class Layout:
 
     def env_action(self, action: Any) -> Any:
         """An action from 0, or a flat continuous one, as the env takes it."""
-        if self.action_values:
-            return (
-                np.array(self.action_values)[action]
-                if np.ndim(action)
-                else self.action_values[action]
-            )
-        return action + self.first_action if self.box is None else self.box.for_env(action)
+        if self.box is not None:
+            return self.box.for_env(action)
+        if np.ndim(action):
+            return np.array(self.action_values)[action] if self.action_values else action
+        # Python's int is in a Discrete space of any dtype.
+        return self.action_values[action] if self.action_values else int(action)
 
     def own_action(self, action: Any) -> Any:
         """Undo `env_action`. A continuous action becomes `[m]` of float64."""
-        if self.action_values:
-            return np.searchsorted(self.action_values, action)
-        if self.box is None:
-            return action - self.first_action
-        return np.array(action, np.float64).reshape(-1)
+        if self.box is not None:
+            return np.array(action, np.float64).reshape(-1)
+        if not self.action_values:
+            return action
+        indices = np.searchsorted(self.action_values, action)
+        return indices if np.ndim(action) else int(indices)
+
+    def checked_action(self, action: Any) -> Any:
+        """`own_action` of one action from a user, which is refused unless the env has it."""
+        given = as_array(action, "An action")
+        if self.box is not None:
+            return self.box.checked(given.tolist(), 1)[0].numpy()
+        values = self.action_values or range(self.num_actions)
+        if given.shape in ((), (1,)) and given.dtype.kind in "biu" and given.item() in values:
+            return values.index(given.item())
+        raise InputError(
+            f"The action is {action!r:.80}; it must be a whole number, one of "
+            f"{listing([str(value) for value in values])}."
+        )
 
     def name_actions(self, actions: np.ndarray) -> np.ndarray:
         """A policy's or a log's `actions [B]` as the user knows them: names if they have names."""
-        return np.array(self.action_names)[actions] if self.action_names else actions
+        if not self.action_names or self.box is not None:
+            return actions
+        names: np.ndarray = np.array(self.action_names)[self.own_action(actions)]
+        return names
 
     def action_columns(self, actions: np.ndarray) -> dict[str, np.ndarray]:
         """The columns of a CSV file for a log's `actions [B]`, or for continuous ones `[B, m]`."""

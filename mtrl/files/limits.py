@@ -1,4 +1,4 @@
-"""The sizes above which a file is refused, and the checks that come before any reading."""
+"""The sizes above which an input is refused, and the checks that come before any reading."""
 
 import stat
 from collections.abc import Iterator
@@ -16,7 +16,8 @@ MAX_ROWS = 200_000_000
 MAX_COLUMNS = 100_000  # of a CSV file; also the most arrays in an .npz file
 MAX_LEVEL = 100_000
 MAX_ACTIONS = 10_000
-MAX_CATEGORIES = 100_000
+MAX_CATEGORIES = 100_000  # of a column
+MAX_SPACE_CATEGORIES = 10_000  # of all Discrete parts of an env's observation together
 
 
 @contextmanager

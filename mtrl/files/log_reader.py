@@ -1,7 +1,6 @@
 """Read logged transitions from any table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -117,12 +116,11 @@ def read_log(
             f"{schema.table.path}: {listing(alike)} look alike, but are kept apart. Are they typos?"
         )
     dtype = before.dtype if ranges.needs_float64(before, layout) else np.float32
-    numbered = replace(layout, first_action=0)
     log = Log(
         tasks=tasks,
         task_names=task_names,
         observations=before.astype(dtype, copy=False).reshape(-1, *layout.observation_shape),
-        actions=cells.numbers["action"] if actions is None else numbered.env_action(actions),
+        actions=cells.numbers["action"] if actions is None else layout.env_action(actions),
         rewards=cells.numbers["reward"][:, 0],
         next_observations=after.astype(dtype, copy=False).reshape(-1, *layout.observation_shape),
         terminated=terminated,

@@ -39,7 +39,7 @@ def minari_table(path: Path) -> ArrowTable:
                 {
                     "episode": np.full(len(each), each.id),
                     "obs": seen[:-1],
-                    "action": actions.reshape(len(each), -1) - layout.first_action,
+                    "action": actions.reshape(len(each), -1),
                     "reward": each.rewards,
                     "next_obs": seen[1:],
                     "terminated": each.terminations,

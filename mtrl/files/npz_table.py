@@ -1,5 +1,6 @@
 """An .npz file as a table: each array is a column, whose first axis counts rows."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -25,12 +26,17 @@ class NpzTable(Table):
     def __init__(self, path: str | Path) -> None:
         self._archive = archive = Npz(path)
         super().__init__(archive.path, [name for name in archive.headers if name != LAYOUT_ARRAY])
+        self._action_shift = 0
         if LAYOUT_ARRAY in archive.headers:
             text = str(archive.read([LAYOUT_ARRAY])[LAYOUT_ARRAY])
             try:
                 self.layout = Layout.from_json(text)
             except InputError as error:
                 raise InputError(f"{self.path}, array {LAYOUT_ARRAY!r}: {error}") from error
+            # A file whose layout does not list its actions counts them from 0.
+            stored = json.loads(text)
+            if not (stored.get("action_values") or stored.get("action_names")):
+                self._action_shift = self.layout.first_action
 
     def shape(self, column: str) -> tuple[int, ...]:
         return self._archive.headers[column].shape[1:]
@@ -61,6 +67,8 @@ class NpzTable(Table):
                     f"{names[0]!r} has {rows:,}; they must be equally long."
                 )
         arrays = self._archive.read(names, working_bytes=5)
+        if self._action_shift and "action" in arrays and arrays["action"].dtype.kind == "i":
+            arrays["action"] = arrays["action"].astype(np.int64) + self._action_shift
         for name in numeric:
             if arrays[name].dtype.kind in "US":
                 raise InputError(

@@ -8,13 +8,15 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
+from gymnasium import spaces
 from torch import nn
 
 import mtrl
 from mtrl.core.features import FeatureMap, Scaling
 from mtrl.core.values import QFunction
 from mtrl.deploy.export import export
-from mtrl.files import Layout, read_log
+from mtrl.deploy.predict import predictions
+from mtrl.files import Layout, read_log, read_states
 from mtrl.representations import CNN, MLP, Linear, OneHot, Radial
 from mtrl.representations.radial import placed
 from tests.fixtures.commands import refusal, succeed, train
@@ -141,6 +143,21 @@ def test_the_export_acts_as_the_policy_at_every_level(tmp_path, shape, make):
     for level, count in ((1, 60), (2, 1), (2, 60), (3, 60)):
         found = run_onnx(tmp_path / "policy.onnx", seen[:count], level)
         assert found.tolist() == policy.act(seen[:count], level).tolist()
+
+
+def test_predictions_and_the_export_give_the_envs_own_actions(tmp_path):
+    layout = Layout.from_space(spaces.Box(0, 1, (3,)), spaces.Discrete(3, start=-1))
+    spec, states = mtrl.Spec((3,), 3, 1), np.eye(3, dtype=np.float32)
+    # Q(s, a) is the observation's number at place a.
+    features = FeatureMap(nn.Unflatten(1, (3, 1)), spec.actions, None)
+    level = QFunction(features, torch.ones(1, 1, 1).double())
+    policy = mtrl.Policy(spec, [level]).for_users_of(layout)
+    table = read_states(pd.DataFrame(states, columns=layout.columns), layout)
+    assert predictions(table, layout, lambda task: policy, False)["action"].tolist() == [-1, 0, 1]
+    export(policy, layout, tmp_path / "policy.onnx")
+    assert run_onnx(tmp_path / "policy.onnx", states, 1).tolist() == [-1, 0, 1]
+    metadata = onnxruntime.InferenceSession(tmp_path / "policy.onnx").get_modelmeta()
+    assert json.loads(metadata.custom_metadata_map["actions"]) == [-1, 0, 1]
 
 
 class Branching(Own):

@@ -171,5 +171,5 @@ def test_each_minari_dataset_of_a_folder_is_a_task(tmp_path, monkeypatch):
     log = read_log(tmp_path)
     assert (log.task_names, log.rewards.tolist()) == (("far-v0", "near-v0"), [0, 2, 0, 1])
     assert log.next_observations[:2].tolist() == [[0, 0, 1, 1.5], [0, 1, 0, 2.5]]
-    assert log.layout.env_action(log.actions).tolist() == [2, 1, 2, 1]
+    assert log.actions.tolist() == [2, 1, 2, 1]
     assert len(read_log(tmp_path / "near-v0")) == 2

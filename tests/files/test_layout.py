@@ -89,8 +89,8 @@ def test_bad_observations_are_refused(observations, message):
 def test_unsupported_spaces_and_damaged_layouts_are_refused():
     with pytest.raises(InputError, match="must be one Discrete or one bounded Box"):
         Layout.from_space(SPACES["box"], spaces.MultiBinary(2))
-    with pytest.raises(InputError, match=r"obs\.mission"):
-        Layout.from_space(spaces.Dict({"mission": spaces.Text(5)}), spaces.Discrete(2))
+    with pytest.raises(InputError, match=r"obs\.path"):
+        Layout.from_space(spaces.Dict(path=spaces.Sequence(SPACES["box"])), spaces.Discrete(2))
     for text in ("{", "[]", '{"fields": [{}]}'):
         with pytest.raises(InputError, match="damaged"):
             Layout.from_json(text)

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-import numpy as np
 import torch
 from torch import nn
 
 from mtrl.access.episodic import Experience, outcome_of, record_of, steps_of
-from mtrl.core.errors import InputError, check_choice, check_int
+from mtrl.core.errors import InputError, check_int
 from mtrl.core.policy import Policy
 from mtrl.core.simulator import Spec
 from mtrl.files.layout import Layout
@@ -94,20 +93,10 @@ class Agent:
             self._layout,
             outcome_of(reward, terminated, truncated),
         )
-        action = layout.own_action(self._checked(action))
+        action = layout.checked_action(action)
         before, after = layout.encode_one(observation), layout.encode_one(next_observation)
         step = Experience(before, action, reward, after, terminated, terminated or truncated)
         self._learner.observe(step)
-
-    def _checked(self, action: Any) -> Any:
-        layout, first = self._layout, self._layout.first_action
-        if layout.box is not None:
-            return layout.box.checked(action, 1).cpu().numpy()
-        if isinstance(action, np.ndarray | torch.Tensor) and action.shape in ((), (1,)):
-            action = action.item()
-        if layout.action_values:
-            return int(check_choice("The action", str(action), [*map(str, layout.labels)]))
-        return check_int("The action", action, first, first + layout.num_actions - 1)
 
     def policy(self) -> Policy[Any]:
         """The best policy so far, without exploration. It takes a batch of observations."""

@@ -326,10 +326,9 @@ class Layout:
         values = self.action_values or range(self.num_actions)
         if given.shape in ((), (1,)) and given.dtype.kind in "biu" and given.item() in values:
             return values.index(given.item())
-        raise InputError(
-            f"The action is {action!r:.80}; it must be a whole number, one of "
-            f"{listing([str(value) for value in values])}."
-        )
+        has_gaps = values[-1] - values[0] >= len(values)
+        wanted = f"one of {values!r:.200}" if has_gaps else f"from {values[0]} to {values[-1]}"
+        raise InputError(f"The action is {action!r:.80}; it must be a whole number, {wanted}.")
 
     def name_actions(self, actions: np.ndarray) -> np.ndarray:
         """A policy's or a log's `actions [B]` as the user knows them: names if they have names."""

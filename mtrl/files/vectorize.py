@@ -55,7 +55,8 @@ def encode_one(fields: Sequence[Field], observation: Any, dtype: type[np.floatin
 
 def encode(fields: Sequence[Field], observations: Any, dtype: type[np.floating]) -> np.ndarray:
     """Observations as a new batch `[B, ...]`. See `Layout.encode`."""
-    if _values_by_path(fields, observations) is not None:
+    is_encoded = isinstance(observations, np.ndarray) and _is_encoded(fields, observations)
+    if not is_encoded and _values_by_path(fields, observations) is not None:
         return encode_one(fields, observations, dtype)
     if isinstance(observations, list) and observations:
         first = observations[0]

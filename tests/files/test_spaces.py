@@ -7,7 +7,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mtrl.core.errors import InputError
@@ -93,6 +93,8 @@ def test_every_spelling_of_an_observation_encodes_as_gymnasium_flattens_it(space
 
 @settings(max_examples=150)
 @given(SPACES, SEEDS, st.integers(1, 4))
+@example(spaces.Tuple([spaces.Tuple([spaces.Discrete(1)])]), 0, 1)
+@example(spaces.MultiDiscrete([1, 1]), 0, 2)
 def test_every_spelling_of_a_batch_encodes_as_gymnasium_flattens_it(space, seed, count):
     layout = Layout.from_space(space, TWO)
     records = sampled(space, seed, count)

@@ -51,7 +51,7 @@ class Sweep:
         keep_all = spec.level_dependent or spec.horizon <= _MAX_LEVELS
         levels, labels = [], {}
         identity = Fit(FeatureMap(nn.Identity(), Discrete(spec.actions.count)))
-        for level in backward_induction(encoded, heads, identity, rule):
+        for level in backward_induction(encoded, heads, identity, clip=clip):
             levels.append(replace(level.q, features=features))
             if not last and (keep_all or level.number in thinned):
                 labels[level.number] = level.labels.values

@@ -24,6 +24,7 @@ from mtrl.methods import Bayes, Online
 from mtrl.methods.method import Method, Solution, solve_checked
 from mtrl.models.linear.learning import learn_priors
 from mtrl.models.neural.rounds import fixed_rounds
+from mtrl.models.tabular.config import TabularConfig
 from mtrl.models.tabular.visits import count_visits
 from mtrl.representations import Linear
 from mtrl.representations.radial import Radial, placed
@@ -227,7 +228,9 @@ def with_priors(knowledge: Knowledge, data: DataSource) -> Knowledge:
     """`knowledge` with the prior of `Bayes`, and the tally of `Online`, from all of `data`."""
     features = knowledge.features
     return replace(
-        knowledge, priors=learn_priors(features, data), tally=count_visits(data, features)
+        knowledge,
+        priors=learn_priors(features, data),
+        tally=count_visits(data, features, TabularConfig()),
     )
 
 

@@ -9,7 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import mtrl
 from mtrl.linalg.greedy import greedy_variance
 from mtrl.linalg.regression import Inputs
-from mtrl.models.tabular.collection import explored
+from mtrl.models.tabular.collection import collect
+from mtrl.models.tabular.config import TabularConfig
 from mtrl.representations import CNN, MLP, Linear, Radial
 from tests.fixtures.sized import Dial, Screen
 
@@ -66,7 +67,7 @@ def test_live_frames_are_kept_as_bytes_only_where_that_loses_nothing(scale, kept
         env = mtrl.envs.as_gymnasium(Screen(horizon=4), task)
         return gymnasium.wrappers.TransformObservation(env, seen, env.observation_space)
 
-    rows = explored(mtrl.LiveTasks(make, [0], horizon=4), 4)
+    rows = collect(mtrl.LiveTasks(make, [0], horizon=4), 4, TabularConfig())
     assert rows.observations.dtype == kept
     np.testing.assert_array_equal(rows.observations, shown[:-1])
     np.testing.assert_array_equal(rows.next_observations, shown[1:])

@@ -34,7 +34,8 @@ from mtrl.experiment.config import Job
 from mtrl.experiment.logs import read_logs
 from mtrl.files import Layout
 from mtrl.learning.candidates import SAMPLE
-from mtrl.models.tabular.collection import explored
+from mtrl.models.tabular.collection import collect
+from mtrl.models.tabular.config import TabularConfig
 from mtrl.runs.checkpoint import Manifest
 from mtrl.trainer import source_data
 
@@ -64,7 +65,8 @@ class Sources:
         tasks = self.access.open(journal if isinstance(self.access, LiveTasks) else None)
         if isinstance(tasks, LiveTasks):
             # Each episode goes where no source has been, so they cannot be played side by side.
-            rows = ranks.led(partial(explored, tasks, self.samples or 0, advance))
+            work = partial(collect, tasks, self.samples or 0, TabularConfig(), advance, journal)
+            rows = ranks.led(work)
             return Reused(tasks.spec, rows.to(tasks.device))
         return source_data(tasks, self.samples, self.sampler, self.schedule)
 

@@ -25,7 +25,7 @@ from mtrl.experiment.setup import Setup, prepare
 from mtrl.experiment.source import learn
 from mtrl.experiment.target import solve_targets
 from mtrl.methods.method import Solution
-from mtrl.models.tabular.cells import Cells
+from mtrl.models.tabular.cells import StateAggregation
 from mtrl.representations import ActionMLP, Linear, Radial, RawInput
 from mtrl.runs import archive
 from mtrl.runs.board import Board
@@ -35,7 +35,7 @@ from mtrl.runs.folder import claim, needs_trust, recording_status, resume_comman
 from mtrl.runs.journal import JOURNALS
 
 # Modules that a checkpoint can build without the run's recipe.
-_SELF_CONTAINED = (ActionMLP, Cells, Linear, Radial, RawInput)
+_SELF_CONTAINED = (ActionMLP, StateAggregation, Linear, Radial, RawInput)
 
 
 def run(job: Job, folder: Path, quiet: bool = False) -> None:

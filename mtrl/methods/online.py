@@ -18,12 +18,12 @@ from mtrl.methods.adapt import NO_BOUND, UNLIKE, solution_of
 from mtrl.methods.method import Method, Solution
 from mtrl.models.neural.belief import OPTIMISM, Adapter
 from mtrl.models.tabular.belief import Learner
-from mtrl.models.tabular.player import UNINFORMED, UNREHEARSED, Exploration
+from mtrl.models.tabular.config import TabularConfig
+from mtrl.models.tabular.learning import learn_table_prior
+from mtrl.models.tabular.player import Exploration
 from mtrl.models.tabular.visits import VisitCounts
 from mtrl.rehearsal.bound import DEFAULT_TOLERANCE, Calibration, check_tolerance
 
-# A target is unlike the sources if it departs from them at this share of its pairs.
-_STRANGE = 0.25
 # The bound is looked at whenever the episodes have grown by this factor.
 _LOOK = 1.2
 
@@ -105,11 +105,15 @@ class Online(Live):
             self.continuous()
             control = knowledge.control if knowledge and self.prior else None
             return Adapter(spec, control, self._given.get("optimism", OPTIMISM), seed)
+        config = TabularConfig()
         if knowledge is None or not (self.prior and knowledge.sources):
-            return Learner(spec, None, replace(UNINFORMED, **self._given), episodes, seed)
-        practice = knowledge.practice
-        temper = Exploration(practice.optimism, practice.impatience) if practice else UNREHEARSED
-        return Learner(spec, tally_in(knowledge), replace(temper, **self._given), episodes, seed)
+            exploration = replace(Exploration.scratch(config), **self._given)
+            return Learner(spec, None, config, exploration, episodes, seed)
+        exploration = Exploration.default(config)
+        if practice := knowledge.practice:
+            exploration = Exploration(practice.optimism, practice.impatience)
+        prior = learn_table_prior(tally_in(knowledge), config)
+        return Learner(spec, prior, config, replace(exploration, **self._given), episodes, seed)
 
     def solve_one(
         self, knowledge: Knowledge, targets: LiveTasks, task: int, episodes: int
@@ -129,7 +133,9 @@ class Online(Live):
     def zero_shot(self, knowledge: Knowledge, spec: Spec) -> Policy:
         if knowledge.control is not None:
             return super().zero_shot(knowledge, spec)
-        return Learner(spec, tally_in(knowledge)).policy()
+        config = TabularConfig()
+        prior = learn_table_prior(tally_in(knowledge), config)
+        return Learner(spec, prior, config, Exploration.default(config)).policy()
 
 
 def judged(
@@ -138,7 +144,7 @@ def judged(
     """The learner's policy, with a verdict if there is a `calibration`, and perhaps a bound."""
     if isinstance(learner, Adapter):
         return solution_of(learner)
-    strange = learner.informed and learner.player.belief.strangeness > _STRANGE
+    strange = learner.out_of_distribution
     found = Solution(learner.policy(), warnings=[UNLIKE] * strange)
     if calibration is None:
         return found

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
@@ -33,6 +34,10 @@ def save(path: Path, value: object) -> None:
             return [encode(each) for each in item]
         if isinstance(item, Mapping):
             return {"items": [[key, encode(each)] for key, each in item.items()]}
+        if isinstance(item, np.ndarray):
+            # The order in memory decides how BLAS rounds, so it is kept.
+            order = "F" if np.isfortran(item) else "C"
+            return {"array": encode(torch.from_numpy(item.copy()))["tensor"], "order": order}
         if isinstance(item, Tensor):
             # `contiguous` would keep the stride of an axis of length 1.
             tensors[str(len(tensors))] = torch.empty(item.shape, dtype=item.dtype).copy_(
@@ -64,6 +69,8 @@ def load(
             return item
         if "items" in item:
             return {key: decode(each) for key, each in item["items"]}
+        if "array" in item:
+            return tensors[item["array"]].numpy().copy(order=item["order"])
         if "tensor" in item:
             return tensors[item["tensor"]].to(device, copy=True)
         return objects[item["object"]]

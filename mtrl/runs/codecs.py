@@ -108,10 +108,12 @@ CODECS: dict[str, Codec] = {
 
 # What stands for a field in a file that is older than it.
 _ADDED: dict[str, dict[str, Any]] = {
+    "Cells": {"interpolation_dims": 8},
     "FeatureMap": {"skip": None, "projection": None, "flags": [], "tied": False},
     "Knowledge": {"tally": None, "practice": None, "control": None},
     "Pool": {"legal": None},
     "QFunction": {"tremble": 0.0},
+    "Tally": {"legal": None, "next_legal": None},
     "Transitions": {"legal": None, "next_legal": None},
     "Spec": {"box": None, "flags": []},
 }

@@ -1,1 +1,1 @@
-"""Learning while acting: the belief as a table over cells, which is cheap enough for every step."""
+"""The tabular model: a posterior over a table of cells, cheap enough to update at every step."""

@@ -1,4 +1,7 @@
-"""Cells: the finitely many states that an online agent tells apart."""
+"""State aggregation: the finitely many cells that the tabular model tells apart."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,11 +13,9 @@ from mtrl.linalg.barycentric import barycentric
 from mtrl.linalg.sizes import by_chunks
 
 MAX_CELLS = 2048
-# In a continuum of more dimensions, too few centres surround a point to interpolate between.
-_FEW_DIMENSIONS = 8
 
 
-class Cells(nn.Module):
+class StateAggregation(nn.Module):
     """Observations `[B, ...]` to weights `[B, S]` on the centres, one-hot unless `smooth`.
 
     Args:
@@ -24,6 +25,8 @@ class Cells(nn.Module):
         radius: A point that is further than this from every centre is a new state.
         exact: Whether each cell is one state, seen exactly or through noise. Otherwise the cells
             tile a continuum, and a policy on them can only approach the best one.
+        interpolation_dims: The largest m at which a continuum is `smooth`. In more dimensions, too
+            few centres surround a point.
     """
 
     metric: Tensor
@@ -36,9 +39,13 @@ class Cells(nn.Module):
         centres: Tensor,
         radius: float,
         exact: bool,
+        interpolation_dims: int,
     ) -> None:
         super().__init__()
-        self.features, self.radius, self.exact = features, radius, exact
+        self.features = features
+        self.radius = radius
+        self.exact = exact
+        self.interpolation_dims = interpolation_dims
         self.register_buffer("metric", metric)
         self.register_buffer("centres", centres)
 
@@ -47,21 +54,30 @@ class Cells(nn.Module):
 
     @property
     def smooth(self) -> bool:
-        """Whether a point is shared out among the centres around it."""
-        return not self.exact and self.metric.shape[1] <= _FEW_DIMENSIONS
+        """Whether a point is interpolated barycentrically among the centres around it."""
+        return not self.exact and self.metric.shape[1] <= self.interpolation_dims
 
-    def at(self, centres: Tensor) -> "Cells":
+    def at(self, centres: Tensor) -> "StateAggregation":
         """The same measure of distance, with other centres."""
-        return Cells(self.features, self.metric, centres.to(self.metric), self.radius, self.exact)
+        return StateAggregation(
+            self.features,
+            self.metric,
+            centres.to(self.metric),
+            self.radius,
+            self.exact,
+            self.interpolation_dims,
+        )
 
-    def hard(self) -> "Cells":
+    def hard(self) -> "StateAggregation":
         """The same cells, of which each point has one."""
-        return Cells(self.features, self.metric, self.centres, self.radius, exact=True)
+        return StateAggregation(
+            self.features, self.metric, self.centres, self.radius, True, self.interpolation_dims
+        )
 
     def points(self, observations: Tensor) -> Tensor:
         """`[B, m]`, in float64."""
         seen = observations.to(self.metric.device)
-        return by_chunks(lambda part: embedded(self.features, part).double() @ self.metric, seen)
+        return by_chunks(lambda part: embed(self.features, part).double() @ self.metric, seen)
 
     def forward(self, observations: Tensor) -> Tensor:
         index, weights = self.shares(self.points(observations), self.centres)
@@ -79,18 +95,21 @@ class Cells(nn.Module):
     def moves(self, observations: Tensor, following: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The cells `[B]` that B steps left, and the `shares` `[B, k]` of where they went.
 
-        A step that is short beside a cell would mostly seem to go nowhere. So in a continuum it is
-        laid off from its cell's centre, and the shares keep its length and its direction.
+        A step that is short beside a cell would mostly seem to go nowhere. So in a continuum the
+        shares are those of centre(s) + s′ − s, which keeps the step's length and direction.
         """
-        here, ahead = self.points(observations), self.points(following)
+        here = self.points(observations)
+        ahead = self.points(following)
         left = nearest(here, self.centres)
-        return left, *self.shares(ahead + self.smooth * (self.centres[left] - here), self.centres)
+        if self.smooth:
+            ahead = ahead + (self.centres[left] - here)
+        return left, *self.shares(ahead, self.centres)
 
     def feature_map(self, actions: Discrete) -> FeatureMap:
         return FeatureMap(self, actions)
 
 
-def embedded(features: FeatureMap | None, observations: Tensor) -> Tensor:
+def embed(features: FeatureMap | None, observations: Tensor) -> Tensor:
     """The vectors `[B, n]` that a metric applies to."""
     if features is not None:
         observations = features(observations).values
@@ -106,17 +125,28 @@ def nearest(points: Tensor, centres: Tensor) -> Tensor:
     return torch.cat([torch.addmm(halves, part, centres.T, alpha=-1).argmin(1) for part in parts])
 
 
-class Atlas:
+class CellIndex:
     """`cells`, and one more for each state that is met beyond their radius."""
 
-    def __init__(self, cells: Cells) -> None:
-        self._cells, self.size = cells, len(cells)
-        self._centres = np.zeros((MAX_CELLS, cells.metric.shape[1]))
-        self._centres[: self.size] = cells.centres.cpu().numpy()
-        self._metric, self._last = cells.metric.cpu().numpy(), (b"", self._centres[0])
+    def __init__(self, cells: StateAggregation) -> None:
+        self.restore({"cells": cells})
+
+    def state(self) -> dict[str, Any]:
+        """The cells with those that were added, as a value that an archive takes."""
+        return {"cells": self._cells.at(torch.from_numpy(self._centres[: self.size].copy()))}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._cells: StateAggregation = state["cells"]
+        self.size = len(self._cells)
+        self._metric = self._cells.metric.cpu().numpy()
+        self._centres = np.zeros((MAX_CELLS, self._metric.shape[1]))
+        self._centres[: self.size] = self._cells.centres.cpu().numpy()
+        # The last observation's bytes and point, as each is asked for thrice in a row.
+        self._key = b""
+        self._point = self._centres[0]
 
     @property
-    def cells(self) -> Cells:
+    def cells(self) -> StateAggregation:
         return self._cells.at(torch.from_numpy(self._centres[: max(self.size, 1)].copy()))
 
     def find(self, observation: np.ndarray) -> int:
@@ -129,7 +159,7 @@ class Atlas:
         return self.size - 1
 
     def weights(self, observation: np.ndarray) -> np.ndarray | None:
-        """Those `[S]` of `Cells`, or None at a new discrete state."""
+        """Those `[S]` of `StateAggregation`, or None at a new discrete state."""
         point, squares = self._distances(observation)
         if self._cells.exact and not self._known(squares):
             return None
@@ -139,9 +169,9 @@ class Atlas:
     def move(
         self, observation: np.ndarray, following: np.ndarray
     ) -> tuple[int, np.ndarray, np.ndarray]:
-        """`Cells.moves` of one step, whose new states are added."""
+        """`StateAggregation.moves` of one step, whose new states are added."""
         left = self.find(observation)
-        offset = self._centres[left] - self._last[1]
+        offset = self._centres[left] - self._point
         self.find(following)
         point, squares = self._distances(following)
         return left, *self._shares(point + offset, squares)
@@ -157,14 +187,12 @@ class Atlas:
         return self.size == MAX_CELLS or bool((squares <= self._cells.radius**2).any())
 
     def _distances(self, observation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The point `[m]`, and its squared distances `[S]`. Each is asked for thrice in a row."""
-        if (key := observation.tobytes()) != self._last[0]:
+        """The point `[m]`, and its squared distances `[S]`."""
+        if (key := observation.tobytes()) != self._key:
+            self._key = key
             if self._cells.features is None:
-                self._last = (key, observation.ravel() @ self._metric)
+                self._point = observation.ravel() @ self._metric
             else:
-                self._last = (
-                    key,
-                    self._cells.points(torch.tensor(observation)[None])[0].cpu().numpy(),
-                )
-        away = self._centres[: self.size] - self._last[1]
-        return self._last[1], np.einsum("sm,sm->s", away, away)
+                self._point = self._cells.points(torch.tensor(observation)[None])[0].cpu().numpy()
+        away = self._centres[: self.size] - self._point
+        return self._point, np.einsum("sm,sm->s", away, away)

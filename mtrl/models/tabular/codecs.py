@@ -1,13 +1,24 @@
 """The kinds that the tabular model stores. See docs/runs.md to change one."""
 
 from mtrl.core.codec import Codec
-from mtrl.models.tabular.cells import Cells
+from mtrl.models.tabular.cells import StateAggregation
+from mtrl.models.tabular.config import TabularConfig
+from mtrl.models.tabular.prior import MovePrior, RewardPrior, TablePrior
 from mtrl.models.tabular.visits import VisitCounts
 
 CODECS: dict[str, Codec] = {
-    "Cells": Codec(Cells, "features metric centres radius exact"),
+    "Cells": Codec(StateAggregation, "features metric centres radius exact interpolation_dims"),
+    "TableMoves": Codec(
+        MovePrior, "pairs entered terminated base loadings concentration novelty noise"
+    ),
+    "TablePrior": Codec(TablePrior, "config cells rewards moves masks"),
+    "TableRewards": Codec(
+        RewardPrior, "mean entering loadings usual effects residual noise centre spread"
+    ),
+    "TabularConfig": Codec(TabularConfig, " ".join(TabularConfig.model_fields)),
     "Tally": Codec(
         VisitCounts,
-        "cells num_actions tasks pairs entered terminated counts starts rewards squares",
+        "cells num_actions tasks pairs entered terminated counts starts rewards squares legal "
+        "next_legal",
     ),
 }

@@ -8,65 +8,73 @@ each source's best policy so far, so that the cells are fine where good policies
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import cached_property
 
 import numpy as np
+import torch
 
 from mtrl.access.episodic import Actor, Experience, LiveTasks, transitions_of
+from mtrl.access.journal import Journal, Record, checksum
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import check_int, check_memory
 from mtrl.core.seeding import derive_seed
 from mtrl.core.simulator import Spec
-from mtrl.models.tabular.cells import Atlas
+from mtrl.models.tabular.cells import CellIndex, StateAggregation
 from mtrl.models.tabular.clustering import find_cells, no_cells
 from mtrl.models.tabular.components import Array
+from mtrl.models.tabular.config import TabularConfig
 from mtrl.models.tabular.explorer import Explorer, best_of
 from mtrl.models.tabular.learning import learn_table_prior
+from mtrl.models.tabular.masks import step_mask
 from mtrl.models.tabular.planning import greedy_levels
 from mtrl.models.tabular.posterior import TablePosterior
 from mtrl.models.tabular.visits import VisitCounts
 
-# The cells are found anew after so many steps, and whenever the steps have doubled.
-_FIRST = 64
-# In a continuum, the policies are renewed after these shares of all steps.
-_ROUNDS = (0.4, 0.55, 0.7, 0.85)
-# An episode of such a policy has up to this share of random actions.
-_RANDOM = 0.5
 # Observations of more numbers are kept as bytes, where that loses nothing.
 _WIDE = 4096
 
 
-def explored(
-    sources: LiveTasks, samples: int, advance: Callable[[int, int], None] = lambda done, total: None
+def collect(
+    sources: LiveTasks,
+    samples: int,
+    config: TabularConfig,
+    advance: Callable[[int, int], None] = lambda done, total: None,
+    journal: Journal | None = None,
 ) -> Transitions:
-    """`samples` steps of each source. `advance` is told how many of all have been taken."""
-    spec, total = sources.spec, check_int("source.samples", samples) * len(sources)
+    """`samples` steps of each source.
+
+    Args:
+        advance: Is told how many of all steps have been taken.
+        journal: Keeps each set of cells. With it, steps that `sources` replay from their own
+            journal cost no clustering, and they never cost a plan.
+    """
+    spec = sources.spec
+    total = check_int("source.samples", samples) * len(sources)
     size = math.prod(spec.observation_shape)
+    rounds = [share * total for share in config.policy_rounds]
     steps: list[list[Experience]] = [[] for _ in sources.indices]
-    explorer, plans = Explorer(no_cells(size), len(sources), spec.num_actions), None
-    done, due, turn, rounds = 0, float(_FIRST), 0, [share * total for share in _ROUNDS]
+    explorer = Explorer(no_cells(size, config), len(sources), spec.actions, config)
+    policies = None
+    due = float(config.first_clustering)
+    done = turn = 0
     while done < total:
-        for task in (task for task, own in enumerate(steps) if len(own) < samples):
+        for task in (task for task, taken in enumerate(steps) if len(taken) < samples):
             if done >= due:
-                rows = None  # They would otherwise be held twice.
+                rows = policies = None  # The rows would otherwise be held twice.
                 rows = transitions_of(steps)
-                cells, due, plans = (
-                    find_cells(rows, spec.num_actions, None, samples),
-                    2 * done,
-                    None,
-                )
-                explorer = Explorer(cells, len(sources), spec.num_actions, rows)
+                cells = _recall_or_find_cells(rows, spec, samples, config, journal)
+                explorer = Explorer(cells, len(sources), spec.actions, config, rows)
+                due = 2 * done
                 if not cells.exact:
                     due = min([due, *(each for each in rounds if each > done)])
-                if not cells.exact and done >= rounds[0]:
-                    plans = cache(
-                        partial(_plan, spec, VisitCounts.of(cells, rows, spec.num_actions))
-                    )
+                    if any(done >= each for each in rounds):
+                        policies = _SourcePolicies(spec, cells, rows, config)
             seed = derive_seed(sources.seed, task, turn)
             actor: Actor = explorer.turn_to(task, spec.horizon, seed)
-            if plans is not None and (task + turn) % 4:
-                actor = _Follower(Atlas(cells), plans(task), np.random.default_rng(seed))
+            if policies is not None and (task + turn) % config.novelty_period:
+                actor = _Follower(policies, task, seed)
             episode = sources.episode(task, (turn,), actor, samples - len(steps[task]))
+            del actor  # A follower holds the rows too.
             steps[task] += _as_bytes(episode) if size > _WIDE else episode
             if not done:
                 each = 6 * steps[task][0].entered.nbytes + 400
@@ -74,8 +82,35 @@ def explored(
             done += len(episode)
             advance(done, total)
         turn += 1
-    rows = None
+    rows = policies = None
     return transitions_of(steps)
+
+
+def _recall_or_find_cells(
+    rows: Transitions, spec: Spec, samples: int, config: TabularConfig, journal: Journal | None
+) -> StateAggregation:
+    def cluster() -> Record:
+        cells = find_cells(rows, spec.num_actions, config, affordable=samples)
+        # A journal gives contiguous tensors back, and the layout can change a product's last bits.
+        return {
+            "metric": cells.metric.contiguous(),
+            "centres": cells.centres.contiguous(),
+            "radius": torch.tensor([cells.radius], dtype=torch.float64),
+            "exact": torch.tensor([cells.exact]),
+        }
+
+    # Steps that a damaged journal lost are played anew, and may differ.
+    content = checksum([rows.actions, rows.rewards, *rows.next_observations.split(1024)])
+    key = f"cells/{len(rows)}/{content}"
+    record = cluster() if journal is None else journal.remember(key, cluster)
+    return StateAggregation(
+        features=None,
+        metric=record["metric"],
+        centres=record["centres"],
+        radius=float(record["radius"]),
+        exact=bool(record["exact"]),
+        interpolation_dims=config.interpolation_dims,
+    )
 
 
 def _as_bytes(episode: list[Experience]) -> list[Experience]:
@@ -86,21 +121,52 @@ def _as_bytes(episode: list[Experience]) -> list[Experience]:
     return [replace(s, observation=small[t], entered=small[t + 1]) for t, s in enumerate(episode)]
 
 
-def _plan(spec: Spec, tally: VisitCounts, task: int) -> list[Array]:
-    belief = TablePosterior(learn_table_prior(tally), spec.num_actions)
-    return greedy_levels(belief.condition_on(tally.of_tasks([task])).model(len(tally.cells)), spec)
+class _SourcePolicies:
+    """Each source's greedy policy given `rows`, which is planned when it first has to act."""
+
+    def __init__(
+        self, spec: Spec, cells: StateAggregation, rows: Transitions, config: TabularConfig
+    ) -> None:
+        self.spec = spec
+        self.config = config
+        self._cells = cells
+        self._rows = rows
+        self._index = CellIndex(cells)
+        self._levels: dict[int, list[Array]] = {}
+
+    @cached_property
+    def _visits(self) -> VisitCounts:
+        return VisitCounts.of(self._cells, self._rows, self.spec.actions)
+
+    def q_values(self, task: int, time: int, observation: Array) -> Array:
+        """Q `[A]` after `time` steps of an episode."""
+        if task not in self._levels:
+            prior = learn_table_prior(self._visits, self.config)
+            posterior = TablePosterior(prior, self.spec.num_actions, self.config)
+            model = posterior.condition_on(self._visits.of_tasks([task])).model(prior.num_cells)
+            self._levels[task] = greedy_levels(model, self.spec, self.config)
+        values: Array = self._levels[task][time] @ self._index.weights(observation)
+        return values
 
 
 class _Follower:
-    """Plays one episode of the ε-greedy policy of `levels`, with an ε of its own."""
+    """Plays one episode of a source's ε-greedy policy, with a random ε."""
 
-    def __init__(self, atlas: Atlas, levels: list[Array], rng: np.random.Generator) -> None:
-        self._atlas, self._levels, self._rng = atlas, levels, rng
-        self._epsilon, self._time = _RANDOM * rng.random(), 0
+    def __init__(self, policies: _SourcePolicies, task: int, seed: int) -> None:
+        self._policies = policies
+        self._task = task
+        self._rng = np.random.default_rng(seed)
+        self._epsilon = policies.config.max_epsilon * self._rng.random()
+        self._time = 0
 
-    def act(self, observation: np.ndarray) -> int:
-        values = self._levels[self._time] @ self._atlas.weights(observation)
-        return best_of(values * (self._rng.random() > self._epsilon), self._rng)
+    def act(self, observation: Array, mask: Array | None = None) -> int:
+        actions = self._policies.spec.actions
+        values = np.zeros(actions.count)
+        if self._rng.random() > self._epsilon:
+            values = self._policies.q_values(self._task, self._time, observation)
+        return best_of(values, self._rng, step_mask(actions, observation, mask))
 
-    def observe(self, step: Experience) -> None:
+    def observe(
+        self, step: Experience, mask: Array | None = None, next_mask: Array | None = None
+    ) -> None:
         self._time = 0 if step.last else self._time + 1

@@ -27,22 +27,22 @@ class Outcomes:
         """That of this outcome, which is added if it is new."""
         key = (pair, entered, terminated)
         if key not in self._numbers:
-            self._table = grown(self._table, len(self) + 1)
+            self._table = grow(self._table, len(self) + 1)
             self._table[:, len(self)] = key
             self._numbers[key] = len(self)
         return self._numbers[key]
 
 
-def grown(array: np.ndarray, size: int) -> np.ndarray:
+def grow(array: np.ndarray, size: int) -> np.ndarray:
     """`array` if its last axis has room for `size`, and otherwise a copy with zeros at the end."""
     if size <= array.shape[-1]:
         return array
     return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, 2 * size - array.shape[-1])])
 
 
-def for_pairs(num_actions: int, values: np.ndarray | None = None, rest: float = 0.0) -> np.ndarray:
+def for_pairs(num_actions: int, values: np.ndarray | None = None) -> np.ndarray:
     """An array for the pairs of all cells that there may be. It begins with `values`."""
-    array = np.full(MAX_CELLS * num_actions, rest)
+    array = np.zeros(MAX_CELLS * num_actions)
     if values is not None:
         array[: len(values)] = values
     return array

@@ -1,4 +1,4 @@
-"""Heads for the nearest pairs that a source task, or every one, has seldom tried."""
+"""Heads for the nearest legal pairs that a source task, or every one, has seldom tried."""
 
 import math
 from collections import Counter
@@ -6,97 +6,139 @@ from collections import Counter
 import numpy as np
 
 from mtrl.access.episodic import Experience
+from mtrl.core.actions import Discrete
 from mtrl.core.batches import Transitions
-from mtrl.models.tabular.cells import Atlas, Cells
-from mtrl.models.tabular.counts import Outcomes, for_pairs, grown
+from mtrl.models.tabular.cells import CellIndex, StateAggregation
+from mtrl.models.tabular.components import Array
+from mtrl.models.tabular.config import TabularConfig
+from mtrl.models.tabular.counts import Outcomes, for_pairs, grow
+from mtrl.models.tabular.masks import MaskMemory, best_actions, or_all, step_mask
 from mtrl.models.tabular.visits import VisitCounts
-
-# A novelty that is one step further away counts this much. A continuum's cells take longer.
-_NEARNESS = 0.96
-# What the other tasks showed at a pair counts as this many of the task's own steps.
-_BORROWED = 0.2
-_DEEPEST = 100
 
 
 class Explorer:
     """The counts of T tasks on `cells`, which begin with those of the `rows` so far."""
 
     def __init__(
-        self, cells: Cells, num_tasks: int, num_actions: int, rows: Transitions | None = None
+        self,
+        cells: StateAggregation,
+        num_tasks: int,
+        actions: Discrete,
+        config: TabularConfig,
+        rows: Transitions | None = None,
     ) -> None:
-        self.atlas, self._actions, self._outcomes = Atlas(cells), num_actions, Outcomes()
+        self._index = CellIndex(cells)
+        self._actions = actions
+        self._config = config
+        self._exact = cells.exact
+        self._discount = config.novelty_discount ** (1 if cells.exact else config.steps_per_tile)
+        self._outcomes = Outcomes()
         # The first row of each holds the counts of all tasks, and the second those of the present.
-        self._shown, self._visits = np.zeros((2, 64)), np.stack([for_pairs(num_actions)] * 2)
-        self._holds = not cells.exact
-        self._nearness = _NEARNESS if cells.exact else _NEARNESS**4
-        self._own = [Counter[int]() for _ in range(num_tasks)]
-        self.turn_to(0, 0, 0)
+        self._shown = np.zeros((2, 64))
+        self._visits = np.stack([for_pairs(actions.count)] * 2)
+        self._task_counts = [Counter[int]() for _ in range(num_tasks)]
+        self._task_masks = [MaskMemory() for _ in range(num_tasks)]
+        self._pooled_masks = MaskMemory()
         if rows is not None:
-            tally = VisitCounts.of(cells.hard(), rows, num_actions)
-            columns = (tally.tasks, tally.pairs, tally.entered, tally.terminated, tally.counts)
-            for self._task, *rest in zip(*(each.tolist() for each in columns), strict=True):
-                self._count(*rest)
+            self._add(VisitCounts.of(cells.hard(), rows, actions))
+        self.turn_to(0, 0, 0)
 
     def turn_to(self, task: int, steps: int, seed: int) -> "Explorer":
         """Begin an episode of at most so many `steps` on a task."""
-        self._task, self._left, self._rng = task, steps, np.random.default_rng(seed)
-        self._longest = steps ** self._rng.uniform(0, 0.8) if self._holds else 1.0
-        self._action = self._held = 0
-        own, self._shown[1] = self._own[task], 0.0
-        self._shown[1, list(own)] = list(own.values())
+        self._task = task
+        self._steps_left = steps
+        self._rng = np.random.default_rng(seed)
+        self._max_repeat = 1.0
+        if not self._exact:
+            self._max_repeat = steps ** self._rng.uniform(0, self._config.action_repeat_exponent)
+        self._action = self._repeats_left = 0
+        counts = self._task_counts[task]
+        self._shown[1] = 0.0
+        self._shown[1, list(counts)] = list(counts.values())
         pairs = self._outcomes.table[0]
         self._visits[1] = np.bincount(pairs, self._shown[1, : len(pairs)], self._visits.shape[1])
         return self
 
-    def observe(self, step: Experience) -> None:
-        pair = self.atlas.find(step.observation) * self._actions + step.action
-        self._count(pair, self.atlas.find(step.entered), step.terminated, 1)
-        self._left -= 1
-
-    def act(self, observation: np.ndarray) -> int:
-        """In a continuum one step seldom leaves its cell, so an action is held for a random time.
-
-        Each episode has a time scale of its own.
-        """
-        if not self._held:
-            self._action = self._most_novel(observation)
-            self._held = math.ceil(self._longest * (1 - self._rng.random()))
-        self._held -= 1
+    def act(self, observation: Array, mask: Array | None = None) -> int:
+        """In a continuum one step seldom leaves its cell, so an action is repeated for a while."""
+        mask = step_mask(self._actions, observation, mask)
+        if not self._repeats_left or (mask is not None and not or_all(mask)[self._action]):
+            self._action = self._most_novel(self._index.find(observation), mask)
+            self._repeats_left = math.ceil(self._max_repeat * (1 - self._rng.random()))
+        self._repeats_left -= 1
         return self._action
 
-    def _most_novel(self, observation: np.ndarray) -> int:
-        """The action under U(s, a) = max(novelty(s, a), γ·E[max U(s′, ·)]).
+    def observe(
+        self, step: Experience, mask: Array | None = None, next_mask: Array | None = None
+    ) -> None:
+        cell = self._index.find(step.observation)
+        entered = self._index.find(step.entered)
+        self._count(self._task, cell * self._actions.count + step.action, entered, step.terminated)
+        mask = step_mask(self._actions, step.observation, mask)
+        next_mask = step_mask(self._actions, step.entered, next_mask)
+        for memory in (self._task_masks[self._task], self._pooled_masks):
+            memory.remember(cell, mask)
+            memory.remember(entered, next_mask, acted=False)
+        self._steps_left -= 1
 
-        Novelty is had only once, so U takes a maximum where a value would take a sum. The search
-        goes no deeper than a novelty could still matter.
+    def _most_novel(self, cell: int, mask: Array | None) -> int:
+        """The action under U(s, a) = max(novelty(s, a), γ·E[max U(s′, ·)]), or 0 if it is illegal.
+
+        novelty = 1 / (1 + the task's count)² + 1 / (1 + all tasks' count). It is had only once, so
+        U takes a maximum where a value would take a sum. The search goes no deeper than a novelty
+        could still matter.
         """
-        first = self.atlas.find(observation) * self._actions
-        size, own = self.atlas.size * self._actions, slice(first, first + self._actions)
+        num_actions = self._actions.count
+        size = self._index.size * num_actions
+        here = slice(cell * num_actions, (cell + 1) * num_actions)
+        legal = self._legal_pairs()
+        if mask is not None:
+            legal[here] = or_all(mask)
         pooled, visits = self._visits[:, :size]
-        novelty = 1 / (1 + visits) ** 2 + 1 / (1 + pooled)
-        worth, limit = novelty, novelty.max() * self._nearness
-        if novelty[own].max() < limit:
+        novelty = np.where(legal, 1 / (1 + visits) ** 2 + 1 / (1 + pooled), 0.0)
+        values = novelty
+        limit = novelty.max() * self._discount
+        if novelty[here].max() < limit:
             pairs, entered, ends = self._outcomes.table
-            borrowed, shown = self._shown[:, : len(pairs)]
-            chances = shown + _BORROWED * borrowed / pooled[pairs]
-            chances *= self._nearness * (1 - ends) / (visits + _BORROWED)[pairs]
-            for _ in range(min(self._left - 1, _DEEPEST)):
-                best = np.maximum.reduceat(worth, np.arange(0, size, self._actions))
-                worth = np.maximum(novelty, np.bincount(pairs, chances * best[entered], size))
-                limit *= self._nearness
-                if worth[own].max() >= limit:
+            shown_by_all, shown = self._shown[:, : len(pairs)]
+            pseudocount = self._config.pooled_pseudocount
+            chances = np.where(legal[pairs], shown + pseudocount * shown_by_all / pooled[pairs], 0)
+            chances *= self._discount * (1 - ends) / (visits + pseudocount)[pairs]
+            for _ in range(min(self._steps_left - 1, self._config.novelty_depth)):
+                best = np.maximum.reduceat(values, np.arange(0, size, num_actions))
+                values = np.maximum(novelty, np.bincount(pairs, chances * best[entered], size))
+                limit *= self._discount
+                if values[here].max() >= limit:
                     break
-        return best_of(worth[own], self._rng)
+        return best_of(values[here], self._rng, legal[here])
 
-    def _count(self, pair: int, entered: int, terminated: bool, count: float) -> None:
+    def _legal_pairs(self) -> Array:
+        """`[N]`, for the present task."""
+        legal = self._task_masks[self._task].legal(self._index.size, self._pooled_masks.seen)
+        if legal is None:
+            return np.ones(self._index.size * self._actions.count, bool)
+        return legal.ravel()
+
+    def _add(self, visits: VisitCounts) -> None:
+        columns = (visits.tasks, visits.pairs, visits.entered, visits.terminated, visits.counts)
+        for row in zip(*(each.tolist() for each in columns), strict=True):
+            self._count(*row)
+        if visits.legal is not None:
+            self._pooled_masks = MaskMemory(visits.seen_masks())
+            for task in visits.tasks.unique().tolist():
+                self._task_masks[task] = MaskMemory(visits.of_tasks([task]).seen_masks())
+
+    def _count(
+        self, task: int, pair: int, entered: int, terminated: bool, count: float = 1
+    ) -> None:
         outcome = self._outcomes.number(pair, entered, terminated)
-        self._shown = grown(self._shown, outcome + 1)
+        self._shown = grow(self._shown, outcome + 1)
         self._shown[:, outcome] += count
         self._visits[:, pair] += count
-        self._own[self._task][outcome] += int(count)
+        self._task_counts[task][outcome] += int(count)
 
 
-def best_of(values: np.ndarray, rng: np.random.Generator) -> int:
-    """The place of the largest of `values`, with ties broken at random."""
-    best = np.flatnonzero(values >= values.max() - 1e-9 * np.abs(values[values > -np.inf]).max())
+def best_of(values: Array, rng: np.random.Generator, mask: Array | None = None) -> int:
+    """The legal action with the largest of `values [A]`, with ties broken at random."""
+    best = best_actions(values, mask)
     return int(best[rng.integers(len(best))])

@@ -1,7 +1,8 @@
 """Backward induction on a table, with optimism, and a policy's regret in drawn tables."""
 
 from collections.abc import Iterator
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import count, islice
 
 import numpy as np
 import torch
@@ -10,110 +11,177 @@ from scipy import sparse
 from mtrl.core.simulator import Spec
 from mtrl.models.linear.regret import Regret
 from mtrl.models.tabular.components import Array
-from mtrl.models.tabular.posterior import MeanTable
+from mtrl.models.tabular.config import TabularConfig
+from mtrl.models.tabular.table import MeanTable
 
-_DRAWS = 32
-# Induction has settled once a further level adds the same to every V, to this share of r's range.
-_SETTLED = 1e-4
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Q `[A, S]` with 1, 2, … steps left. With more left, the last `cycle` of `levels` repeat."""
+
+    levels: list[Array]
+    cycle: int
+
+    def at(self, steps_left: int) -> Array:
+        depth = len(self.levels)
+        if steps_left > depth:
+            steps_left = depth - (depth - steps_left) % self.cycle
+        return self.levels[steps_left - 1]
 
 
 def q_levels(
-    model: MeanTable, discount: float, optimism: float = 0.0, hope: float = 0.0
+    model: MeanTable,
+    discount: float,
+    config: TabularConfig,
+    optimism: float = 0.0,
+    unseen_value: float = 0.0,
 ) -> Iterator[Array]:
-    """Q as `[A, S]` with 1, 2, … steps left, until further levels would change no policy.
+    """Q as `[A, S]` with 1, 2, … steps left, until a further level adds the same to every V.
 
-    Q = r + γ·E[V] + β·√(Var r + γ²·Var E[V]), with β the `optimism`. An outcome that nobody has
-    seen leads to the worst cell if `hope` is 0, and to the best if it is 1.
+        Q = r + γ·E[V] + β·√(Var r + γ²·Var E[V]),  V = the maximum of Q over the legal actions
+
+    β is the `optimism`. An outcome that nobody has seen is worth min V + `unseen_value`·(max V −
+    min V). The Q of an illegal action is finite, as a later mask may allow it.
     """
-    actions, cells = model.num_actions, len(model.rewards) // model.num_actions
-    rewards, variances, doubt, unknown = (
-        np.ascontiguousarray(each.reshape(cells, actions).T)
-        for each in (model.rewards, model.variances, model.doubt, model.unknown)
-    )
-    kernel = _kernel(model, model.probabilities)
-    variances, doubt = optimism**2 * variances, (optimism * discount) ** 2 * doubt
-    known = 1 / np.maximum(1 - unknown, 1e-9)
-    q, values = rewards + np.sqrt(variances), np.zeros(cells)
-    tolerance = _SETTLED * np.ptp(q)
-    for level in range(1, 2**62):
+    rewards = model.by_action(model.rewards)
+    unknown = model.by_action(model.unknown)
+    variances = optimism**2 * model.by_action(model.variances)
+    epistemic = (optimism * discount) ** 2 * model.by_action(model.epistemic)
+    kernel = _kernel(model)
+    per_known = 1 / np.maximum(1 - unknown, 1e-9)
+    q = immediate = rewards + np.sqrt(variances)
+    values = np.zeros(q.shape[1])
+    tolerance = config.planning_tolerance * np.ptp(model.of_legal(q.T.ravel()))
+    for level in count(1):
         yield q
-        earlier, values = values, q.max(0)
-        # An episode that ends adds nothing, so where one can, the levels must add nothing either.
+        earlier = values
+        values = model.masked(q).max(0)
         if not level % 4 and _span(values - earlier, model) <= tolerance:
             return
-        low, high = values.min(), values.max()
-        ahead = (kernel @ values).reshape(actions, cells)
-        q = rewards + discount * (ahead + unknown * (low + hope * (high - low)))
+        low = values.min()
+        high = values.max()
+        ahead = (kernel @ values).reshape(q.shape)
+        q = rewards + discount * (ahead + unknown * (low + unseen_value * (high - low)))
         if optimism:
-            spread = (kernel @ (values * values)).reshape(actions, cells) - ahead * ahead * known
-            q += np.sqrt(variances + doubt * np.abs(spread))
+            spread = (kernel @ (values * values)).reshape(q.shape) - ahead * ahead * per_known
+            q += np.sqrt(variances + epistemic * np.abs(spread))
             # No next state is better than the best.
-            np.minimum(q, rewards + np.sqrt(variances) + discount * max(high, 0.0), out=q)
+            np.minimum(q, immediate + discount * max(high, 0.0), out=q)
 
 
-def greedy_levels(model: MeanTable, spec: Spec) -> list[Array]:
-    """Q `[A, S]` of the mean model at each level from 1 to H.
+def plan_ahead(
+    model: MeanTable,
+    discount: float,
+    steps: int,
+    config: TabularConfig,
+    optimism: float = 0.0,
+    unseen_value: float = 0.0,
+) -> Plan:
+    """`q_levels` for up to so many `steps`, which also stops where the best policy is periodic.
 
-    A trace of impatience breaks ties toward progress where waiting seems to cost nothing.
+    There V's increments oscillate forever, but over p levels they add the same to every cell, up to
+    what discounting makes of the phase: span(V_k − V_{k−p}) ≤ (1 − γ)·p·span(V_k − V_{k−1}).
     """
-    discount = spec.discount * (1 - 0.02 / spec.horizon)
-    levels = list(islice(q_levels(model, discount), spec.horizon))
-    # Once induction has settled, each further level adds the same to every Q.
+    cycle = config.planning_cycle
+    # Increments that do not cancel have a ratio of 1 or more, so the slack stays well below that.
+    slack = min((1 - discount) * cycle + config.planning_tolerance, 0.5)
+    levels: list[Array] = []
+    for q in islice(q_levels(model, discount, config, optimism, unseen_value), steps):
+        levels.append(q)
+        if len(levels) > cycle and not len(levels) % cycle:
+            now, last, before = (model.masked(levels[-1 - k]).max(0) for k in (0, 1, cycle))
+            if _span(now - before, model) < slack * _span(now - last, model):
+                return Plan(levels, cycle)
+    return Plan(levels, 1)
+
+
+def greedy_levels(model: MeanTable, spec: Spec, config: TabularConfig) -> list[Array]:
+    """Q `[A, S]` of the mean model at each level from 1 to H, with illegal actions ranked last.
+
+    A slight discount breaks ties toward progress where waiting seems to cost nothing.
+    """
+    discount = spec.discount * (1 - config.tie_discount_loss / spec.horizon)
+    levels = list(islice(q_levels(model, discount, config), spec.horizon))
+    # Once induction has converged, each further level adds the same to every Q.
     gain = float(np.median(levels[-1] - levels[-2])) if len(levels) > 1 else 0.0
     more = np.cumsum(discount ** np.arange(1, spec.horizon - len(levels) + 1))
-    return [*levels, *(levels[-1] + gain * each for each in more)][::-1]
+    levels += [levels[-1] + gain * each for each in more]
+    return [_rank_illegal_last(q, model.legal) for q in reversed(levels)]
+
+
+def _rank_illegal_last(q: Array, legal: Array | None) -> Array:
+    """The penalty is finite, as a policy multiplies Q by the weights of all cells."""
+    if legal is None:
+        return q
+    margin = 1e-3 * float(np.abs(q).max()) or 1.0
+    return np.where(legal.T, q, q - np.ptp(q, axis=0) - margin)
 
 
 def _span(change: Array, model: MeanTable) -> float:
+    """How unevenly V changed. An episode that ends adds nothing, so there any change counts."""
     return float(np.abs(change).max() if model.outcomes[2].any() else np.ptp(change))
 
 
-def _kernel(model: MeanTable, probabilities: Array) -> sparse.coo_array:
+def _kernel(model: MeanTable) -> sparse.coo_array:
     """`[A·S, S]`: the chance that a pair goes on to a cell. Its rows are ordered by action."""
-    (pairs, entered, ends), size = model.outcomes, len(model.rewards)
+    pairs, entered, ends = model.outcomes
+    num_cells = len(model.rewards) // model.num_actions
     cells, actions = np.divmod(pairs, model.num_actions)
-    rows = actions * (size // model.num_actions) + cells
-    shape = (size, size // model.num_actions)
-    return sparse.coo_array((probabilities * (1 - ends), (rows, entered)), shape)
+    places = (actions * num_cells + cells, entered)
+    shape = (len(model.rewards), num_cells)
+    return sparse.coo_array((model.probabilities * (1 - ends), places), shape)
 
 
 def values_of(
     model: MeanTable, levels: list[Array], starts: Array, discount: float
 ) -> tuple[float, float, float]:
-    """The value of the best policy, of the greedy one of the `levels`' Q, and of chance.
+    """The value of the best policy, of the greedy one of the `levels`' Q, and of a uniform one.
 
-    An outcome that nobody has seen leads to any cell alike. `starts [S]` is a distribution.
+    All three take legal actions only. An outcome that nobody has seen leads to any cell alike.
+    `starts [S]` is a distribution.
     """
-    count, kernel = model.num_actions, _kernel(model, model.probabilities).tocsr()
-    rewards, unknown = (
-        each.reshape(-1, count).T[:, :, None] for each in (model.rewards, model.unknown)
-    )
-    values, cells = np.zeros((len(starts), 3)), np.arange(len(starts))
-    for own in (q.argmax(0) for q in reversed(levels)):
-        ahead = (kernel @ values).reshape(count, -1, 3) + unknown * values.mean(0)
+    kernel = _kernel(model).tocsr()
+    rewards = model.by_action(model.rewards)[:, :, None]
+    unknown = model.by_action(model.unknown)[:, :, None]
+    legal = True if model.legal is None else model.legal.T
+    cells = np.arange(len(starts))
+    values = np.zeros((len(starts), 3))
+    for level in reversed(levels):
+        ahead = (kernel @ values).reshape(model.num_actions, -1, 3) + unknown * values.mean(0)
         q = rewards + discount * ahead
-        values = np.stack([q[:, :, 0].max(0), q[own, cells, 1], q[:, :, 2].mean(0)], axis=1)
+        values[:, 0] = model.masked(q[:, :, 0]).max(0)
+        values[:, 1] = q[model.masked(level).argmax(0), cells, 1]
+        values[:, 2] = q[:, :, 2].mean(0, where=legal)
     best, value, chance = starts @ values
     return best, value, chance
 
 
 def gap_in(model: MeanTable, levels: list[Array], starts: Array, discount: float) -> float:
-    """The normalised gap. A model in which no policy beats chance vouches for none."""
+    """(V* − V) / (V* − V_uniform), or 1 in a model where no policy beats the uniform one."""
     best, value, chance = values_of(model, levels, starts, discount)
     return (best - value) / (best - chance) if best - chance > 1e-9 * abs(best) else 1.0
 
 
-def table_regret(model: MeanTable, levels: list[Array], starts: Array, discount: float) -> Regret:
+def table_regret(
+    model: MeanTable, levels: list[Array], starts: Array, discount: float, config: TabularConfig
+) -> Regret:
     """The policy's gaps in tables that are drawn pair by pair, with the model's variances."""
-    rng, size, gaps = np.random.default_rng(0), len(model.rewards), []
-    strength, everywhere = 1 / np.minimum(model.doubt, 0.95) - 1, np.arange(size)
-    for _ in range(_DRAWS):
-        anywhere = [everywhere, rng.integers(len(starts), size=size), 0 * everywhere]
-        outcomes = np.column_stack([model.outcomes, np.array(anywhere)])
-        mean = np.append(model.probabilities, model.unknown)
-        masses = rng.gamma(mean * strength[outcomes[0]]) + 1e-100 * mean
-        chances = masses / np.bincount(outcomes[0], masses)[outcomes[0]]
-        rewards, none = rng.normal(model.rewards, np.sqrt(model.variances)), np.zeros(size)
-        drawn = MeanTable(model.num_actions, outcomes, chances, none, none, rewards, none)
+    rng = np.random.default_rng(0)
+    pairs = np.arange(len(model.rewards))
+    zeros = np.zeros(len(pairs))
+    concentration = 1 / np.minimum(model.epistemic, config.max_epistemic_share) - 1
+    mean = np.append(model.probabilities, model.unknown)
+    gaps = []
+    for _ in range(config.regret_draws):
+        unseen = [pairs, rng.integers(len(starts), size=len(pairs)), np.zeros_like(pairs)]
+        outcomes = np.column_stack([model.outcomes, np.array(unseen)])
+        masses = rng.gamma(mean * concentration[outcomes[0]]) + 1e-100 * mean
+        drawn = replace(
+            model,
+            outcomes=outcomes,
+            probabilities=masses / np.bincount(outcomes[0], masses)[outcomes[0]],
+            unknown=zeros,
+            rewards=rng.normal(model.rewards, np.sqrt(model.variances)),
+        )
         gaps.append(gap_in(drawn, levels, starts, discount))
     return Regret(torch.tensor(gaps, dtype=torch.float64))

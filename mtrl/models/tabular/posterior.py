@@ -1,136 +1,152 @@
 """The posterior over one task's table, updated in a fraction of a millisecond.
 
-Each pair has two rival explanations of its rewards, and two of its moves: that it follows the
-sources' prior, or that it is an exception, of which only its own data tells anything. They are
-averaged by their evidence, and the share of exceptions is itself inferred. So one new wall is
-learned at a touch, and an unrelated task soon ignores the sources everywhere.
+Each pair's rewards, and its moves, are a mixture of two components: the pair follows the sources'
+prior, or it is an exception, of which only its own data tells anything. They are averaged by their
+evidence, and the share of exceptions is itself inferred. So one new wall is learned at a touch, and
+an unrelated task soon ignores the sources everywhere.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, gammaln
 
 from mtrl.models.tabular.components import Array
-from mtrl.models.tabular.counts import Outcomes, for_pairs, grown
+from mtrl.models.tabular.config import TabularConfig
+from mtrl.models.tabular.counts import Outcomes, for_pairs, grow
 from mtrl.models.tabular.filters import MoveFilter, RewardFilter, log_student
-from mtrl.models.tabular.prior import LEAST_VARIANCE, TablePrior, beyond_rounding
+from mtrl.models.tabular.masks import MaskMemory
+from mtrl.models.tabular.prior import MovePrior, RewardPrior, TablePrior, beyond_rounding
+from mtrl.models.tabular.table import MeanTable
 from mtrl.models.tabular.visits import VisitCounts
 
-# The shares of exceptions that a task may have, and the prior probability of each.
-_SHARES = np.array([0.001, 0.01, 0.1, 0.5, 0.999])
-_CHANCES = np.array([0.75, 0.22, 0.025, 0.003, 0.002])
 
+class _ExceptionPrior(NamedTuple):
+    """Mean rewards are N(centre, spread), seen with `noise`, and moves are Dirichlet."""
 
-@dataclass(frozen=True, eq=False)
-class MeanTable:
-    """The posterior mean of a table with N = S·A pairs and O outcomes, and its uncertainty.
-
-    Attributes:
-        outcomes: `[3, O]`. See `Outcomes.table`.
-        probabilities: `[O]`.
-        unknown: `[N]`, the probability that is left for outcomes that nobody has seen.
-        doubt: `[N]`. The variance of E[V(s′)] is this share of that of V(s′).
-        rewards: `[N]`, and `variances [N]` of that mean.
-    """
-
-    num_actions: int
-    outcomes: Array
-    probabilities: Array
-    unknown: Array
-    doubt: Array
-    rewards: Array
-    variances: Array
+    centre: float
+    spread: float
+    noise: float
+    concentration: float
 
 
 class _Exceptions:
-    """Which pairs depart from the prior. At one that no source `tried [N]`, it says nothing."""
+    """Which pairs depart from the prior. One that no source `tried [N]` always does."""
 
-    def __init__(self, tried: Array) -> None:
-        self._odds, self._evidence = np.where(tried, 0.0, -np.inf), np.log(_CHANCES)
+    def __init__(self, tried: Array, config: TabularConfig) -> None:
+        self._shares = np.array(config.exception_shares)
+        self._log_odds = np.where(tried, 0.0, -np.inf)
+        self._evidence = np.log(config.exception_prior)
 
     def weigh(self, pair: int, log_ratio: float, first: bool) -> None:
         """Take the log likelihood ratio of the prior to the exception, for a pair's new data."""
-        self._odds[pair] += log_ratio
+        self._log_odds[pair] += log_ratio
         if first:  # Later data says more of a pair's noise than of whether the sources foretold it.
             ratio = math.exp(min(max(log_ratio, -30), 30))
-            self._evidence += np.log((1 - _SHARES) * ratio + _SHARES)
+            self._evidence += np.log((1 - self._shares) * ratio + self._shares)
 
     @property
     def share(self) -> float:
+        """The posterior mean of the share of exceptions."""
         weights = np.exp(self._evidence - self._evidence.max())
-        return float(weights @ _SHARES / weights.sum())
+        return float(weights @ self._shares / weights.sum())
 
     def trust(self, size: int) -> Array:
         """The probability `[size]` that each pair follows the prior."""
         share = self.share
-        return expit(self._odds[:size] + math.log((1 - share) / share))  # type: ignore[no-any-return]
+        trust: Array = expit(self._log_odds[:size] + math.log((1 - share) / share))
+        return trust
+
+    def state(self) -> list[Array]:
+        return [self._log_odds.copy(), self._evidence.copy()]
+
+    def restore(self, state: list[Array]) -> None:
+        self._log_odds, self._evidence = (each.copy() for each in state)
 
 
 class TablePosterior:
-    """About one task with `num_actions`. Without a `prior`, every pair is an exception."""
+    """About one task with `num_actions`. Without a `prior`, every pair is an exception.
 
-    def __init__(self, prior: TablePrior | None, num_actions: int) -> None:
-        self.prior, self._actions, self._outcomes = prior, num_actions, Outcomes()
-        self._shown, self._visits, self._means = (for_pairs(num_actions) for _ in range(3))
+    Attributes:
+        masks: Those that the task itself has shown.
+    """
+
+    def __init__(self, prior: TablePrior | None, num_actions: int, config: TabularConfig) -> None:
+        self.prior = prior
+        self.config = config
+        self.masks = MaskMemory()
+        self._actions = num_actions
+        self._outcomes = Outcomes()
+        # The count of each outcome, and each pair's count and mean reward.
+        self._shown = for_pairs(num_actions)
+        self._visits = for_pairs(num_actions)
+        self._means = for_pairs(num_actions)
         # Over the pairs that were tried: their number, and the sums of their means and its square.
         self._moments = np.zeros(3)
         # Over their repeats: the number, the rewards' squared errors, the new outcomes, and the
         # odds that an outcome would be new if α were 1.
         self._repeats = np.zeros(4)
-        tried = for_pairs(num_actions, prior.moves.concentration if prior else None) > 0
-        self._odd_rewards, self._odd_moves = _Exceptions(tried), _Exceptions(tried)
-        self._tried = tried
+        self._tried = for_pairs(num_actions, prior.moves.concentration if prior else None) > 0
+        self._reward_exceptions = _Exceptions(self._tried, config)
+        self._move_exceptions = _Exceptions(self._tried, config)
         if prior is not None:
             moves = prior.moves
             self._outcomes = Outcomes(np.stack([moves.pairs, moves.entered, moves.terminated]))
-            self._shown = grown(self._shown, len(self._outcomes))
+            self._shown = grow(self._shown, len(self._outcomes))
             self._rewards = RewardFilter(prior.rewards, prior.num_cells, num_actions)
             self._rewards.track(moves.pairs, moves.entered)
-            self._moves = MoveFilter(moves)
+            self._moves = MoveFilter(moves, config)
 
     @property
-    def strangeness(self) -> float:
+    def ood_score(self) -> float:
         """The share of pairs at which the task is expected to depart from the sources."""
-        return 1.0 if self.prior is None else max(self._odd_rewards.share, self._odd_moves.share)
+        if self.prior is None:
+            return 1.0
+        return max(self._reward_exceptions.share, self._move_exceptions.share)
 
     def condition(
         self, pair: int, entered: Array, counts: Array, terminated: bool, reward: float
     ) -> float:
         """Take steps that `entered [k]` some cells so often each, with this mean reward.
 
-        Gives how many steps the pair has had by now.
+        Gives how many steps the pair has had, these included.
         """
-        known, count = len(self._outcomes), float(counts.sum())
+        known = len(self._outcomes)
         outcomes = np.array([self._outcomes.number(pair, c, terminated) for c in entered.tolist()])
-        self._shown = grown(self._shown, len(self._outcomes))
-        visits, mean, main = self._visits[pair], self._means[pair], outcomes[counts.argmax()]
-        if self.prior is not None and len(self._outcomes) > known:
-            self._rewards.track(*self._outcomes.table[:2, known:])
-        if self._tried[pair]:
-            self._weigh_reward(pair, main, reward, count)
-            self._weigh_move(pair, outcomes, counts)
+        self._shown = grow(self._shown, len(self._outcomes))
+        count = float(counts.sum())
+        visits = self._visits[pair]
+        mean = self._means[pair]
+        main = outcomes[counts.argmax()]
+        if self.prior is not None:
+            if len(self._outcomes) > known:
+                self._rewards.track(*self._outcomes.table[:2, known:])
+            if self._tried[pair]:
+                exception = self._exception_prior()
+                self._weigh_reward(pair, main, reward, count, exception)
+                self._weigh_move(self.prior, pair, outcomes, counts, exception.concentration)
         if visits:
-            square, old = (
-                (reward - mean) ** 2 * visits * count / (visits + count),
-                self._shown[main] > 0,
-            )
-            self._repeats += (1, square, not old, old / visits)
+            square = (reward - mean) ** 2 * visits * count / (visits + count)
+            repeated = self._shown[main] > 0
+            self._repeats += (1, square, not repeated, repeated / visits)
         self._shown[outcomes] += counts
         self._visits[pair] += count
         self._means[pair] = after = mean + (reward - mean) * count / (visits + count)
         self._moments += (not visits, after - mean, after**2 - mean**2)
         return float(visits + count)
 
-    def condition_on(self, tally: VisitCounts) -> "TablePosterior":
-        """Take one task's `tally`, in an order that mixes its pairs."""
+    def condition_on(self, visits: VisitCounts) -> "TablePosterior":
+        """Take one task's `visits` and masks, in an order that mixes its pairs."""
         pairs, entered, counts, ends, rewards = (
-            getattr(tally, name).cpu().numpy()
+            getattr(visits, name).cpu().numpy()
             for name in ("pairs", "entered", "counts", "terminated", "rewards")
         )
         # The shares of a step go together.
-        keys = 2 * pairs + ends if tally.cells.smooth else np.arange(len(pairs))
+        keys = 2 * pairs + ends if visits.cells.smooth else np.arange(len(pairs))
         order = keys.argsort()
         groups = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
         for rows in (groups[each] for each in np.random.default_rng(0).permutation(len(groups))):
@@ -138,109 +154,193 @@ class TablePosterior:
             self.condition(
                 int(pairs[rows[0]]), entered[rows], counts[rows], bool(ends[rows[0]]), reward
             )
+        if (seen := visits.seen_masks()) is not None:
+            for cell, mask in enumerate(seen):
+                self.masks.remember(cell, mask, acted=False)
         return self
 
     def model(self, num_cells: int) -> MeanTable:
-        size, outcomes = num_cells * self._actions, self._outcomes.table
-        pairs, visits, means = outcomes[0], self._visits[:size], self._means[:size]
-        shown, (centre, spread, noise, alpha) = self._shown[: len(pairs)], self._alone()
-        left = noise / (visits * spread + noise)
-        rewards, variances = means + left * (centre - means), left * spread
-        probabilities, unknown = shown / (visits + alpha)[pairs], alpha / (visits + alpha)
-        doubt = 1 / (visits + alpha + 1)
+        """The mean table: that of exceptions, mixed with the prior's by each pair's trust."""
+        size = num_cells * self._actions
+        pairs = self._outcomes.table[0]
+        visits = self._visits[:size]
+        means = self._means[:size]
+        centre, spread, noise, alpha = self._exception_prior()
+        shrinkage = noise / (visits * spread + noise)
+        table = MeanTable(
+            num_actions=self._actions,
+            outcomes=self._outcomes.table,
+            probabilities=self._shown[: len(pairs)] / (visits + alpha)[pairs],
+            unknown=alpha / (visits + alpha),
+            epistemic=1 / (visits + alpha + 1),
+            rewards=means + shrinkage * (centre - means),
+            variances=shrinkage * spread,
+            legal=self.legal(num_cells),
+        )
         if self.prior is None:
-            return MeanTable(
-                self._actions, outcomes, probabilities, unknown, doubt, rewards, variances
-            )
+            return table
+        return self._mix_rewards(self._mix_moves(table, self.prior.moves), self.prior.rewards)
 
-        def padded(values: Array, length: int = size) -> Array:
-            return (
-                values
-                if len(values) == length
-                else np.append(values, np.zeros(length - len(values)))
-            )
-
-        moves, trust = self.prior.moves, self._odd_moves.trust(size)
-        alphas, novelty = padded(moves.concentration), padded(moves.novelty)
-        totals = np.maximum(visits + alphas, 1e-9)
-        masses = shown + padded(self._moves.base, len(pairs)) * (alphas * (1 - novelty))[pairs]
-        informed = masses / totals[pairs]
-        probabilities += trust[pairs] * (informed - probabilities)
-        unknown += trust * (alphas * novelty / totals - unknown)
-        own = 1 / (totals + 1) + padded(self._moves.doubt) * (alphas / totals) ** 2
-        doubt += trust * (np.minimum(own, 1.0) - doubt)
-
-        trust, (paid, uncertain) = self._odd_rewards.trust(size), self._rewards.outcomes()
-        own, noises = padded(self.prior.rewards.own), padded(self.prior.rewards.noise)
-        share = visits * own / np.maximum(visits * own + noises, 1e-300)
-        weights = probabilities / np.maximum(1 - unknown, 1e-12)[pairs]
-        seen = shown / np.maximum(visits, 1)[pairs]
-        expected = np.bincount(pairs, (weights - share[pairs] * seen) * paid, size) + share * means
-        scatter = (1 - share) * ((1 - share) * np.bincount(pairs, weights * uncertain, size) + own)
-        variances += trust * (scatter - variances + (1 - trust) * (expected - rewards) ** 2)
-        rewards += trust * (expected - rewards)
-        return MeanTable(self._actions, outcomes, probabilities, unknown, doubt, rewards, variances)
+    def legal(self, num_cells: int) -> Array | None:
+        """`[S, A]`: the task's own masks, and the sources' in the cells where it has shown none."""
+        return self.masks.legal(num_cells, self.prior.masks if self.prior else None)
 
     def untried(self, size: int) -> Array:
-        """Whether the task has yet to try each of `size` pairs."""
-        return self._visits[:size] == 0  # type: ignore[no-any-return]
+        """Whether each of `size` pairs is legal, and the task has yet to try it."""
+        untried: Array = self._visits[:size] == 0
+        legal = self.legal(size // self._actions)
+        return untried if legal is None else untried & legal.ravel()
 
     def outcome_rewards(self) -> Array:
         """Each outcome's mean reward `[O]` under the prior, less a constant for each pair."""
         return self._rewards.outcomes()[0]
 
-    def _alone(self) -> tuple[float, float, float, float]:
-        """For exceptions: the rewards' centre, spread and noise, and the outcomes' α.
-
-        They come from the task's own data. Until a rare reward is found all seem alike, so the
-        spread is at least the sources', or else the size of a reward.
-        """
-        (count, total, squares), (repeats, errors, new, odds) = self._moments, self._repeats
-        mean = total / max(count, 1)
-        spread = beyond_rounding(squares / max(count, 1) - mean**2, 30 * mean)
+    def state(self) -> dict[str, Any]:
+        """A copy of all that it has learned, as values that an archive takes."""
+        state = {
+            "masks": copy(self.masks.seen),
+            "outcomes": self._outcomes.table.copy(),
+            "shown": self._shown.copy(),
+            "visits": self._visits.copy(),
+            "means": self._means.copy(),
+            "moments": self._moments.copy(),
+            "repeats": self._repeats.copy(),
+        }
         if self.prior is None:
-            spread = spread or mean**2 or 1.0
+            return state
+        return state | {
+            "reward_exceptions": self._reward_exceptions.state(),
+            "move_exceptions": self._move_exceptions.state(),
+            "rewards": self._rewards.state(),
+            "moves": self._moves.state(),
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Go on from the `state` of a posterior with the same prior and config."""
+        self.masks = MaskMemory(state["masks"])
+        self._outcomes = Outcomes(state["outcomes"].copy())
+        self._shown = state["shown"].copy()
+        self._visits = state["visits"].copy()
+        self._means = state["means"].copy()
+        self._moments = state["moments"].copy()
+        self._repeats = state["repeats"].copy()
+        if self.prior is not None:
+            self._reward_exceptions.restore(state["reward_exceptions"])
+            self._move_exceptions.restore(state["move_exceptions"])
+            self._rewards.restore(state["rewards"])
+            self._moves.restore(state["moves"])
+
+    def _mix_moves(self, table: MeanTable, prior: MovePrior) -> MeanTable:
+        """Under the prior, P = (counts + α·(1 − novelty)·base) / (n + α)."""
+        size = len(table.rewards)
+        pairs = table.outcomes[0]
+        trust = self._move_exceptions.trust(size)
+        alphas = _pad(prior.concentration, size)
+        novelty = _pad(prior.novelty, size)
+        totals = np.maximum(self._visits[:size] + alphas, 1e-9)
+        pseudocounts = _pad(self._moves.base, len(pairs)) * (alphas * (1 - novelty))[pairs]
+        probabilities = (self._shown[: len(pairs)] + pseudocounts) / totals[pairs]
+        epistemic = 1 / (totals + 1) + _pad(self._moves.epistemic, size) * (alphas / totals) ** 2
+        return replace(
+            table,
+            probabilities=_lerp(table.probabilities, probabilities, trust[pairs]),
+            unknown=_lerp(table.unknown, alphas * novelty / totals, trust),
+            epistemic=_lerp(table.epistemic, np.minimum(epistemic, 1.0), trust),
+        )
+
+    def _mix_rewards(self, table: MeanTable, prior: RewardPrior) -> MeanTable:
+        """Under the prior, r = E[x·θ] + κ·(ȳ − x̄·θ). See `RewardFilter` for κ."""
+        size = len(table.rewards)
+        pairs = table.outcomes[0]
+        visits = self._visits[:size]
+        trust = self._reward_exceptions.trust(size)
+        paid, uncertain = self._rewards.outcomes()
+        residual = _pad(prior.residual, size)
+        kappa = visits * residual / np.maximum(visits * residual + _pad(prior.noise, size), 1e-300)
+        weights = table.probabilities / np.maximum(1 - table.unknown, 1e-12)[pairs]
+        frequencies = self._shown[: len(pairs)] / np.maximum(visits, 1)[pairs]
+        rewards = np.bincount(pairs, (weights - kappa[pairs] * frequencies) * paid, size)
+        rewards = rewards + kappa * self._means[:size]
+        explained = np.bincount(pairs, weights * uncertain, size)
+        variances = (1 - kappa) * ((1 - kappa) * explained + residual)
+        disagreement = (1 - trust) * (rewards - table.rewards) ** 2
+        return replace(
+            table,
+            rewards=_lerp(table.rewards, rewards, trust),
+            variances=table.variances + trust * (variances - table.variances + disagreement),
+        )
+
+    def _exception_prior(self) -> _ExceptionPrior:
+        """Empirical Bayes on the task's own data.
+
+        The spread is at least the sources' or, without them and without any variance, r̄². Otherwise
+        it would be 0 until a rare reward is found, and nothing would be explored.
+        """
+        config = self.config
+        count, total, squares = self._moments
+        repeats, errors, new, odds = self._repeats
+        centre = total / max(count, 1)
+        spread = beyond_rounding(squares / max(count, 1) - centre**2, 30 * centre)
+        if self.prior is None:
+            spread = spread or centre**2 or 1.0
         else:
-            mean = (total + self.prior.rewards.centre) / (count + 1)
+            centre = (total + self.prior.rewards.centre) / (count + 1)
             spread = max(spread, self.prior.rewards.spread)
-        noise = max((errors + 0.1 * spread) / (repeats + 1), LEAST_VARIANCE * spread)
-        return mean, spread, noise, min((new + 0.2) / (odds + 1), 2.0)
-
-    def _weigh_reward(self, pair: int, outcome: int, reward: float, count: float) -> None:
-        """Update the filter, and set what it foretold against what the pair's own data did."""
-        visits, mean, (centre, spread, noise, _) = (
-            self._visits[pair],
-            self._means[pair],
-            self._alone(),
+        noise = (errors + config.initial_noise * spread) / (repeats + 1)
+        alpha = (new + config.exception_concentration) / (odds + 1)
+        return _ExceptionPrior(
+            centre=centre,
+            spread=spread,
+            noise=max(noise, config.min_variance * spread),
+            concentration=min(alpha, config.max_exception_concentration),
         )
-        left = noise / (visits * spread + noise)
-        alone = log_student(reward - mean - left * (centre - mean), left * spread + noise / count)
-        informed = self._rewards.condition(outcome, reward, count, visits, mean)
-        self._odd_rewards.weigh(pair, informed - alone, not visits)
 
-    def _weigh_move(self, pair: int, outcomes: Array, counts: Array) -> None:
+    def _weigh_reward(
+        self, pair: int, outcome: int, reward: float, count: float, exception: _ExceptionPrior
+    ) -> None:
+        """Update the filter, and compare its prediction with that of the pair's own data."""
+        visits = self._visits[pair]
+        mean = self._means[pair]
+        shrinkage = exception.noise / (visits * exception.spread + exception.noise)
+        error = reward - mean - shrinkage * (exception.centre - mean)
+        variance = shrinkage * exception.spread + exception.noise / count
+        innovation = self._rewards.condition(outcome, reward, count, visits, mean)
+        degrees = self.config.student_degrees
+        ratio = log_student(*innovation, degrees) - log_student(error, variance, degrees)
+        self._reward_exceptions.weigh(pair, ratio, not visits)
+
+    def _weigh_move(
+        self, prior: TablePrior, pair: int, outcomes: Array, counts: Array, alpha: float
+    ) -> None:
         """The same for the moves, whose predictions are Dirichlet-multinomial."""
-        assert self.prior is not None
-        own, moves, cells = self._moves.of(pair), self.prior.moves, self.prior.num_cells
-        visits, shown, alpha = self._visits[pair], self._shown[outcomes], self._alone()[3]
-        strength, novelty, known = (
-            moves.concentration[pair],
-            moves.novelty[pair],
-            outcomes < own.stop,
-        )
-        base = np.full(len(outcomes), novelty / cells)
+        span = self._moves.of(pair)
+        visits = self._visits[pair]
+        shown = self._shown[outcomes]
+        concentration = prior.moves.concentration[pair]
+        novelty = prior.moves.novelty[pair]
+        known = outcomes < span.stop
+        base = np.full(len(outcomes), novelty / prior.num_cells)
         base[known] = self._moves.base[outcomes[known]] * (1 - novelty)
-        ratio = _log_polya(shown + strength * base, visits + strength, counts)
-        ratio -= _log_polya(shown + alpha / cells, visits + alpha, counts)
-        self._odd_moves.weigh(pair, ratio, not visits)
-        marks = np.bincount(outcomes[known] - own.start, counts[known], own.stop - own.start)
-        self._moves.condition(pair, marks, self._shown[own], counts.sum(), visits)
+        ratio = _log_polya(shown + concentration * base, visits + concentration, counts)
+        ratio -= _log_polya(shown + alpha / prior.num_cells, visits + alpha, counts)
+        self._move_exceptions.weigh(pair, ratio, not visits)
+        marks = np.bincount(outcomes[known] - span.start, counts[known], span.stop - span.start)
+        self._moves.condition(pair, marks, self._shown[span], counts.sum(), visits)
+
+
+def _pad(values: Array, length: int) -> Array:
+    return values if len(values) == length else np.append(values, np.zeros(length - len(values)))
+
+
+def _lerp(start: Array, end: Array, weight: Array) -> Array:
+    mixed: Array = start + weight * (end - start)
+    return mixed
 
 
 def _log_polya(masses: Array, total: float, counts: Array) -> float:
     """The log probability of `counts [k]` of outcomes with these `masses [k]` out of a `total`.
 
-    The shares of one step count as so many chances that it went each way.
+    For the shares of one step it is Σ shareᵢ·log(massᵢ / total).
     """
     if counts.sum() < 1.5:
         return float(counts @ np.log(masses / total))

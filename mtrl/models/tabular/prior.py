@@ -12,12 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mtrl.models.tabular.cells import StateAggregation
 from mtrl.models.tabular.components import Array
-
-# The least variance of a reward's noise, and of w, as a share of the rewards' own.
-LEAST_VARIANCE = 1e-5
-# The variance of an outcome's indicator is taken as its probability plus this.
-RARE = 0.05
+from mtrl.models.tabular.config import TabularConfig
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +26,7 @@ class RewardPrior:
         loadings: U, `[N, r]`.
         usual: `[N]`, the cell that each pair mostly enters.
         effects: `[5]`, the variance of each kind of effect, in the order of `effect_keys`.
-        own: `[N]`, the variance of w, and of the error of `mean`.
+        residual: `[N]`, the variance of w, and of the error of `mean`.
         noise: `[N]`.
         centre: The mean of all rewards, and `spread` their variance over pairs and tasks.
     """
@@ -39,7 +36,7 @@ class RewardPrior:
     loadings: Array
     usual: Array
     effects: Array
-    own: Array
+    residual: Array
     noise: Array
     centre: float
     spread: float
@@ -70,12 +67,26 @@ class MovePrior:
 
 @dataclass(frozen=True, eq=False)
 class TablePrior:
-    num_cells: int
+    """All that a new task starts from.
+
+    Attributes:
+        config: That with which it was learned.
+        masks: `[S, A]`, the actions that were ever legal in a source. See `MaskMemory.seen`.
+    """
+
+    config: TabularConfig
+    cells: StateAggregation
     rewards: RewardPrior
     moves: MovePrior
+    masks: Array | None
+
+    @property
+    def num_cells(self) -> int:
+        return len(self.cells)
 
 
 def beyond_rounding(variance: float, mean: float) -> float:
+    """`variance`, or 0 if rounding errors around `mean` explain it."""
     return variance if variance > 1e-12 * mean**2 else 0.0
 
 
@@ -84,8 +95,8 @@ def effect_keys(pairs: Array, entered: Array, usual: Array, num_actions: int) ->
     return np.stack([entered, usual[pairs], *np.divmod(pairs, num_actions), np.zeros_like(pairs)])
 
 
-def tilted(pairs: Array, base: Array, shift: Array) -> Array:
+def shift_probabilities(pairs: Array, base: Array, shift: Array, config: TabularConfig) -> Array:
     """The probabilities `[O]` that are `base` + `shift`, but positive and with sums of 1."""
-    masses = np.maximum(base + shift, 0.01 * base)
+    masses = np.maximum(base + shift, config.min_outcome_share * base)
     probabilities: Array = masses / np.maximum(np.bincount(pairs, masses)[pairs], 1e-300)
     return probabilities

@@ -15,10 +15,11 @@ from mtrl.knowledge import Knowledge
 from mtrl.learning.candidates import CANDIDATES, first_candidate
 from mtrl.methods.online import tally_in
 from mtrl.models.neural.rounds import LiveRounds
-from mtrl.models.tabular.collection import explored
+from mtrl.models.tabular.collection import collect
+from mtrl.models.tabular.config import TabularConfig
 from mtrl.models.tabular.learning import learn_table_prior
 from mtrl.models.tabular.planning import greedy_levels, table_regret
-from mtrl.models.tabular.player import UNREHEARSED, Exploration, Player
+from mtrl.models.tabular.player import Exploration, Player
 from mtrl.models.tabular.posterior import TablePosterior
 from mtrl.models.tabular.prior import TablePrior
 from mtrl.models.tabular.world import World
@@ -28,15 +29,6 @@ from mtrl.rehearsal.record import Practice, Rehearsal
 from mtrl.representations.building import default_module
 from mtrl.trainer import Trainer
 
-_BOLDEST = Exploration(1.2, 0.01)
-# The first is kept unless another clearly does better.
-_TEMPERS = (
-    UNREHEARSED,
-    _BOLDEST,
-    Exploration(0.05, 0.01),
-    Exploration(0.05, 0.1),
-    Exploration(0.5, 0.1),
-)
 # At most so many sources are held out, a third at a time, and so many of them make the forecast.
 _TASKS, _FOLDS, _FORECAST = 18, 3, 10
 # The choice takes about so many steps of a small table, and one trial at most so many.
@@ -44,10 +36,7 @@ _STEPS, _LONGEST = 30_000, 1000
 # A step of a table with so many outcomes counts as two.
 _LARGE = 3000
 _FAIR_HEARING = 6
-# Of two ways to the same return the quicker is better, as steps are what a live task costs. So a
-# trial's score counts a reward at the horizon less by this share.
-_HASTE = 0.3
-# A temper that is not clearly worse also wins by taking at most this share of the steps.
+# A setting that is not clearly worse also wins by taking at most this share of the steps.
 _QUICKER = 0.9
 # From this gap on, the held-out sources count as unsolved.
 _POOR = 0.2
@@ -80,7 +69,7 @@ def explore(
         module = trainer.representation if trainer else default_module(sources.spec, sources.seed)
         (last,) = deque(LiveRounds(module, sources, samples).run(), 1)
         return Knowledge(sources.spec, (), rehearsal=last.rehearsal, control=last.control)
-    data = Reused(sources.spec, explored(sources, samples))
+    data = Reused(sources.spec, collect(sources, samples, TabularConfig()))
     trainer = trainer or CANDIDATES[first_candidate(data)].trainer(data.spec, sources.seed)
     return practise(trainer.fit(data), episodes, seed=sources.seed)
 
@@ -102,7 +91,7 @@ def practise(
     """
     if knowledge.control is not None:  # Only live sources can rehearse it, as `explore` does.
         return knowledge
-    tally, spec = tally_in(knowledge), knowledge.spec
+    tally, spec, config = tally_in(knowledge), knowledge.spec, TabularConfig()
     budgets = sorted(check_int("episodes", n) for n in np.atleast_1d(episodes).tolist())
     check_int("The number of budgets", len(budgets))
     names = tally.tasks.unique().tolist()
@@ -113,61 +102,68 @@ def practise(
     chosen = [names[place] for place in evenly_spaced(count, len(names))]
     held: list[_Held] = []
     for fold in (chosen[start::_FOLDS] for start in range(min(_FOLDS, count))):
-        prior = learn_table_prior(tally.of_tasks(fold, keep=False))
+        prior = learn_table_prior(tally.of_tasks(fold, keep=False), config)
         held += [(prior, World(spec, prior, tally.of_tasks([task]))) for task in fold]
     held = [held[place] for place in np.random.default_rng(seed).permutation(count)]
     exact = tally.cells.exact
-    race = _Race(held, min(budgets[-1], max(_LONGEST // spec.horizon, 1)), exact, seed)
+    race = _Race(held, min(budgets[-1], max(_LONGEST // spec.horizon, 1)), exact, seed, config)
     for spent in race.run():
         advance(min(round(100 * spent), 99), 100)
     rungs = (digit * 10**power for power in range(6) for digit in (1, 3))
     ladder = sorted({*budgets, *(rung for rung in rungs if 1.6 * rung < budgets[-1])})
     affordable = max(_STEPS // (budgets[-1] * spec.horizon * (1 if exact else 5)), 3)
 
-    def paths(temper: Exploration) -> torch.Tensor:
+    def paths(setting: Exploration) -> torch.Tensor:
         own = held[: min(_FORECAST, affordable)]
         return torch.tensor(
-            [_path(e, temper, ladder, exact, seed) for e in own], dtype=torch.float64
+            [_path(e, setting, ladder, exact, seed) for e in own], dtype=torch.float64
         )
 
-    temper, found = race.leader, paths(race.leader)
+    setting, found = race.leader, paths(race.leader)
     # The race is too short to show what only a long search finds. And where nothing solves the
     # held-out sources, the prior has earned no trust, so the boldest need only be no worse.
     if (left := found[:, -1, 0].mean()) >= _POOR and race.episodes < budgets[-1]:
-        bold = paths(_BOLDEST)
-        temper, found = (_BOLDEST, bold) if bold[:, -1, 0].mean() < left + 0.02 else (temper, found)
+        boldest = max(Exploration.candidates(config), key=lambda each: each.optimism)
+        bold = paths(boldest)
+        setting, found = (
+            (boldest, bold) if bold[:, -1, 0].mean() < left + 0.02 else (setting, found)
+        )
     gaps, low, high = found.unbind(2)
     advance(100, 100)
     warnings = _advice(gaps, [world for _, world in held], exact, budgets[-1])
     rehearsal = Rehearsal(ladder, gaps, "cells", {}, warnings)
     steps = gaps.new_tensor(ladder).expand_as(gaps)
     calibration = Calibration(gaps[:0], budgets=steps, low=low, high=high, gaps=gaps)
-    practice = Practice(temper.optimism, temper.impatience, rehearsal, calibration)
+    practice = Practice(setting.optimism, setting.impatience, rehearsal, calibration)
     return replace(knowledge, practice=practice)
 
 
 class _Race:
-    """Plays each temper that may still win on one held-out source after another, on like noise."""
+    """Plays each setting that may still win on one held-out source after another, on like noise."""
 
-    def __init__(self, held: Sequence[_Held], episodes: int, exact: bool, seed: int) -> None:
+    def __init__(
+        self, held: Sequence[_Held], episodes: int, exact: bool, seed: int, config: TabularConfig
+    ) -> None:
+        candidates = Exploration.candidates(config)
+        self._default = candidates[0]
         self._held = [each for each in held if each[1].solvable]
         self.episodes, self._exact, self._seed, self._work = episodes, exact, seed, 0.0
-        self._scores: dict[Exploration, list[float]] = {temper: [] for temper in _TEMPERS}
-        self._steps = dict.fromkeys(_TEMPERS, 0)
+        self._scores: dict[Exploration, list[float]] = {setting: [] for setting in candidates}
+        self._steps = dict.fromkeys(candidates, 0)
 
     @property
     def leader(self) -> Exploration:
-        """The best temper, or the default if that is as good, or a clearly quicker one."""
-        plain = UNREHEARSED in self._scores and not self._behind(UNREHEARSED, 0.5)
-        leader, steps = UNREHEARSED if plain else self._best(), self._steps.__getitem__
+        """The best setting, or the default if that is as good, or a clearly quicker one."""
+        plain = self._default in self._scores and not self._behind(self._default, 0.5)
+        leader, steps = self._default if plain else self._best(), self._steps.__getitem__
         quickest = min((t for t in self._scores if not self._behind(t, 1.0)), key=steps)
         return quickest if steps(quickest) < _QUICKER * steps(leader) else leader
 
     def run(self) -> Iterator[float]:
         """Yields the share of the work that is done."""
         for trial, (prior, world) in enumerate(islice(cycle(self._held), 5 * len(self._held))):
-            found = [self._score(prior, world, temper, trial) for temper in self._scores]
-            # What one temper alone earns above the optimum is luck, and could outweigh all trials.
+            found = [self._score(prior, world, setting, trial) for setting in self._scores]
+            # What one setting alone earns above the optimum is luck, and could outweigh all trials.
             most = max(world.best / (world.best - world.chance), float(np.median(found)))
             for scores, score in zip(self._scores.values(), found, strict=True):
                 scores.append(min(score, most))
@@ -181,39 +177,42 @@ class _Race:
                 return
 
     def _best(self) -> Exploration:
-        return max(self._scores, key=lambda temper: sum(self._scores[temper]))
+        return max(self._scores, key=lambda setting: sum(self._scores[setting]))
 
-    def _behind(self, temper: Exploration, errors: float) -> bool:
-        lag = np.subtract(self._scores[self._best()], self._scores[temper])
+    def _behind(self, setting: Exploration, errors: float) -> bool:
+        lag = np.subtract(self._scores[self._best()], self._scores[setting])
         return len(lag) > 1 and bool(lag.mean() > errors * lag.std(ddof=1) / len(lag) ** 0.5 + 1e-3)
 
-    def _score(self, prior: TablePrior, world: World, temper: Exploration, trial: int) -> float:
-        spec, total = world.spec, 0.0
-        belief = TablePosterior(prior, spec.num_actions)
-        player = Player(spec, belief, temper, self.episodes, self._exact)
-        discount = spec.discount * (1 - _HASTE) ** (1 / spec.horizon)
+    def _score(self, prior: TablePrior, world: World, setting: Exploration, trial: int) -> float:
+        spec, config, total = world.spec, prior.config, 0.0
+        belief = TablePosterior(prior, spec.num_actions, config)
+        player = Player(spec, belief, setting, self.episodes, self._exact)
+        discount = spec.discount * (1 - config.trial_discount_loss) ** (1 / spec.horizon)
         for episode in range(self.episodes):
-            rewards = world.episode(player, np.random.default_rng([self._seed, trial, episode]))[1]
+            rewards = world.episode(player, np.random.default_rng([self._seed, trial, episode]))
             total += float(rewards @ discount ** np.arange(len(rewards)))
-        self._steps[temper] += player.steps
+        self._steps[setting] += player.steps
         self._work += player.steps * (1 + len(prior.moves.base) / _LARGE)
         return total / self.episodes / (world.best - world.chance)
 
 
 def _path(
-    held: _Held, temper: Exploration, ladder: Sequence[int], exact: bool, seed: int
+    held: _Held, setting: Exploration, ladder: Sequence[int], exact: bool, seed: int
 ) -> list[tuple[float, float, float]]:
     """One source's gap after each of so many episodes, and the two quantiles of its regret."""
     (prior, world), found = held, []
-    spec, rng, starts = world.spec, np.random.default_rng(seed), np.zeros(world.size)
-    player = Player(spec, TablePosterior(prior, spec.num_actions), temper, ladder[-1], exact)
+    spec, config, rng = world.spec, prior.config, np.random.default_rng(seed)
+    player = Player(
+        spec, TablePosterior(prior, spec.num_actions, config), setting, ladder[-1], exact
+    )
     for episode in range(1, ladder[-1] + 1):
-        starts[world.episode(player, rng)[0]] += 1
+        world.episode(player, rng)
         if episode in ladder:
-            model = player.belief.model(world.size)
-            levels, quantiles = greedy_levels(model, spec), (0.0, 1.0)
+            model = player.posterior.model(world.size)
+            levels, quantiles = greedy_levels(model, spec, config), (0.0, 1.0)
             if exact:
-                regret = table_regret(model, levels, starts / episode, spec.discount)
+                starts = np.bincount(player.starts, minlength=world.size) / episode
+                regret = table_regret(model, levels, starts, spec.discount, config)
                 quantiles = (regret.low, regret.high)
             found.append((world.gap(levels), *quantiles))
     return found

@@ -7,6 +7,7 @@ import numpy as np
 
 from mtrl.core.simulator import Spec
 from mtrl.models.tabular.components import Array
+from mtrl.models.tabular.masks import best_actions
 from mtrl.models.tabular.planning import values_of
 from mtrl.models.tabular.player import Player
 from mtrl.models.tabular.posterior import TablePosterior
@@ -15,33 +16,34 @@ from mtrl.models.tabular.visits import VisitCounts
 
 
 class World:
-    """The posterior mean of the one task of `tally`, under a `prior` from other tasks.
+    """The posterior mean of the one task of `visits`, under a `prior` from other tasks.
 
     Attributes:
         starts: `[S]`, the start distribution.
-        best: The value of the best policy, and `chance` that of random actions.
+        best: The value of the best policy, and `chance` that of uniform legal actions.
     """
 
-    def __init__(self, spec: Spec, prior: TablePrior, tally: VisitCounts) -> None:
-        self.spec, self.size, self._smooth = spec, len(tally.cells), tally.cells.smooth
-        belief = TablePosterior(prior, spec.num_actions).condition_on(tally)
-        model, everywhere = belief.model(self.size), np.arange(tally.num_pairs)
+    def __init__(self, spec: Spec, prior: TablePrior, visits: VisitCounts) -> None:
+        self.spec = spec
+        self.size = len(visits.cells)
+        self._smooth = visits.cells.smooth
+        posterior = TablePosterior(prior, spec.num_actions, prior.config).condition_on(visits)
+        model = posterior.model(self.size)
         # An outcome that nobody has seen is left out, and a pair that nobody tried stays put.
-        stays = everywhere[model.unknown > 0.999]
-        outcomes = np.column_stack([model.outcomes, [stays, stays // spec.num_actions, 0 * stays]])
+        stays = np.flatnonzero(model.unknown > 0.999)
+        loops = [stays, stays // spec.num_actions, np.zeros_like(stays)]
+        outcomes = np.column_stack([model.outcomes, loops])
+        pairs = outcomes[0]
         masses = np.append(model.probabilities, np.ones(len(stays)))
-        chances = masses / np.bincount(outcomes[0], masses)[outcomes[0]]
+        chances = masses / np.bincount(pairs, masses)[pairs]
         self._model = replace(
-            model, outcomes=outcomes, probabilities=chances, unknown=0 * model.unknown
+            model, outcomes=outcomes, probabilities=chances, unknown=np.zeros_like(model.unknown)
         )
-        paid = np.append(belief.outcome_rewards(), np.zeros(len(stays)))
-        self._rewards = (
-            paid + (model.rewards - np.bincount(outcomes[0], chances * paid))[outcomes[0]]
-        )
+        paid = np.append(posterior.outcome_rewards(), np.zeros(len(stays)))
+        self._rewards = paid + (model.rewards - np.bincount(pairs, chances * paid))[pairs]
         self._noise = np.sqrt(prior.rewards.noise)
-        order = outcomes[0].argsort(kind="stable")
-        self._of_pair = np.split(order, np.bincount(outcomes[0]).cumsum()[:-1])
-        starts = (tally.pairs // spec.num_actions).bincount(tally.starts, self.size).cpu().numpy()
+        self._of_pair = np.split(pairs.argsort(kind="stable"), np.bincount(pairs).cumsum()[:-1])
+        starts = (visits.pairs // spec.num_actions).bincount(visits.starts, self.size).cpu().numpy()
         self.starts = starts / starts.sum()
         anything = [np.zeros((spec.num_actions, self.size))] * spec.horizon
         self.best, _, self.chance = values_of(self._model, anything, self.starts, spec.discount)
@@ -56,29 +58,41 @@ class World:
         value = values_of(self._model, levels, self.starts, self.spec.discount)[1]
         return (self.best - value) / (self.best - self.chance) if self.solvable else 1.0
 
-    def episode(self, player: Player, rng: np.random.Generator) -> tuple[int, Array]:
-        """Have `player` play. Gives the first cell, and each step's reward without its noise."""
+    def episode(self, player: Player, rng: np.random.Generator) -> Array:
+        """Have `player` play under the task's masks. Gives each step's reward without its noise."""
         draws = rng.random((self.spec.horizon + 1, 2))
         noises = rng.standard_normal(self.spec.horizon)
-        first = cell = _drawn(self.starts, draws[-1, 0])
-        rewards, (_, entered, ends) = [], self._model.outcomes
+        cell = _draw(self.starts, draws[-1, 0])
+        _, entered, ends = self._model.outcomes
+        chances = self._model.probabilities
+        rewards = []
         for (tie, draw), noise in zip(draws, noises, strict=False):
-            values = player.q_values(self.size)[:, cell]
-            best = np.flatnonzero(values >= values.max() - 1e-9 * np.abs(values).max())
+            best = best_actions(player.q_values(self.size)[:, cell], self._mask(cell))
             pair = cell * self.spec.num_actions + int(best[int(tie * len(best))])
-            own = self._of_pair[pair]
-            outcome = own[_drawn(self._model.probabilities[own], draw)]
+            possible = self._of_pair[pair]
+            outcome = possible[_draw(chances[possible], draw)]
             # In a continuum, a step shows the shares of all the cells that it comes near.
-            shown = own[ends[own] == ends[outcome]] if self._smooth else outcome[None]
-            shares = self._model.probabilities[shown] / self._model.probabilities[shown].sum()
+            shown = possible[ends[possible] == ends[outcome]] if self._smooth else outcome[None]
+            terminated = bool(ends[outcome])
             rewards.append(self._rewards[outcome])
-            reward, terminated = rewards[-1] + self._noise[pair] * noise, bool(ends[outcome])
-            player.observe(pair, entered[shown], shares, reward, terminated, terminated)
+            player.observe(
+                pair=pair,
+                entered=entered[shown],
+                shares=chances[shown] / chances[shown].sum(),
+                reward=rewards[-1] + self._noise[pair] * noise,
+                terminated=terminated,
+                last=terminated,
+                mask=self._mask(cell),
+                next_mask=self._mask(entered[outcome]),
+            )
             if terminated:
                 break
             cell = int(entered[outcome])
-        return first, np.array(rewards)
+        return np.array(rewards)
+
+    def _mask(self, cell: int) -> Array | None:
+        return None if self._model.legal is None else self._model.legal[cell]
 
 
-def _drawn(probabilities: Array, uniform: float) -> int:
+def _draw(probabilities: Array, uniform: float) -> int:
     return min(bisect(probabilities.cumsum(), uniform), len(probabilities) - 1)

@@ -4,11 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtrl import Spec, Transitions
+from mtrl.core.actions import Discrete
 from mtrl.data import Reused
 from mtrl.models.tabular.clustering import find_cells
+from mtrl.models.tabular.config import TabularConfig
 from mtrl.models.tabular.learning import learn_table_prior
 from mtrl.models.tabular.visits import VisitCounts, count_visits
 from tests.fixtures.live import Chain, Ring, rows_of
+
+CONFIG = TabularConfig()
 
 
 def walk(observe, pay=lambda cell, time: cell == 3, count=3000):
@@ -23,7 +27,7 @@ def walk(observe, pay=lambda cell, time: cell == 3, count=3000):
 
 
 def assert_recovers(rows, cells):
-    found = find_cells(rows, 2)
+    found = find_cells(rows, 2, CONFIG)
     index = found(rows.observations).argmax(1)
     assert (found.exact, len(found), len((6 * index + cells).unique())) == (True, 6, 6)
 
@@ -45,14 +49,14 @@ def test_cells_are_the_hidden_states(observe):
 
 def test_a_clock_on_which_the_reward_depends_is_kept():
     rows, _ = walk(lambda *both: torch.stack(both, 1), lambda cell, time: (cell == 3) & (time > 9))
-    assert len(find_cells(rows, 2)) == 6 * 21
+    assert len(find_cells(rows, 2, CONFIG)) == 6 * 21
 
 
 def test_in_a_continuum_a_step_far_shorter_than_a_cell_keeps_its_length():
     places, actions = torch.rand(4000, 2, generator=torch.manual_seed(0)), torch.arange(4000) % 2
     moved = places + 0.01 * torch.eye(2)[actions]
     rows = Transitions(0 * actions, places, actions, moved.sum(1).double(), moved, actions < 0, 1)
-    cells = find_cells(rows, 2)
+    cells = find_cells(rows, 2, CONFIG)
     left, entered, shares = cells.moves(places, moved)
     steps = (shares[:, :, None] * cells.centres[entered]).sum(1) - cells.centres[left]
     inner = ((places - 0.5).abs() < 0.35).all(1)
@@ -73,10 +77,10 @@ def test_any_few_rows_give_a_tally_of_them_all_and_a_finite_prior(count, size, t
     owners, actions = torch.randint(tasks, (count,)), torch.randint(2, (count,))
     rewards = kinds * torch.randn(count).double()
     rows = Transitions(owners, seen[0], actions, rewards, seen[1], rewards > 1, tasks)
-    tally = VisitCounts.of(find_cells(rows, 2), rows, 2)
+    tally = VisitCounts.of(find_cells(rows, 2, CONFIG), rows, Discrete(2))
     assert float(tally.counts.sum()) == pytest.approx(count)
     assert float(tally.counts @ tally.rewards) == pytest.approx(float(rewards.sum()))
-    prior = learn_table_prior(tally)
+    prior = learn_table_prior(tally, CONFIG)
     for part in (*vars(prior.rewards).values(), *vars(prior.moves).values()):
         assert torch.as_tensor(part).isfinite().all()
 
@@ -88,7 +92,7 @@ def test_dynamics_that_depend_on_the_level_need_it_in_the_observation(shown):
         for level in (1, 2)
     }
     data = Reused(Spec((1,), 2, 2, level_dependent=True), stages)
-    assert (count_visits(data, [None]) is not None) == shown
+    assert (count_visits(data, [None], CONFIG) is not None) == shown
 
 
 def test_exploration_opens_a_lock_that_chance_opens_once_in_a_million_episodes():

@@ -11,13 +11,16 @@ from hypothesis import strategies as st
 from mtrl import Spec
 from mtrl.linalg.barycentric import barycentric
 from mtrl.models.tabular.components import HeldOut, variance_components
+from mtrl.models.tabular.config import TabularConfig
 from mtrl.models.tabular.filters import RewardFilter
 from mtrl.models.tabular.learning import learn_table_prior
 from mtrl.models.tabular.planning import gap_in, greedy_levels, q_levels, table_regret
-from mtrl.models.tabular.posterior import MeanTable, TablePosterior
+from mtrl.models.tabular.posterior import TablePosterior
 from mtrl.models.tabular.prior import RewardPrior, effect_keys
+from mtrl.models.tabular.table import MeanTable
 from tests.fixtures.live import Ring, unrehearsed
 
+CONFIG = TabularConfig()
 SEEDS = st.integers(0, 10**6)
 
 
@@ -73,20 +76,20 @@ def test_induction_that_stops_early_agrees_with_the_whole_recursion(seed, ending
             0, model.rewards.reshape(4, 2) + discount * (1 - 0.02 / 60) * going @ values
         )
         values = expected[0].max(1)
-    found = greedy_levels(model, spec)
+    found = greedy_levels(model, spec, CONFIG)
     assert np.array(found).transpose(0, 2, 1) == pytest.approx(np.array(expected), abs=0.03)
     assert gap_in(model, found, np.ones(4) / 4, discount) == pytest.approx(0, abs=1e-3)
-    assert len(list(q_levels(model, discount))) < 60
+    assert len(list(q_levels(model, discount, CONFIG))) < 60
 
 
 @given(SEEDS)
 def test_regret_is_none_in_a_known_table_and_large_in_an_unknown_one(seed):
     model, _ = random_model(np.random.default_rng(seed), False)
-    levels, starts = greedy_levels(model, Spec((1,), 2, 5)), np.ones(4) / 4
-    sure = MeanTable(**vars(model) | {"doubt": np.full(8, 1e-9)})
+    levels, starts = greedy_levels(model, Spec((1,), 2, 5), CONFIG), np.ones(4) / 4
+    sure = MeanTable(**vars(model) | {"epistemic": np.full(8, 1e-9)})
     unsure = MeanTable(**vars(sure) | {"variances": np.full(8, 1e4)})
-    assert table_regret(sure, levels, starts, 1).high < 0.02
-    assert table_regret(unsure, levels, starts, 1).high > 0.8
+    assert table_regret(sure, levels, starts, 1, CONFIG).high < 0.02
+    assert table_regret(unsure, levels, starts, 1, CONFIG).high > 0.8
 
 
 def test_variance_components_find_a_shared_effect_and_drop_a_false_factor():
@@ -97,7 +100,7 @@ def test_variance_components_find_a_shared_effect_and_drop_a_false_factor():
         groups = np.stack([cells, np.arange(120)])
         noisy = left + rng.normal(0, 0.5, 120)
         tasks.append(HeldOut(noisy, np.full(120, 0.25), loadings, groups, cells[None]))
-    factors, (shared, own) = variance_components(tasks, 2)
+    factors, (shared, own) = variance_components(tasks, 2, CONFIG.variance_iterations)
     assert (factors[0], shared) == pytest.approx((0.49, 4), rel=0.35)
     assert max(factors[1], own) < 0.06
 
@@ -117,7 +120,7 @@ def test_a_point_among_centres_is_the_mean_of_its_shares(seed, size):
 def ring_prior():
     tally = unrehearsed(Ring, 10, 60, 6).tally
     cell = tally.cells(torch.eye(6)).argmax(1).tolist()
-    return learn_table_prior(tally), cell
+    return learn_table_prior(tally, CONFIG), cell
 
 
 def chance(belief, pair, cell):
@@ -127,7 +130,7 @@ def chance(belief, pair, cell):
 
 def test_a_reward_that_is_found_one_way_is_expected_by_every_way_in():
     prior, cell = ring_prior()
-    belief = TablePosterior(prior, 3)
+    belief = TablePosterior(prior, 3, CONFIG)
     belief.condition(3 * cell[1] + 1, np.array([cell[2]]), np.ones(1), False, 1.0)
     rewards = belief.model(6).rewards
     assert min(rewards[3 * cell[2]], rewards[3 * cell[3] + 2]) > 0.9
@@ -136,7 +139,7 @@ def test_a_reward_that_is_found_one_way_is_expected_by_every_way_in():
 
 def test_one_new_wall_is_learned_at_a_touch_and_many_discredit_the_sources():
     prior, cell = ring_prior()
-    belief, one = TablePosterior(prior, 3), np.ones(1)
+    belief, one = TablePosterior(prior, 3, CONFIG), np.ones(1)
     for place in range(6):
         belief.condition(3 * cell[place], np.array([cell[place]]), one, False, 0.0)
     belief.condition(3 * cell[0] + 1, np.array([cell[0]]), one, False, 0.0)
@@ -144,14 +147,14 @@ def test_one_new_wall_is_learned_at_a_touch_and_many_discredit_the_sources():
     assert chance(belief, 3 * cell[5] + 2, cell[4]) > 0.7
     for place in range(1, 6):
         belief.condition(3 * cell[place] + 1, np.array([cell[place]]), one, False, 0.0)
-    assert belief.strangeness > 0.4
+    assert belief.ood_score > 0.4
     assert chance(belief, 3 * cell[5] + 2, cell[4]) < 0.6
 
 
 @given(SEEDS, st.booleans())
 def test_every_pairs_probabilities_sum_to_one_whatever_is_seen(seed, informed):
     rng = np.random.default_rng(seed)
-    belief = TablePosterior(ring_prior()[0] if informed else None, 3)
+    belief = TablePosterior(ring_prior()[0] if informed else None, 3, CONFIG)
     for _ in range(30):  # Two of these cells are new.
         entered, reward = rng.choice(8, 2, replace=False), rng.normal() * 10.0 ** rng.integers(4)
         belief.condition(
@@ -161,4 +164,4 @@ def test_every_pairs_probabilities_sum_to_one_whatever_is_seen(seed, informed):
     totals = np.bincount(model.outcomes[0], model.probabilities, 24) + model.unknown
     assert totals == pytest.approx(np.ones(24))
     assert np.isfinite(model.rewards).all()
-    assert min(model.probabilities.min(), model.variances.min(), model.doubt.min()) >= 0
+    assert min(model.probabilities.min(), model.variances.min(), model.epistemic.min()) >= 0

@@ -64,7 +64,9 @@ class Weights(TaskBelief):
     def condition(self, data):
         rows, later = data.transitions(1), self.prior.sources[1:]
         ahead = later[0](rows.next_observations) * ~rows.terminated if later else 0.0
-        errors = self._q(rows.observations, rows.actions) - rows.rewards - data.spec.discount * ahead
+        errors = (
+            self._q(rows.observations, rows.actions) - rows.rewards - data.spec.discount * ahead
+        )
         evidence = -(errors / self.prior.model.config.noise).square().sum(1) / 2
         return replace(self, log_likelihoods=self.log_likelihoods + evidence)
 

@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from mtrl.core.simulator import Step as Step
     from mtrl.envs import check_env as check_env
     from mtrl.evaluation import evaluate as evaluate
-    from mtrl.learning.fronts import rehearse as rehearse
     from mtrl.learning.fronts import explore as explore
     from mtrl.learning.fronts import practise as practise
+    from mtrl.learning.fronts import rehearse as rehearse
     from mtrl.offline import Advisor as Advisor
     from mtrl.representations.checks import check_representation as check_representation
     from mtrl.runs.checkpoint import load as load

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from mtrl.access.envs import Seen, outcome_of
+from mtrl.access.envs import Seen, layout_for_env, outcome_of
 from mtrl.access.interaction import Snapshot
 from mtrl.access.protocol import plain_layout
 from mtrl.core.belief import ActingBelief
@@ -125,7 +125,9 @@ class Agent:
             self.reset()
             self._jumped = True
         last = terminated or truncated
-        self._belief.observe(Experience(before, action, reward, after, terminated, last, mask, legal))
+        self._belief.observe(
+            Experience(before, action, reward, after, terminated, last, mask, legal)
+        )
         self._held = (next_observation, (after, legal)) if self._belief.time else None
 
     def reset(self) -> None:
@@ -144,7 +146,9 @@ class Agent:
         snapshot = Snapshot(self._belief, finished)
         solution = judge(snapshot, self._learner.calibration, self._tolerance)
         warnings = [*solution.warnings, _JUMPED] if self._jumped else solution.warnings
-        return replace(solution, policy=solution.policy.for_users_of(self._layout), warnings=warnings)
+        return replace(
+            solution, policy=solution.policy.for_users_of(self._layout), warnings=warnings
+        )
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write all that `mtrl.load(folder).agent()` needs to go on from this very step.
@@ -202,7 +206,7 @@ def layout_for(spec: Spec, known: Layout, env: gymnasium.Env[Any, Any] | Layout 
     """How features of `spec`, which were learned with the layout `known`, read an `env`."""
     layout = known if env is None else env
     if isinstance(env, gymnasium.Env):
-        layout = known.for_env(env.observation_space, env.action_space)
+        layout = layout_for_env(env, known)
     if not isinstance(layout, Layout):
         raise InputError(f"env is {env!r:.80}; it must be a gymnasium.Env.")
     if (layout.observation_shape, layout.num_actions) != (spec.observation_shape, spec.num_actions):

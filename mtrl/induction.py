@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from mtrl.core import ranks
 from mtrl.core.batches import Labels
-from mtrl.core.errors import DivergenceError, check_flag, check_float
+from mtrl.core.errors import DivergenceError
 from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import DataSource, Fit, Fitter
 from mtrl.core.reprs import brief

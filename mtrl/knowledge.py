@@ -72,7 +72,9 @@ class Knowledge:
                 f"This knowledge cannot learn a target from {unit}. It was learned without a "
                 "prior, or stored in format 1. Learn it anew."
             )
-        return max(able, key=lambda prior: (prior.model.name == self.model, prior.model.unit == unit))
+        return max(
+            able, key=lambda prior: (prior.model.name == self.model, prior.model.unit == unit)
+        )
 
     def rehearsal_for(self, unit: Unit | None) -> Rehearsal | None:
         """That of `prior_for`, if it was made in this `unit`. A log has none."""

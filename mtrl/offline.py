@@ -80,7 +80,7 @@ class Advisor:
         spec = replace(spec, level_dependent=level_dependent)
         data = Logged(log, "The log", spec, torch.device(device)).open()
 
-        model, _ = choose_model(trainer and trainer.model, spec, "queries")
+        model, _ = choose_model(trainer.model if trainer else None, spec, "queries")
         trainers = trainers_for(model, spec, trainer, seed, caution=CAUTION)
         return cls(SourceStage(model, data, trainers).run().knowledge, log.layout)
 

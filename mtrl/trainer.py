@@ -37,7 +37,11 @@ from mtrl.samplers import Variance
 from mtrl.sweeps import Sweep
 
 _SETTINGS = ("shared", "sweeps", "next_targets", "next_sweeps", "ridge", "clip", "caution")
-_DEFAULT_METHODS: dict[str | None, Callable[[], Method]] = {None: Bayes, "queries": Bayes, "episodes": Online}
+_DEFAULT_METHODS: dict[str | None, Callable[[], Method]] = {
+    None: Bayes,
+    "queries": Bayes,
+    "episodes": Online,
+}
 
 
 class Trainer:
@@ -173,13 +177,15 @@ class Trainer:
     ) -> Knowledge:
         """The loop of `fit`, on what `model` has gathered. A prior waits until it is needed."""
         last = resume
-        with closing(cast(Generator[Any, None, None], model.fit(self, data, resume, advance))) as checkpoints:
+        with closing(
+            cast(Generator[Any, None, None], model.fit(self, data, resume, advance))
+        ) as checkpoints:
             for last in checkpoints:
                 on_progress(last)
         assert last is not None
         priors = {each.name: each.prior(last, data) for each in sharing_a_fit(model)}
         rehearsals = {model.name: last.rehearsal} if last.rehearsal else {}
-        return Knowledge(data.spec, priors, rehearsals, self.model and self.model.name)
+        return Knowledge(data.spec, priors, rehearsals, self.model.name if self.model else None)
 
     def rounds(self, spec: Spec) -> int:
         """How many checkpoints `learn_features` has."""

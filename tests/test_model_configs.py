@@ -17,7 +17,9 @@ def yaml_of(kind):
     lines.append(f"_target_: mtrl.models.{kind.__name__}")
     for name, value in kind().config.model_dump(mode="json").items():
         description = " ".join(kind.config_type.model_fields[name].description.split())
-        text = f"{value:.10f}".rstrip("0") + "0" * (value % 1 == 0) if type(value) is float else value
+        text = (
+            f"{value:.10f}".rstrip("0") + "0" * (value % 1 == 0) if type(value) is float else value
+        )
         lines += ["", f"# {description}", f"{name}: {text}"]
     return "\n".join(lines) + "\n"
 

@@ -11,7 +11,8 @@ from mtrl.linalg.greedy import greedy_variance
 from mtrl.linalg.regression import Inputs
 from mtrl.models.linear.config import LinearConfig
 from mtrl.models.linear.learning import learn_priors
-from mtrl.models.tabular.collection import explored
+from mtrl.models.tabular.collection import collect
+from mtrl.models.tabular.config import TabularConfig
 from mtrl.representations import CNN, MLP, Linear, Radial
 from mtrl.trainer import source_data
 from tests.fixtures.sized import Dial, Screen
@@ -69,7 +70,7 @@ def test_live_frames_are_kept_as_bytes_only_where_that_loses_nothing(scale, kept
         env = mtrl.envs.as_gymnasium(Screen(horizon=4), task)
         return gymnasium.wrappers.TransformObservation(env, seen, env.observation_space)
 
-    rows = explored(mtrl.LiveTasks(make, [0], horizon=4), 4)
+    rows = collect(mtrl.LiveTasks(make, [0], horizon=4), 4, TabularConfig())
     assert rows.observations.dtype == kept
     np.testing.assert_array_equal(rows.observations, shown[:-1])
     np.testing.assert_array_equal(rows.next_observations, shown[1:])

@@ -5,6 +5,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -39,6 +40,7 @@ class Envs:
         self, make: Callable[[int], Env], first: int, known: Layout | None, action_bounds: Any
     ) -> None:
         self._make = make
+        self._known = known
         self._action_bounds = action_bounds
         self._envs: dict[int, Env] = {}
         self._bounds: dict[int, Callable[[Any], str | None]] = {}
@@ -46,9 +48,7 @@ class Envs:
         weakref.finalize(self, _close, self._envs)
         self.on_note: Callable[[str], None] = lambda note: warnings.warn(note, stacklevel=2)
         env = self[first]
-        self.layout = self._layout_of(env)
-        if known is not None:
-            self.layout = known.reading(self.layout)
+        self.layout = layout_for_env(env, known, action_bounds)
         self.notes = [
             f"The observation's {name} is text, and is left out."
             for name in Layout.left_out(env.observation_space)
@@ -114,7 +114,27 @@ class Envs:
         return encoded, None
 
     def _layout_of(self, env: Env) -> Layout:
-        return Layout.from_space(env.observation_space, env.action_space, self._action_bounds)
+        return layout_for_env(env, self._known, self._action_bounds)
+
+
+def layout_for_env(env: Env, known: Layout | None, action_bounds: Any = None) -> Layout:
+    """How `env` is read, for features that were learned with the layout `known`, if any.
+
+    Unbounded actions get the bounds that the sources had, unless `action_bounds` are given.
+    """
+    space, box = env.action_space, known and known.box
+    unbounded = isinstance(space, gymnasium.spaces.Box) and not space.is_bounded()
+    if action_bounds is None and box and unbounded:
+        action_bounds = np.reshape([box.low, box.high], (2, *box.shape))
+    layout = Layout.from_space(env.observation_space, space, action_bounds)
+    if known is None:
+        return layout
+    if (layout.box is None) != (box is None):
+        raise InputError(
+            "One of the sources and the target has continuous actions, and the other discrete "
+            "ones. They must have the same kind."
+        )
+    return replace(known.reading(layout), num_actions=layout.num_actions)
 
 
 def outcome_of(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:

@@ -186,7 +186,9 @@ class LiveTasks(TaskSet):
                 last = terminated or truncated or len(steps) + 1 == min(most, self.spec.horizon)
                 entered, next_mask = seen
                 steps.append(
-                    Experience(observation, taken, reward, entered, terminated, last, mask, next_mask)
+                    Experience(
+                        observation, taken, reward, entered, terminated, last, mask, next_mask
+                    )
                 )
                 if is_target:
                     self._keep(f"{name}/{attempt}/{kept}", steps[kept:])

@@ -8,11 +8,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from mtrl.access.journal import Journal, Key, Record, checksum
 from mtrl.access.interaction import Learns, Paths
+from mtrl.access.journal import Journal, Key, Record, checksum
 from mtrl.access.meter import Meter
 from mtrl.access.task_set import TaskSet
-from mtrl.core.errors import InputError, check_int
+from mtrl.core.errors import InputError
 from mtrl.core.protocols import Plan
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Aggregates, Simulator, States, Step

@@ -22,8 +22,8 @@ from mtrl.core.errors import InputError, check_flag
 from mtrl.core.recipes import flatten, foreign_code
 from mtrl.core.text import printable
 from mtrl.experiment.config import Job, check_files, check_job, resumable_keys
-from mtrl.runs.migrations.settings import lost_settings, upgrade_config
 from mtrl.runs.folder import read_json, require_trust, resume_command, write_json
+from mtrl.runs.migrations.settings import lost_settings, upgrade_config
 
 _ONE_RUN = "torchrun shards one run. Give a study study.workers, and a sweep a hydra/launcher."
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

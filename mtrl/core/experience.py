@@ -98,6 +98,21 @@ def steps_of(record: dict[str, Tensor]) -> list[Experience]:
     return [Experience(*row) for row in zip(*columns, strict=True)]
 
 
+def steps_in(rows: Transitions) -> list[Experience]:
+    """Each row as an episode of one step."""
+    record = {
+        "observation": rows.observations.float(),
+        "action": rows.actions,
+        "reward": rows.rewards,
+        "entered": rows.next_observations.float(),
+        "terminated": rows.terminated,
+        "last": torch.ones_like(rows.terminated),
+    }
+    if rows.legal is not None and rows.next_legal is not None:
+        record |= {"mask": rows.legal, "next_mask": rows.next_legal}
+    return steps_of(record)
+
+
 def transitions_of(tasks: Sequence[Sequence[Experience]]) -> Transitions:
     """The steps of each task, in their order. Where a mask is missing, all actions are legal."""
     record = record_of([*itertools.chain(*tasks)])

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.classic_control.pendulum import PendulumEnv
 
-from mtrl.access.episodic import Env
+from mtrl.access.envs import Env
 from mtrl.core.errors import InputError
 from mtrl.envs.meta_rl import Answer, task_rng
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 
-from mtrl.access.episodic import Env
+from mtrl.access.envs import Env
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.recipes import locate, parameters_of
 

@@ -1,8 +1,6 @@
 """Logs of uniformly random actions, by queries or by playing episodes."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -12,17 +10,17 @@ import numpy as np
 import torch
 
 from mtrl.access.episodic import LiveTasks
-from mtrl.core.experience import RandomActor, transitions_of
-from mtrl.samplers import Uniform
+from mtrl.access.protocol import plain_layout
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError, check_int
+from mtrl.core.experience import RandomActor, transitions_of
 from mtrl.core.seeding import derive_seed
 from mtrl.data import Schedule, Tasks
 from mtrl.envs import as_gymnasium
 from mtrl.experiment.config import Job
-from mtrl.access.protocol import plain_layout
 from mtrl.experiment.environment import build_simulator, split_tasks
 from mtrl.files import Log
+from mtrl.samplers import Uniform
 
 _MAX_STEPS = 1000
 
@@ -41,7 +39,9 @@ def from_family(
     names, purpose = tuple(map(str, indices)), f"collect {'target' if targets else 'source'}"
     if episodes is not None:
         limit = max_steps or simulator.episode_length or spec.horizon
-        with LiveTasks(partial(as_gymnasium, simulator), indices, limit, 1.0, seed, purpose) as live:
+        with LiveTasks(
+            partial(as_gymnasium, simulator), indices, limit, 1.0, seed, purpose
+        ) as live:
             return play(live, episodes, spec.level_dependent)
     tasks = Tasks(simulator, indices, seed, purpose)
     data = Schedule().query(tasks, check_int("--samples", samples), Uniform(), source=True)
@@ -89,16 +89,12 @@ def play(tasks: LiveTasks, episodes: int, levels: bool) -> Log:
     rows = transitions_of([[*chain(*of_task)] for of_task in played])
     lengths = [len(steps) for steps in chain(*played)]
     last = np.array([step.last for steps in chain(*played) for step in steps])
-    layout, actions = tasks.layout, rows.actions.numpy()
-    if first := layout.first_action:
-        numbers = tuple(range(first, first + layout.num_actions))
-        layout = replace(layout, first_action=0, action_values=numbers)
-        actions = actions + first
+    layout = tasks.layout
     return Log(
         tasks=rows.tasks.numpy(),
         task_names=tuple(map(str, tasks.indices)),
         observations=rows.observations.numpy(),
-        actions=actions,
+        actions=rows.actions.numpy() + layout.first_action,
         rewards=rows.rewards.numpy(),
         next_observations=rows.next_observations.numpy(),
         terminated=rows.terminated.numpy(),

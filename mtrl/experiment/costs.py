@@ -11,7 +11,11 @@ from mtrl.runs.books import Books
 def source_calls(setup: Setup) -> dict[str, int]:
     """The most calls to all sources together, for each purpose."""
     sources, calls = setup.env.sources, {"checks": setup.env.checked}
-    classes = len(contenders(setup.trainers, setup.env.spec, sources.access)) if sources and setup.script else 1
+    classes = (
+        len(contenders(setup.trainers, setup.env.spec, sources.access))
+        if sources and setup.script
+        else 1
+    )
     if sources:
         # Transitions that are kept as features alone are queried anew for each candidate.
         schedule = sources.sampling.schedule

@@ -12,16 +12,12 @@ from torch import Tensor, nn
 
 from mtrl.access.episodic import LiveTasks
 from mtrl.access.generative import Tasks
-from mtrl.access.journal import Journal
 from mtrl.access.logged import Logged, spec_of
 from mtrl.access.meter import Meter
 from mtrl.access.protocol import Access, plain_layout
-from mtrl.core import ranks
 from mtrl.core.errors import InputError
-from mtrl.core.protocols import DataSource, Sampler
-from mtrl.core.recipes import EPISODIC, build, file_digest, foreign_code, locate, parameters_of
+from mtrl.core.recipes import build, file_digest, foreign_code, locate, parameters_of
 from mtrl.core.simulator import Maze, Simulator, Spec
-from mtrl.data.reused import Reused
 from mtrl.data.schedule import Schedule, check_sampler
 from mtrl.envs import Episodic, as_gymnasium
 from mtrl.envs.checks import Probe
@@ -258,7 +254,9 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
 
     def live(indices: range, purpose: str) -> LiveTasks:
         place = (family.horizon, family.discount, config["seed"], purpose)
-        tasks = LiveTasks(family, indices, *place, layout=known, meter=meter, action_bounds=family.action_bounds)
+        tasks = LiveTasks(
+            family, indices, *place, layout=known, meter=meter, action_bounds=family.action_bounds
+        )
         resources.callback(tasks.close)
         tasks.device = device
         tasks.task_id = family.task_id
@@ -278,7 +276,15 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
         if sources:
             tasks.check_like(cast(LiveTasks, sources.access))
     return Environment(
-        tasks.spec, tasks.layout, sources, targets, {}, tasks.envs.notes, noticed, meter=meter, resources=resources
+        tasks.spec,
+        tasks.layout,
+        sources,
+        targets,
+        {},
+        tasks.envs.notes,
+        noticed,
+        meter=meter,
+        resources=resources,
     )
 
 

@@ -19,7 +19,11 @@ def forecast_of(
     if rehearsal is None or not (job.budgeted and informed):
         return None, [], []
     if rehearsal.unit != job.unit:
-        return None, [f"model={model.name} is rehearsed in episodes: transfer=online has a forecast."], []
+        return (
+            None,
+            [f"model={model.name} is rehearsed in episodes: transfer=online has a forecast."],
+            [],
+        )
     if not job.races_features and getattr(setup.method, "settings", None):
         return None, ["There is no forecast, as other settings were rehearsed."], []
     if job.races_features and setup.pretrained is not None:

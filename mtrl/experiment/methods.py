@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from mtrl.core.errors import InputError
@@ -14,13 +14,13 @@ from mtrl.experiment.allowance import Attempts
 from mtrl.experiment.config import Job
 from mtrl.experiment.environment import Environment
 from mtrl.learning.candidates import SAMPLE
-from mtrl.methods.bayes import Bayes
-from mtrl.models.base import FeatureModel, Model
-from mtrl.models.choice import AUTO, sharing_a_fit
 from mtrl.methods.baselines import Oracle, Scratch, ZeroShot
+from mtrl.methods.bayes import Bayes
 from mtrl.methods.lsvi_ucb import LSVIUCB
 from mtrl.methods.method import Method
 from mtrl.methods.online import Online
+from mtrl.models.base import Model
+from mtrl.models.choice import AUTO, sharing_a_fit
 from mtrl.representations import Linear, Radial
 from mtrl.trainer import Trainer
 
@@ -35,7 +35,9 @@ def model_of(job: Job) -> Model | None:
         return None
     model = build("model", recipe)
     if not isinstance(model, Model):
-        raise InputError(f"model._target_ is {recipe['_target_']}; it must be an mtrl.models.Model.")
+        raise InputError(
+            f"model._target_ is {recipe['_target_']}; it must be an mtrl.models.Model."
+        )
     return model
 
 

@@ -36,7 +36,6 @@ from mtrl.runs.folder import claim, needs_trust, recording_status, resume_comman
 from mtrl.runs.journal import JOURNALS
 
 
-
 def run(job: Job, folder: Path, quiet: bool = False) -> None:
     """Make the run in `folder`. An unfinished run of the same job that is there is finished."""
     dry = job.config["dry_run"]

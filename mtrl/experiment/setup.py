@@ -1,7 +1,7 @@
 """Builds and checks everything that a job needs, before any long work."""
 
 import platform
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
@@ -22,15 +22,13 @@ from mtrl.experiment.allowance import Allowance, Attempts, allow
 from mtrl.experiment.config import TRAINING_KEYS, Job
 from mtrl.experiment.environment import Environment, Targets, build_environment
 from mtrl.experiment.methods import baseline_of, method_of, model_of, unused_settings
-from mtrl.knowledge import Knowledge
-from mtrl.learning.candidates import CANDIDATES, SAMPLE, candidates_for
+from mtrl.learning.candidates import CANDIDATES
 from mtrl.learning.script import Script, script_for
+from mtrl.learning.stage import Trainers
 from mtrl.methods.baselines import Scratch
 from mtrl.methods.method import Method
-from mtrl.learning.stage import Trainers
 from mtrl.models.base import FeatureModel, Model
 from mtrl.models.choice import AUTO, choose_model
-from mtrl.runs.migrations.settings import upgrade_config
 from mtrl.rehearsal.record import OWN
 from mtrl.representations import Linear
 from mtrl.representations.building import build_representation
@@ -38,6 +36,7 @@ from mtrl.representations.checks import check_representation, check_restorable
 from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, SavedRun, load_run
 from mtrl.runs.folder import require_trust
 from mtrl.runs.imports import import_digests
+from mtrl.runs.migrations.settings import upgrade_config
 from mtrl.trainer import Trainer
 
 
@@ -152,14 +151,16 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
     if config["pretrained"] is not None:
         lender = _lender(Path(str(config["pretrained"])), folder, resumed=bool(earlier))
         pretrained = load_run(lender, trust=config["trust"], device=device)
-        origin = upgrade_config((pretrained.record.get("pretrained") or pretrained.record)["config"])
+        origin = upgrade_config(
+            (pretrained.record.get("pretrained") or pretrained.record)["config"]
+        )
         training = {
             **{key: origin[key] for key in TRAINING_KEYS},
             "representation": pretrained.manifest.representation,
         }
         require_trust(foreign_code(training["fitter"]), pretrained.folder, config["trust"])
     named = model_of(job)
-    env = build_environment(job, device, named, pretrained and pretrained.manifest)
+    env = build_environment(job, device, named, pretrained.manifest if pretrained else None)
     if pretrained is not None:
         pretrained.knowledge.check_fits(env.spec)
     model, reason = choose_model(named, env.spec, job.unit)

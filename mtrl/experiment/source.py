@@ -146,7 +146,9 @@ def _diagnose(setup: Setup, learned: Learned) -> list[dict[str, Any]]:
 
 
 def _about_model(setup: Setup, knowledge: Knowledge) -> dict[str, Any]:
-    name, entries, description = setup.model.name, {}, ""
+    name = setup.model.name
+    entries: dict[str, Any] = {}
+    description = ""
     if knowledge.num_sources:
         entries, description = knowledge.priors[name].summary(knowledge.rehearsals.get(name))
         entries["dim"] = next(iter(knowledge.priors.values())).source_policy(0).levels[0].dim

@@ -10,13 +10,13 @@ from mtrl.access.logged import Episodes, stages_of
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError
 from mtrl.core.text import command_line
+from mtrl.data.rounds import even_shares
 from mtrl.evaluation import Coverage, coverage
 from mtrl.files import read_log, read_states, write_trials
 from mtrl.files.ranges import for_learning
 from mtrl.knowledge import Knowledge
 from mtrl.linalg.greedy import greedy_variance, posterior_kernel
 from mtrl.methods.bayes import Bayes
-from mtrl.data.rounds import even_shares
 from mtrl.models.linear.design import design_rows
 from mtrl.runs.checkpoint import load_run
 from mtrl.runs.folder import needs_trust

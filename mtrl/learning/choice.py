@@ -127,7 +127,7 @@ class FeatureTrials(Trials[Trial]):
         return bool(self._scores(race, race.leader).mean() > _GOOD_ENOUGH)
 
     def _calibrate(self, trials: Sequence[Trial], gaps: Gaps, unseen: float) -> Calibration | None:
-        """None if the method has no belief. A gap counts as far as it exceeds its standard error."""
+        """None if the method draws no models. A gap counts beyond its standard error."""
         regrets = [[each for each in trial.regrets if each is not None] for trial in trials]
         if sum(map(len, regrets)) < gaps.means.numel():
             return None

@@ -69,7 +69,9 @@ def rehearse(
     if chosen.unit != sources.unit:
         raise InputError(f"model={chosen.name} is rehearsed in episodes: use mtrl.explore.")
     queries = check_int("samples", samples) * len(spec.stages)
-    script = script_for(sources, queries, _listed("budget", budgets), method, sampler, tasks, episodes)
+    script = script_for(
+        sources, queries, _listed("budget", budgets), method, sampler, tasks, episodes
+    )
     trainers = trainers_for(chosen, spec, trainer, sources.seed, named)
     return SourceStage(chosen, sources, trainers, Sampling(samples), script).run().knowledge
 

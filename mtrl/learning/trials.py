@@ -10,14 +10,13 @@ from mtrl.access.generative import Tasks
 from mtrl.core import ranks
 from mtrl.core.belief import Regret
 from mtrl.core.policy import Policy
-from mtrl.core.protocols import DataSource, Sampler
+from mtrl.core.protocols import DataSource
 from mtrl.core.simulator import States
 from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
 from mtrl.learning.episodes import returns_of
 from mtrl.learning.script import Script
 from mtrl.methods.bayes import Bayes
-from mtrl.methods.method import Method
 from mtrl.rehearsal.bound import Calibration
 from mtrl.rehearsal.record import Rehearsal
 

@@ -80,7 +80,7 @@ class Adaptive(Method):
             # A rehearsal says nothing of scratch, unless that still has the rehearsed features.
             rehearsal = rehearsal if prior.features else None
         sampler = sampler or Variance()
-        calibration = rehearsal and rehearsal.calibration
+        calibration = rehearsal.calibration if rehearsal else None
         self.check_model(prior.model)
         if knowledge.num_sources and unit is not None:
             self.check(spec, sampler, calibration is not None)

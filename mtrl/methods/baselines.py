@@ -11,7 +11,6 @@ from mtrl.core.features import FeatureMap, Scaling
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.simulator import Spec
-from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
 from mtrl.methods.method import Method, OnFeatures, Solution, solve_checked
 from mtrl.methods.ridge import Ridge

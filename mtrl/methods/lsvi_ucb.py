@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from mtrl.access.episodic import LiveTasks
-from mtrl.core.experience import Experience, transitions_of
-from mtrl.core.protocols import Sampler
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import check_int
+from mtrl.core.experience import Experience, transitions_of
 from mtrl.core.features import Features
 from mtrl.core.policy import Policy
+from mtrl.core.protocols import Sampler
 from mtrl.core.seeding import derive_seed
 from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
@@ -50,7 +50,9 @@ class LSVIUCB(OnFeatures):
         episodes = check_int("transfer.episodes", budget)
         return [self._solve(knowledge, targets, task, episodes) for task in range(len(targets))]
 
-    def _solve(self, knowledge: Knowledge, targets: LiveTasks, task: int, episodes: int) -> Solution:
+    def _solve(
+        self, knowledge: Knowledge, targets: LiveTasks, task: int, episodes: int
+    ) -> Solution:
         actor = self.actor(knowledge, targets.spec, derive_seed(targets.seed, targets.places[task]))
         returns = list(targets.returns(task, actor, episodes))
         return Solution(Policy(targets.spec, actor.fit(0.0)[0]), returns=returns)
@@ -76,7 +78,9 @@ class _Actor:
         states = self._features(torch.tensor(observation, device=self._device)[None])
         values = self._levels[self._time].q_values(states)[0]
         values += self._beta * _width(states, self._inverse)
-        action = best_of(np.where(True if mask is None else mask, values[0].cpu(), -np.inf), self._rng)
+        action = best_of(
+            np.where(True if mask is None else mask, values[0].cpu(), -np.inf), self._rng
+        )
         chosen = torch.tensor([action], device=self._device)
         row, inverse = states.chosen(chosen)[0].double(), self._inverse[int(states.blocks(chosen))]
         gain = inverse @ row

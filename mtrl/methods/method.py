@@ -134,7 +134,11 @@ def solve_checked(
     solutions = method.solve(knowledge, cast(Tasks, targets), budget, sampler)
     name = f"{type(method).__name__}.solve"
     if not isinstance(solutions, list | tuple) or len(solutions) != count:
-        what = len(solutions) if isinstance(solutions, list | tuple) else f"a {type(solutions).__name__}"
+        what = (
+            len(solutions)
+            if isinstance(solutions, list | tuple)
+            else f"a {type(solutions).__name__}"
+        )
         raise InputError(f"{name} must return a list of {count} solutions; it returned {what}.")
     for each in solutions:
         policy = each.policy if isinstance(each, Solution) else None

@@ -9,7 +9,6 @@ from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
 from mtrl.data.schedule import Schedule, plain_design
 from mtrl.fitters.frozen import Frozen
-from mtrl.induction import ValueRule
 from mtrl.knowledge import Knowledge
 from mtrl.methods.method import OnFeatures, Solution
 from mtrl.methods.steps import fitted_q

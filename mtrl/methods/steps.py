@@ -1,19 +1,17 @@
 """The two steps that methods are made of: from targets to transitions, and on to policies."""
 
 from collections.abc import Callable
-from functools import partial
 
 from torch import Tensor
 
 from mtrl.access.generative import Tasks
-from mtrl.core.batches import Transitions
-from mtrl.core.errors import InputError, check_int
+from mtrl.core.errors import InputError
 from mtrl.core.policy import Policy
-from mtrl.core.protocols import DataSource, Fit, Fitter, Plan, Request, Sampler
-from mtrl.data.reused import Reused, record_transitions
+from mtrl.core.protocols import DataSource, Fit, Fitter, Sampler
+from mtrl.data.reused import Reused
 from mtrl.data.rounds import query_evenly
 from mtrl.data.schedule import plain_design
-from mtrl.induction import ValueRule, backward_induction
+from mtrl.induction import backward_induction
 from mtrl.knowledge import Knowledge
 from mtrl.methods.method import Solution
 

@@ -33,7 +33,7 @@ def most_informative(
     asked = 0
     for stop in stops:
         while asked < stop:
-            # Rounding can change the choice, and a resumed run needs the pairs that it has paid for.
+            # Rounding can change the choice, and a resumed run needs the pairs that it paid for.
             choose = partial(_choose, belief, tasks, place, asked)
             draw = Draw.of(tasks.remember(("design", place, asked), choose))
             for pairs, step in tasks.ask(task, draw, 1, (asked,), step_record, stops[-1] - asked):

@@ -108,7 +108,9 @@ class Model(ABC):
     def codecs(cls) -> dict[str, Codec]:
         """How it is stored, by the name of each kind. A subclass adds its checkpoint and prior."""
         return {
-            cls.__name__: Codec(cls, "hyperparameters", lambda hyperparameters: cls(**hyperparameters))
+            cls.__name__: Codec(
+                cls, "hyperparameters", lambda hyperparameters: cls(**hyperparameters)
+            )
         }
 
     def reason(self, spec: Spec, unit: Unit) -> str | None:

@@ -36,7 +36,7 @@ class Findings:
 
 
 class Trials(ABC, Generic[Outcome]):
-    """How candidates are tried on held-out sources, which is all that a model adds to `rehearse`."""
+    """How candidates are tried on held-out sources. A model adds only this to `rehearse`."""
 
     rules = Rules()
 

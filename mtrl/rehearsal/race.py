@@ -67,7 +67,9 @@ class Race(Generic[Outcome]):
                 self.alive = [name for name in self.alive if name not in lagging]
             if enough():
                 break
-        if self.leader not in self.alive or self.lags(self.leader, rules.yield_errors, rules.margin):
+        if self.leader not in self.alive or self.lags(
+            self.leader, rules.yield_errors, rules.margin
+        ):
             self.leader = self._front_runner(self.losses())
 
     def losses(self) -> dict[str, np.ndarray]:

@@ -16,7 +16,7 @@ from mtrl.models.prior import Learner
 from mtrl.runs import archive
 from mtrl.runs.codecs import CODECS
 from mtrl.runs.folder import write_json
-from mtrl.runs.migrations.agents import upgrade_agent
+from mtrl.runs.migrations.values import upgrade_agent
 
 AGENT = "agent.json"
 AGENT_STATE = "agent.safetensors"
@@ -49,7 +49,7 @@ def write_agent(
                 "pass overwrite=True."
             )
     steps = record_of(state.steps) if state.steps else None
-    stored = vars(state) | {"layout": state.layout.to_json(), "steps": steps}
+    stored = vars(state) | {"steps": steps}
     archive.save(path, stored)
     write_json(folder / AGENT, {**recipes, "spec": CODECS["Spec"].store(state.learner.spec)})
     discard_drafts(folder)
@@ -59,7 +59,6 @@ def read_agent(
     folder: Path, module: Callable[[], nn.Module], device: torch.device | str
 ) -> AgentState:
     stored = upgrade_agent(archive.load(folder / AGENT_STATE, module, device))
-    stored["layout"] = Layout.from_json(stored["layout"])
     stored["steps"] = _steps(stored["steps"])
     return AgentState(**stored)
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
@@ -35,6 +36,10 @@ def save(path: Path, value: object) -> None:
             return [encode(each) for each in item]
         if isinstance(item, Mapping) and type(item) not in codecs:
             return {"items": [[key, encode(each)] for key, each in item.items()]}
+        if isinstance(item, np.ndarray):
+            # The order in memory decides how BLAS rounds, so it is kept.
+            order = "F" if np.isfortran(item) else "C"
+            return {"array": encode(torch.from_numpy(item.copy()))["tensor"], "order": order}
         if isinstance(item, Tensor):
             # `contiguous` would keep the stride of an axis of length 1.
             tensors[str(len(tensors))] = torch.empty(item.shape, dtype=item.dtype).copy_(
@@ -64,6 +69,7 @@ def load(
     With `only`, it reads just that entry of a stored mapping, which must hold no object.
     """
     objects: list[Any] = []
+    codecs = all_codecs()
 
     def decode(item: Any) -> Any:
         if isinstance(item, list):
@@ -72,6 +78,8 @@ def load(
             return item
         if "items" in item:
             return {key: decode(each) for key, each in item["items"]}
+        if "array" in item:
+            return tensors[item["array"]].numpy().copy(order=item["order"])
         if "tensor" in item:
             return tensors[item["tensor"]].to(device, copy=True)
         return objects[item["object"]]
@@ -94,7 +102,7 @@ def load(
             if kind == "representation":
                 made = _with_weights(blanks.pop(), content, path)
             else:
-                made = restore(header["format"], kind, content)
+                made = restore(header["format"], kind, content, codecs)
             objects.append(made.to(device) if isinstance(made, nn.Module) else made)
         return decode(header["root"])
 

@@ -159,7 +159,10 @@ class SavedRun:
         """
         layout = layout_for(self.manifest.spec, self.layout, env)
         agent = Agent(self.knowledge, layout, episodes=episodes, seed=seed)
-        agent.recipes = {"representation": self.manifest.representation, "model": self.manifest.model}
+        agent.recipes = {
+            "representation": self.manifest.representation,
+            "model": self.manifest.model,
+        }
         return agent
 
     def blank_module(self) -> nn.Module:

@@ -1,6 +1,6 @@
 """The kinds and fields that are stored. They are the format: see docs/runs.md to change one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch import Tensor, nn
@@ -14,20 +14,17 @@ from mtrl.core.protocols import Fit
 from mtrl.core.seeding import seeded_globally
 from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
+from mtrl.files.layout import Layout
+from mtrl.induction import Progress
 from mtrl.knowledge import Knowledge
-from mtrl.models.linear import codecs as linear
-from mtrl.models.neural import codecs as neural
-from mtrl.models.tabular import codecs as tabular
+from mtrl.models import Learner, Model
 from mtrl.rehearsal.bound import Calibration
-from mtrl.rehearsal.record import Practice, Rehearsal
+from mtrl.rehearsal.record import Rehearsal
 from mtrl.representations.linear import Linear, RawInput
 from mtrl.representations.networks import ActionMLP
 from mtrl.representations.radial import Radial
 from mtrl.runs.folder import FORMAT
-from mtrl.runs.migrations.format_1 import knowledge_from_format_1
-from mtrl.runs.migrations.neural import MIGRATIONS as NEURAL_MIGRATIONS
-from mtrl.runs.migrations.linear import prior_from_format_2, q_function_from_format_2
-from mtrl.trainer import Progress
+from mtrl.runs.migrations.values import ADDED, MIGRATIONS
 
 
 def _feature_map(
@@ -74,65 +71,66 @@ def _box(low: list[float], high: list[float], shape: list[int], dtype: str) -> B
     return Box(tuple(low), tuple(high), tuple(shape), dtype)
 
 
+class _LayoutCodec(Codec):
+    def store(self, item: Any) -> dict[str, Any]:
+        return {"json": item.to_json()}
+
+    def restore(self, stored: Mapping[str, Any]) -> Any:
+        return Layout.from_json(stored["json"])
+
+
+# Those that no one model owns.
 CODECS: dict[str, Codec] = {
-    **linear.CODECS,
-    **tabular.CODECS,
-    **neural.CODECS,
     "ActionMLP": Codec(ActionMLP, "settings weights", _action_mlp),
     "Box": Codec(Box, "low high shape dtype", _box),
-    "Transitions": Codec(
-        Transitions,
-        "tasks observations actions rewards next_observations terminated num_tasks legal "
-        "next_legal",
-    ),
-    "Calibration": Codec(Calibration, "starts directed floor budgets low high gaps"),
+    "Calibration": Codec(Calibration, "starts floor budgets low high gaps"),
     "FeatureMap": Codec(
         FeatureMap,
         "module num_actions scaling mix skip projection flags:actions.flags tied",
         _feature_map,
     ),
     "Fit": Codec(Fit, "features heads losses state bounds caution"),
-    "Knowledge": Codec(
-        Knowledge, "spec features sources priors calibration rehearsal tally practice control"
-    ),
+    "Knowledge": Codec(Knowledge, "spec priors rehearsals model layout"),
+    "Layout": _LayoutCodec(Layout, ""),
+    "Learner": Codec(Learner, "prior spec settings calibration episodes"),
     "Linear": Codec(Linear, "basis intercept:inputs.intercept", _linear),
-    "Practice": Codec(Practice, "optimism impatience rehearsal calibration"),
     "Progress": Codec(Progress, "step fit levels"),
     "QFunction": Codec(QFunction, "features heads bounds caution"),
     "Radial": Codec(Radial, "centres bandwidth", Radial.at),
     "RawInput": Codec(RawInput, "intercept"),
-    "Rehearsal": Codec(Rehearsal, "budgets gaps chosen tried warnings"),
+    "Rehearsal": Codec(
+        Rehearsal, "budgets gaps chosen tried warnings unit reference settings calibration"
+    ),
     "Scaling": Codec(Scaling, "mean deviation"),
     "Spec": _SpecCodec(
         Spec, "observation_shape num_actions horizon discount level_dependent standardize box flags"
     ),
-}
-
-# What stands for a field in a file that is older than it.
-_ADDED: dict[str, dict[str, Any]] = {
-    "FeatureMap": {"skip": None, "projection": None, "flags": [], "tied": False},
-    "Knowledge": {"tally": None, "practice": None, "control": None},
-    "Pool": {"legal": None},
-    "Transitions": {"legal": None, "next_legal": None},
-    "Spec": {"box": None, "flags": []},
-}
-
-# For the last format that stored a kind in some way, and that kind: the live object, from old
-# fields whose values are already restored.
-MIGRATIONS: dict[tuple[int, str], Callable[[dict[str, Any]], Any]] = {
-    (1, "Knowledge"): knowledge_from_format_1,
-    (1, "OutcomePrior"): dict,
-    (1, "Prior"): dict,
-    **NEURAL_MIGRATIONS,
-    (2, "Prior"): prior_from_format_2,
-    (2, "QFunction"): q_function_from_format_2,
+    "Transitions": Codec(
+        Transitions,
+        "tasks observations actions rewards next_observations terminated num_tasks legal "
+        "next_legal",
+    ),
 }
 
 
-def restore(version: int, kind: str, stored: dict[str, Any]) -> Any:
+def all_codecs() -> dict[str, Codec]:
+    """`CODECS`, and those of every model that has been imported."""
+    return {kind: each for model in _below(Model) for kind, each in model.codecs().items()} | CODECS
+
+
+def _below(model: type) -> Iterator[type[Model]]:
+    for subclass in model.__subclasses__():
+        yield subclass
+        yield from _below(subclass)
+
+
+def restore(
+    version: int, kind: str, stored: dict[str, Any], codecs: Mapping[str, Codec] = CODECS
+) -> Any:
     """The live object for a `kind` and its fields, as a file of format `version` has them."""
-    stored = _ADDED.get(kind, {}) | stored
+    if version < FORMAT:
+        stored = ADDED.get(kind, {}) | stored
     for last in range(version, FORMAT):
         if migrate := MIGRATIONS.get((last, kind)):
             return migrate(stored)
-    return CODECS[kind].restore(stored)
+    return codecs[kind].restore(stored)

@@ -9,13 +9,12 @@ import struct
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors.numpy
 import safetensors.torch
 
-from mtrl.access.journal import Journal, Record
+from mtrl.access.journal import Record
 from mtrl.core.atomic import append, replacing
 
 # The targets' queries, which a finished run keeps, and the steps of rollouts, which it does not.

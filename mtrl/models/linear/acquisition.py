@@ -21,8 +21,8 @@ from mtrl.core.protocols import Plan, Request, Sampler
 from mtrl.data.reused import Reused, record_transitions
 from mtrl.data.rounds import even_shares, query_evenly
 from mtrl.models.linear.belief import Belief
-from mtrl.models.linear.design import design_features, design_rows
 from mtrl.models.linear.config import LinearConfig
+from mtrl.models.linear.design import design_features, design_rows
 from mtrl.models.linear.occupancy import relevance
 from mtrl.models.linear.planner import LinearBelief
 from mtrl.models.prior import Learner
@@ -100,7 +100,11 @@ class _Rounds:
         targets, stage, belief = self._targets, self._stage, self._belief
         answers, done, waiting = None, 0, list(stops)
         while waiting:
-            size = grow(done, self._config.directed_growth) - done if self._relevance and done else done
+            size = (
+                grow(done, self._config.directed_growth) - done
+                if self._relevance and done
+                else done
+            )
             size = min(max(size, self._config.first_round), self._config.largest_round)
             # Rounding can change a design, and a resumed run needs the pairs that it has paid for.
             choose = partial(self._choose, task, belief, answers, size)

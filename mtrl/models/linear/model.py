@@ -10,7 +10,6 @@ from torch import Tensor
 
 from mtrl.access.generative import Tasks
 from mtrl.access.interaction import Paths
-from mtrl.core.batches import Transitions
 from mtrl.core.belief import Typical
 from mtrl.core.codec import Codec
 from mtrl.core.errors import InputError
@@ -20,7 +19,6 @@ from mtrl.core.protocols import DataSource
 from mtrl.core.recipes import Unit
 from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
-from mtrl.data.reused import Reused
 from mtrl.induction import Progress
 from mtrl.models.base import FeatureModel, Model
 from mtrl.models.linear.acquisition import acquire
@@ -118,7 +116,9 @@ class LinearPrior(Prior):
                 widened[features] = (
                     prior.features if prior else with_skip(features, torch.cat([*typical.values()]))
                 )
-            hypotheses = Hypotheses(widened[features], observations, prior, switches, self.model.config)
+            hypotheses = Hypotheses(
+                widened[features], observations, prior, switches, self.model.config
+            )
             beliefs[stage] = Belief.before_data(hypotheses)
         return beliefs
 

@@ -36,7 +36,9 @@ class LinearBelief(TaskBelief):
     @classmethod
     def before_data(cls, learner: Learner, stages: Mapping[int, Belief]) -> "LinearBelief":
         spec = learner.spec
-        rows = Transitions.none(stages[1].hypotheses.units.new_zeros(0, *spec.observation_shape).float())
+        rows = Transitions.none(
+            stages[1].hypotheses.units.new_zeros(0, *spec.observation_shape).float()
+        )
         anchors = None
         if learner.calibration is not None:
             hypotheses = {stage: belief.hypotheses for stage, belief in stages.items()}

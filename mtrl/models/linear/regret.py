@@ -1,15 +1,12 @@
 """A policy's normalised gap in models that are drawn from the belief."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
 from mtrl.core.belief import Regret
 from mtrl.core.gaps import normalized_gap
 from mtrl.core.policy import Policy
-from mtrl.core.reprs import brief
 from mtrl.models.linear.backup import ExpectedBackup
 from mtrl.models.linear.drawn import Anchors, DrawnModels
 

@@ -9,9 +9,8 @@ between their states could pass for one between the tasks.
 import numpy as np
 import torch
 
-from mtrl.access.episodic import LiveTasks
-from mtrl.core.experience import Experience
 from mtrl.core.box import Box
+from mtrl.core.experience import Experience
 from mtrl.models.neural.planner import TrainedControl
 
 

@@ -144,7 +144,9 @@ class NeuralBelief(ActingBelief):
             given = sum(map(len, self._given))
             fewest = config.ood_min_steps if self.informed else 1
             if given or (self._vector is None and len(self.steps) >= fewest):
-                rows = Transitions.join(self._given + ([self._rows(self.steps)] if self.steps else []))
+                rows = Transitions.join(
+                    self._given + ([self._rows(self.steps)] if self.steps else [])
+                )
                 updates = min(max(given, config.fine_tune_interval), config.max_fine_tune_updates)
                 belief._review(rows, updates)
             self._final = belief

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from mtrl.access.episodic import LiveTasks
-from mtrl.core.experience import Experience, return_of, transitions_of
 from mtrl.core.batches import Transitions
+from mtrl.core.experience import Experience, return_of, transitions_of
 from mtrl.core.seeding import derive_seed
 from mtrl.models.neural.behaviour import ExploringActor, NoiseActor
 from mtrl.models.neural.config import NeuralConfig

@@ -1,7 +1,7 @@
 """The neural model and its prior: a world model that is linear in a task vector, and a planner."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch

@@ -5,7 +5,7 @@ anew. Some sources sit out until the last round. Just before it the agent is reh
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
 

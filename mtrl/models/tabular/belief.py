@@ -1,130 +1,155 @@
-"""The online agent, on encoded observations. `mtrl.Agent` is its face toward a user's loop."""
+"""One task under the tabular model: its cells, a posterior over their table, and an explorer."""
 
+import copy
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from mtrl.access.episodic import Experience, transitions_of
+from mtrl.core.belief import UNLIKE, ActingBelief, Assessment
+from mtrl.core.experience import Experience, steps_in, transitions_of
 from mtrl.core.policy import Policy
+from mtrl.core.protocols import DataSource
 from mtrl.core.seeding import derive_seed
 from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
-from mtrl.models.linear.regret import Regret
-from mtrl.models.tabular.cells import Atlas, Cells
+from mtrl.models.tabular.cells import CellIndex, StateAggregation, nearest
 from mtrl.models.tabular.clustering import find_cells, no_cells
+from mtrl.models.tabular.components import Array
+from mtrl.models.tabular.config import TabularConfig
 from mtrl.models.tabular.explorer import best_of
-from mtrl.models.tabular.learning import learn_table_prior
-from mtrl.models.tabular.planning import greedy_levels, table_regret
-from mtrl.models.tabular.player import UNINFORMED, Exploration, Player
+from mtrl.models.tabular.masks import step_mask
+from mtrl.models.tabular.planning import greedy_levels
+from mtrl.models.tabular.player import Exploration, Player
 from mtrl.models.tabular.posterior import TablePosterior
-from mtrl.models.tabular.visits import VisitCounts
-
-# Without sources, the cells are found anew at so many steps, and whenever those have doubled.
-_FIRST_CELLS = 64
+from mtrl.models.tabular.prior import TablePrior
+from mtrl.models.tabular.table import MeanTable
 
 
-class Learner:
-    """Learns one task while acting, from the sources' `tally` or, without one, from scratch.
+class TabularBelief(ActingBelief):
+    """Starts from the sources' `prior` or, without one, from scratch.
 
-    Attributes:
-        steps: All that it has observed.
+    From scratch, the cells are found anew whenever the steps have doubled.
     """
 
     def __init__(
         self,
         spec: Spec,
-        tally: VisitCounts | None,
-        temper: Exploration = UNINFORMED,
+        prior: TablePrior | None,
+        config: TabularConfig,
+        exploration: Exploration,
         episodes: int | None = None,
         seed: int = 0,
     ) -> None:
-        self.spec, self.tally, self.seed, self.steps = spec, tally, seed, list[Experience]()
-        self._prior = None if tally is None else learn_table_prior(tally)
-        self._temper, self._episodes = temper, episodes
-        self._begin(no_cells(math.prod(spec.observation_shape)) if tally is None else tally.cells)
+        super().__init__(spec, seed, episodes)
+        self.prior = prior
+        self.config = config
+        self._exploration = exploration
+        self._begin(prior.cells if prior else no_cells(math.prod(spec.observation_shape), config))
 
-    @property
-    def informed(self) -> bool:
-        return self.tally is not None
+    def act(self, observation: Array, mask: Array | None = None) -> int:
+        mask = step_mask(self.spec.actions, observation, mask)
+        weights = self.index.weights(observation)
+        values = np.zeros(self.spec.num_actions)
+        if weights is not None:
+            values = self.player.q_values(len(weights)) @ weights
+            mask = self.player.legal(int(weights.argmax()), mask)
+        return best_of(values, np.random.default_rng(derive_seed(self.seed, len(self.steps))), mask)
 
-    def act(self, observation: np.ndarray) -> int:
-        """The same observation gets the same action until the next `observe`."""
-        weights, count = self.atlas.weights(observation), self.spec.num_actions
-        values = (
-            np.zeros(count) if weights is None else self.player.q_values(len(weights)) @ weights
+    def update(self, step: Experience) -> None:
+        doublings, rest = divmod(len(self.steps), self.config.first_clustering)
+        if self.prior is not None or rest or doublings.bit_count() != 1:
+            self._count_step(step)
+            return
+        rows = transitions_of([self.steps])
+        affordable = max((self.episodes or 0) * self.spec.horizon, len(rows))
+        self._begin(find_cells(rows, self.spec.num_actions, self.config, affordable=affordable))
+        for earlier in self.steps:
+            self._count_step(earlier)
+
+    def restarted(self) -> Self:
+        belief = super().restarted()
+        belief.player = copy.copy(self.player)
+        belief.player.end_episode()
+        return belief
+
+    def condition(self, data: DataSource) -> Self:
+        """Each row counts as an episode of one step."""
+        belief = copy.copy(self)
+        belief.steps = [*self.steps]
+        belief.load_state(copy.deepcopy(self.state()))
+        for stage in self.spec.stages:
+            for step in steps_in(data.transitions(stage)):
+                belief.observe(step)
+        return belief
+
+    def information(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """The share of each pair's variance that is epistemic, which is 1 before any visit."""
+        cells = self.index.cells
+        model = self.player.posterior.model(len(cells))
+        pairs = nearest(cells.points(observations), cells.centres) * self.spec.num_actions
+        return torch.from_numpy(model.epistemic)[(pairs + actions.to(pairs)).cpu()]
+
+    def plan(self) -> Policy:
+        cells = self.index.cells
+        return greedy_policy(self.spec, cells, self.player.posterior.model(len(cells)), self.config)
+
+    def assess(self, policy: Policy[Any], draw: bool) -> Assessment:
+        """There is a regret only where cells are whole states, and an episode has begun."""
+        ood_score = self.player.posterior.ood_score if self.prior else 0.0
+        unlike = ood_score > self.config.ood_threshold
+        drawable = draw and self.index.cells.exact and self.player.starts
+        return Assessment(
+            regret=self.player.regret(self.index.size) if drawable else None,
+            familiar=not unlike,
+            warnings=[UNLIKE] if unlike else [],
         )
-        legal = self.spec.actions.legal(torch.from_numpy(observation)[None])
-        values = values if legal is None else np.where(legal[0], values, -np.inf)
-        return best_of(values, np.random.default_rng(derive_seed(self.seed, len(self.steps))))
 
-    def observe(self, step: Experience) -> None:
-        self.steps.append(step)
-        if (
-            not self.informed
-            and len(self.steps) >= _FIRST_CELLS
-            and len(self.steps).bit_count() == 1
-        ):
-            rows, steps = transitions_of([self.steps]), (self._episodes or 0) * self.spec.horizon
-            self._begin(find_cells(rows, self.spec.num_actions, None, max(steps, len(rows))))
-        else:
-            self._condition(step)
+    def state(self) -> dict[str, Any]:
+        return {"index": self.index.state(), "player": self.player.state()}
 
-    def settings(self) -> dict[str, Any]:
-        """What `restored` needs besides its other arguments."""
-        player = self.player
-        temper = [player.temper.optimism, player.temper.impatience]
-        return {
-            "tally": self.tally,
-            "temper": temper,
-            "episodes": player.episodes,
-            "planned": player.planned,
-        }
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """A `state` may also hold only the number of steps after which the last plan was made."""
+        if "player" in state:
+            self._begin(state["index"]["cells"])
+            self.player.restore(state["player"])
+            return
+        steps, self.steps = self.steps, []
+        for number, step in enumerate([*steps, None]):
+            if number == state["planned"]:
+                self.player.q_values(self.index.size)
+            if step is not None:
+                self.steps.append(step)
+                self.update(step)
 
-    @classmethod
-    def restored(
-        cls, spec: Spec, settings: Mapping[str, Any], seed: int, steps: Sequence[Experience]
-    ) -> "Learner":
-        """One that has observed `steps`, and has made its last plan when the original did."""
-        found = cls(
-            spec, settings["tally"], Exploration(*settings["temper"]), settings["episodes"], seed
+    def _begin(self, cells: StateAggregation) -> None:
+        """Start from the prior, on these `cells`."""
+        posterior = TablePosterior(self.prior, self.spec.num_actions, self.config)
+        self.index = CellIndex(cells)
+        self.player = Player(self.spec, posterior, self._exploration, self.episodes, cells.exact)
+
+    def _count_step(self, step: Experience) -> None:
+        cell, entered, shares = self.index.move(step.observation, step.entered)
+        self.player.observe(
+            pair=cell * self.spec.num_actions + step.action,
+            entered=entered,
+            shares=shares,
+            reward=step.reward,
+            terminated=step.terminated,
+            last=step.last,
+            mask=step_mask(self.spec.actions, step.observation, step.mask),
+            next_mask=step_mask(self.spec.actions, step.entered, step.next_mask),
         )
-        for number in range(len(steps) + 1):
-            if number == settings["planned"]:
-                found.player.q_values(found.atlas.size)
-            if number < len(steps):
-                found.observe(steps[number])
-        return found
 
-    def policy(self) -> Policy:
-        """The greedy policy of the mean model."""
-        cells = self.atlas.cells
-        features, device = cells.feature_map(self.spec.actions), cells.metric.device
-        levels = greedy_levels(self.player.belief.model(len(cells)), self.spec)
-        heads = (torch.from_numpy(q)[None].to(device) for q in levels)
-        return Policy(self.spec, [QFunction(features, each) for each in heads])
 
-    def regret(self) -> Regret | None:
-        """That of `policy`, from where the episodes started. None if cells are not whole states."""
-        if not (self.atlas.cells.exact and self._starts):
-            return None
-        model = self.player.belief.model(self.atlas.size)
-        starts = np.bincount(self._starts, minlength=self.atlas.size) / len(self._starts)
-        return table_regret(model, greedy_levels(model, self.spec), starts, self.spec.discount)
-
-    def _begin(self, cells: Cells) -> None:
-        """Take all steps so far anew, on these `cells`."""
-        belief, self._starts = TablePosterior(self._prior, self.spec.num_actions), list[int]()
-        self.atlas = Atlas(cells)
-        self.player = Player(self.spec, belief, self._temper, self._episodes, cells.exact)
-        for step in self.steps:
-            self._condition(step)
-
-    def _condition(self, step: Experience) -> None:
-        cell, entered, shares = self.atlas.move(step.observation, step.entered)
-        if not self.player.time:
-            self._starts.append(cell)
-        pair = cell * self.spec.num_actions + step.action
-        self.player.observe(pair, entered, shares, step.reward, step.terminated, step.last)
+def greedy_policy(
+    spec: Spec, cells: StateAggregation, model: MeanTable, config: TabularConfig
+) -> Policy:
+    """That of a table on these `cells`. Actions that it remembers as illegal rank last."""
+    features = cells.feature_map(spec.actions)
+    levels = greedy_levels(model, spec, config)
+    heads = (torch.from_numpy(q)[None].to(cells.metric.device) for q in levels)
+    return Policy(spec, [QFunction(features, each) for each in heads])

@@ -7,6 +7,7 @@ from typing import Any
 from mtrl.core.features import FeatureMap
 from mtrl.knowledge import Knowledge
 from mtrl.models.linear.lazy import LazyPriors
+from mtrl.models.linear.model import LinearModel, LinearPrior
 from mtrl.runs.migrations.linear import format_2_config
 
 _MAX_INPUTS = 2048
@@ -27,4 +28,6 @@ def knowledge_from_format_1(old: dict[str, Any]) -> Knowledge:
         features[stage] = widened.setdefault(phi, replace(phi, skip=skip))
         transitions[stage] = replace(prior["pool"], tasks=owners, num_tasks=int(owners.max()) + 1)
     priors = LazyPriors(features, transitions, format_2_config())
-    return Knowledge(spec, old["features"], old["sources"], priors)
+    model = LinearModel(**format_2_config().model_dump())
+    prior = LinearPrior(model, spec, old["features"], old["sources"], priors)
+    return Knowledge(spec, {model.name: prior})

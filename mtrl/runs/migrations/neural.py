@@ -1,7 +1,6 @@
 """Format 2's neural model, whose networks were bare tensors and whose settings were fixed."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -106,19 +105,6 @@ FORMAT_2_CONFIG = NeuralConfig(
 
 # The places of the linear layers in an `nn.Sequential`, without and with a LayerNorm.
 _PLAIN, _NORMALISED = (0, 2, 4), (0, 3, 5)
-
-
-def adapter_from_format_2(old: Mapping[str, Any]) -> dict[str, Any]:
-    """The `Adapter.settings` of a saved agent, whose values are already restored."""
-    config = FORMAT_2_CONFIG.with_values(optimism=old["optimism"])
-    return {
-        "control": old["control"],
-        "config": config,
-        "fine_tuning": old["alone"],
-        "current": old["own"] and replace(old["own"], config=config),
-        "vector": old["vector"],
-        "reviewed_steps": old["trained"],
-    }
 
 
 def _layers(name: str, network: Mapping[str, Any], member: int | None = None) -> dict[str, Tensor]:

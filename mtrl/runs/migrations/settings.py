@@ -7,7 +7,7 @@ from typing import Any
 from mtrl.core.recipes import flatten
 
 # What a run that is older than a key did in its place.
-_ADDED = {
+_ADDED: dict[str, dict[str, Any]] = {
     "model": {"name": "auto"},
     "rehearsal": {"tasks": 0, "episodes": "auto"},
     "target": {"limit": None},

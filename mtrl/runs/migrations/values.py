@@ -1,0 +1,134 @@
+"""How the values in the archives of formats 1 and 2 become today's. Nothing is learned here."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from mtrl.files.layout import Layout
+from mtrl.knowledge import Knowledge
+from mtrl.models.linear.model import LinearModel, LinearPrior
+from mtrl.models.neural.model import NeuralModel, NeuralPrior
+from mtrl.models.neural.rounds import Round
+from mtrl.models.prior import Learner, Prior
+from mtrl.models.tabular.model import TabularModel, TabularPrior
+from mtrl.rehearsal.bound import Calibration
+from mtrl.rehearsal.record import BEST_EPISODE, OWN_TABLE, Rehearsal
+from mtrl.runs.migrations import linear, neural, tabular
+from mtrl.runs.migrations.format_1 import knowledge_from_format_1
+
+Stored = dict[str, Any]
+
+# What stands for a field in a file that is older than it.
+ADDED: dict[str, Stored] = {
+    "Cells": {"interpolation_dims": tabular.FORMAT_2_CONFIG.interpolation_dims},
+    "FeatureMap": {"skip": None, "projection": None, "flags": [], "tied": False},
+    "Knowledge": {"tally": None, "practice": None, "control": None},
+    "Pool": {"legal": None},
+    "Spec": {"box": None, "flags": []},
+    "Tally": {"legal": None, "next_legal": None},
+    "Transitions": {"legal": None, "next_legal": None},
+}
+
+
+def _calibration(old: Stored | None) -> Calibration | None:
+    """Whether the queries were `directed` is a setting of the rehearsal."""
+    if old is None:
+        return None
+    return Calibration(**{name: value for name, value in old.items() if name != "directed"})
+
+
+def _in_episodes(rehearsal: Rehearsal | None) -> Rehearsal | None:
+    return rehearsal and replace(rehearsal, unit="episodes", reference=BEST_EPISODE)
+
+
+def _neural_prior(old: Stored) -> Prior:
+    return NeuralPrior(
+        NeuralModel(**neural.FORMAT_2_CONFIG.model_dump()), old["spec"], old["control"]
+    )
+
+
+def _tabular_prior(old: Stored) -> Prior:
+    """Only the visit counts were stored. The prior is learned from them when it is first needed."""
+    model, counts = TabularModel(**tabular.FORMAT_2_CONFIG.model_dump()), old["tally"]
+    return TabularPrior(model, old["spec"], int(counts.tasks.max()) + 1 if counts else 0, counts)
+
+
+def _knowledge(old: Stored) -> Knowledge:
+    """It had a field for each part of each model, most of them None."""
+    if old["control"] is not None:
+        return Knowledge(old["spec"], {}).with_prior(
+            _neural_prior(old), _in_episodes(old["rehearsal"])
+        )
+    model = LinearModel(**linear.format_2_config().model_dump())
+    prior = LinearPrior(model, old["spec"], old["features"], old["sources"], old["priors"])
+    rehearsal = old["rehearsal"] and replace(
+        old["rehearsal"],
+        settings={"directed": bool(old["calibration"] and old["calibration"]["directed"])},
+        calibration=_calibration(old["calibration"]),
+    )
+    knowledge = Knowledge(old["spec"], {}).with_prior(prior, rehearsal)
+    if old["tally"] is None:
+        return knowledge
+    practice = old["practice"]
+    rehearsal = practice and replace(
+        practice["rehearsal"],
+        unit="episodes",
+        reference=OWN_TABLE,
+        settings={"optimism": practice["optimism"], "impatience": practice["impatience"]},
+        calibration=_calibration(practice["calibration"]),
+    )
+    return knowledge.with_prior(_tabular_prior(old), rehearsal)
+
+
+def _round(old: Stored) -> Round:
+    return replace(Round(**old), rehearsal=_in_episodes(old["rehearsal"]))
+
+
+# For the last format that stored a kind in some way, and that kind: the live object, from old
+# fields whose values are already restored. A `dict` waits for the object that holds it.
+MIGRATIONS: dict[tuple[int, str], Callable[[Stored], Any]] = {
+    (1, "Knowledge"): knowledge_from_format_1,
+    (1, "OutcomePrior"): dict,
+    (1, "Prior"): dict,
+    (2, "Calibration"): dict,
+    (2, "Knowledge"): _knowledge,
+    (2, "Practice"): dict,
+    (2, "Prior"): linear.prior_from_format_2,
+    (2, "QFunction"): linear.q_function_from_format_2,
+    (2, "Rehearsal"): lambda old: Rehearsal(**old),
+    (2, "Round"): _round,
+    **neural.MIGRATIONS,
+}
+
+
+def upgrade_progress(saved: Stored) -> Stored:
+    """A run's checkpoint. That of the neural model was its `round`, and had no summary."""
+    if "round" not in saved:
+        return saved
+    return {"progress": saved["round"], "points": saved["points"], "summary": {}}
+
+
+def upgrade_agent(saved: Stored) -> Stored:
+    """A saved agent. Format 2 kept no posterior, so a belief works that out from the steps."""
+    if "learner" in saved:
+        return saved
+    if "control" in saved:
+        prior, settings = _neural_prior(saved), {"optimism": saved["optimism"]}
+        config = neural.FORMAT_2_CONFIG.with_values(**settings)
+        belief = {
+            "fine_tuning": saved["alone"],
+            "control": saved["own"] and replace(saved["own"], config=config),
+            "vector": saved["vector"],
+            "reviewed_steps": saved["trained"],
+        }
+    else:
+        prior = _tabular_prior(saved)
+        settings = dict(zip(("optimism", "impatience"), saved["temper"], strict=True))
+        belief = {"planned": saved["planned"]}
+    calibration = _calibration(saved["calibration"])
+    return {
+        "learner": Learner(prior, saved["spec"], settings, calibration, saved.get("episodes")),
+        "layout": Layout.from_json(saved["layout"]),
+        "belief": belief,
+        **{name: saved[name] for name in ("seed", "tolerance", "steps")},
+    }

@@ -130,8 +130,8 @@ class Learner:
             learner.restore(settings["state"])
             learner.steps = list(steps)
             return learner
-        # Format 2 stores only visit counts and steps, and its agents replan at every chance.
-        config = TabularConfig(replan_growth=0.0)
+        # Format 2 stores only visit counts and steps, and its agents plan without short cuts.
+        config = TabularConfig(replan_growth=0.0, cycle_tolerance=0.0)
         visits = settings["tally"]
         prior = None if visits is None else learn_table_prior(visits, config)
         learner = cls(spec, prior, config, *rest)

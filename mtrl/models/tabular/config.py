@@ -46,6 +46,8 @@ class TabularConfig(ModelConfig):
     """Backward induction stops once the span of its increments is this share of the rewards'."""
     planning_cycle: int = Field(12, ge=2)
     """Backward induction also stops on values that oscillate with a period that divides this."""
+    cycle_tolerance: float = Field(0.02, ge=0, lt=1)
+    """Increments oscillate if their sum over a cycle has at most this share of one's span."""
     tie_discount_loss: float = Field(0.02, ge=0, lt=1)
     """The final policy discounts by 1 − this / horizon, which breaks ties toward progress."""
     regret_draws: int = Field(32, ge=2)

@@ -79,18 +79,19 @@ def plan_ahead(
 ) -> Plan:
     """`q_levels` for up to so many `steps`, which also stops where the best policy is periodic.
 
-    There V's increments oscillate forever, but over p levels they add the same to every cell, up to
-    what discounting makes of the phase: span(V_k − V_{k−p}) ≤ (1 − γ)·p·span(V_k − V_{k−1}).
+    There the increments dₖ = Vₖ − Vₖ₋₁ oscillate forever, but cancel over a cycle of p levels:
+    Σⱼ γʲ·dₖ₋ⱼ, for j < p, is the same in every cell.
     """
     cycle = config.planning_cycle
-    # Increments that do not cancel have a ratio of 1 or more, so the slack stays well below that.
-    slack = min((1 - discount) * cycle + config.planning_tolerance, 0.5)
+    weights = discount ** np.arange(cycle)[::-1]
     levels: list[Array] = []
     for q in islice(q_levels(model, discount, config, optimism, unseen_value), steps):
         levels.append(q)
         if len(levels) > cycle and not len(levels) % cycle:
-            now, last, before = (model.masked(levels[-1 - k]).max(0) for k in (0, 1, cycle))
-            if _span(now - before, model) < slack * _span(now - last, model):
+            values = [model.masked(each).max(0) for each in levels[-cycle - 1 :]]
+            increments = np.diff(values, axis=0)
+            limit = config.cycle_tolerance * _span(increments[-1], model)
+            if _span(weights @ increments, model) < limit:
                 return Plan(levels, cycle)
     return Plan(levels, 1)
 

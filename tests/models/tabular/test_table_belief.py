@@ -10,11 +10,13 @@ from hypothesis import strategies as st
 
 from mtrl import Spec
 from mtrl.linalg.barycentric import barycentric
+from mtrl.models.tabular import player as playing
 from mtrl.models.tabular.components import HeldOut, variance_components
 from mtrl.models.tabular.config import TabularConfig
 from mtrl.models.tabular.filters import RewardFilter
 from mtrl.models.tabular.learning import learn_table_prior
-from mtrl.models.tabular.planning import gap_in, greedy_levels, q_levels, table_regret
+from mtrl.models.tabular.planning import gap_in, greedy_levels, plan_ahead, q_levels, table_regret
+from mtrl.models.tabular.player import Exploration, Player
 from mtrl.models.tabular.posterior import TablePosterior
 from mtrl.models.tabular.prior import RewardPrior, effect_keys
 from mtrl.models.tabular.table import MeanTable
@@ -80,6 +82,47 @@ def test_induction_that_stops_early_agrees_with_the_whole_recursion(seed, ending
     assert np.array(found).transpose(0, 2, 1) == pytest.approx(np.array(expected), abs=0.03)
     assert gap_in(model, found, np.ones(4) / 4, discount) == pytest.approx(0, abs=1e-3)
     assert len(list(q_levels(model, discount, CONFIG))) < 60
+
+
+def walk_model(following, rewards):
+    """The known table in which action a leads from s to `following [S, 2]` and pays `rewards`."""
+    pairs = np.arange(following.size)
+    zeros = np.zeros(following.size)
+    outcomes = np.stack([pairs, following.ravel(), 0 * pairs])
+    return MeanTable(2, outcomes, zeros + 1, zeros, zeros, rewards.ravel(), zeros)
+
+
+@pytest.mark.parametrize("discount", [0.9, 0.99, 1.0])
+@pytest.mark.parametrize("family", ["ring", "toll"])
+def test_a_plan_stops_on_periodic_values_and_is_best_at_every_depth(family, discount):
+    if family == "ring":  # Nothing stays put, so the best policy has the period 2.
+        following = (np.arange(10)[:, None] + [-1, 1]) % 10
+        rewards = 1.0 * (following == 3)
+    else:  # Two loops of two cells. The better one repays its toll only after 60 steps.
+        following = np.array([[1, 2], [0, 0], [3, 3], [2, 2]])
+        rewards = np.array([[1, -3], [0, 0], [1.1, 1.1], [0, 0]])
+    plan = plan_ahead(walk_model(following, rewards), discount, 300, CONFIG)
+    values = np.zeros(len(following))
+    for steps_left in range(1, 301):
+        q = rewards + discount * values[following]
+        values = q.max(1)
+        chosen = q[np.arange(len(q)), plan.at(steps_left).argmax(0)]
+        assert chosen == pytest.approx(values)
+    assert family == "toll" or len(plan.levels) < 30
+
+
+def test_plans_grow_rare_as_the_counts_grow(monkeypatch):
+    plans = []
+    monkeypatch.setattr(
+        playing, "plan_ahead", lambda *a, **k: plans.append(a) or plan_ahead(*a, **k)
+    )
+    posterior = TablePosterior(None, 1, CONFIG)
+    player = Player(Spec((1,), 1, 2000), posterior, Exploration.scratch(CONFIG), 1)
+    for _ in range(2000):
+        player.q_values(1)
+        player.observe(0, np.zeros(1, int), np.ones(1), 1.0, False, False)
+    # One for each of the first 33 steps, and then at most one for each 3% of growth.
+    assert 33 < len(plans) < 33 + np.log(2000 / 33) / 0.03 + 6
 
 
 @given(SEEDS)

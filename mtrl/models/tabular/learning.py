@@ -131,7 +131,8 @@ def _fit_entry_rewards(sources: SourceTable, centre: float, config: TabularConfi
     for held in (fold[sources.tasks] for fold in sources.folds):
         predicted[held] = fit(rows[~held])[sources.entered[held]]
     slope = predicted @ targets / max(predicted @ predicted, 1e-300)
-    return fit(rows) * float(np.clip(slope, 0, 1))
+    entering: Array = fit(rows) * np.clip(slope, 0, 1)
+    return entering
 
 
 def _weighted_mean(values: Array, weights: Array, centre: float) -> Array:

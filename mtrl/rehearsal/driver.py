@@ -66,6 +66,8 @@ def rehearse(trials: Trials[Outcome], advance: Advance) -> Rehearsal:
         for count in race.heat(entrants, partial(trials.enough, race)):
             advance(*trials.progress(race, count))
     findings = trials.findings(race)
+    work, _, total = trials.progress(race, 0)
+    advance(work, total, total)
     warnings = [*_advice(findings), *findings.rehearsal.warnings]
     return replace(findings.rehearsal, warnings=warnings)
 

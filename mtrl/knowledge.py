@@ -27,6 +27,8 @@ class Knowledge:
         rehearsals: In the order in which they were made.
         model: The one that the user named. It serves all targets that it can.
         layout: How the sources' envs name observations and actions, if they were envs.
+        floor: The least return that the sources showed, and at most 0. A bound on a policy's return
+            from its own episodes assumes that none is lower.
     """
 
     spec: Spec
@@ -34,6 +36,7 @@ class Knowledge:
     rehearsals: Mapping[str, Rehearsal] = field(default_factory=dict)
     model: str | None = None
     layout: Layout | None = None
+    floor: float | None = None
 
     __repr__ = brief
 

@@ -185,7 +185,9 @@ class Trainer:
         assert last is not None
         priors = {each.name: each.prior(last, data) for each in sharing_a_fit(model)}
         rehearsals = {model.name: last.rehearsal} if last.rehearsal else {}
-        return Knowledge(data.spec, priors, rehearsals, self.model.name if self.model else None)
+        floor = model.transitions(last, data).lowest_return(data.spec.horizon, data.spec.discount)
+        named = self.model.name if self.model else None
+        return Knowledge(data.spec, priors, rehearsals, named, floor=floor)
 
     def rounds(self, spec: Spec) -> int:
         """How many checkpoints `learn_features` has."""

@@ -53,6 +53,18 @@ regret_draws: 32
 # Drawn transitions have a Dirichlet concentration of at least 1 / this − 1.
 max_epistemic_share: 0.95
 
+# Residuals count as predictable from so many standard errors on, in a held-out test.
+residual_z: 4.5
+
+# They must also be predictable by this share of an outcome's standard deviation.
+residual_share: 0.05
+
+# A pair with fewer visits than this over all sources counts as unexplored.
+min_source_visits: 3
+
+# No policy is called good if any could reach an unexplored pair with a larger probability.
+max_unexplored: 0.01
+
 # The shares of its pairs at which a task may depart from the sources' prior.
 exception_shares: [0.001, 0.01, 0.1, 0.5, 0.999]
 

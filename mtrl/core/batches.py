@@ -1,5 +1,6 @@
 """The data that travels from simulators and files to fitters, as flat rows."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from mtrl.core.features import FeatureMap
 from mtrl.core.reprs import brief
 from mtrl.core.seeding import stream
 from mtrl.core.values import QFunction
+from mtrl.linalg.distinct import fingerprints
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +131,26 @@ class Transitions:
         adjacent = len(index) and int(index[-1] - index[0]) == len(index) - 1
         rows = self[slice(int(index[0]), int(index[-1]) + 1) if adjacent else index]
         return replace(rows, tasks=rows.tasks - first, num_tasks=count)
+
+    def episodes(self, horizon: int) -> tuple[Tensor, Tensor]:
+        """Each row's episode `[M]` and its step in that `[M]`, both from 0.
+
+        An episode goes on, for at most `horizon` steps, while rows begin where the last one ended.
+        """
+        follows = fingerprints(self.observations) == fingerprints(self.next_observations).roll(1)
+        follows &= (self.tasks == self.tasks.roll(1)) & ~self.terminated.roll(1)
+        rows = torch.arange(len(self), device=follows.device)
+        times = (rows - (rows * ~follows).cummax(0).values) % horizon
+        return (times == 0).cumsum(0) - 1, times
+
+    def lowest_return(self, horizon: int, discount: float) -> float:
+        """That of the worst episode or, of single queries, H times the worst reward. At most 0."""
+        episodes, times = self.episodes(horizon)
+        if 2 * int(episodes[-1]) < len(self):
+            returns = episodes.bincount(self.rewards * discount ** times.double())
+        else:
+            returns = self.rewards * math.fsum(discount**time for time in range(horizon))
+        return min(float(returns.min()), 0.0)
 
     def to(self, device: torch.device) -> "Transitions":
         return self._with_columns(lambda column: column.to(device))

@@ -16,7 +16,7 @@ from mtrl.core.protocols import DataSource, Plan
 from mtrl.core.reprs import brief
 from mtrl.core.simulator import Spec
 
-UNLIKE = "The target is unlike the sources; it relied on its own steps."
+UNLIKE = "The target is unlike the sources; its verdict rests on its own data."
 
 # Gives observations `[S, ...]` that stand for a task's states, by stage, at no query.
 Typical = Callable[[], Mapping[int, Tensor]]
@@ -40,11 +40,29 @@ class Regret:
 
 
 @dataclass(frozen=True)
+class Proof:
+    """How far a frozen policy's own `episodes` have proved that its mean return reaches a `goal`.
+
+    Attributes:
+        value_low: The lower bound, if no return can lie below the `floor`. None before any episode.
+    """
+
+    goal: float
+    value_low: float | None
+    floor: float
+    episodes: int
+
+
+@dataclass(frozen=True)
 class Assessment:
     """What a belief says of a policy. The verdict follows from it, and from the rehearsal.
 
     Attributes:
         regret: The policy's gaps in models that are drawn from the belief, where it can draw any.
+        own_regret: Gives the same by the task's own data alone, where no source can vouch for it.
+        evidence: The log evidence of that data for each row, which ranks it among the sources'.
+        doubts: The assumptions of a bound that the data refute, each with what to do about it.
+        proof: What the policy's own episodes show, if there is a goal.
         familiar: Whether the sources explain the task, so that held-out ones can vouch for it.
         warnings: What the belief noticed, in plain words.
         unbounded: Whether no rehearsal could bound the gap. The verdict is then "unsure".
@@ -52,6 +70,10 @@ class Assessment:
     """
 
     regret: Regret | None = None
+    own_regret: Callable[[], Regret] | None = None
+    evidence: float | None = None
+    doubts: Sequence[str] = ()
+    proof: Proof | None = None
     familiar: bool = True
     warnings: Sequence[str] = ()
     unbounded: bool = False
@@ -61,6 +83,11 @@ class Assessment:
 
 class TaskBelief(ABC):
     """A posterior over one task, from which all decisions about it come."""
+
+    @property
+    def reached(self) -> bool:
+        """Whether it has proved a goal, so that nothing more need be paid for."""
+        return False
 
     @abstractmethod
     def condition(self, data: DataSource) -> Self:
@@ -128,6 +155,20 @@ class ActingBelief(TaskBelief):
         belief.steps = [*self.steps[:-1], *(replace(s, last=True) for s in self.steps[-1:])]
         belief.time = 0
         return belief
+
+    def check_horizon(self) -> list[str]:
+        """A doubt, if a time limit often ends the episodes before the steps that plans count on."""
+        ends = [number for number, step in enumerate(self.steps) if step.last]
+        lengths = np.diff([-1, *ends])
+        cut = lengths[[not self.steps[end].terminated for end in ends]]
+        early = cut[cut < self.spec.horizon]
+        # An episode that was given up now and then is no time limit.
+        if len(early) <= len(cut) / 2 or len(early) < min(2, len(ends)):
+            return []
+        return [
+            f"Episodes are cut off after {int(np.median(early))} steps, but plans count on "
+            f"{self.spec.horizon}; set the horizon to the env's own time limit"
+        ]
 
     def _count(self, step: Experience) -> None:
         if self.time + 1 == self.spec.horizon:

@@ -106,6 +106,12 @@ class Policy(nn.Module, Generic[_Level]):
         return f"Policy({self.spec})"
 
 
+def action_of(level: Any, observation: np.ndarray, mask: np.ndarray | None) -> Any:
+    """The greedy action of one of a policy's levels, at one encoded `observation`."""
+    batch = torch.tensor(observation)[None]
+    return (level.act(batch) if mask is None else best_legal(level.at(batch), mask))[0].tolist()
+
+
 def best_legal(q_values: Tensor, mask: Any) -> Tensor:
     """The best actions `[B]` under `q_values [B, A]` that a `mask`, `[B, A]` or `[A]`, allows."""
     legal = torch.as_tensor(mask, device=q_values.device) != 0

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from mtrl.access.episodic import LiveTasks
 from mtrl.core.experience import Experience, return_of
-from mtrl.core.policy import best_legal
+from mtrl.core.policy import action_of
 from mtrl.evaluation.rollouts import check_episodes
 from mtrl.evaluation.score import Levels, Refit, Score, Scorer
 
@@ -43,7 +42,8 @@ class LiveEvaluator(Scorer):
             [(len(steps), steps[-1].terminated) for steps in played], 0
         ).tolist()
         error = float(returns.std(ddof=1) / len(returns) ** 0.5)
-        return Score(float(returns.mean()), error, extras={"steps": lengths, "terminated": ends})
+        extras = {"steps": lengths, "terminated": ends}
+        return Score(float(returns.mean()), error, extras=extras, returns=returns.tolist())
 
 
 class Greedy:
@@ -53,9 +53,7 @@ class Greedy:
         self._levels, self._time = levels, 0
 
     def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> Any:
-        level, batch = self._levels[self._time], torch.tensor(observation)[None]
-        actions = level.act(batch) if mask is None else best_legal(level.at(batch), mask)
-        return actions[0].tolist()
+        return action_of(self._levels[self._time], observation, mask)
 
     def observe(self, step: Experience) -> None:
         self._time = 0 if step.last else self._time + 1

@@ -48,6 +48,7 @@ class RolloutEvaluator(Scorer):
 
     def _score(self, task: int, policy: Levels) -> Score:
         value = stderr = None
+        returns = torch.zeros(0)
         extras: dict[str, float | None] = {"steps": None, "terminated": None}
         if self.episodes:
             returns, steps, ended = self._play(task, lambda x, h: policy[h - 1].act(x))
@@ -67,6 +68,7 @@ class RolloutEvaluator(Scorer):
             reference=None if reference is None else reference.name,
             random_value=self._random_value(task) if reference and self.episodes else None,
             extras=extras,
+            returns=returns.tolist(),
         )
 
     def _play_randomly(self, task: int) -> float:

@@ -28,6 +28,7 @@ class Score:
         level_gaps: The gap from the start distribution at each level, ending at level H.
         extras: Further figures that this kind of evaluation gives.
         warnings: What limits the score, in plain words.
+        returns: That of each episode, if any were played.
     """
 
     value: float | None = None
@@ -39,6 +40,7 @@ class Score:
     level_gaps: Sequence[float] = ()
     extras: Mapping[str, Any] = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    returns: Sequence[float] = ()
 
     @property
     def gap(self) -> float | None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from mtrl.core.simulator import Spec
 from mtrl.evaluation import Coverage, Score, bound_terms, broken_conditions
+from mtrl.linalg.confidence import lower_bound
 from mtrl.methods import Solution
 
 Row = dict[str, Any]
@@ -23,6 +24,7 @@ def row_of(
     solution: Solution,
     score: Score,
     levels: Sequence[tuple[Coverage, Coverage]],
+    floor: float | None = None,
 ) -> Row:
     """One row of results.json. Its lists, like `levels` from `CoverageMeter`, run from 1 to H."""
     unknown = [None] * len(solution.policy.levels)
@@ -41,6 +43,8 @@ def row_of(
         "normalized_gap": score.normalized_gap,
         "gap_bound": solution.gap_bound,
         "verdict": solution.verdict,
+        "reason": solution.reason,
+        "value_low": _value_low(solution, score, floor),
         **_episodes(solution.returns),
         "level_gap": list(score.level_gaps) or unknown,
         **score.extras,
@@ -54,6 +58,13 @@ def row_of(
         "design_efficiency": [plan and plan.efficiency for plan in solution.plans] or unknown,
         "warnings": [*solution.warnings, *score.warnings],
     }
+
+
+def _value_low(solution: Solution, score: Score, floor: float | None) -> float | None:
+    """The bound that proved a goal, or else that from the episodes of the evaluation."""
+    if solution.value_low is not None or floor is None or not score.returns:
+        return solution.value_low
+    return lower_bound(score.returns, min([floor, *(solution.returns or ())]))
 
 
 def _episodes(returns: Sequence[float] | None) -> Row:

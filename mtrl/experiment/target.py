@@ -112,7 +112,17 @@ def _solve_some(
                 # A log is its own budget, and is left unread at a budget of 0.
                 spent, coverage = 0 if budget == 0 else counts[task], meter.measure(solution)
                 size = spent if budget is None else budget
-                row = row_of(name, places[task], size, spent, sampler, solution, own, coverage)
+                row = row_of(
+                    name,
+                    places[task],
+                    size,
+                    spent,
+                    sampler,
+                    solution,
+                    own,
+                    coverage,
+                    knowledge.floor,
+                )
                 found.rows.setdefault((name, budget), []).append(row)
             if budget == budgets[-1]:
                 found.policies[name] = [each.policy for each in solutions]

@@ -134,7 +134,9 @@ class FeatureTrials(Trials[Trial]):
         shown = corrected(gaps.means, unseen) - gaps.errors
         floor = float(corrected(gaps.informed, unseen).median())
         starts = first_states(self._sources)
-        return Calibration.of(starts, self._script.budgets, regrets, shown, floor)
+        evidence = [[each for each in trial.evidence if each is not None] for trial in trials]
+        known = evidence if all(evidence) else ()
+        return Calibration.of(starts, self._script.budgets, regrets, shown, floor, known)
 
 
 def _gaps(race: Race[Trial], name: str) -> Gaps:

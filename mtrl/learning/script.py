@@ -10,6 +10,7 @@ from mtrl.core.errors import InputError, check_int
 from mtrl.core.protocols import Sampler
 from mtrl.core.simulator import Spec
 from mtrl.methods.method import Method
+from mtrl.rehearsal.bound import VOUCHING
 from mtrl.rehearsal.folds import evenly_spaced, rungs_below, split_folds
 
 # Nine are the fewest from which a bound that holds 9 times in 10 can be calibrated.
@@ -68,7 +69,9 @@ def script_for(
     most = max(int(count * _HELD_OUT), 1)
     if tasks == "auto":
         work = spec.actions.count * math.prod(spec.observation_shape) ** 3
-        tasks = min(_TASKS if work <= _MUCH_WORK else _FEW_TASKS, _FOLDS * most, count)
+        # More priors are worth learning only where that lets enough sources vouch.
+        affordable = count if count >= VOUCHING else _FOLDS * most
+        tasks = min(_TASKS if work <= _MUCH_WORK else _FEW_TASKS, affordable, count)
     tasks = check_int("rehearsal.tasks (a number, or auto)", tasks, 1, count)
     folds = -(-tasks // most)
     # A budget above a source's own queries would beat the policies that it is judged by.

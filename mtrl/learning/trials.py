@@ -32,6 +32,7 @@ class Trial:
     Attributes:
         returns: `[R, E]`, of the method's policy at each of the R budgets.
         regrets: What its belief said of each of those, if it has one.
+        evidence: Its log evidence for each row at each of those, likewise.
         informed: `[2, E]`, of the two policies that know all of the source's own data: that of the
             belief, and that of Algorithm 1.
         promised: `[E]`, the value that the first of those gives each episode's start.
@@ -40,6 +41,7 @@ class Trial:
 
     returns: Tensor
     regrets: Sequence[Regret | None]
+    evidence: Sequence[float | None]
     informed: Tensor
     promised: Tensor
     random: Tensor
@@ -91,7 +93,8 @@ def _of_fold(
         returns = _returns(held, place, policies, starts).cpu()
         random = returns_of(held, place, _at_random(held, place), starts).cpu()
         regrets = [each.regret for each in solutions]
-        yield Trial(returns[:-2], regrets, returns[-2:], promised, random)
+        evidence = [each.evidence for each in solutions]
+        yield Trial(returns[:-2], regrets, evidence, returns[-2:], promised, random)
 
 
 def _returns(tasks: Tasks, task: int, policies: Sequence[Policy], starts: States) -> Tensor:

@@ -1,11 +1,12 @@
 """The one loop of every model: learn a target, plan, assess, and stop at the first good verdict."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, cast
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, TypeVar, cast
 
 from mtrl.access.interaction import Snapshot
 from mtrl.access.protocol import AnyTasks, interact, unit_of
+from mtrl.core.belief import UNLIKE
 from mtrl.core.errors import InputError, check_flag, check_int
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import Sampler
@@ -16,11 +17,14 @@ from mtrl.knowledge import Knowledge
 from mtrl.methods.method import Method, Solution
 from mtrl.models.base import Model
 from mtrl.models.prior import Learner
-from mtrl.rehearsal.bound import DEFAULT_TOLERANCE, Calibration, Verdict, check_tolerance
+from mtrl.rehearsal.bound import Calibration, check_tolerance
+from mtrl.rehearsal.verdict import judge_gap, judge_return
 from mtrl.samplers import Variance
 
 # The bound is looked at whenever the spending has grown by this factor.
 LOOK = 1.2
+
+_Item = TypeVar("_Item")
 
 
 class Adaptive(Method):
@@ -33,6 +37,7 @@ class Adaptive(Method):
 
     unit: ClassVar[Unit]
     defaults: ClassVar[Mapping[str, Any]]
+    goal: float | None = None
 
     def __init__(self, prior: bool, tolerance: float | None) -> None:
         self.prior = check_flag("transfer.prior", prior)
@@ -85,7 +90,10 @@ class Adaptive(Method):
         if knowledge.num_sources and unit is not None:
             self.check(spec, sampler, calibration is not None)
         settings = {**(rehearsal.settings if rehearsal else {}), **self.settings}
-        return Learner(prior, spec, settings, calibration, budget if self.live else None, sampler)
+        episodes = budget if self.live else None
+        return Learner(
+            prior, spec, settings, calibration, episodes, sampler, self.goal, knowledge.floor
+        )
 
     def solve(
         self, knowledge: Knowledge, targets: AnyTasks, budget: int | None, sampler: Sampler
@@ -93,9 +101,14 @@ class Adaptive(Method):
         unit = unit_of(targets)
         learner = self.learner(knowledge, targets.spec, unit, budget, sampler)
         stops = [] if unit is None else [check_int(f"transfer.{unit}", budget)]
+        if self.goal is not None:  # Looking at a proof is free, but planning and assessing are not.
+            paths = interact(targets, learner, range(1, stops[0] + 1))
+            ends = (_first(path, lambda snapshot: snapshot.belief.reached) for path in paths)
+            return [judge(snapshot, learner.calibration, None) for snapshot in ends]
         if self.tolerance is not None and learner.calibration is not None:
             stops[:0] = self.looks(targets.spec, stops[0])
-        return [_first_good(path) for path in self.paths(learner, targets, stops)]
+        solutions = self.paths(learner, targets, stops)
+        return [_first(path, lambda solution: solution.verdict == "good") for path in solutions]
 
     def paths(
         self, learner: Learner, targets: AnyTasks, stops: Sequence[int]
@@ -114,28 +127,28 @@ def judge(snapshot: Snapshot, calibration: Calibration | None, tolerance: float 
     """The belief's policy, with the bound and the verdict that the `calibration` allows."""
     policy = snapshot.belief.plan()
     assessment = snapshot.belief.assess(policy, draw=calibration is not None)
-    bound = None
-    verdict: Verdict | None = "unsure" if calibration or assessment.unbounded else None
-    if calibration is not None and assessment.regret is not None:
-        evidence = (assessment.regret, snapshot.spent, assessment.familiar)
-        bound = calibration.bound(*evidence)
-        verdict = calibration.verdict(*evidence, tolerance or DEFAULT_TOLERANCE)
+    by_gap = judge_gap(assessment, calibration, snapshot.spent, tolerance)
+    judgement = judge_return(assessment.proof) if assessment.proof else by_gap
     return Solution(
         policy,
         pairs=assessment.pairs,
         plans=assessment.plans,
-        warnings=list(assessment.warnings),
+        warnings=list(assessment.warnings)
+        or ([UNLIKE] if by_gap.unlike and assessment.familiar else []),
         data=cast(Reused | None, snapshot.data),
-        gap_bound=bound,
-        verdict=verdict,
+        gap_bound=by_gap.gap_bound,
+        verdict=judgement.verdict,
         regret=assessment.regret,
         returns=snapshot.returns,
+        reason=judgement.reason,
+        value_low=assessment.proof.value_low if assessment.proof else None,
+        evidence=assessment.evidence,
     )
 
 
-def _first_good(path: Iterable[Solution]) -> Solution:
-    """The first good solution, or else the last. No later one is paid for."""
-    for solution in path:
-        if solution.verdict == "good":
+def _first(path: Iterable[_Item], enough: Callable[[_Item], bool]) -> _Item:
+    """The first item that is `enough`, or else the last. No later one is paid for."""
+    for item in path:
+        if enough(item):
             break
-    return solution
+    return item

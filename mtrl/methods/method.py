@@ -17,7 +17,7 @@ from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
 from mtrl.models.base import FeatureModel, Model
-from mtrl.rehearsal.bound import Verdict
+from mtrl.rehearsal.verdict import Verdict
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class Solution:
         verdict: "good" if that is within the tolerance, or else "poor" or "unsure".
         regret: The policy's gaps in the belief's drawn models, before any calibration.
         returns: That of each episode, if the target was learned while acting.
+        reason: One sentence: what the verdict rests on, or which check failed and what to do.
+        value_low: With a goal, a lower bound on the policy's mean return from its own episodes,
+            which holds 9 times in 10. The verdict is then "good" if it reaches the goal.
+        evidence: The belief's log evidence for each row of the target's data.
     """
 
     policy: Policy[Any]
@@ -45,6 +49,9 @@ class Solution:
     verdict: Verdict | None = None
     regret: Regret | None = None
     returns: Sequence[float] | None = None
+    reason: str | None = None
+    value_low: float | None = None
+    evidence: float | None = None
 
     __repr__ = brief
 

@@ -20,6 +20,8 @@ class Online(Adaptive):
             rehearsal's choice, as for the next.
         impatience: While exploring, each step ahead counts less by this share.
         tolerance: Stop each target as soon as its `gap_bound` is at most this.
+        goal: The mean return that is good enough. A policy that seems to reach it is frozen and
+            played, and the target stops once `value_low` proves it. No model need be right.
         prior: Use the sources. Without them this is the scratch baseline.
     """
 
@@ -33,9 +35,15 @@ class Online(Adaptive):
         optimism: float | str = "auto",
         impatience: float | str = "auto",
         tolerance: float | None = None,
+        goal: float | None = None,
         prior: bool = True,
     ) -> None:
         super().__init__(prior, tolerance)
+        if goal is not None and tolerance is not None:
+            raise InputError(
+                "transfer.goal and transfer.tolerance both say when to stop. Give one."
+            )
+        self.goal = None if goal is None else check_float("transfer.goal", goal, minimum=-1e300)
         self.optimism = _number_or_auto("optimism", optimism, maximum=1e3)
         self.impatience = _number_or_auto("impatience", impatience, maximum=0.99)
 

@@ -9,6 +9,7 @@ from torch import nn
 
 from mtrl.access.generative import Tasks
 from mtrl.access.protocol import AnyTasks
+from mtrl.core.batches import Transitions
 from mtrl.core.codec import Codec
 from mtrl.core.config import ModelConfig
 from mtrl.core.errors import InputError, check_int
@@ -155,6 +156,10 @@ class Model(ABC):
         self, training: Training, data: Any, resume: Any, advance: Advance
     ) -> Iterator[Checkpoint]:
         """Learn from `data`, with a checkpoint after each round. `resume` is an earlier one."""
+
+    def transitions(self, checkpoint: Any, data: Any) -> Transitions:
+        """The sources' transitions at the last `checkpoint` of a fit to `data`."""
+        return Transitions.join([data.transitions(stage) for stage in data.spec.stages])
 
     @abstractmethod
     def prior(self, checkpoint: Any, data: Any) -> "Prior":

@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from mtrl.access.generative import Tasks
 from mtrl.access.interaction import Paths
-from mtrl.core.belief import TaskBelief, Typical
+from mtrl.core.belief import ActingBelief, TaskBelief, Typical
 from mtrl.core.features import FeatureMap
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import Sampler
@@ -17,6 +17,7 @@ from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
 from mtrl.models.acquisition import most_informative
 from mtrl.models.base import Model
+from mtrl.models.goal import GoalSeeker
 from mtrl.rehearsal.bound import Calibration
 from mtrl.rehearsal.driver import Trials
 from mtrl.rehearsal.record import Rehearsal
@@ -97,6 +98,8 @@ class Learner:
         calibration: That of the bound, if these targets have one.
         episodes: How many each target will have, if that is known.
         sampler: Chooses among the pairs to query.
+        goal: The mean return that a policy's own episodes are to prove, if any.
+        floor: The least return of the sources, if that is known.
     """
 
     prior: Prior
@@ -105,9 +108,14 @@ class Learner:
     calibration: Calibration | None = None
     episodes: int | None = None
     sampler: Sampler = field(default_factory=Variance)
+    goal: float | None = None
+    floor: float | None = None
 
     def belief(self, seed: int = 0, typical: Typical = dict) -> TaskBelief:
-        return self.prior.belief(self, seed, typical)
+        belief = self.prior.belief(self, seed, typical)
+        if self.goal is None:
+            return belief
+        return GoalSeeker(cast(ActingBelief, belief), self.goal, self.floor, self.episodes)
 
     def acquire(self, tasks: Tasks, stops: Sequence[int]) -> Paths:
         return self.prior.acquire(self, tasks, stops)

@@ -14,8 +14,8 @@ interpolated in log n between the rehearsed budgets.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,14 +23,14 @@ from mtrl.core.belief import Regret
 from mtrl.core.errors import InputError, check_float
 from mtrl.core.reprs import brief
 
-Verdict = Literal["good", "poor", "unsure"]
-
-# Where no tolerance is set, a policy is good if its normalised gap is at most this.
-DEFAULT_TOLERANCE = 0.1
 # No bound is below this, as rollouts on the sources cannot vouch for less.
 RESOLUTION = 0.02
-# So many sources can take the bound below q, to no less than this share of it.
-_ENOUGH, _LEAST_SHARE = 9, 0.1
+# K sources vouch for K / (K + 1) of the tasks that are like them, so 9 times in 10 takes so many.
+VOUCHING = 9
+# They can take the bound below q, to no less than this share of it.
+_LEAST_SHARE = 0.1
+# A target is an outlier if its evidence is below every source's by so many standard deviations.
+_OUTLYING = 0.5
 
 
 def check_tolerance(tolerance: float | None) -> float | None:
@@ -57,6 +57,7 @@ class Calibration:
         low: The 10% quantiles of the regret.
         high: q_ir.
         gaps: g_ir.
+        evidence: The log evidence for each row. It is empty where beliefs give none.
     """
 
     starts: Tensor
@@ -65,6 +66,7 @@ class Calibration:
     low: Tensor = field(default_factory=_none)
     high: Tensor = field(default_factory=_none)
     gaps: Tensor = field(default_factory=_none)
+    evidence: Tensor = field(default_factory=_none)
 
     __repr__ = brief
 
@@ -76,11 +78,13 @@ class Calibration:
         regrets: Sequence[Sequence[Regret]],
         gaps: Tensor,
         floor: float = 0.0,
+        evidence: Sequence[Sequence[float]] = (),
     ) -> "Calibration":
         """From what each source's belief said at each of the `budgets`, and its `gaps [K, R]`."""
         quantiles = gaps.new_tensor([[(each.low, each.high) for each in row] for row in regrets])
         low, high = quantiles.unbind(2)
-        return cls(starts, floor, gaps.new_tensor(budgets).expand_as(gaps), low, high, gaps)
+        spent = gaps.new_tensor(budgets).expand_as(gaps)
+        return cls(starts, floor, spent, low, high, gaps, gaps.new_tensor(evidence))
 
     def bound(self, regret: Regret, queries: int, familiar: bool) -> float:
         """The sources vouch only for a target that is `familiar`. Any other keeps at least q."""
@@ -91,18 +95,28 @@ class Calibration:
         sureness = torch.where(high > q, q / high, 1.0)
         shown = gaps * (sureness * (budgets / max(queries, 1)).clamp(max=1)).square()
         rehearsed = q <= self.high.max() and queries >= self.budgets.min()
-        vouched = familiar and rehearsed and len(self.gaps) >= _ENOUGH
+        vouched = familiar and rehearsed and len(self.gaps) >= VOUCHING
         return RESOLUTION + max(float(shown.max()), self.floor, _LEAST_SHARE * q if vouched else q)
 
-    def verdict(self, regret: Regret, queries: int, familiar: bool, tolerance: float) -> Verdict:
-        """Poor is a low quantile that exceeds twice the tolerance, and every good source's.
+    def own_bound(self, regret: Regret) -> float:
+        """From the `regret` under a belief that knows the target's own data alone."""
+        return RESOLUTION + max(regret.high, self.floor)
+
+    def is_outlier(self, evidence: float | None, queries: int) -> bool:
+        """Whether the prior explains a target worse than any source after as many `queries`."""
+        if evidence is None or len(self.evidence) < 2:
+            return False
+        rungs = self.budgets[0].log().cpu()
+        known = np.array([np.interp(math.log(queries), rungs, row) for row in self.evidence.cpu()])
+        return bool(evidence < known.min() - _OUTLYING * known.std(ddof=1))
+
+    def is_poor(self, regret: Regret, familiar: bool, tolerance: float) -> bool:
+        """Whether the low quantile exceeds twice the tolerance, and every good source's.
 
         Drawn models overstate a gap, as their best policies profit from the noise of the draw.
         """
-        if self.bound(regret, queries, familiar) <= tolerance:
-            return "good"
         false_alarms = self.low[self.gaps <= tolerance].tolist() if familiar else []
-        return "poor" if regret.low > max([2 * tolerance, *false_alarms]) else "unsure"
+        return regret.low > max([2 * tolerance, *false_alarms])
 
     def _paths(self, queries: int) -> tuple[Tensor, Tensor, Tensor]:
         """n_r, q_ir and g_ir, with a further column at `queries` if that is between two budgets."""

@@ -81,6 +81,10 @@ class Hypotheses:
             self.units = prior.units
             self.shared_basis = prior.shared_basis
 
+    def without_prior(self) -> "Hypotheses":
+        """Those about the same features that know nothing of the sources."""
+        return Hypotheses(self.features, self.observations, None, self.switches, self.config)
+
     @property
     def source_prior(self) -> StagePrior:
         """The `prior`, for code that only informed components reach."""

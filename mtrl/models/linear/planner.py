@@ -1,13 +1,13 @@
 """One task under the linear model: a posterior for each stage, and backward induction on them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from torch import Tensor
 
 from mtrl.core.batches import Labels, Transitions
-from mtrl.core.belief import Assessment, TaskBelief
+from mtrl.core.belief import Assessment, Regret, TaskBelief
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource, Fit
 from mtrl.data.reused import Reused
@@ -26,12 +26,14 @@ class LinearBelief(TaskBelief):
 
     Attributes:
         anchors: The states at which models are drawn, if there is a bound to draw them for.
+        scratch: Gives the belief before any data that ignores the sources, which all targets share.
     """
 
     learner: Learner
     stages: Mapping[int, Belief]
     data: Reused
     anchors: Anchors | None
+    scratch: Callable[[], "LinearBelief"]
 
     @classmethod
     def before_data(cls, learner: Learner, stages: Mapping[int, Belief]) -> "LinearBelief":
@@ -43,7 +45,15 @@ class LinearBelief(TaskBelief):
         if learner.calibration is not None:
             hypotheses = {stage: belief.hypotheses for stage, belief in stages.items()}
             anchors = Anchors(hypotheses, learner.calibration.starts)
-        return cls(learner, stages, Reused(spec, dict.fromkeys(spec.stages, rows)), anchors)
+
+        @cache
+        def scratch() -> LinearBelief:
+            bare = {h: Belief.before_data(b.hypotheses.without_prior()) for h, b in stages.items()}
+            return cls.before_data(learner, bare)
+
+        return cls(
+            learner, stages, Reused(spec, dict.fromkeys(spec.stages, rows)), anchors, scratch
+        )
 
     def condition(self, data: DataSource) -> "LinearBelief":
         rows = {stage: data.transitions(stage) for stage in self.stages}
@@ -72,13 +82,28 @@ class LinearBelief(TaskBelief):
     def assess(self, policy: Policy, draw: bool) -> Assessment:
         warnings = sorted({text for belief in self.stages.values() for text in departures(belief)})
         levels = range(1, self.learner.spec.horizon + 1)
+        informed = bool(self.learner.prior.num_sources)
+
+        def own_regret() -> Regret:
+            return self.scratch().condition(self.data)._regret(policy)
+
         return Assessment(
-            regret=regret(self.anchors, self._backups, policy) if draw and self.anchors else None,
-            familiar=bool(self.learner.prior.num_sources) and not warnings,
+            regret=self._regret(policy) if draw and self.anchors else None,
+            own_regret=own_regret if informed else None,
+            evidence=self._evidence() if draw and informed else None,
+            familiar=informed and not warnings,
             warnings=warnings,
             pairs=[self.data.pairs(level) for level in levels],
             plans=[self.data.plans.get(level) for level in levels],
         )
+
+    def _regret(self, policy: Policy) -> Regret:
+        assert self.anchors is not None
+        return regret(self.anchors, self._backups, policy)
+
+    def _evidence(self) -> float:
+        total = sum(belief.log_evidence for belief in self.stages.values())
+        return total / max(sum(self.data.queries), 1)
 
     @property
     def _discount(self) -> float:

@@ -108,7 +108,10 @@ class NeuralBelief(ActingBelief):
         """Nothing bounds the gap to the best of a continuum of policies."""
         unlike = self.informed and self._reviewed().fine_tuning
         warnings = [UNLIKE] if unlike else []
-        return Assessment(familiar=not unlike, warnings=warnings, unbounded=self.informed)
+        doubts = self.check_horizon()
+        return Assessment(
+            doubts=doubts, familiar=not unlike, warnings=warnings, unbounded=self.informed
+        )
 
     def state(self) -> dict[str, Any]:
         return {

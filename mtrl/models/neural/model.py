@@ -9,6 +9,7 @@ from torch import nn
 
 from mtrl.access.episodic import LiveTasks
 from mtrl.access.protocol import AnyTasks
+from mtrl.core.batches import Transitions
 from mtrl.core.belief import Typical
 from mtrl.core.codec import Codec
 from mtrl.core.errors import InputError
@@ -110,6 +111,12 @@ class NeuralModel(Model):
         for checkpoint in fixed_rounds(module, data.spec, rows, training.seed, config, resume):
             yield checkpoint
             advance("Learning to act", checkpoint.step, checkpoint.steps)
+
+    def transitions(self, checkpoint: Round, data: Any) -> Transitions:
+        if checkpoint.collected is None:
+            return super().transitions(checkpoint, data)
+        rows = checkpoint.collected.rows
+        return rows[rows.tasks.argsort(stable=True)]
 
     def prior(self, checkpoint: Round, data: Any) -> "NeuralPrior":
         return NeuralPrior(self, data.spec, checkpoint.control)

@@ -2,14 +2,14 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mtrl.core.belief import UNLIKE, ActingBelief, Assessment
+from mtrl.core.belief import UNLIKE, ActingBelief, Assessment, Regret
 from mtrl.core.experience import Experience, steps_in, transitions_of
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource
@@ -17,6 +17,7 @@ from mtrl.core.seeding import derive_seed
 from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
 from mtrl.models.tabular.cells import CellIndex, StateAggregation, nearest
+from mtrl.models.tabular.checks import check_state
 from mtrl.models.tabular.clustering import find_cells, no_cells
 from mtrl.models.tabular.components import Array
 from mtrl.models.tabular.config import TabularConfig
@@ -32,7 +33,8 @@ from mtrl.models.tabular.table import MeanTable
 class TabularBelief(ActingBelief):
     """Starts from the sources' `prior` or, without one, from scratch.
 
-    From scratch, the cells are found anew whenever the steps have doubled.
+    From scratch, the cells are found anew whenever the steps have doubled. `doubts` are those that
+    the sources' steps raised.
     """
 
     def __init__(
@@ -43,11 +45,13 @@ class TabularBelief(ActingBelief):
         exploration: Exploration,
         episodes: int | None = None,
         seed: int = 0,
+        doubts: Sequence[str] = (),
     ) -> None:
         super().__init__(spec, seed, episodes)
         self.prior = prior
         self.config = config
         self._exploration = exploration
+        self._doubts = doubts
         self._begin(prior.cells if prior else no_cells(math.prod(spec.observation_shape), config))
 
     def act(self, observation: Array, mask: Array | None = None) -> int:
@@ -102,11 +106,24 @@ class TabularBelief(ActingBelief):
         ood_score = self.player.posterior.ood_score if self.prior else 0.0
         unlike = ood_score > self.config.ood_threshold
         drawable = draw and self.index.cells.exact and self.player.starts
+        doubts = [*self.check_horizon(), *self._doubts]
+        if drawable and not doubts:
+            rows = transitions_of([self.steps])
+            doubts = check_state(rows, self.index.cells, self.spec, self.config)
         return Assessment(
             regret=self.player.regret(self.index.size) if drawable else None,
+            own_regret=self._own_regret,
+            doubts=doubts,
             familiar=not unlike,
             warnings=[UNLIKE] if unlike else [],
         )
+
+    def _own_regret(self) -> Regret:
+        scratch = TabularBelief(self.spec, None, self.config, self._exploration)
+        scratch._begin(self.index.cells)
+        for step in self.steps:
+            scratch._count_step(step)
+        return self.player.regret(self.index.size, scratch.player.posterior)
 
     def state(self) -> dict[str, Any]:
         return {"index": self.index.state(), "player": self.player.state()}

@@ -55,6 +55,16 @@ class TabularConfig(ModelConfig):
     max_epistemic_share: _Share = 0.95
     """Drawn transitions have a Dirichlet concentration of at least 1 / this − 1."""
 
+    # The checks behind a verdict.
+    residual_z: float = Field(default=4.5, gt=0)
+    """Residuals count as predictable from so many standard errors on, in a held-out test."""
+    residual_share: float = Field(default=0.05, ge=0)
+    """They must also be predictable by this share of an outcome's standard deviation."""
+    min_source_visits: int = Field(default=3, ge=1)
+    """A pair with fewer visits than this over all sources counts as unexplored."""
+    max_unexplored: float = Field(default=0.01, ge=0, le=1)
+    """No policy is called good if any could reach an unexplored pair with a larger probability."""
+
     # The posterior.
     exception_shares: tuple[_Share, ...] = Field(
         default=(0.001, 0.01, 0.1, 0.5, 0.999), min_length=1

@@ -22,6 +22,7 @@ from mtrl.induction import Progress
 from mtrl.models.base import FeatureModel, Model, Sampling, check_live
 from mtrl.models.prior import Learner, Prior
 from mtrl.models.tabular.belief import TabularBelief, greedy_policy
+from mtrl.models.tabular.checks import check_exploration, check_state
 from mtrl.models.tabular.codecs import CODECS
 from mtrl.models.tabular.collection import collect
 from mtrl.models.tabular.config import TabularConfig
@@ -50,7 +51,7 @@ class TabularModel(FeatureModel):
 
     @classmethod
     def codecs(cls) -> dict[str, Codec]:
-        prior = Codec(TabularPrior, "model spec num_sources counts table:learned_table")
+        prior = Codec(TabularPrior, "model spec num_sources counts table:learned_table doubts")
         return {**super().codecs(), **CODECS, "TabularPrior": prior}
 
     def reason(self, spec: Spec, unit: Unit) -> str | None:
@@ -74,7 +75,13 @@ class TabularModel(FeatureModel):
 
     def prior(self, checkpoint: Progress, data: DataSource) -> "TabularPrior":
         count = partial(count_visits, data, [q.features for q in checkpoint.levels], self.config)
-        return TabularPrior(self, data.spec, data.num_tasks, count)
+
+        def check(counts: VisitCounts) -> list[str]:
+            rows, spec = self.transitions(checkpoint, data), data.spec
+            doubts = check_state(rows, counts.cells, spec, self.config)
+            return doubts + check_exploration(counts, spec, self.config)
+
+        return TabularPrior(self, data.spec, data.num_tasks, count, doubts=check)
 
     def scratch(self, spec: Spec) -> "TabularPrior":
         return TabularPrior(self, spec, 0, None)
@@ -86,6 +93,7 @@ class TabularPrior(Prior):
     Args:
         counts: Or what makes them, when they are first needed. None if they cannot be made.
         learned_table: That prior, if it has been needed yet.
+        doubts: What the sources' steps refute of a bound's assumptions, or what finds that out.
     """
 
     def __init__(
@@ -95,10 +103,19 @@ class TabularPrior(Prior):
         num_sources: int,
         counts: VisitCounts | Callable[[], VisitCounts | None] | None,
         learned_table: TablePrior | None = None,
+        doubts: Sequence[str] | Callable[[VisitCounts], Sequence[str]] = (),
     ) -> None:
         super().__init__(model, spec, num_sources)
         self._counts = counts
         self.learned_table = learned_table
+        self._doubts = doubts
+
+    @property
+    def doubts(self) -> Sequence[str]:
+        if callable(self._doubts):
+            bounded = self.counts is not None and self.counts.cells.exact
+            self._doubts = self._doubts(self._visits()) if bounded else ()
+        return self._doubts
 
     @property
     def counts(self) -> VisitCounts | None:
@@ -117,7 +134,9 @@ class TabularPrior(Prior):
         chosen = {name: learner.settings[name] for name in _EXPLORATION if name in learner.settings}
         exploration = replace(usual, **chosen)
         table = self.learned_table
-        return TabularBelief(learner.spec, table, config, exploration, learner.episodes, seed)
+        return TabularBelief(
+            learner.spec, table, config, exploration, learner.episodes, seed, self.doubts
+        )
 
     def source_policy(self, task: int) -> Policy:
         self.complete()
@@ -140,7 +159,9 @@ class TabularPrior(Prior):
         counts = self._visits()
         if len(counts.tasks.unique()) < 2:
             return None
-        return ExplorationTrials(self.spec, counts, self.model.config, budgets, tasks, seed)
+        return ExplorationTrials(
+            self.spec, counts, self.model.config, budgets, tasks, seed, self.doubts
+        )
 
     def summary(self, rehearsal: Rehearsal | None) -> tuple[dict[str, Any], str]:
         cells = self._visits().cells

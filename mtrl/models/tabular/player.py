@@ -128,10 +128,12 @@ class Player:
         self.time = 0
         self._plan = None
 
-    def regret(self, num_cells: int) -> Regret:
-        """That of the greedy policy of the mean table, from where the episodes have started."""
+    def regret(self, num_cells: int, judge: TablePosterior | None = None) -> Regret:
+        """That of the mean table's policy from the episodes' starts, in tables that `judge` draws."""
         model = self.posterior.model(num_cells)
         levels = greedy_levels(model, self.spec, self._config)
+        if judge is not None:
+            model = replace(judge.model(num_cells), legal=model.legal)
         starts = np.bincount(self.starts, minlength=num_cells) / len(self.starts)
         return table_regret(model, levels, starts, self.spec.discount, self._config)
 

@@ -18,7 +18,7 @@ from mtrl.models.tabular.player import Exploration, Player
 from mtrl.models.tabular.posterior import TablePosterior
 from mtrl.models.tabular.visits import VisitCounts
 from mtrl.models.tabular.world import World
-from mtrl.rehearsal.bound import Calibration
+from mtrl.rehearsal.bound import VOUCHING, Calibration
 from mtrl.rehearsal.driver import LARGE_GAP, Findings, Trials
 from mtrl.rehearsal.folds import evenly_spaced, rungs_below, split_folds
 from mtrl.rehearsal.race import Race, Rules
@@ -50,6 +50,7 @@ class ExplorationTrials(Trials[float]):
     Args:
         counts: Those of at least two sources, of which so many `tasks` are held out.
         budgets: The numbers of episodes that new tasks will have, in ascending order.
+        doubts: Those about the counts, which the forecast shares.
     """
 
     rules = Rules(min_trials=6, drop_errors=2.0, resolution=1e-3, yield_errors=0.5, margin=1e-3)
@@ -62,7 +63,9 @@ class ExplorationTrials(Trials[float]):
         budgets: Sequence[int],
         tasks: int | str,
         seed: int,
+        doubts: Sequence[str] = (),
     ) -> None:
+        self._doubts = doubts
         sources = counts.tasks.unique().tolist()
         wanted = min(_TASKS, len(sources)) if tasks == "auto" else tasks
         count = check_int("rehearsal.tasks (a number, or auto)", wanted, 1, len(sources))
@@ -115,6 +118,7 @@ class ExplorationTrials(Trials[float]):
             bold_gaps, bold_regrets = self._forecast(boldest)
             if bold_gaps[:, -1].mean() < gaps[:, -1].mean() + _NO_WORSE:
                 exploration, gaps, regrets = boldest, bold_gaps, bold_regrets
+        doubts = [f"{doubt}. The forecast may be far too low." for doubt in self._doubts]
         inexact = (
             "The observations are no small set of states, so the agent cuts them into cells. The "
             "forecast leaves out what that loses, and there is no bound."
@@ -124,7 +128,7 @@ class ExplorationTrials(Trials[float]):
             gaps=gaps,
             chosen="cells",
             tried={},
-            warnings=[] if self._exact else [inexact],
+            warnings=doubts if self._exact else [inexact],
             unit="episodes",
             reference=OWN_TABLE,
             settings=vars(exploration),
@@ -160,7 +164,8 @@ class ExplorationTrials(Trials[float]):
     def _forecast(self, exploration: Exploration) -> tuple[Tensor, list[list[Regret]]]:
         """Some sources' gaps `[K, R]` at each rung of the ladder, and what their beliefs said."""
         cost = self._ladder[-1] * self._spec.horizon * (1 if self._exact else _CONTINUUM)
-        worlds = self._worlds[: min(_FORECAST, max(_STEPS // cost, 3))]
+        fewest = VOUCHING if self._exact and len(self._worlds) >= VOUCHING else 3
+        worlds = self._worlds[: min(_FORECAST, max(_STEPS // cost, fewest))]
         paths = [list(self._path(world, exploration)) for world in worlds]
         gaps = torch.tensor([[gap for gap, _ in path] for path in paths], dtype=torch.float64)
         return gaps, [[regret for _, regret in path] for path in paths]

@@ -1,0 +1,131 @@
+"""Proves that a policy's mean return reaches a goal, by freezing it and playing it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import cycle, islice
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+
+from mtrl.core.belief import ActingBelief, Assessment, Proof
+from mtrl.core.errors import InputError
+from mtrl.core.experience import Experience, return_of
+from mtrl.core.policy import Policy, action_of
+from mtrl.core.protocols import DataSource
+from mtrl.linalg.confidence import lower_bound
+
+# All frozen policies together are wrongly vouched for with this probability.
+_ALPHA = 0.1
+# A proof is planned for at most so many more episodes, also where their number is unknown.
+_MOST_EPISODES = 200
+
+
+class GoalSeeker(ActingBelief):
+    """Lets a `belief` explore until its returns could prove the `goal`, and then plays its policy.
+
+    The k-th frozen policy gets α / (k·(k + 1)), so that the bound holds however many are tried. One
+    is given up when the episodes that are left could no longer prove the goal. The belief learns
+    from every step throughout.
+
+    Attributes:
+        floor: The least return that is taken to be possible. It falls to any that is seen.
+        returns: Those of the frozen policy's own episodes.
+    """
+
+    def __init__(
+        self, belief: ActingBelief, goal: float, floor: float | None, episodes: int | None
+    ) -> None:
+        super().__init__(belief.spec, belief.seed, episodes)
+        self.goal = goal
+        self.floor = floor or 0.0
+        # Without the sources' returns to go by, any step may pay the worst reward.
+        self._span = (
+            0.0
+            if floor is not None
+            else sum(self.spec.discount**t for t in range(self.spec.horizon))
+        )
+        self.returns: list[float] = []
+        self._belief = belief
+        self._levels: Sequence[Any] = ()
+        self._attempts = 0
+        # The return that led to the freezing, and whether the present episode has kept to the policy.
+        self._promise = 0.0
+        self._obeyed = True
+
+    @property
+    def value_low(self) -> float | None:
+        return self._bound(self.returns, self._attempts) if self.returns else None
+
+    @property
+    def reached(self) -> bool:
+        return (low := self.value_low) is not None and low >= self.goal
+
+    def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> Any:
+        if self._levels:
+            return action_of(self._levels[self.time], observation, mask)
+        return self._belief.act(observation, mask)
+
+    def update(self, step: Experience) -> None:
+        length = self._belief.time + 1
+        self.floor = min(self.floor, self._span * step.reward)
+        if self._levels:  # In a user's own loop, someone else may have chosen the action.
+            action = action_of(self._levels[length - 1], step.observation, step.mask)
+            self._obeyed &= np.allclose(step.action, action, rtol=1e-4, atol=1e-6)
+        self._belief.observe(step)
+        if not self.time:
+            self._end_episode(return_of(self.steps[-length:], self.spec.discount))
+
+    def _end_episode(self, value: float) -> None:
+        self.floor = min(self.floor, value)
+        if self._levels and self._obeyed:
+            self.returns = [*self.returns, value]
+        self._obeyed = True
+        if self._levels and not self.reached:
+            if not self._could_prove(self.returns, [*self.returns, self._promise], self._attempts):
+                self._levels, self.returns = (), []
+        elif not self._levels and self._could_prove([], [value], self._attempts + 1):
+            self._levels = list(self._belief.plan().levels)
+            self._attempts += 1
+            self._promise = value
+
+    def _could_prove(self, returns: list[float], likely: list[float], attempt: int) -> bool:
+        """Whether `returns` would, if the episodes that are left went as the `likely` ones did."""
+        left = _MOST_EPISODES
+        if self.episodes is not None:
+            left = min(self.episodes - sum(step.last for step in self.steps), left)
+        foreseen = [*returns, *islice(cycle(likely), max(left, 0))]
+        # With no episode left, what has been proved is worth more than a policy that is untried.
+        return bool(returns) if left <= 0 else self._bound(foreseen, attempt) >= self.goal
+
+    def _bound(self, returns: Sequence[float], attempt: int) -> float:
+        return lower_bound(returns, self.floor, _ALPHA / (attempt * (attempt + 1)))
+
+    def restarted(self) -> Self:
+        seeker = super().restarted()
+        seeker._belief = self._belief.restarted()
+        seeker._obeyed = True
+        return seeker
+
+    def condition(self, data: DataSource) -> Self:
+        raise InputError("transfer.goal is proved by episodes, which this target does not play.")
+
+    def information(self, observations: Tensor, actions: Tensor) -> Tensor:
+        return self._belief.information(observations, actions)
+
+    def plan(self) -> Policy[Any]:
+        return Policy(self.spec, self._levels) if self._levels else self._belief.plan()
+
+    def assess(self, policy: Policy[Any], draw: bool) -> Assessment:
+        """A belief's regret is that of its present policy, and so says nothing of a frozen one."""
+        assessment = self._belief.assess(policy, draw and not self._levels)
+        proof = Proof(self.goal, self.value_low, self.floor, len(self.returns))
+        return replace(assessment, proof=proof)
+
+    def state(self) -> dict[str, Any]:
+        kept = ("floor", "returns", "_levels", "_attempts", "_promise", "_obeyed")
+        return {"belief": self._belief.state(), "goal": {name: vars(self)[name] for name in kept}}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        self._belief.restore(self.steps, state["belief"])
+        vars(self).update(state["goal"])

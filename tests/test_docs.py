@@ -13,9 +13,10 @@ import pytest
 
 from mtrl.cli.compose import compose
 from mtrl.experiment.config import check_job
+from mtrl.models.choice import MODELS
 from tests.fixtures.commands import GRID, ROOT, succeed, working_directory  # noqa: F401
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A line that is a command, or a command in backticks. Subcommands have no = in their first word.
 COMMAND = re.compile(r"^ *mtrl ((?:--multirun |[\w.]+=).*?)(?: +#.*)?$|`mtrl ([\w.]+=[^`]*)`", re.M)
 PLACEHOLDER = re.compile(r"KEY|DIR|FILE|…")
@@ -33,7 +34,19 @@ def test_a_documented_command_is_a_valid_config(command):
     overrides = shlex.split(command)
     if overrides[0] == "--multirun":
         overrides = [each.partition(",")[0] for each in overrides[1:]]
-    check_job(compose(overrides))
+    job = compose(overrides)
+    check_job(job)
+    # A run refuses these keys only once it has built its env.
+    if job.chooses_features:
+        assert not [key for key in job.given if key.startswith(("fitter", "representation."))]
+
+
+def test_a_documented_hyperparameter_belongs_to_a_model():
+    text = "".join(page.read_text() for page in PAGES if page.name != "api.md")
+    documented = set(re.findall(r"`model\.(\w+)[`=]", text))
+    fields = {field for model in MODELS.values() for field in model.config_type.model_fields}
+    assert documented
+    assert documented <= fields
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,9 @@ import re
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs/api.md"
-PACKAGES = "belief data envs evaluation files fitters methods report representations samplers"
+PACKAGES = (
+    "belief data envs evaluation files fitters methods models report representations samplers"
+)
 HEAD = """# API reference
 
 This page has the docstrings of all public names. Renew it with `python tests/test_reference.py`.
@@ -46,10 +48,10 @@ def sections():
                 continue
             seen.add(item)
             yield f"### {name}\n\n`{heading(f'{package}.{name}', item)}`\n\n{prose(item)}"
-            for own, member in vars(item).items() if inspect.isclass(item) else ():
+            for attribute, member in vars(item).items() if inspect.isclass(item) else ():
                 member = getattr(member, "__func__", member)
-                if inspect.isfunction(member) and member.__doc__ and not own.startswith("_"):
-                    yield f"**`{heading(f'{name}.{own}', member)}`**\n{prose(member)}"
+                if inspect.isfunction(member) and member.__doc__ and not attribute.startswith("_"):
+                    yield f"**`{heading(f'{name}.{attribute}', member)}`**\n{prose(member)}"
 
 
 def page():

@@ -110,7 +110,8 @@ def test_categories_that_few_steps_showed_are_still_told_apart():
 def test_states_that_no_source_saw_do_not_break_the_fit():
     """LAPACK's default eigensolver fails on this data's second moment."""
     taxis = mtrl.LiveTasks(lambda task: gymnasium.make("Taxi-v4"), range(2), horizon=20)
-    assert float(mtrl.explore(taxis, 100, episodes=1).tally.counts.sum()) == 200
+    visits = mtrl.explore(taxis, 100, episodes=1).priors["tabular"].counts
+    assert float(visits.counts.sum()) == 200
 
 
 def test_in_a_continuum_a_reversed_motor_is_noticed_within_a_few_steps():
@@ -217,7 +218,8 @@ def test_the_same_targets_are_solved_through_transfer():
 def test_lsvi_ucb_with_a_large_bonus_ends_at_the_best_return():
     solutions = mtrl.transfer(rings(), mtrl.LiveTasks(ring, [11, 12], HORIZON), 30, LSVIUCB(0.1))
     assert [each.returns[-1] for each in solutions] == [7, 6]
-    assert solutions[0].policy.act(np.eye(6)[[1, 2]], level=3).tolist() == [1, 0]
+    # The goal is cell 2. This env's action 0 goes up, and −1 stays.
+    assert solutions[0].policy.act([1, 2], level=3).tolist() == [0, -1]
 
 
 def test_a_saved_agent_is_no_run_and_says_so():

@@ -10,12 +10,9 @@ import torch
 from gymnasium import spaces
 
 import mtrl
-from mtrl.knowledge import Knowledge
 from mtrl.methods import Online
-from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.model import NeuralModel, NeuralPrior
 from mtrl.models.neural.planner import Controller
-from mtrl.models.neural.rounds import LiveRounds
-from mtrl.representations.building import default_module
 from tests.fixtures.sliders import HIGH, HORIZON, LOW, Slider, best_return, play, value_of
 
 SCALE, SHIFT = 1e-3, 50.0
@@ -31,9 +28,11 @@ def loss_of(total, goal):
 
 
 def learn(sources, samples, **settings):
-    module = default_module(sources.spec, sources.seed)
-    *_, last = LiveRounds(module, sources, samples, NeuralConfig(**settings)).run()
-    return Knowledge(sources.spec, (), rehearsal=last.rehearsal, control=last.control)
+    return mtrl.explore(sources, samples, model=NeuralModel(**settings))
+
+
+def control_of(knowledge):
+    return knowledge.priors["neural"].control
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +41,7 @@ def knowledge():
 
 
 def test_it_finds_what_varies_and_adapts_whatever_the_scale_of_the_rewards(knowledge):
-    assert knowledge.control.prior.varies.tolist() == [False, True, False]
+    assert control_of(knowledge).prior.varies.tolist() == [False, True, False]
     for goal in (-0.7, 0.55):
         agent = mtrl.Agent(knowledge, faint(0))
         assert loss_of(play(agent, faint(0, goal), 2)[1], goal) < 1.5
@@ -71,11 +70,11 @@ def test_a_saved_agent_goes_on_exactly(knowledge, tmp_path, prior, task):
 
 
 def test_a_search_finds_better_plans_than_a_poor_actor(knowledge):
-    idle = copy.deepcopy(knowledge.control.actor_critic)
+    idle = copy.deepcopy(control_of(knowledge).actor_critic)
     torch.nn.init.zeros_(idle.actor[-1].weight)
     losses = []
     for depth in (0, 8):
-        control = replace(knowledge.control, actor_critic=idle, depth=depth)
+        control = replace(control_of(knowledge), actor_critic=idle, depth=depth)
         policy = mtrl.Policy(knowledge.spec, control.levels(control.prior.vectors[:1], HORIZON))
         losses.append(loss_of(value_of(policy, faint(0)), -1))
     assert losses[0] > 5
@@ -83,7 +82,7 @@ def test_a_search_finds_better_plans_than_a_poor_actor(knowledge):
 
 
 def test_a_large_shift_of_the_rewards_lets_no_rounding_depend_on_the_batch(knowledge):
-    control = replace(knowledge.control, depth=4)
+    control = replace(control_of(knowledge), depth=4)
     controller = Controller(control, control.prior.vectors[:1])
     observations = torch.linspace(-1.5, 1.5, 70)[:, None]
     apart = torch.cat([controller(row[None], 9) for row in observations])
@@ -119,7 +118,8 @@ def test_it_seeks_or_shuns_the_end_by_the_sign_of_the_reward(pay, best):
     tasks = mtrl.LiveTasks(lambda task: Ledge(pay), range(2), 12)
     learned = learn(tasks, 400, max_rounds=3)
     for depth in (0, 6):
-        searching = replace(learned, control=replace(learned.control, depth=depth))
+        control = replace(control_of(learned), depth=depth)
+        searching = learned.with_prior(NeuralPrior(NeuralModel(), learned.spec, control))
         assert mtrl.transfer(searching, tasks, 1)[0].returns == [best]
 
 

@@ -62,7 +62,7 @@ def test_the_order_of_the_rows_changes_nothing(case):
     model, prior, batch = case
     stepwise = VectorPosterior(model, prior, CONFIG)
     for row in (3, 0, 4, 2, 1):
-        stepwise.condition(batch[row : row + 1])
+        stepwise = stepwise.condition(batch[row : row + 1])
     whole = VectorPosterior(model, prior, CONFIG).condition(batch)
     torch.testing.assert_close(stepwise.components(), whole.components(), atol=1e-3, rtol=1e-3)
 

@@ -15,7 +15,13 @@ from mtrl.models.tabular.components import HeldOut, variance_components
 from mtrl.models.tabular.config import TabularConfig
 from mtrl.models.tabular.filters import RewardFilter
 from mtrl.models.tabular.learning import learn_table_prior
-from mtrl.models.tabular.planning import gap_in, greedy_levels, plan_ahead, q_levels, table_regret
+from mtrl.models.tabular.planning import (
+    greedy_levels,
+    plan_ahead,
+    q_levels,
+    table_regret,
+    values_of,
+)
 from mtrl.models.tabular.player import Exploration, Player
 from mtrl.models.tabular.posterior import TablePosterior
 from mtrl.models.tabular.prior import RewardPrior, effect_keys
@@ -78,9 +84,10 @@ def test_induction_that_stops_early_agrees_with_the_whole_recursion(seed, ending
             0, model.rewards.reshape(4, 2) + discount * (1 - 0.02 / 60) * going @ values
         )
         values = expected[0].max(1)
-    found = greedy_levels(model, spec, CONFIG)
-    assert np.array(found).transpose(0, 2, 1) == pytest.approx(np.array(expected), abs=0.03)
-    assert gap_in(model, found, np.ones(4) / 4, discount) == pytest.approx(0, abs=1e-3)
+    levels = greedy_levels(model, spec, CONFIG)
+    assert np.array(levels).transpose(0, 2, 1) == pytest.approx(np.array(expected), abs=0.03)
+    best, value, uniform = values_of(model, levels, np.ones(4) / 4, discount)
+    assert (best - value) / (best - uniform) == pytest.approx(0, abs=1e-3)
     assert len(list(q_levels(model, discount, CONFIG))) < 60
 
 
@@ -161,9 +168,9 @@ def test_a_point_among_centres_is_the_mean_of_its_shares(seed, size):
 
 @cache
 def ring_prior():
-    tally = unrehearsed(Ring, 10, 60, 6).tally
-    cell = tally.cells(torch.eye(6)).argmax(1).tolist()
-    return learn_table_prior(tally, CONFIG), cell
+    counts = unrehearsed(Ring, 10, 60, 6).priors["tabular"].counts
+    cell = counts.cells(torch.eye(6)).argmax(1).tolist()
+    return learn_table_prior(counts, CONFIG), cell
 
 
 def chance(belief, pair, cell):

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from mtrl import InputError, Spec, Transitions
-from mtrl.access.episodic import Experience
-from mtrl.models.tabular.belief import Learner
+from mtrl.core.experience import Experience
+from mtrl.models.tabular.belief import TabularBelief
 from mtrl.models.tabular.clustering import find_cells, no_cells
 from mtrl.models.tabular.config import TabularConfig
 from mtrl.models.tabular.explorer import Explorer
@@ -48,8 +48,10 @@ def play(actor, spec, steps, goal=4):
         cell += action - 1
         entered, next_mask = show(spec, cell)
         last = (time + 1) % spec.horizon == 0
-        step = Experience(observation, action, (cell == goal) - 2.0, entered, False, last)
-        actor.observe(step, mask, next_mask)
+        reward = (cell == goal) - 2.0
+        actor.observe(
+            Experience(observation, action, reward, entered, False, last, mask, next_mask)
+        )
     return taken
 
 
@@ -69,9 +71,9 @@ def source_visits(spec):
     return VisitCounts.of(find_cells(rows, 3, CONFIG), rows, spec.actions)
 
 
-def learner_for(spec, informed):
+def belief_for(spec, informed):
     prior = learn_table_prior(source_visits(spec), CONFIG) if informed else None
-    return Learner(spec, prior, CONFIG, Exploration.scratch(CONFIG), episodes=40)
+    return TabularBelief(spec, prior, CONFIG, Exploration.scratch(CONFIG), episodes=40)
 
 
 def test_values_are_those_of_the_legal_actions_alone():
@@ -97,23 +99,23 @@ def test_values_are_those_of_the_legal_actions_alone():
 @pytest.mark.parametrize("spec", [BESIDE, INSIDE])
 @pytest.mark.parametrize("informed", [True, False])
 def test_an_agent_plays_legally_and_is_not_lured_by_what_it_can_never_try(spec, informed):
-    learner = learner_for(spec, informed)
-    taken = play(learner, spec, 120)
+    belief = belief_for(spec, informed)
+    taken = play(belief, spec, 120)
     assert taken[-6:] == [(2, 2), (3, 2), (4, 1), (4, 1), (4, 1), (4, 1)]
     ends = np.array([show(spec, cell)[0] for cell in (0, 4)])
-    cells = [learner.index.find(end) for end in ends]
-    assert not learner.player.posterior.untried(15).reshape(5, 3)[cells, [0, 2]].any()
-    assert learner.policy().q_values(ends, 6).argmin(1).tolist() == [0, 2]
+    cells = [belief.index.find(end) for end in ends]
+    assert not belief.player.posterior.untried(15).reshape(5, 3)[cells, [0, 2]].any()
+    assert belief.plan().q_values(ends, 6).argmin(1).tolist() == [0, 2]
 
 
 def test_the_present_mask_overrules_the_remembered_one_and_an_empty_one_allows_all():
-    learner = learner_for(BESIDE, informed=True)
-    play(learner, BESIDE, 120)
-    assert learner.act(np.float32([4]), np.array([0, 0, 1])) == 2
-    assert learner.act(np.float32([3]), np.array([0, 0, 0])) == 2
-    assert learner.act(np.float32([3]), np.array([1, 1, 0])) == 1
+    belief = belief_for(BESIDE, informed=True)
+    play(belief, BESIDE, 120)
+    assert belief.act(np.float32([4]), np.array([0, 0, 1])) == 2
+    assert belief.act(np.float32([3]), np.array([0, 0, 0])) == 2
+    assert belief.act(np.float32([3]), np.array([1, 1, 0])) == 1
     with pytest.raises(InputError, match=r"mask has shape \[2\]"):
-        learner.act(np.float32([3]), np.array([1, 1]))
+        belief.act(np.float32([3]), np.array([1, 1]))
 
 
 def test_a_tasks_own_mask_replaces_the_sources_and_a_new_cell_allows_all():

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import mtrl
-from mtrl.access.episodic import Experience
+from mtrl.core.experience import Experience
 from mtrl.models.tabular import belief, collection
-from mtrl.models.tabular.belief import Learner
+from mtrl.models.tabular.belief import TabularBelief
 from mtrl.models.tabular.clustering import find_cells
 from mtrl.models.tabular.collection import collect
 from mtrl.models.tabular.config import TabularConfig
@@ -37,7 +37,7 @@ def count_calls(monkeypatch, module, name):
 
 @pytest.mark.parametrize("make", [slippery, Slider])
 @pytest.mark.parametrize("informed", [True, False])
-def test_a_restored_learner_goes_on_bit_for_bit(make, informed, tmp_path, monkeypatch):
+def test_a_restored_belief_goes_on_bit_for_bit(make, informed, tmp_path, monkeypatch):
     sources = mtrl.LiveTasks(make, range(6), 20)
     spec = sources.spec
     prior = None
@@ -49,7 +49,7 @@ def test_a_restored_learner_goes_on_bit_for_bit(make, informed, tmp_path, monkey
     exploration = Exploration.default(CONFIG)
 
     def trace(stops):
-        learner = Learner(spec, prior, CONFIG, exploration, 10)
+        learner = TabularBelief(spec, prior, CONFIG, exploration, 10)
         env = make(11)
         rng = np.random.default_rng(0)
         seen = []
@@ -61,12 +61,13 @@ def test_a_restored_learner_goes_on_bit_for_bit(make, informed, tmp_path, monkey
             if time in stops:
                 archive.save(tmp_path / "state", [learner.prior, learner.config, learner.state()])
                 stored, config, state = archive.load(tmp_path / "state", torch.nn.Identity)
-                learner = Learner(spec, stored, config, exploration, 10)
-                learner.restore(state)
+                steps = learner.steps
+                learner = TabularBelief(spec, stored, config, exploration, 10)
+                learner.restore(steps, state)
             following, reward, *_ = env.step(action)
             entered = sources.layout.encode_one(following)
-            step = Experience(observation, action, reward, entered, False, time % 20 == 19)
-            learner.observe(step, mask)
+            last = time % 20 == 19
+            learner.observe(Experience(observation, action, reward, entered, False, last, mask))
             seen.append(learner.player.q_values(learner.index.size).tobytes())
             observation = entered
         return seen
@@ -82,7 +83,7 @@ def test_a_resumed_exploration_neither_clusters_nor_plans_for_the_steps_that_it_
     def explore(name, advance=lambda done, total: None):
         journal = JournalFile(tmp_path / name)
         sources = mtrl.LiveTasks(Slider, range(3), 20).open(journal)
-        return collect(sources, 200, TabularConfig(), advance, journal)
+        return collect(sources, 200, TabularConfig(), advance)
 
     def interrupt(done, total):
         if done >= 540:

@@ -24,7 +24,7 @@ class EnvError(InputError):
 
 
 class Envs:
-    """The envs that `make` gives, which are closed at the latest when this object is dropped.
+    """The envs that `make` gives, which are closed when this object is dropped. See `LiveTasks`.
 
     Args:
         first: The task whose spaces all must have.
@@ -33,7 +33,8 @@ class Envs:
     Attributes:
         layout: How observations are encoded.
         notes: What the user should know about the envs before the first step.
-        on_note: Is told, once, of an observation outside the declared bounds.
+        on_note: Is told, once, of an observation outside the declared bounds. Whoever sets it also
+            shows the `notes`. Otherwise all of these are warnings.
     """
 
     def __init__(
@@ -45,8 +46,8 @@ class Envs:
         self._envs: dict[int, Env] = {}
         self._bounds: dict[int, Callable[[Any], str | None]] = {}
         self._within_bounds = True
-        weakref.finalize(self, _close, self._envs)
-        self.on_note: Callable[[str], None] = lambda note: warnings.warn(note, stacklevel=2)
+        weakref.finalize(self, _close_unshared, self._envs)
+        self.on_note: Callable[[str], None] | None = None
         env = self[first]
         self.layout = layout_for_env(env, known, action_bounds)
         self.notes = [
@@ -60,33 +61,29 @@ class Envs:
                 env = self._make(task)
                 if not isinstance(env, gymnasium.Env):
                     raise InputError(f"It is a {type(env).__name__}; it must be a gymnasium.Env.")
-            self.check_beside(task, env)
+            self._check_apart(task, env)
+            try:
+                self._check_spaces(task, env)
+            except InputError:
+                _close_unshared({task: env})
+                raise
             self._envs[task] = env
             self._bounds[task] = Layout.bounds_check(env.observation_space)
         return self._envs[task]
 
     def close(self) -> None:
-        _close(self._envs)
+        while self._envs:
+            self._envs.popitem()[1].close()
 
     def check_beside(self, task: int, env: Env) -> None:
         """Refuse the `env` of a `task` if it has other spaces than these, or is one of them."""
-        for number, (other, theirs) in enumerate(self._envs.items()):
-            shared = theirs.unwrapped is env.unwrapped and (env is theirs or not _resets(env))
-            if shared and other != task:
-                raise InputError(
-                    f"Tasks {other} and {task} are the same env object, so setting one task undoes "
-                    "the other. Make a new env for each task or, if there can be only one, give "
-                    "each task a gymnasium.Wrapper whose reset sets the task."
-                )
-            if number == 0 and self._layout_of(env) != self._layout_of(theirs):
-                raise InputError(
-                    f"Task {task} has the spaces {env.observation_space} and {env.action_space}, "
-                    f"but another has {theirs.observation_space} and {theirs.action_space}. All "
-                    "tasks must share their shapes, categories and actions."
-                )
+        self._check_apart(task, env)
+        self._check_spaces(task, env)
 
     def reset(self, task: int, seed: int) -> Seen:
         env = self[task]
+        while self.on_note is None and self.notes:
+            warnings.warn(self.notes.pop(0), stacklevel=2)
         with _blaming(task, "reset"):
             observation, info = _parts(env.reset(seed=seed), "observation", "info")
             return self._see(task, observation, info, acting=True)
@@ -105,13 +102,34 @@ class Envs:
         encoded = self.layout.encode_one(observation, given)
         if self._within_bounds and (excess := self._bounds[task](observation)):
             self._within_bounds = False
-            self.on_note(f"Task {task}: {excess} Observations are used as they come.")
+            tell = self.on_note or warnings.warn
+            tell(f"Task {task}: {excess} Observations are used as they come.")
         mask = self.layout.mask_of(observation, given)
         if mask is None or mask.any():
             return encoded, mask
         if acting:
             raise InputError("Its action mask allows no action, although the episode goes on.")
         return encoded, None
+
+    def _check_apart(self, task: int, env: Env) -> None:
+        for other, theirs in self._envs.items():
+            shared = other != task and theirs.unwrapped is env.unwrapped
+            if shared and not _resets_apart(env, theirs):
+                del self._envs[other]  # It stays open, as the user will need it for the remedy.
+                raise InputError(
+                    f"Tasks {other} and {task} are the same env object, so setting one task undoes "
+                    "the other. Make a new env for each task or, if there can be only one, give "
+                    "each task a gymnasium.Wrapper whose reset sets the task."
+                )
+
+    def _check_spaces(self, task: int, env: Env) -> None:
+        theirs = next(iter(self._envs.values()), None)
+        if theirs is not None and self._layout_of(env) != self._layout_of(theirs):
+            raise InputError(
+                f"Task {task} has the spaces {env.observation_space} and {env.action_space}, but "
+                f"another has {theirs.observation_space} and {theirs.action_space}. All tasks "
+                "must share their shapes, categories and actions."
+            )
 
     def _layout_of(self, env: Env) -> Layout:
         return layout_for_env(env, self._known, self._action_bounds)
@@ -151,18 +169,27 @@ def outcome_of(reward: Any, terminated: Any, truncated: Any) -> tuple[float, boo
     return float(number.item()), bool(flags[0].item()), bool(flags[1].item())
 
 
-def _close(envs: dict[int, Env]) -> None:
-    while envs:
-        envs.popitem()[1].close()
+def _close_unshared(envs: dict[int, Env]) -> None:
+    """Behind a wrapper that can set its task may be an env that other tasks still need."""
+    for env in envs.values():
+        if not _resetting_wrappers(env):
+            env.close()
 
 
-def _resets(env: Env) -> bool:
-    """Whether a user's own wrapper defines `reset`, where it can set a shared env's task."""
+def _resets_apart(env: Env, other: Env) -> bool:
+    """Whether each has a user's wrapper that the other lacks, whose `reset` can set its task."""
+    first, second = _resetting_wrappers(env), _resetting_wrappers(other)
+    return bool(first - second and second - first)
+
+
+def _resetting_wrappers(env: Env) -> set[int]:
+    """The ids of those wrappers of `env` that have a `reset` other than Gymnasium's."""
+    ids = set()
     while isinstance(env, gymnasium.Wrapper):
         if not type(env).reset.__module__.startswith("gymnasium."):
-            return True
+            ids.add(id(env))
         env = env.env
-    return False
+    return ids
 
 
 def _parts(answer: Any, *names: str) -> Any:

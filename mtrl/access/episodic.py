@@ -29,6 +29,7 @@ class LiveTasks(TaskSet):
 
     Actions that `info["action_mask"]`, or an observation's `action_mask`, rules out are not taken.
     The envs are closed by `close`, at the end of a `with` block, or when the tasks are dropped.
+    Dropping them spares an env behind a user's wrapper with a `reset`, as tasks may share that one.
 
     Args:
         make: Gives a new env for a task. It is called once for each, when that is first needed.

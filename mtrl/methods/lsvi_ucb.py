@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from mtrl.access.episodic import LiveTasks
+from mtrl.access.protocol import unit_of
 from mtrl.core.batches import Transitions
-from mtrl.core.errors import check_int
+from mtrl.core.errors import InputError, check_float, check_int
 from mtrl.core.experience import Experience, transitions_of
 from mtrl.core.features import Features
 from mtrl.core.policy import Policy
@@ -35,8 +36,8 @@ class LSVIUCB(OnFeatures):
     live = True
 
     def __init__(self, bonus: float = 0.01, ridge: float = 0.3) -> None:
-        self.bonus = bonus
-        self.ridge = ridge
+        self.bonus = check_float("bonus", bonus)
+        self.ridge = check_float("ridge", ridge, open=True)
 
     def cost(self, spec: Spec, budget: int) -> int:
         return budget * spec.horizon
@@ -47,6 +48,9 @@ class LSVIUCB(OnFeatures):
     def solve(
         self, knowledge: Knowledge, targets: Any, budget: int | None, sampler: Sampler
     ) -> list[Solution]:
+        if unit_of(targets) != "episodes":
+            raise InputError("LSVIUCB plays episodes, so it needs mtrl.LiveTasks.")
+        self.check_model(knowledge.prior_for("queries").model)
         episodes = check_int("transfer.episodes", budget)
         return [self._solve(knowledge, targets, task, episodes) for task in range(len(targets))]
 

@@ -1,8 +1,7 @@
 """An agent for your own loop over a Gymnasium env."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from itertools import pairwise
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,14 +10,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from mtrl.access.envs import Seen, layout_for_env, outcome_of
+from mtrl.access.envs import layout_for_env, outcome_of
 from mtrl.access.interaction import Snapshot
 from mtrl.access.protocol import plain_layout
 from mtrl.core.belief import ActingBelief
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.experience import Experience
+from mtrl.core.jumps import starts_anew
 from mtrl.core.policy import Policy
 from mtrl.core.simulator import Spec
+from mtrl.files.fields import MASK
 from mtrl.files.layout import Layout
 from mtrl.knowledge import Knowledge
 from mtrl.methods.adaptive import judge
@@ -27,12 +28,20 @@ from mtrl.methods.online import Online
 from mtrl.models.prior import Learner
 from mtrl.runs.agents import AgentState, read_agent, write_agent
 
-# A new episode is assumed only where a known start is at most this share as far as the last step.
-_NEARER = 0.5
 _JUMPED = (
     "An observation was not the one that the step before it had entered, and was taken for the "
     "start of a new episode. Call agent.reset() when you give up an episode."
 )
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """What the env's object `given` held when it was read, and the actions that were `legal`."""
+
+    given: object
+    encoded: np.ndarray
+    legal: np.ndarray | None
+    had_mask: bool
 
 
 class Agent:
@@ -80,8 +89,7 @@ class Agent:
         self._tolerance = tolerance
         self._belief = cast(ActingBelief, learner.belief(seed))
         self._jumped = False
-        # The env's own object for the present observation, and what it held when it was seen.
-        self._held: tuple[object, Seen] | None = None
+        self._present: _Reading | None = None
         # Those of the run's module and model, by which a saved agent is built again.
         self.recipes: Mapping[str, Any] = {}
 
@@ -90,12 +98,14 @@ class Agent:
 
         A `mask`, such as `info["action_mask"]`, is 0 for the actions that may not be taken.
         """
-        encoded, legal = self._see(observation, mask)
-        if legal is not None and not legal.any():
+        reading = self._read_again(observation) if mask is None else self._read(observation, mask)
+        if reading.legal is not None and not reading.legal.any():
             raise InputError("The mask allows no action.")
-        self._held = (observation, (encoded, legal))
-        belief = self._belief.restarted() if self._starts_anew(encoded) else self._belief
-        return self._layout.env_action(belief.act(encoded, legal))
+        self._present = reading
+        belief = self._belief
+        if starts_anew(belief.steps, reading.encoded):
+            belief = belief.restarted()
+        return self._layout.env_action(belief.act(reading.encoded, reading.legal))
 
     def observe(
         self,
@@ -115,26 +125,37 @@ class Agent:
         reward, terminated, truncated = outcome_of(reward, terminated, truncated)
         action = self._layout.checked_action(action)
         # An env may have written the next observation into the very array that held this one.
-        if self._held is not None and self._held[0] is observation:
-            before, mask = self._held[1]
-        else:
-            before, mask = self._see(observation, None)
-        after, legal = self._see(next_observation, next_mask)
-        legal = legal if legal is not None and legal.any() else None
-        if self._starts_anew(before):
+        before = self._present
+        if before is None or before.given is not observation:
+            before = self._read_again(observation)
+        after = self._read(next_observation, next_mask)
+        last = terminated or truncated
+        if self._layout.legal and before.had_mask and not (after.had_mask or last):
+            raise InputError(
+                "The sources' observations hold flags for the legal actions, so a state is known "
+                "only with its mask. Pass that of the next observation as next_mask."
+            )
+        if starts_anew(self._belief.steps, before.encoded):
             self.reset()
             self._jumped = True
-        last = terminated or truncated
-        self._belief.observe(
-            Experience(before, action, reward, after, terminated, last, mask, legal)
+        step = Experience(
+            observation=before.encoded,
+            action=action,
+            reward=reward,
+            entered=after.encoded,
+            terminated=terminated,
+            last=last,
+            mask=before.legal,
+            next_mask=after.legal if after.legal is not None and after.legal.any() else None,
         )
-        self._held = (next_observation, (after, legal)) if self._belief.time else None
+        self._belief.observe(step)
+        self._present = after if self._belief.time else None
 
     def reset(self) -> None:
         """Give up the present episode, as when the env was reset early. Its steps stay known."""
         if self._belief.time:
             self._belief = self._belief.restarted()
-        self._held = None
+        self._present = None
 
     def policy(self) -> Policy[Any]:
         """The best policy so far, without exploration. It takes a batch of observations."""
@@ -186,20 +207,22 @@ class Agent:
         agent._belief.restore(state.steps, state.belief)
         return agent
 
-    def _see(self, observation: Any, mask: Any) -> Seen:
-        return self._layout.encode_one(observation, mask), self._layout.mask_of(observation, mask)
+    def _read(self, observation: Any, mask: Any) -> _Reading:
+        return _Reading(
+            given=observation,
+            encoded=self._layout.encode_one(observation, mask),
+            legal=self._layout.mask_of(observation, mask),
+            had_mask=mask is not None or _holds_mask(observation),
+        )
 
-    def _starts_anew(self, observation: np.ndarray) -> bool:
-        """Whether, in mid-episode, it is nearer to where an episode began than to the last step.
-
-        A sensor that is read again gives nearly the same numbers, and that is no jump.
-        """
-        steps = self._belief.steps
-        if not self._belief.time or np.array_equal(observation, steps[-1].entered):
-            return False
-        starts = [steps[0], *(step for before, step in pairwise(steps) if before.last)]
-        nearest = min(np.linalg.norm(observation - start.observation) for start in starts)
-        return bool(nearest < _NEARER * np.linalg.norm(observation - steps[-1].entered))
+    def _read_again(self, observation: Any) -> _Reading:
+        """An observation that came without a mask. If it is the present one, that one's holds."""
+        present = self._present
+        if present is not None and present.had_mask and not _holds_mask(observation):
+            reading = self._read(observation, present.legal)
+            if np.array_equal(reading.encoded, present.encoded):
+                return reading
+        return self._read(observation, None)
 
 
 def layout_for(spec: Spec, known: Layout, env: gymnasium.Env[Any, Any] | Layout | None) -> Layout:
@@ -215,3 +238,7 @@ def layout_for(spec: Spec, known: Layout, env: gymnasium.Env[Any, Any] | Layout 
             f"actions, but the sources had {list(spec.observation_shape)} and {spec.num_actions}."
         )
     return layout
+
+
+def _holds_mask(observation: Any) -> bool:
+    return isinstance(observation, Mapping) and MASK in observation

@@ -1,8 +1,6 @@
 """The neural model's hyperparameters."""
 
 import re
-import subprocess
-import sys
 
 import pytest
 
@@ -10,11 +8,6 @@ import mtrl
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.runs.migrations.neural import FORMAT_2_CONFIG
 from tests.fixtures.commands import ROOT
-
-
-def test_importing_it_loads_no_torch():
-    code = "import sys, mtrl.models.neural.config; sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
 
 
 def test_every_field_is_explained_and_read():

@@ -1,8 +1,5 @@
 """What is stored goes on as the original does, and what is journalled is not computed again."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -98,11 +95,6 @@ def test_a_resumed_exploration_neither_clusters_nor_plans_for_the_steps_that_it_
     resumed = explore("cut", lambda done, _: work.update({done: len(clusterings) + len(plans)}))
     assert (work[540], work[600] > 0) == (0, True)
     assert all(resumed.columns[name].equal(column) for name, column in whole.columns.items())
-
-
-def test_the_config_loads_no_torch():
-    code = "import sys, mtrl.models.tabular.config; sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize(

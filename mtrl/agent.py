@@ -103,7 +103,7 @@ class Agent:
             raise InputError("The mask allows no action.")
         self._present = reading
         belief = self._belief
-        if starts_anew(belief.steps, reading.encoded):
+        if starts_anew(belief.steps, reading.encoded, belief.spec.flags):
             belief = belief.restarted()
         return self._layout.env_action(belief.act(reading.encoded, reading.legal))
 
@@ -135,7 +135,7 @@ class Agent:
                 "The sources' observations hold flags for the legal actions, so a state is known "
                 "only with its mask. Pass that of the next observation as next_mask."
             )
-        if starts_anew(self._belief.steps, before.encoded):
+        if starts_anew(self._belief.steps, before.encoded, self._belief.spec.flags):
             self.reset()
             self._jumped = True
         step = Experience(

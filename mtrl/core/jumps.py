@@ -17,17 +17,20 @@ _BEYOND_NOISE = 4.0
 _NEARER = 0.5
 
 
-def starts_anew(steps: Sequence[Experience], observation: np.ndarray) -> bool:
+def starts_anew(
+    steps: Sequence[Experience], observation: np.ndarray, flags: Sequence[int] = ()
+) -> bool:
     """Whether `observation` begins an episode, although the last of `steps` did not end one.
 
     It must differ from what that step entered by more than noise explains. It must also be near
-    where an episode began, or else as far away as any recent step has gone.
+    where an episode began, or else as far away as any recent step has gone. A change in the
+    legal `flags` alone is another mask, and no other state.
     """
     if not steps or steps[-1].last:
         return False
-    jump = _distance(observation, steps[-1].entered)
-    if not jump:
+    if set(np.flatnonzero(observation != steps[-1].entered)) <= set(flags):
         return False
+    jump = _distance(observation, steps[-1].entered)
     recent = steps[-_RECENT:]
     noise = [_distance(a.entered, b.observation) for a, b in pairwise(recent) if not a.last]
     if jump <= _BEYOND_NOISE * max(noise, default=0.0):
@@ -37,7 +40,7 @@ def starts_anew(steps: Sequence[Experience], observation: np.ndarray) -> bool:
     if len(noise) < (_FEWEST_READINGS if any(noise) else 1):
         return nearest == 0
     longest = max(_distance(step.observation, step.entered) for step in recent)
-    return nearest < _NEARER * jump or jump >= longest
+    return nearest < _NEARER * jump or jump >= longest > 0
 
 
 def _distance(first: np.ndarray, second: np.ndarray) -> float:

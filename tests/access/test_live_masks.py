@@ -162,6 +162,15 @@ def test_a_log_with_legal_flags_serves_a_live_target_and_an_agent(advisor, make)
     assert agent.solution().warnings == []
 
 
+def test_a_stricter_mask_for_one_action_is_no_new_episode(advisor):
+    agent = Agent(advisor.knowledge, advisor.layout)
+    for cell in (0, 1):
+        agent.observe([cell], 2, -1.0, [cell + 1], False, next_mask=[1, 1, 1])
+    assert agent.act([2], mask=[0, 1, 0]) == 1
+    agent.observe([2], 1, -1.0, [2], False, next_mask=[1, 1, 1])
+    assert not any("new episode" in each for each in agent.solution().warnings)
+
+
 def test_flags_that_only_a_mask_can_fill_need_the_next_mask_too(advisor):
     with pytest.raises(InputError, match="next_mask"):
         play(Agent(advisor.knowledge, advisor.layout), Line(14), 1, next_masks=False)

@@ -1,6 +1,6 @@
 """A held-out test of whether what a model leaves unexplained can be predicted from something else.
 
-The model says that an outcome y has one mean in each group. The rows are in three independent parts.
+The model says that an outcome y has one mean in each group. The rows form three independent parts.
 Part 0 fits a predictor m of the residuals from a side variable, part 1 estimates each group's mean
 μ, and part 2 is the test:
 
@@ -48,7 +48,7 @@ def predictability(
 def _means(
     values: Array, groups: Array, rows: Array, pseudocount: float = 1e-12
 ) -> tuple[Array, Array]:
-    """For each row, the mean `[n, K]` over those `rows [n]` in its group, and their number `[n]`."""
+    """For each row, the mean `[n, K]` and the number `[n]` of those `rows [n]` in its group."""
     counts = np.bincount(groups, rows)
     sums = np.column_stack([np.bincount(groups, column * rows) for column in values.T])
     return (sums / (counts + pseudocount)[:, None])[groups], counts[groups]

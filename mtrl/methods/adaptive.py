@@ -90,9 +90,16 @@ class Adaptive(Method):
         if knowledge.num_sources and unit is not None:
             self.check(spec, sampler, calibration is not None)
         settings = {**(rehearsal.settings if rehearsal else {}), **self.settings}
-        episodes = budget if self.live else None
         return Learner(
-            prior, spec, settings, calibration, episodes, sampler, self.goal, knowledge.floor
+            prior=prior,
+            spec=spec,
+            settings=settings,
+            calibration=calibration,
+            episodes=budget if self.live else None,
+            sampler=sampler,
+            goal=self.goal,
+            floor=knowledge.floor,
+            tolerance=self.tolerance,
         )
 
     def solve(

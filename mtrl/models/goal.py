@@ -40,16 +40,13 @@ class GoalSeeker(ActingBelief):
         self.goal = goal
         self.floor = floor or 0.0
         # Without the sources' returns to go by, any step may pay the worst reward.
-        self._span = (
-            0.0
-            if floor is not None
-            else sum(self.spec.discount**t for t in range(self.spec.horizon))
-        )
+        steps = range(self.spec.horizon if floor is None else 0)
+        self._span = sum(self.spec.discount**time for time in steps)
         self.returns: list[float] = []
         self._belief = belief
         self._levels: Sequence[Any] = ()
         self._attempts = 0
-        # The return that led to the freezing, and whether the present episode has kept to the policy.
+        # The return that led to the freezing, and whether this episode has kept to the policy.
         self._promise = 0.0
         self._obeyed = True
 

@@ -18,7 +18,7 @@ from mtrl.core.values import QFunction
 from mtrl.models.acquisition import most_informative
 from mtrl.models.base import Model
 from mtrl.models.goal import GoalSeeker
-from mtrl.rehearsal.bound import Calibration
+from mtrl.rehearsal.bound import VOUCHING, Calibration
 from mtrl.rehearsal.driver import Trials
 from mtrl.rehearsal.record import Rehearsal
 from mtrl.samplers import Variance
@@ -100,6 +100,7 @@ class Learner:
         sampler: Chooses among the pairs to query.
         goal: The mean return that a policy's own episodes are to prove, if any.
         floor: The least return of the sources, if that is known.
+        tolerance: The bound on the gap at which a target stops, if any.
     """
 
     prior: Prior
@@ -110,6 +111,14 @@ class Learner:
     sampler: Sampler = field(default_factory=Variance)
     goal: float | None = None
     floor: float | None = None
+    tolerance: float | None = None
+
+    @property
+    def needs_own_bound(self) -> bool:
+        """Whether a target is to stop at a bound, which too few sources were held out to give."""
+        if self.tolerance is None or self.calibration is None:
+            return False
+        return 0 < len(self.calibration.gaps) < VOUCHING
 
     def belief(self, seed: int = 0, typical: Typical = dict) -> TaskBelief:
         belief = self.prior.belief(self, seed, typical)

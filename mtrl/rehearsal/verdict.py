@@ -73,8 +73,8 @@ def judge_return(proof: Proof) -> Judgement:
             "left; raise transfer.episodes, or lower transfer.goal.",
         )
     claim = (
-        f"The policy's own {proof.episodes} episodes put its mean return at {value_low:.4g} or more, 9 "
-        f"times in 10, if none can return less than {proof.floor:.4g}"
+        f"The policy's {proof.episodes} episodes put its mean return at {value_low:.4g} or more, "
+        f"9 times in 10, if none can return less than {proof.floor:.4g}"
     )
     if value_low >= goal:
         return Judgement("good", f"{claim}.")

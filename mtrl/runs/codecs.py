@@ -92,7 +92,7 @@ CODECS: dict[str, Codec] = {
     "Fit": Codec(Fit, "features heads losses state bounds caution"),
     "Knowledge": Codec(Knowledge, "spec priors rehearsals model layout floor"),
     "Layout": _LayoutCodec(Layout, ""),
-    "Learner": Codec(Learner, "prior spec settings calibration episodes goal floor"),
+    "Learner": Codec(Learner, "prior spec settings calibration episodes goal floor tolerance"),
     "Linear": Codec(Linear, "basis intercept:inputs.intercept", _linear),
     "Progress": Codec(Progress, "step fit levels"),
     "QFunction": Codec(QFunction, "features heads bounds caution"),

@@ -1,4 +1,4 @@
-"""What a verdict on a table assumes: that a cell is all that matters, and that none is unexplored."""
+"""What a verdict on a table assumes: a cell is all that matters, and none is unexplored."""
 
 from collections.abc import Iterator
 
@@ -28,8 +28,8 @@ _HIDDEN = (
     "observation, for example with gymnasium.wrappers.FrameStackObservation"
 )
 _LUMPED = (
-    "Outcomes differ between observations that the agent takes for one state; rescale or discretise "
-    "the number that matters, or set transfer.goal to judge the policy by its own episodes"
+    "Outcomes differ between observations that the agent takes for one state; rescale or "
+    "discretise the number that matters, or set transfer.goal to judge by the policy's returns"
 )
 _DRIFTS = (
     "Outcomes changed between early and late episodes, so the task drifts; add its cause to the "

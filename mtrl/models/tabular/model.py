@@ -132,7 +132,7 @@ class TabularPrior(Prior):
         config = self.model.config
         usual = Exploration.default(config) if self.num_sources else Exploration.scratch(config)
         chosen = {name: learner.settings[name] for name in _EXPLORATION if name in learner.settings}
-        exploration = replace(usual, **chosen)
+        exploration = replace(usual, **chosen, thorough=learner.needs_own_bound)
         table = self.learned_table
         return TabularBelief(
             learner.spec, table, config, exploration, learner.episodes, seed, self.doubts

@@ -23,10 +23,13 @@ class Exploration:
     Attributes:
         optimism: β, which is scaled by the logarithm of the steps that are left.
         impatience: A plan's discount is γ·(1 − impatience).
+        thorough: Try every pair once, after the first episode. A bound that rests on the task's own
+            data stays large for as long as a policy could reach a pair that is untried.
     """
 
     optimism: float
     impatience: float
+    thorough: bool = False
 
     @classmethod
     def default(cls, config: TabularConfig) -> "Exploration":
@@ -129,7 +132,7 @@ class Player:
         self._plan = None
 
     def regret(self, num_cells: int, judge: TablePosterior | None = None) -> Regret:
-        """That of the mean table's policy from the episodes' starts, in tables that `judge` draws."""
+        """That of the mean table's policy from the episodes' starts, in tables from `judge`."""
         model = self.posterior.model(num_cells)
         levels = greedy_levels(model, self.spec, self._config)
         if judge is not None:
@@ -198,6 +201,8 @@ class Player:
         A posterior can be sure and wrong about a pair that it never visits.
         """
         spare = steps_per_pair / self._config.coverage_steps - 1
+        if self.exploration.thorough and self.finished:
+            spare = self.spec.horizon
         if spare <= 0:
             return 0.0
         rewards = model.of_legal(model.rewards)

@@ -131,7 +131,7 @@ class ExplorationTrials(Trials[float]):
             warnings=doubts if self._exact else [inexact],
             unit="episodes",
             reference=OWN_TABLE,
-            settings=vars(exploration),
+            settings={"optimism": exploration.optimism, "impatience": exploration.impatience},
             calibration=Calibration.of(gaps[:0], self._ladder, regrets, gaps),
         )
         solved = [world.solvable for world in self._worlds]

@@ -19,6 +19,8 @@ from mtrl.linalg.confidence import lower_bound
 _ALPHA = 0.1
 # A proof is planned for at most so many more episodes, also where their number is unknown.
 _MOST_EPISODES = 200
+# The return that led to a freezing counts so many times, lest a little bad luck end the attempt.
+_PATIENCE = 3
 
 
 class GoalSeeker(ActingBelief):
@@ -79,7 +81,8 @@ class GoalSeeker(ActingBelief):
             self.returns = [*self.returns, value]
         self._obeyed = True
         if self._levels and not self.reached:
-            if not self._could_prove(self.returns, [*self.returns, self._promise], self._attempts):
+            likely = self.returns + [self._promise] * _PATIENCE
+            if not self._could_prove(self.returns, likely, self._attempts):
                 self._levels, self.returns = (), []
         elif not self._levels and self._could_prove([], [value], self._attempts + 1):
             self._levels = list(self._belief.plan().levels)

@@ -57,6 +57,7 @@ class Coin(gymnasium.Env):
         return 1, float(self.np_random.random() < 0.8), True, False, {}
 
 
+@pytest.mark.slow
 def test_a_goal_just_above_the_true_mean_is_proved_at_most_one_time_in_ten():
     knowledge = mtrl.explore(mtrl.LiveTasks(Coin, range(2), horizon=1), 50)
     targets = mtrl.LiveTasks(Coin, range(10, 70), horizon=1)

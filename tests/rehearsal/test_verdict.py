@@ -37,8 +37,8 @@ def test_a_target_like_ten_sources_is_good_by_their_word():
     ("make", "horizon", "cause"),
     [
         (Sticky, HORIZON, "previous step"),
-        (Wearing, HORIZON, "drifts"),
-        (Blurred, HORIZON, "takes for one state"),
+        pytest.param(Wearing, HORIZON, "drifts", marks=pytest.mark.slow),
+        pytest.param(Blurred, HORIZON, "takes for one state", marks=pytest.mark.slow),
         (Lock, 15, "exploration is unfinished"),
     ],
 )

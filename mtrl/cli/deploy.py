@@ -1,6 +1,9 @@
-"""What `mtrl export` and `mtrl predict` share: the arguments that choose a run's policy."""
+"""What `mtrl export` and `mtrl predict` share: the arguments that choose a policy."""
 
 import argparse
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,19 +12,56 @@ from mtrl.files.names import listing, quoted
 
 if TYPE_CHECKING:
     from mtrl.core.policy import Policy
+    from mtrl.files.layout import Layout
     from mtrl.runs.checkpoint import SavedRun
+
+_LEARNED = "learned"
+
+
+@dataclass(frozen=True)
+class Policies:
+    """Those of a run's method, or the one of a saved agent.
+
+    Attributes:
+        task_names: Empty unless the tasks have names.
+        policy_for: Gives that of a task's name or position.
+    """
+
+    layout: "Layout"
+    task_names: list[str]
+    policy_for: Callable[[str | None], "Policy[Any]"]
 
 
 def parser_for(name: str, description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"mtrl {name}", description=description)
-    parser.add_argument("run", type=Path, metavar="RUN", help="a finished run's folder")
+    parser.add_argument(
+        "run", type=Path, metavar="RUN", help="the folder of a finished run or of a saved agent"
+    )
     parser.add_argument("--task", help="the target's name, or else its position from 0")
-    parser.add_argument("--method", default="learned", help="a baseline's name, or source")
+    parser.add_argument("--method", default=_LEARNED, help="a baseline's name, or source")
     parser.add_argument("--trust", action="store_true", help="import the module that the run names")
     return parser
 
 
-def policy_of(run: "SavedRun", method: str, task: str | None) -> "Policy[Any]":
+def open_policies(args: argparse.Namespace) -> Policies:
+    """Those that the arguments of `parser_for` name."""
+    # Imported late, so that help and usage errors are instant.
+    from mtrl.runs.checkpoint import SavedRun, load
+
+    saved = load(args.run, trust=args.trust)
+    if isinstance(saved, SavedRun):
+        names = saved.task_names(args.method)
+        return Policies(saved.layout, names, partial(_policy_of, saved, args.method))
+    if args.task is not None or args.method != _LEARNED:
+        raise InputError(
+            f"{saved.folder} holds a saved agent, which has one policy. Leave out --task and "
+            "--method."
+        )
+    policy = saved.policy()
+    return Policies(policy.layout, [], lambda task: policy)
+
+
+def _policy_of(run: "SavedRun", method: str, task: str | None) -> "Policy[Any]":
     """That of a task's name or position. One of several named tasks is never guessed."""
     names = run.task_names(method)
     if task is None and len(names) > 1:

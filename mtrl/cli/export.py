@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mtrl.cli.deploy import parser_for, policy_of
+from mtrl.cli.deploy import open_policies, parser_for
 from mtrl.core.atomic import check_new
 from mtrl.files.names import listing
 
@@ -12,21 +12,25 @@ def main(argv: list[str]) -> None:
     parser = parser_for(
         "export",
         "Write a policy as an ONNX model, with all its preprocessing. The inputs are observations "
-        "(float32, [B, ...]) and level (an int64 scalar from 1), and the output is actions.",
+        "[B, ...] and level (an int64 scalar from 1), and the output is actions.",
     )
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a new .onnx file")
+    parser.add_argument(
+        "--mask", action="store_true", help="add the input mask (bool, [B, A]) of allowed actions"
+    )
     args = parser.parse_args(argv)
     check_new(args.out, (".onnx",))
 
     # Imported late, so that help and usage errors are instant.
-    from mtrl.deploy.export import export, input_names
-    from mtrl.runs.checkpoint import load_run
+    from mtrl.deploy.export import export, input_names, input_type
 
-    run = load_run(args.run, trust=args.trust)
-    export(policy_of(run, args.method, args.task), run.layout, args.out.expanduser())
-    print(f"Wrote {args.out}. An observation has the shape {list(run.layout.observation_shape)}.")
-    if names := input_names(run.layout):
+    policies = open_policies(args)
+    layout = policies.layout
+    export(policies.policy_for(args.task), args.out.expanduser(), masked=args.mask)
+    shape = list(layout.observation_shape)
+    print(f"Wrote {args.out}. An observation has the shape {shape}, in {input_type(layout)}.")
+    if names := input_names(layout):
         print(f"Its numbers are {listing(names, most=50)}.")
-    if run.layout.action_names and run.layout.box is None:
-        labels = listing(run.layout.action_names, most=50)
-        print(f"Actions from {run.layout.first_action} stand for {labels}.")
+    if layout.action_names:
+        labels = listing(layout.action_names, most=50)
+        print(f"Actions from {layout.first_action} stand for {labels}.")

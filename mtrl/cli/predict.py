@@ -2,10 +2,9 @@
 
 import io
 import sys
-from functools import partial
 from pathlib import Path
 
-from mtrl.cli.deploy import parser_for, policy_of
+from mtrl.cli.deploy import open_policies, parser_for
 from mtrl.core.atomic import check_new
 from mtrl.core.text import printable
 
@@ -20,23 +19,33 @@ def main(argv: list[str]) -> None:
     parser.add_argument("states", metavar="STATES", help="a file with one state in each row")
     parser.add_argument("--level", type=int, help="that of all rows; by default their own, or 1")
     parser.add_argument("--out", type=Path, metavar="FILE", help="a new CSV file (default: print)")
+    parser.add_argument(
+        "--mask",
+        action="store_true",
+        help="take only actions that the columns action_mask_0, action_mask_1, ... allow",
+    )
     args = parser.parse_args(argv)
     if args.out is not None:
         check_new(args.out, (".csv",))
 
     # Imported late, so that help and usage errors are instant.
-    from mtrl.deploy.predict import predictions
+    from mtrl.deploy.predict import masks_in, predictions
     from mtrl.files import read_states
     from mtrl.files.csv_writer import write_csv, write_rows
-    from mtrl.runs.checkpoint import load_run
 
-    run = load_run(args.run, trust=args.trust)
-    states = read_states(args.states, run.layout)
+    policies = open_policies(args)
+    states = read_states(args.states, policies.layout)
     for note in states.notes:
         print(printable(f"Note: {note}"), file=sys.stderr)
-    by_row = args.task is None and bool(run.task_names(args.method))
-    policy_for = partial(policy_of, run, args.method)
-    columns = predictions(states, run.layout, policy_for, by_row, args.task, args.level)
+    columns = predictions(
+        states,
+        policies.layout,
+        policies.policy_for,
+        by_row=args.task is None and bool(policies.task_names),
+        task=args.task,
+        level=args.level,
+        masks=masks_in(states, policies.layout) if args.mask else None,
+    )
     if args.out is None:
         write_rows(text := io.BytesIO(), columns)
         table = text.getvalue().decode()

@@ -165,11 +165,10 @@ class FeatureMap:
         if bare and isinstance(self.module, nn.Identity):
             return Features(observations, self.actions)  # Already features: copy nothing.
         self.module.eval()
-        values = by_chunks(self.encode, observations, 16_384)
+        values = by_chunks(self._encode, observations, 16_384)
         return Features(values, self.actions, self.actions.legal(observations))
 
-    def encode(self, observations: Tensor) -> Tensor:
-        """The features' values in one pass, as an exporter can trace them."""
+    def _encode(self, observations: Tensor) -> Tensor:
         inputs = self.inputs(observations)
         output = self.module(inputs)
         check_output(self.module, output, observations.shape[0], self.actions.count)

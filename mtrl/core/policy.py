@@ -2,23 +2,46 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic
+from typing import Any, Generic, Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from typing_extensions import TypeVar
 
+from mtrl.core.copies import map_tensors
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.simulator import Spec
-from mtrl.core.values import QFunction
-
-_Level = TypeVar("_Level", bound=Any, default=QFunction)
+from mtrl.core.values import QFunction, best_allowed
 
 
-@dataclass(eq=False, repr=False)
+class Level(Protocol):
+    """What chooses a policy's actions at one level. Discrete ones count from 0 here."""
+
+    def act(self, observations: Tensor) -> Tensor:
+        """The actions `[B, ...]` at `observations [B, ...]`, on their device."""
+        ...
+
+    @classmethod
+    def stack(cls, levels: Sequence[Self]) -> nn.Module:
+        """One module for all `levels`, which holds their networks and is cheap to make.
+
+        Its `forward(observations, index, mask)` is `levels[index].act(observations)` for a tensor
+        `index [1]`, among the actions that a Boolean `mask [B, A]` allows, unless that is None. It
+        must branch neither on a tensor's values nor on B.
+        """
+        ...
+
+
+_Level = TypeVar("_Level", bound=Level, default=QFunction)
+
+
+@dataclass(init=False, eq=False, repr=False)
 class Policy(nn.Module, Generic[_Level]):
     """π_h(s) = argmax_a Q_h(s, a), or with continuous actions what a planner chooses.
+
+    It is a frozen module, whose networks other policies may share. So it stays in evaluation mode,
+    `to(device)` moves a copy of them, and it takes neither another dtype nor a `state_dict`.
 
     Attributes:
         spec: The family that the policy acts in.
@@ -26,20 +49,58 @@ class Policy(nn.Module, Generic[_Level]):
         encode: Turns records, such as Dict observations, into an array `[B, ...]`.
         first_action: What the env calls the action of Q's first column.
         action_values: The user's number for each of Q's columns, in place of that.
+        layout: The `Layout` that it was made `for_users_of`, if any.
     """
 
     spec: Spec
     levels: Sequence[_Level]
-    encode: Callable[[Any], Any] | None = None
-    first_action: int = 0
-    action_values: Sequence[int] = ()
+    encode: Callable[[Any], Any] | None
+    first_action: int
+    action_values: Sequence[int]
+    layout: Any
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        levels: Sequence[_Level],
+        encode: Callable[[Any], Any] | None = None,
+        first_action: int = 0,
+        action_values: Sequence[int] = (),
+        *,
+        layout: Any = None,
+    ) -> None:
+        if not levels or not hasattr(levels[0], "stack"):
+            raise InputError(
+                f"The levels are {levels!r:.80}; a policy needs one for each level from 1 to H, "
+                "with the methods `act` and `stack` that a QFunction has."
+            )
         super().__init__()
+        self.training = False
+        self.spec = spec
+        self.levels = levels
+        self.encode = encode
+        self.first_action = first_action
+        self.action_values = action_values
+        self.layout = layout
+        self.stacked = levels[0].stack(levels)
 
-    def forward(self, observations: Any, level: int | None = None, mask: Any = None) -> Tensor:
-        """See `act`."""
-        return self.act(observations, level, mask)
+    def forward(
+        self, observations: Tensor, level: Tensor | int, mask: Tensor | None = None
+    ) -> Tensor:
+        """`act` on tensors alone and without its checks, so that `torch.export` can trace it.
+
+        Args:
+            observations: `[B, ...]`, on the policy's device. They are the raw numbers, in which a
+                category has a 0 or a 1 for each of its values.
+            level: A scalar. One outside 1 to H counts as the nearest.
+            mask: `[B, A]` or `[A]`. A row that allows no action allows them all.
+        """
+        if self.layout is not None:
+            observations = self.layout.prepared_tensor(observations)
+        levels = torch.as_tensor(level, device=observations.device).reshape(1)
+        index = levels.clamp(1, len(self.levels)) - 1
+        allowed = None if mask is None else mask.bool()
+        return self.for_user(self.stacked(observations.float(), index, allowed))
 
     def with_spec(self, spec: Spec) -> "Policy[_Level]":
         """The same levels, for tasks of another discount or with other bounds."""
@@ -53,7 +114,8 @@ class Policy(nn.Module, Generic[_Level]):
         """
         if self.spec.box is not None:
             raise InputError("Continuous actions have no table of Q-values. Use act.")
-        values: Tensor = self._at(level).at(self._checked(observations))
+        q: Any = self._at(level)
+        values: Tensor = q.at(self._checked(observations))
         return values
 
     def act(self, observations: Any, level: int | None = None, mask: Any = None) -> Tensor:
@@ -61,9 +123,11 @@ class Policy(nn.Module, Generic[_Level]):
 
         A `mask`, `[B, A]` or `[A]`, is false for the actions that may not be taken.
         """
-        if mask is not None:
-            return self.for_user(best_legal(self.q_values(observations, level), mask))
-        return self.for_user(self._at(level).act(self._checked(observations)))
+        if mask is None:
+            return self.for_user(self._at(level).act(self._checked(observations)))
+        if self.spec.box is not None:
+            raise InputError("Continuous actions take no mask.")
+        return self.for_user(best_legal(self.q_values(observations, level), mask))
 
     def for_user(self, actions: Tensor) -> Tensor:
         """A level's `actions` as the user numbers them, or in the dtype of their box."""
@@ -77,9 +141,38 @@ class Policy(nn.Module, Generic[_Level]):
         """The policy that takes observations, and gives actions, as a `Layout` says, if any."""
         if layout is None:
             return self
-        spec = replace(self.spec, box=layout.box)
         return Policy(
-            spec, self.levels, layout.encode_records, layout.first_action, layout.action_values
+            spec=replace(self.spec, box=layout.box),
+            levels=self.levels,
+            encode=layout.encode_records,
+            first_action=layout.first_action,
+            action_values=layout.action_values,
+            layout=layout,
+        )
+
+    def train(self, mode: bool = True) -> Self:
+        """Stay in evaluation mode, also as a part of a module that is trained."""
+        return super().train(False)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """What `to`, `cuda` and the like call. Heads move too, and what is shared is copied."""
+
+        def move(tensor: Tensor) -> Tensor:
+            moved = fn(tensor)
+            if moved.dtype != tensor.dtype:
+                raise InputError(
+                    f"A policy cannot be cast to {moved.dtype}: it would not act as it was scored."
+                )
+            return moved
+
+        self.levels = map_tensors(move, self.levels)
+        self.stacked = self.levels[0].stack(self.levels)
+        return self
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        raise InputError(
+            "A policy cannot load a state_dict, which lacks its heads and would change the "
+            "policies that share its networks. Open its run with mtrl.load, or pickle it whole."
         )
 
     def _at(self, level: int | None) -> _Level:
@@ -114,8 +207,7 @@ def best_legal(q_values: Tensor, mask: Any) -> Tensor:
             f"The mask has shape {list(legal.shape)}; it must be {list(q_values.shape)} or "
             f"[{q_values.shape[1]}], and allow some action for each observation."
         )
-    least = torch.finfo(q_values.dtype).min
-    return q_values.clamp(min=least).where(legal, -torch.inf).argmax(1)
+    return best_allowed(q_values, legal)
 
 
 def checked_observations(observations: Any, shape: Sequence[int]) -> Tensor:

@@ -4,54 +4,58 @@ import io
 import json
 import logging
 import warnings
-from contextlib import redirect_stdout
-from dataclasses import replace
+from contextlib import redirect_stderr, redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from mtrl.access.protocol import plain_layout
 from mtrl.core.atomic import replacing
+from mtrl.core.copies import tensors_in
 from mtrl.core.errors import InputError
-from mtrl.core.features import FeatureMap, Features
 from mtrl.core.policy import Policy
-from mtrl.core.values import QFunction
-from mtrl.files.layout import CODES, Layout
+from mtrl.files.layout import Layout
 
 # Wider observations are known by their shape alone.
 _NAMED = 1000
+# A tracer takes a size of 0 or 1 for a constant, and assumes that any other is at least 2.
+_EXAMPLES = 3
+_LEAST_TRACED = 2
+_ADVICE = (
+    "A module must not branch on its input's values or on the size of the batch, and must read "
+    "that size as x.shape[0], not as len(x)."
+)
 
 
-def export(policy: Policy[Any], layout: Layout, path: Path) -> None:
-    """Write `policy` to `path`, with the names from its run's `layout` as metadata."""
+def export(policy: Policy[Any], path: Path, masked: bool = False) -> None:
+    """Write `policy.forward` to `path`, with the names from its layout as metadata.
+
+    If it is `masked`, the model has a third input: the Boolean `mask [B, A]`.
+    """
     if not find_spec("onnxscript"):
         raise InputError("Exporting needs ONNX: pip install 'mtrl-linear-mdp[export]'")
-    example = (torch.zeros(3, *layout.observation_shape), torch.tensor(1))
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
-            program = torch.onnx.export(
-                _Graph(policy, layout).eval(),
-                example,
-                input_names=["observations", "level"],
-                output_names=["actions"],
-                dynamic_shapes=({0: torch.export.Dim("B")}, None),
-                dynamo=True,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+    layout = policy.layout or plain_layout(policy.spec)
+    program = _trace(policy.eval(), _example(policy, layout, masked))
+    if not _takes_any_batch(program):
         raise InputError(
-            f"torch.onnx cannot export {type(policy.levels[0].module).__name__}: {cause} A module "
-            "must not branch on its input's values or on the size of the batch."
-        ) from error
-    assert program is not None
-    metadata = {"inputs": input_names(layout), "horizon": policy.spec.horizon}
-    metadata["actions"] = list(layout.action_names if layout.box else layout.labels)
+            f"The export of {_networks(policy)} would not take batches of every size. {_ADVICE}"
+        )
+    metadata = {
+        "inputs": input_names(layout),
+        "horizon": policy.spec.horizon,
+        "actions": list(layout.labels),
+    }
     program.model.metadata_props.update({key: json.dumps(each) for key, each in metadata.items()})
     with replacing(path) as file:
         file.write(program.model_proto.SerializeToString())
+
+
+def input_type(layout: Layout) -> str:
+    """That of the observations. Numbers far from 0 beside their spread would merge in float32."""
+    return "float64" if any(each.origin for each in layout.ranges) else "float32"
 
 
 def input_names(layout: Layout) -> list[str]:
@@ -65,59 +69,64 @@ def input_names(layout: Layout) -> list[str]:
     ]
 
 
-class _Graph(nn.Module):
-    """`Policy.act` without Python's branches. A level outside 1 to H counts as the nearest."""
-
-    def __init__(self, policy: Policy[Any], layout: Layout) -> None:
-        super().__init__()
-        self._policy = policy
-        self._limits = torch.from_numpy(layout.limits()) if layout.ranges else None
-        self.networks = nn.ModuleList(dict.fromkeys(each.module for each in policy.levels))
-        levels = policy.levels
-        self.controller: Any = levels[0].controller if policy.spec.box else None
-        self._groups = [] if policy.spec.box else _grouped(levels)
-
-    def forward(self, observations: Tensor, level: Tensor) -> Tensor:
-        if self._limits is not None:
-            (low, high, origin, usual), exact = self._limits, observations.double()
-            inside = exact.maximum(low).minimum(high)
-            coded = (observations[:, :, None] == torch.tensor(CODES).float()).any(2)
-            observations = (usual.where(coded & (inside != exact), inside) - origin).float()
-        index = level.clamp(1, self._policy.spec.horizon).view(1) - 1
-        if self._groups:
-            chosen = torch.stack([group.act(observations, index) for group in self._groups])
-            owners = torch.stack([group.serves for group in self._groups]).long().argmax(0)
-            actions = chosen.index_select(0, owners.index_select(0, index))[0]
-        else:
-            actions = self.controller(observations, self._policy.spec.horizon - index)
-        return self._policy.for_user(actions)
+def _example(policy: Policy[Any], layout: Layout, masked: bool) -> dict[str, Tensor]:
+    """Inputs of the right types and shapes, by their names."""
+    dtype = getattr(torch, input_type(layout))
+    example = {
+        "observations": torch.zeros(_EXAMPLES, *layout.observation_shape, dtype=dtype),
+        "level": torch.tensor(1),
+    }
+    if masked:
+        example["mask"] = torch.ones(_EXAMPLES, layout.num_actions, dtype=torch.bool)
+    device = next(tensors_in(policy.levels), example["level"]).device
+    return {name: each.to(device) for name, each in example.items()}
 
 
-class _Levels:
-    """Those of a policy's `levels` that have these `features`, which are computed once."""
+def _trace(policy: Policy[Any], example: dict[str, Tensor]) -> "torch.onnx.ONNXProgram":
+    # Outside the tracer, a refusal keeps its wording, and what is made on demand is made once.
+    policy(**example)
+    batch = {0: torch.export.Dim("B")}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+        ):
+            program = torch.onnx.export(
+                policy,
+                tuple(example.values()),
+                input_names=list(example),
+                output_names=["actions"],
+                dynamic_shapes=tuple(batch if each.ndim else None for each in example.values()),
+                dynamo=True,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise InputError(
+            f"torch.onnx cannot export {_networks(policy)}: {cause} {_ADVICE}"
+        ) from error
+    assert program is not None
+    return program
 
-    def __init__(self, features: FeatureMap, levels: list[QFunction]) -> None:
-        self.serves = torch.tensor([q.features is features for q in levels])
-        own = [q for q in levels if q.features is features]
-        self._places, self._first = (self.serves.cumsum(0) - 1).clamp(min=0), own[0]
-        self._heads = torch.stack([q.heads for q in own])
-        known = next((q.caution for q in own if q.caution is not None), None)
-        self._cautions = None
-        if known is not None:
-            cautions = [0 * known if q.caution is None else q.caution for q in own]
-            self._cautions = torch.stack(cautions).float()
 
-    def act(self, observations: Tensor, index: Tensor) -> Tensor:
-        place, features = self._places.index_select(0, index), self._first.features
-        heads, caution = (
-            each if each is None else each.index_select(0, place)[0]
-            for each in (self._heads, self._cautions)
-        )
-        space = features.actions
-        states = Features(features.encode(observations), space, space.legal(observations))
-        q = replace(self._first, heads=heads, caution=caution)  # type: ignore[arg-type]
-        return space.greedy(q.q_values(states)[0])
+def _takes_any_batch(program: "torch.onnx.ONNXProgram") -> bool:
+    """Where a trace holds only for some sizes, torch.onnx silently narrows the axis to those."""
+    graph = program.model.graph
+    batched = [each.shape for each in (*graph.inputs, *graph.outputs) if each.shape]
+    if any(isinstance(shape[0], int) for shape in batched):
+        return False
+    assert program.exported_program is not None
+    ranges = program.exported_program.range_constraints.items()
+    return all(
+        symbol.is_Symbol and sizes.lower <= _LEAST_TRACED and not sizes.upper.is_Integer
+        for symbol, sizes in ranges
+        if str(symbol).startswith("s") or not symbol.is_Symbol
+    )
 
 
-def _grouped(levels: Any) -> list[_Levels]:
-    return [_Levels(features, levels) for features in dict.fromkeys(q.features for q in levels)]
+def _networks(policy: Policy[Any]) -> str:
+    """What to call the policy in a refusal: by the classes of its modules that are the user's."""
+    kinds = dict.fromkeys(type(module) for module in policy.modules())
+    names = [k.__name__ for k in kinds if not k.__module__.startswith(("torch.", "mtrl."))]
+    return ", ".join(names) or "this policy"

@@ -5,14 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from mtrl.core.errors import InputError
 from mtrl.core.policy import Policy
 from mtrl.files import Layout
+from mtrl.files.fields import MASK
+from mtrl.files.names import column_key, listing, quoted
 from mtrl.files.trials import Candidates
 
 _CHUNK = 16_384
+_FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 
 
 def predictions(
@@ -22,6 +24,7 @@ def predictions(
     by_row: bool,
     task: str | None = None,
     level: int | None = None,
+    masks: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
     """The columns of `states`, followed by those of the actions.
 
@@ -29,6 +32,7 @@ def predictions(
         policy_for: Gives a task's policy, by its name.
         by_row: Whether the file's own task column, if it has one, takes the place of `task`.
         level: That of all rows, in place of the file's own.
+        masks: `[C, A]`, the actions that each row allows.
     """
     tasks = states.cells.get(layout.column("task")) if by_row else None
     names: list[str | None] = [task]
@@ -52,7 +56,31 @@ def predictions(
     for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
         policy = policies[task_of_row[rows[0]]]
         group_level = int(levels[rows[0]]) or level
-        chunks = torch.from_numpy(states.observations[rows]).split(_CHUNK)
-        parts += [policy.act(chunk, group_level).numpy() for chunk in chunks]
+        for chunk in np.split(rows, range(_CHUNK, len(rows), _CHUNK)):
+            mask = None if masks is None else masks[chunk]
+            parts.append(policy.act(states.observations[chunk], group_level, mask).numpy())
     actions = np.concatenate(parts)[order.argsort()]
     return {**states.cells, **layout.action_columns(actions)}
+
+
+def masks_in(states: Candidates, layout: Layout) -> np.ndarray:
+    """The masks `[C, A]` in the columns `action_mask_0` and so on, in the order of the actions."""
+    names = [f"{MASK}_{place}" for place in range(layout.num_actions)]
+    cells = {column_key(name): texts for name, texts in states.cells.items()}
+    if missing := [name for name in names if column_key(name) not in cells]:
+        raise InputError(
+            f"--mask needs a column of 0 or 1 for each action; the file lacks {listing(missing)}."
+        )
+    masks = np.stack([_flags(name, cells[column_key(name)]) for name in names], 1)
+    if not masks.any(1).all():
+        raise InputError(f"The mask of state {masks.any(1).argmin() + 1:,} allows no action.")
+    return masks
+
+
+def _flags(name: str, cells: np.ndarray) -> np.ndarray:
+    texts, codes = np.unique(cells.astype(str), return_inverse=True)
+    flags = [_FLAGS.get(text.strip().casefold()) for text in texts]
+    if None in flags:
+        text = str(texts[flags.index(None)])
+        raise InputError(f"The column {name} holds {quoted(text)}; it must hold 0 or 1.")
+    return np.array(flags)[codes]

@@ -284,6 +284,16 @@ class Layout:
         inside -= origin
         return inside.astype(np.float32, copy=False)
 
+    def prepared_tensor(self, observations: Any) -> Any:
+        """`prepared` for a tensor, in steps that can be traced."""
+        if not self.ranges:
+            return observations.float()
+        exact = observations.double()
+        low, high, origin, usual = exact.new_tensor(self.limits().tolist())
+        inside = exact.maximum(low).minimum(high)
+        coded = (observations[:, :, None] == observations.new_tensor(CODES)).any(2)
+        return (usual.where(coded & (inside != exact), inside) - origin).float()
+
     def limits(self) -> np.ndarray:
         """The low end, the high end, the origin and the usual value of every number, `[4, n]`."""
         limits = np.array([[-np.inf], [np.inf], [0.0], [0.0]]).repeat(self.observation_shape[0], 1)

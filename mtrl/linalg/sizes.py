@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
+import torch
 from torch import Tensor
 
 _MAX_NUMBERS = 1 << 23
@@ -14,12 +15,22 @@ def affordable(rows: int, shape: Sequence[int]) -> int:
     return min(rows, max(_MAX_NUMBERS // max(math.prod(shape), 1), _MIN_ROWS))
 
 
+def is_tracing() -> bool:
+    """Whether a graph is being recorded, which must hold for any number of rows."""
+    return torch.compiler.is_compiling()
+
+
+def chunks(rows: Tensor, size: int) -> Sequence[Tensor]:
+    """`rows [B, ...]` in parts of this `size`. A graph takes them whole."""
+    return [rows] if is_tracing() else rows.split(size)
+
+
 def by_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, most: int = 4096) -> Tensor:
     """`function`, which keeps the first axis, on parts of `rows [B, ...]` that fit in a cache.
 
     Small results that were kept between large temporaries would stop the heap from shrinking.
     """
-    first, *rest = rows.split(affordable(most, (8, *rows.shape[1:])))
+    first, *rest = chunks(rows, affordable(most, (8, *rows.shape[1:])))
     head = function(first)
     if not rest:
         return head

@@ -9,6 +9,7 @@ in the world model. Its random numbers are fixed, so an action depends on the ob
 steps left alone.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -16,6 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mtrl.core.errors import InputError
 from mtrl.core.reprs import brief
 from mtrl.core.seeding import stream
 from mtrl.models.neural.actor_critic import ActorCritic
@@ -182,6 +184,27 @@ class ControllerLevel:
 
     def act(self, observations: Tensor) -> Tensor:
         return self.controller.act(observations, self.steps_left)
+
+    @classmethod
+    def stack(cls, levels: Sequence["ControllerLevel"]) -> nn.Module:
+        """See `Level.stack`."""
+        return StackedController(levels)
+
+
+class StackedController(nn.Module):
+    """The controller of one task's `levels`, at a level that a tensor chooses."""
+
+    def __init__(self, levels: Sequence[ControllerLevel]) -> None:
+        super().__init__()
+        self.controller = levels[0].controller
+        self._steps_left = [level.steps_left for level in levels]
+
+    def forward(self, observations: Tensor, index: Tensor, mask: Tensor | None) -> Tensor:
+        if mask is not None:
+            raise InputError("Continuous actions take no mask.")
+        steps_left = index.new_tensor(self._steps_left).index_select(0, index)
+        actions: Tensor = self.controller(observations, steps_left)
+        return actions
 
 
 def _for_each_row(steps_left: Tensor | int, rows: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from mtrl.core.actions import Discrete
 from mtrl.core.features import FeatureMap
 from mtrl.linalg.barycentric import barycentric
-from mtrl.linalg.sizes import by_chunks
+from mtrl.linalg.sizes import by_chunks, chunks
 
 MAX_CELLS = 2048
 
@@ -43,6 +43,8 @@ class StateAggregation(nn.Module):
     ) -> None:
         super().__init__()
         self.features = features
+        # Registered, so that a policy on these cells lists its parameters.
+        self.network = None if features is None else features.module
         self.radius = radius
         self.exact = exact
         self.interpolation_dims = interpolation_dims
@@ -81,14 +83,14 @@ class StateAggregation(nn.Module):
 
     def forward(self, observations: Tensor) -> Tensor:
         index, weights = self.shares(self.points(observations), self.centres)
-        return weights.new_zeros(len(index), len(self)).scatter_(1, index, weights).float()
+        return weights.new_zeros(index.shape[0], len(self)).scatter_(1, index, weights).float()
 
     def shares(self, points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
         """The k of `centres [S, m]` that stand for each of `points [B, m]`, and their weights."""
         if not self.smooth:
             return nearest(points, centres)[:, None], torch.ones_like(points[:, :1])
         index, weights = zip(
-            *(barycentric(part, centres) for part in points.split(4096)), strict=True
+            *(barycentric(part, centres) for part in chunks(points, 4096)), strict=True
         )
         return torch.cat(index), torch.cat(weights)
 
@@ -121,7 +123,7 @@ def nearest(points: Tensor, centres: Tensor) -> Tensor:
     origin = centres.mean(0)
     centres = centres - origin
     halves = centres.square().sum(1) / 2
-    parts = (part - origin for part in points.split(2048))
+    parts = (part - origin for part in chunks(points, 2048))
     return torch.cat([torch.addmm(halves, part, centres.T, alpha=-1).argmin(1) for part in parts])
 
 

@@ -33,4 +33,4 @@ def main(argv: list[str]) -> None:
         print(f"Its numbers are {listing(names, most=50)}.")
     if layout.action_names:
         labels = listing(layout.action_names, most=50)
-        print(f"Actions from {layout.first_action} stand for {labels}.")
+        print(f"Counting from {layout.first_action}, the actions are {labels}.")

@@ -21,9 +21,8 @@ from mtrl.files.layout import Layout
 
 # Wider observations are known by their shape alone.
 _NAMED = 1000
-# A tracer takes a size of 0 or 1 for a constant, and assumes that any other is at least 2.
+# A tracer takes a size of 0 or 1 for a constant.
 _EXAMPLES = 3
-_LEAST_TRACED = 2
 _ADVICE = (
     "A module must not branch on its input's values or on the size of the batch, and must read "
     "that size as x.shape[0], not as len(x)."
@@ -85,7 +84,9 @@ def _example(policy: Policy[Any], layout: Layout, masked: bool) -> dict[str, Ten
 def _trace(policy: Policy[Any], example: dict[str, Tensor]) -> "torch.onnx.ONNXProgram":
     # Outside the tracer, a refusal keeps its wording, and what is made on demand is made once.
     policy(**example)
+    inputs = tuple(example.values())
     batch = {0: torch.export.Dim("B")}
+    shapes = tuple(batch if each.ndim else None for each in inputs)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with (
@@ -93,15 +94,12 @@ def _trace(policy: Policy[Any], example: dict[str, Tensor]) -> "torch.onnx.ONNXP
             redirect_stdout(io.StringIO()),
             redirect_stderr(io.StringIO()),
         ):
+            # Left to trace by itself, torch.onnx accepts a graph that holds only for some sizes.
+            traced = torch.export.export(policy, inputs, dynamic_shapes=shapes, strict=False)
             program = torch.onnx.export(
-                policy,
-                tuple(example.values()),
-                input_names=list(example),
-                output_names=["actions"],
-                dynamic_shapes=tuple(batch if each.ndim else None for each in example.values()),
-                dynamo=True,
+                traced, input_names=list(example), output_names=["actions"], dynamic_shapes=shapes
             )
-    except torch.onnx.OnnxExporterError as error:
+    except Exception as error:  # The tracer's errors share no base, and the policy itself ran.
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise InputError(
             f"torch.onnx cannot export {_networks(policy)}: {cause} {_ADVICE}"
@@ -111,18 +109,9 @@ def _trace(policy: Policy[Any], example: dict[str, Tensor]) -> "torch.onnx.ONNXP
 
 
 def _takes_any_batch(program: "torch.onnx.ONNXProgram") -> bool:
-    """Where a trace holds only for some sizes, torch.onnx silently narrows the axis to those."""
-    graph = program.model.graph
-    batched = [each.shape for each in (*graph.inputs, *graph.outputs) if each.shape]
-    if any(isinstance(shape[0], int) for shape in batched):
-        return False
-    assert program.exported_program is not None
-    ranges = program.exported_program.range_constraints.items()
-    return all(
-        symbol.is_Symbol and sizes.lower <= _LEAST_TRACED and not sizes.upper.is_Integer
-        for symbol, sizes in ranges
-        if str(symbol).startswith("s") or not symbol.is_Symbol
-    )
+    """Whether the first axis of the graph's input and of its output is dynamic."""
+    shapes = (program.model.graph.inputs[0].shape, program.model.graph.outputs[0].shape)
+    return not any(shape is None or isinstance(shape[0], int) for shape in shapes)
 
 
 def _networks(policy: Policy[Any]) -> str:

@@ -1,0 +1,1 @@
+from tests.fixtures.commands import working_directory  # noqa: F401

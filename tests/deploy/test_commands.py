@@ -104,17 +104,10 @@ def test_a_controller_is_exported_with_its_search(depth):
 
 @pytest.mark.slow
 def test_live_mountain_car_is_exported_with_its_smooth_cells():
-    tasks = "env=episodic env.id=MountainCar-v0 env.tasks=[{},{},{}] env.horizon=60 target.tasks=1"
-    train(
-        f"{tasks} source.samples=600 transfer.episodes=1 baselines=[] evaluation.episodes=0", "run"
-    )
+    tasks = "env=episodic env.make=tests.fixtures.swinging.Swinging env.num_tasks=3 env.horizon=40"
+    target = "target.tasks=1 transfer.episodes=1 baselines=[] evaluation.episodes=0"
+    train(f"{tasks} {target} source.samples=600", "run")
     policy = mtrl.load("run").policy()
     assert policy.levels[0].module.smooth
-    # It has never seen the goal, so its values tie up to rounding. Random ones tell cells apart.
-    rng = np.random.default_rng(0)
-    observations = rng.normal([-0.5, 0], [0.05, 0.004], (64, 2)).astype(np.float32)
-    model = exported("run")
-    for size in (1, 2, 64):
-        q_values = policy.q_values(observations[:size], 1).numpy()
-        chosen = q_values[np.arange(size), model.act(observations[:size], 1)]
-        np.testing.assert_allclose(chosen, q_values.max(1), rtol=1e-9)
+    observations = np.random.default_rng(0).normal([-0.5, 0], [0.05, 0.004], (64, 2))
+    exported("run").assert_acts_as(policy, observations.astype(np.float32))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import TypeVar
 
+from mtrl.core.clipping import clip_to_limits
 from mtrl.core.copies import map_tensors
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.simulator import Spec
@@ -95,8 +96,8 @@ class Policy(nn.Module, Generic[_Level]):
             level: A scalar. One outside 1 to H counts as the nearest.
             mask: `[B, A]` or `[A]`. A row that allows no action allows them all.
         """
-        if self.layout is not None:
-            observations = self.layout.prepared_tensor(observations)
+        if self.layout is not None and self.layout.ranges:
+            observations = clip_to_limits(observations, self.layout.limits())
         levels = torch.as_tensor(level, device=observations.device).reshape(1)
         index = levels.clamp(1, len(self.levels)) - 1
         allowed = None if mask is None else mask.bool()

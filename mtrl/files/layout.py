@@ -11,15 +11,13 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from mtrl.core.box import Box
+from mtrl.core.clipping import CODES
 from mtrl.core.errors import InputError, check_int
 from mtrl.files import spaces
 from mtrl.files.fields import MASK, OBS, Field, encoded_shape
 from mtrl.files.masks import joined_masks, lacks_flags, with_all_legal, without_mask_entry
 from mtrl.files.names import label_key, listing, quoted
 from mtrl.files.vectorize import as_array, encode, encode_one
-
-# What people write for a value that is missing.
-CODES = [sign * (10**digits - 1) for digits in range(2, 11) for sign in (1, -1)]
 
 
 @dataclass(frozen=True)
@@ -283,16 +281,6 @@ class Layout:
         inside[rows[coded], places[coded]] = usual[places[coded]]
         inside -= origin
         return inside.astype(np.float32, copy=False)
-
-    def prepared_tensor(self, observations: Any) -> Any:
-        """`prepared` for a tensor, in steps that can be traced."""
-        if not self.ranges:
-            return observations.float()
-        exact = observations.double()
-        low, high, origin, usual = exact.new_tensor(self.limits().tolist())
-        inside = exact.maximum(low).minimum(high)
-        coded = (observations[:, :, None] == observations.new_tensor(CODES)).any(2)
-        return (usual.where(coded & (inside != exact), inside) - origin).float()
 
     def limits(self) -> np.ndarray:
         """The low end, the high end, the origin and the usual value of every number, `[4, n]`."""

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mtrl.files.layout import CODES, Layout, Range
+from mtrl.core.clipping import CODES
+from mtrl.files.layout import Layout, Range
 from mtrl.files.log import Log
 from mtrl.files.names import listing, quoted
 from mtrl.files.table import Cells

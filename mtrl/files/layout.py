@@ -11,15 +11,13 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from mtrl.core.box import Box
+from mtrl.core.clipping import CODES
 from mtrl.core.errors import InputError, check_int
 from mtrl.files import spaces
 from mtrl.files.fields import MASK, OBS, Field, encoded_shape
 from mtrl.files.masks import joined_masks, lacks_flags, with_all_legal, without_mask_entry
 from mtrl.files.names import label_key, listing, quoted
 from mtrl.files.vectorize import as_array, encode, encode_one
-
-# What people write for a value that is missing.
-CODES = [sign * (10**digits - 1) for digits in range(2, 11) for sign in (1, -1)]
 
 
 @dataclass(frozen=True)

@@ -134,6 +134,11 @@ class Trainer:
         """
         model, _ = choose_model(self.model, sources.spec, unit_of(sources) or "queries")
         self.check_used(model, *([] if prior else ["prior"]))
+        if resume is not None and not isinstance(resume, model.checkpoint_type):
+            raise InputError(
+                f"resume is a {type(resume).__name__}; it must be a checkpoint that a fit of "
+                f"model={model.name} gave to on_progress."
+            )
         with resumable(sources, (self, samples)) as tasks:
             data = model.gather(tasks, Sampling(samples, sampler, schedule), silent)
             knowledge = self.train(model, data, resume, on_progress)

@@ -78,6 +78,7 @@ class Model(ABC):
 
     Attributes:
         name: Its option in the config group `model`.
+        checkpoint_type: That of what `fit` yields, and can go on from.
         unit: What the budgets count that it is made for, and rehearsed in.
         settings: For each unit that it can serve, the method's settings that its belief uses.
         ignored: The sections and keys of the config that have no effect with it.
@@ -87,6 +88,7 @@ class Model(ABC):
 
     name: ClassVar[str]
     config_type: ClassVar[type[ModelConfig]] = ModelConfig
+    checkpoint_type: ClassVar[type] = object
     unit: ClassVar[Unit]
     settings: ClassVar[Mapping[Unit, Sequence[str]]]
     ignored: ClassVar[Sequence[str]] = ()
@@ -167,6 +169,8 @@ class Model(ABC):
 
 class FeatureModel(Model):
     """A model of discrete actions on the features of Algorithm 1. One fit serves all of them."""
+
+    checkpoint_type = Progress
 
     def check(self, spec: Spec, unit: Unit) -> None:
         if spec.box is not None:

@@ -47,6 +47,7 @@ class NeuralModel(Model):
 
     name = "neural"
     config_type = NeuralConfig
+    checkpoint_type = Round
     unit = "episodes"
     settings: ClassVar[Mapping[Unit, Sequence[str]]] = {"episodes": ("optimism",), "queries": ()}
     ignored = (

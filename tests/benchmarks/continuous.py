@@ -18,12 +18,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 import mtrl
 from mtrl import envs
-from mtrl.access.episodic import return_of
+from mtrl.core.experience import RandomActor, return_of
 from mtrl.evaluation.live import Greedy
+from mtrl.methods import Online
 from mtrl.models.neural.actor_critic import training_discount
-from mtrl.models.neural.belief import Adapter
 from mtrl.models.neural.planner import Controller, ControllerLevel
-from mtrl.models.neural.trials import RandomActor
 from tests.benchmarks.measure import ROOT, count
 from tests.benchmarks.online import interval, kept, learn
 
@@ -66,12 +65,16 @@ class TrueSearch(Controller):
         return (total + discount ** len(offsets) * ahead * (steps_left > len(offsets))).float()
 
 
+def belief_of(knowledge, seed, prior=True):
+    return Online(prior=prior).learner(knowledge, knowledge.spec, "episodes").belief(seed)
+
+
 def told_the_truth(knowledge, tasks, task, env):
     """The deepest search on the true model. Its actor has the vector from an earlier episode."""
-    agent = Adapter(knowledge.spec, knowledge.control)
+    agent = belief_of(knowledge, seed=0)
     tasks.episode(task, ("before",), agent)
-    vector = agent.policy().levels[0].controller.vector
-    search = TrueSearch(replace(knowledge.control, depth=8), vector, env)
+    vector = agent.plan().levels[0].controller.vector
+    search = TrueSearch(replace(knowledge.priors["neural"].control, depth=8), vector, env)
     return Greedy([ControllerLevel(search, left) for left in range(tasks.spec.horizon, 0, -1)])
 
 
@@ -85,7 +88,7 @@ def play(name, method, seed):
     if method.startswith("sac"):
         from tests.benchmarks import sac
 
-        discount = training_discount(spec, knowledge.control.config)
+        discount = training_discount(spec, knowledge.priors["neural"].model.config)
         saved, steps = None, run.results["cost"]["source"]
         if method == "sac_pooled":
             saved = sac.pooled([*map(make, range(first))], spec.horizon, steps, discount, seed)
@@ -93,10 +96,10 @@ def play(name, method, seed):
         return {"returns": [sac.returns(make(index), *settings) for index in indices]}
     tasks = mtrl.LiveTasks(make, indices, spec.horizon, seed=seed, purpose="target")
     actor_for = {
-        "learned": lambda task: Adapter(spec, knowledge.control, seed=task),
-        "scratch": lambda task: Adapter(spec, None, seed=task),
+        "learned": partial(belief_of, knowledge),
+        "scratch": partial(belief_of, knowledge, prior=False),
         "zero_shot": lambda task: Greedy(knowledge.zero_shot_policy().levels),
-        "random": partial(RandomActor, spec.box),
+        "random": partial(RandomActor, spec),
         "true_model": lambda task: told_the_truth(knowledge, tasks, task, make(indices[task])),
     }[method]
     found, began = [], time.process_time()

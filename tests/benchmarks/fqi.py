@@ -9,12 +9,12 @@ from threadpoolctl import threadpool_limits
 
 from mtrl import Tasks, transfer
 from mtrl.core.features import FeatureMap
-from mtrl.data import Reused
+from mtrl.data import Reused, Schedule
 from mtrl.envs import NoisyGrid
 from mtrl.knowledge import Knowledge
 from mtrl.methods import Ridge
 from mtrl.representations import RawInput
-from mtrl.trainer import source_data
+from mtrl.samplers import Uniform
 
 RIDGE = 0.01
 # Both solve the same equations in float64, by different factorisations.
@@ -49,7 +49,7 @@ def main():
 
     env = NoisyGrid(num_sources=options.tasks, num_targets=0)
     tasks = Tasks(env, range(options.tasks))
-    rows = source_data(tasks, options.samples, None, None).transitions(1)
+    rows = Schedule().query(tasks, options.samples, Uniform(), source=True).transitions(1)
     datasets = [dataset_of(rows.of_tasks(task)) for task in range(options.tasks)]
     unseen = tasks.states(200, 1, tasks.generator("comparison")).observations
 

@@ -143,7 +143,7 @@ def play(benchmark, method, seed, multiple=1):
     if method == "lsvi_ucb":
         return scores(benchmark, run, partial(LSVIUCB().actor, knowledge, spec))
     online = Online(prior=method == "learned")
-    return scores(benchmark, run, partial(online.learner, knowledge, spec, episodes))
+    return scores(benchmark, run, online.learner(knowledge, spec, "episodes", episodes).belief)
 
 
 def interval(results):

@@ -73,7 +73,10 @@ def compare(family, seed, options):
     """The sources' queries and `Time`, and each method's `Attempt` on the seed's new task."""
     target = Target(family, seed)
     setup = prepare(target.job)
-    knowledge, source_time = timed(lambda: setup.trainer.fit(setup.env.sources.data()))
+    sources, sampling = setup.env.sources.access.open(), setup.env.sources.sampling
+    knowledge, source_time = timed(
+        setup.trainer.fit, sources, sampling.samples, sampling.sampler, sampling.schedule
+    )
     (few, many), (online, linear, trees) = STARTS[family], TUNED[family]
 
     def solver(name):
@@ -94,7 +97,7 @@ def compare(family, seed, options):
         attempts["MushroomRL, trees"] = least(attempt_fqi, trees, many)
         attempts["SB3 DQN (online)"] = Attempt(*last)
         attempts["mtrl, scratch"] = least(attempt_mtrl, solver("scratch"), many)
-    return sum(setup.env.sources.access.queries), source_time, attempts
+    return sum(sources.queries), source_time, attempts
 
 
 def costs(attempts):

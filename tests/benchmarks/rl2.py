@@ -8,7 +8,7 @@ from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from mtrl import envs
-from mtrl.access.episodic import Experience
+from mtrl.core.experience import Experience
 from mtrl.files import Layout
 
 _ENVS = 8

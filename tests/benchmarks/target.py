@@ -7,10 +7,10 @@ from mtrl.cli.compose import compose
 from mtrl.core.actions import Discrete
 from mtrl.core.features import FeatureMap
 from mtrl.core.values import QFunction
-from mtrl.data import Tasks
+from mtrl.data import Schedule, Tasks
 from mtrl.evaluation.exact import ExactEvaluator
 from mtrl.experiment.environment import build_simulator
-from mtrl.trainer import source_data
+from mtrl.samplers import Uniform
 
 GOAL = 0.05
 # What each family needs beyond the `mtrl` command's defaults.
@@ -32,7 +32,7 @@ class Target:
 
     def uniform_queries(self, budget):
         """Transitions from uniformly drawn states and actions."""
-        return source_data(self.tasks(), budget, None, None).transitions(1)
+        return Schedule().query(self.tasks(), budget, Uniform(), source=True).transitions(1)
 
     def gap(self, levels):
         """The normalised gap of the policy that is greedy in a `QFunction` at each level."""

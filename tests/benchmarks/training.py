@@ -11,14 +11,14 @@ from mtrl import Tasks
 from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import Fit
 from mtrl.core.seeding import seeded_globally
+from mtrl.data import Schedule
 from mtrl.envs import DigitMaze
 from mtrl.fitters import Frozen, Gradient
 from mtrl.fitters.heads import label_scales
 from mtrl.fitters.holdout import Split
-from mtrl.induction import ValueRule
 from mtrl.representations import MLP
+from mtrl.samplers import Uniform
 from mtrl.sweeps import Sweep
-from mtrl.trainer import source_data
 
 TASKS, DIM, CHECKS, BATCH_SIZE, HOLDOUT = 80, 128, 5, 256, 0.1
 
@@ -26,11 +26,11 @@ TASKS, DIM, CHECKS, BATCH_SIZE, HOLDOUT = 80, 128, 5, 256, 0.1
 def first_sweep(samples):
     """An untrained network and the labels that the trainer would fit it to."""
     env = DigitMaze(num_sources=TASKS, num_targets=0)
-    data = source_data(Tasks(env, range(TASKS)), samples, None, None)
+    data = Schedule().query(Tasks(env, range(TASKS)), samples, Uniform(), source=True)
     with seeded_globally("network"):
         network = MLP(env.spec.observation_shape, env.spec.num_actions, DIM)
     features = FeatureMap(network, env.spec.actions)
-    sweep = Sweep.run(data, features, Frozen(), ValueRule(clip=True), last=False)
+    sweep = Sweep.run(data, features, Frozen(), clip=True, last=False)
     return features, sweep.stacked(data, next_targets=16, first=True)
 
 

@@ -14,8 +14,8 @@ from mtrl.models.linear.learning import learn_priors
 from mtrl.models.tabular.collection import collect
 from mtrl.models.tabular.config import TabularConfig
 from mtrl.representations import CNN, MLP, Linear, Radial
-from mtrl.trainer import source_data
 from tests.fixtures.sized import Dial, Screen
+from tests.fixtures.sources import source_data
 
 
 class Largest(TorchDispatchMode):
@@ -91,7 +91,7 @@ def test_too_many_actions_are_refused_at_once():
 
 @pytest.mark.parametrize(("actions", "shared"), [(64, 9), (300, 1)])
 def test_many_actions_share_fewer_inputs_as_each_keeps_their_moment(actions, shared):
-    data = source_data(mtrl.Tasks(Dial(actions, horizon=1), range(2)), 100, None, None)
+    data = source_data(mtrl.Tasks(Dial(actions, horizon=1), range(2)), 100)
     knowledge = mtrl.Trainer(Radial((3,), 8), sweeps=1).fit(data, prior=False)
     priors = learn_priors(knowledge.features, data, LinearConfig(max_shared_inputs=12))
     assert min(priors[1].shared_basis.shape[1], 9) == shared

@@ -14,7 +14,7 @@ from mtrl.envs import CombinationLock, NoisyGrid
 from mtrl.methods import Bayes, Ridge
 from mtrl.representations import Linear, RawInput
 from mtrl.samplers import Basis, Uniform, Variance
-from mtrl.trainer import source_data
+from tests.fixtures.sources import source_data
 
 
 class QueriesOnly(Simulator):
@@ -139,16 +139,14 @@ def test_aggregated_labels_do_not_grow_with_n():
 
 def test_transitions_are_not_reused_across_levels_with_other_dynamics():
     env = CombinationLock(num_sources=2, num_targets=1, horizon=3, donors=2)
-    data = source_data(Tasks(env, range(2)), 600, None, None)
+    data = source_data(Tasks(env, range(2)), 600)
     assert [float(data.transitions(level).rewards.max()) for level in (1, 2, 3)] == pytest.approx(
         [0.1, 0.1, 1.0]
     )
 
 
 def test_a_tasks_draws_do_not_depend_on_the_other_tasks():
-    few, more = (
-        source_data(Tasks(grid(), range(n)), 20, None, None).transitions(1) for n in (2, 4)
-    )
+    few, more = (source_data(Tasks(grid(), range(n)), 20).transitions(1) for n in (2, 4))
     assert torch.equal(few.next_observations, more.next_observations[:40])
 
 
@@ -158,7 +156,7 @@ def test_a_tasks_draws_do_not_depend_on_the_other_tasks():
         (lambda: Schedule("paper", reuse=True), "reuse=false"),
         (lambda: Schedule(0), "repeats"),
         (lambda: Tasks(grid(), [6]), "from 0 to 5"),
-        (lambda: source_data(Tasks(grid(), [0]), 10**11, None, None), "GiB"),
+        (lambda: source_data(Tasks(grid(), [0]), 10**11), "GiB"),
         (lambda: source_data(Tasks(grid(), [0]), 10**11, None, Schedule(reuse=False)), "GiB"),
         (
             lambda: source_data(Tasks(QueriesOnly(grid()), [0]), 5, Basis("balanced"), None),
@@ -178,7 +176,7 @@ def test_rewards_with_an_extra_axis_are_refused_and_not_broadcast():
             return type(step)(step.rewards[:, None], step.next_states, step.terminated)
 
     with pytest.raises(InputError, match=r"rewards \[5, 1\]"):
-        source_data(Tasks(Column(grid()), [0]), 5, None, None)
+        source_data(Tasks(Column(grid()), [0]), 5)
 
 
 def test_splitting_interleaved_rows_gives_each_task_its_own_in_order():

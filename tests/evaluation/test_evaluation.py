@@ -30,7 +30,7 @@ from mtrl.knowledge import Knowledge
 from mtrl.methods import Ridge
 from mtrl.representations import Linear, RawInput
 from mtrl.samplers import Uniform
-from mtrl.trainer import source_data
+from tests.fixtures.sources import source_data
 
 
 def raw(env):
@@ -105,7 +105,7 @@ def test_with_noisy_observations_the_exact_value_agrees_with_rollouts():
 
 def test_a_time_limit_is_no_termination():
     env = CartPole(num_sources=0, num_targets=1, horizon=30, episode_length=5)
-    rows = source_data(Tasks(env, [0]), 500, None, None).transitions(1)
+    rows = source_data(Tasks(env, [0]), 500).transitions(1)
     fallen = (rows.next_observations[:, 0].abs() > 2.4) | (
         rows.next_observations[:, 2].abs() > np.radians(12)
     )

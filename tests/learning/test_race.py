@@ -2,17 +2,30 @@
 
 import pytest
 
-from mtrl.learning.choice import _Race
+from mtrl.learning.choice import FeatureTrials
 from mtrl.learning.script import Script
+from mtrl.methods import Bayes
+from mtrl.rehearsal.race import Race
+from mtrl.samplers import Variance
 from tests.learning.test_gaps import trial
 
-SCRIPT = Script(folds=[[0, 1, 2]], budgets=[10], asked=[0], episodes=16, calls=0, directs=False)
+SCRIPT = Script(
+    folds=[[0, 1, 2]],
+    budgets=[10],
+    asked=[0],
+    episodes=16,
+    calls=0,
+    directs=False,
+    method=Bayes(),
+    sampler=Variance(),
+)
 
 
 def winner(**candidates):
-    race = _Race(SCRIPT, {}, next(iter(candidates)))
+    trials = FeatureTrials(list(candidates), fit=None, sources=None, data=None, script=SCRIPT)
+    race = Race(trials.rules, trials.losses)
     for name, each in candidates.items():
-        list(race.enter(name, iter([each] * SCRIPT.tasks)))
+        list(race.heat({name: iter([each] * SCRIPT.tasks)}))
     return race.leader
 
 

@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from mtrl import InputError, Simulator, Tasks, Trainer, transfer
+from mtrl.access.journal import Replay
 from mtrl.core.seeding import seeded_globally, stream
 from mtrl.core.simulator import States
 from mtrl.data import Reused
 from mtrl.envs import CombinationLock, LinearMDP, NoisyGrid
 from mtrl.methods import Bayes
 from mtrl.representations import Linear
-from mtrl.runs.journal import Replay
 from mtrl.samplers import Plan, Uniform, Variance
 
 SOURCES = 10

@@ -21,9 +21,9 @@ from mtrl.rehearsal.bound import Calibration
 from mtrl.representations import Linear
 from mtrl.runs import archive
 from mtrl.samplers import Uniform
-from mtrl.trainer import source_data
 from tests.fixtures.commands import ROOT
 from tests.fixtures.rooms import Room
+from tests.fixtures.sources import source_data
 
 ENV = Room(horizon=2, slip=0.2, ending=True)
 STATES = ENV.all_states(1).observations
@@ -31,7 +31,7 @@ STATES = ENV.all_states(1).observations
 
 @pytest.fixture(scope="module")
 def data():
-    return source_data(mtrl.Tasks(ENV, range(8)), 150, None, None)
+    return source_data(mtrl.Tasks(ENV, range(8)), 150)
 
 
 @pytest.fixture(scope="module")

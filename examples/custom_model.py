@@ -1,9 +1,9 @@
-"""A fourth model: the target is one of the sources, and its Bellman errors tell which.
+"""A fourth model, Bayesian policy reuse: the target is one of the sources, and rewards tell which.
 
-    cd examples && mtrl model=custom model._target_=custom_model.PolicyReuse env=linear_mdp
+The trainer, its checkpoints, the rehearsal, the choice of queries, the baselines, storage and
+export are those of the built-in models. Run it from this folder:
 
-That is all that a model needs. The trainer, its checkpoints, the rehearsal, the choice of queries,
-scoring, storage and export are those of the built-in ones.
+mtrl model=custom model._target_=custom_model.PolicyReuse +model.noise=30
 """
 
 from dataclasses import dataclass, replace
@@ -13,19 +13,23 @@ import torch
 from pydantic import Field
 
 from mtrl import Policy
+from mtrl.knowledge import Knowledge
 from mtrl.models import Assessment, Codec, FeatureModel, ModelConfig, Prior, TaskBelief
 
 
 class ReuseConfig(ModelConfig):
-    noise: float = Field(1.0, gt=0)
-    """The standard deviation of a Bellman error under the right source."""
+    noise: float = Field(default=1.0, gt=0)
+    """σ, the standard deviation of a reward under the right source."""
 
 
 class PolicyReuse(FeatureModel):
+    """`FeatureModel` runs Algorithm 1, whose last checkpoint has the sources' Q-functions."""
+
     name = "policy_reuse"
     config_type = ReuseConfig
     unit = "queries"
     settings: ClassVar = {"queries": ()}
+    ignored = ("sampler",)
     bounded = False
 
     @classmethod
@@ -44,37 +48,41 @@ class SourceMixture(Prior):
         self.sources = sources
 
     def belief(self, learner, seed, typical):
-        return Weights(self, torch.zeros(self.num_sources, dtype=torch.float64))
+        return SourceWeights(self, self.sources[0].heads.new_zeros(self.num_sources))
 
     def source_policy(self, task):
         return Policy(self.spec, [q.select([task]) for q in self.sources])
 
     def without(self, tasks):
         rest = [task for task in range(self.num_sources) if task not in tasks]
+        if not rest:  # Nothing is left to reuse, so scratch is the linear model's.
+            features = [q.features for q in self.sources]
+            return Knowledge.fixed(self.spec, features).prior_for("queries")
         return SourceMixture(self.model, self.spec, [q.select(rest) for q in self.sources])
 
 
 @dataclass(frozen=True)
-class Weights(TaskBelief):
-    """The `log_likelihoods [T]` of the sources."""
+class SourceWeights(TaskBelief):
+    """p(t | data) ∝ exp(`log_likelihoods [T]`)."""
 
     prior: SourceMixture
     log_likelihoods: torch.Tensor
 
     def condition(self, data):
-        rows, later = data.transitions(1), self.prior.sources[1:]
-        ahead = later[0](rows.next_observations) * ~rows.terminated if later else 0.0
-        errors = (
-            self._q(rows.observations, rows.actions) - rows.rewards - data.spec.discount * ahead
-        )
+        """log p(data | t) = −Σ (r̂ₜ(s, a) − r)² / 2σ²."""
+        rows = data.transitions(data.spec.horizon)
+        errors = self._rewards(rows.observations, rows.actions) - rows.rewards
         evidence = -(errors / self.prior.model.config.noise).square().sum(1) / 2
         return replace(self, log_likelihoods=self.log_likelihoods + evidence)
 
     def information(self, observations, actions):
-        values, weights = self._q(observations, actions), self.log_likelihoods.softmax(0)
-        return weights @ (values - weights @ values).square()
+        """The posterior variance of r̂(s, a), `[B]`."""
+        weights = self.log_likelihoods.softmax(0)
+        rewards = self._rewards(observations, actions)
+        return weights @ (rewards - weights @ rewards).square()
 
     def plan(self):
+        """Greedy in the posterior mean of Q."""
         weights = self.log_likelihoods.softmax(0)
         levels = [
             replace(q, heads=torch.einsum("t,tck->ck", weights, q.heads)[None], bounds=None)
@@ -85,7 +93,7 @@ class Weights(TaskBelief):
     def assess(self, policy, draw):
         return Assessment(unbounded=True)
 
-    def _q(self, observations, actions):
-        """Each source's Q `[T, B]` of these pairs at level 1."""
-        first = self.prior.sources[0]
-        return first.q_values(first.features(observations))[:, torch.arange(len(actions)), actions]
+    def _rewards(self, observations, actions):
+        """Each source's r̂ `[T, B]` of these pairs, which is its Q at the last level."""
+        last = self.prior.sources[-1]
+        return last.q_values(last.features(observations))[:, torch.arange(len(actions)), actions]

@@ -4,6 +4,7 @@ import ast
 import runpy
 import shutil
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
@@ -48,6 +49,23 @@ def test_the_custom_sampler_spans_the_features_with_as_many_pairs():
     rows = run_example("custom_sampler", f"{MDP} transfer.queries=24 baselines=[scratch]")
     assert (rows[-1]["method"], rows[-1]["sampler"]) == ("scratch", "custom")
     assert rows[-1]["rank"] == rows[-1]["dim"] == [24, 24, 24]
+
+
+def test_the_custom_model_is_rehearsed_scored_beside_scratch_and_stored():
+    smaller = (
+        "env.observation_dim=20 env.horizon=5 source.tasks=38 source.samples=300 target.tasks=3 "
+        "transfer.queries=60 representation=linear rehearsal.tasks=2 rehearsal.episodes=16"
+    )
+    rows = run_example("custom_model", smaller)
+    gaps = {
+        method: fmean(row["normalized_gap"] for row in rows if row["method"] == method)
+        for method in ("learned", "scratch", "zero_shot")
+    }
+    assert gaps["learned"] < min(gaps["scratch"], gaps["zero_shot"]) / 2
+    assert [row["verdict"] for row in rows if row["method"] == "learned"] == ["unsure"] * 3
+    knowledge = mtrl.load("run", trust=True).knowledge
+    assert repr(knowledge.prior_for("queries").model) == "PolicyReuse(noise=30.0)"
+    assert list(knowledge.rehearsals["policy_reuse"].tried) == ["own"]
 
 
 @pytest.mark.slow

@@ -74,7 +74,9 @@ class FeatureTrials(Trials[Trial]):
             if race.leader == name:
                 self.winner, self._chosen = knowledge, name
         lost = self._scores(race, race.leader) - _gaps(race, race.leader).informed
-        if self._script.directs and lost.mean() > _TOO_FEW:
+        unit = self._sources.unit
+        directable = "directed" in self.winner.prior_for(unit).model.settings[unit]
+        if directable and self._script.directs and lost.mean() > _TOO_FEW:
             yield {DIRECTED: self._play(self.winner, directed=True)}
 
     def losses(self, race: Race[Trial], name: str) -> np.ndarray:

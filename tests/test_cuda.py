@@ -40,7 +40,7 @@ def gap(opened):
 def test_a_run_learns_and_stays_on_the_gpu(tmp_path, overrides):
     opened = finished(tmp_path, overrides)
     assert gap(opened) < 0.1
-    assert opened.knowledge.priors[1].pool.states.is_cuda
+    assert opened.knowledge.priors["linear"].stages[1].pool.states.is_cuda
     assert opened.policy().levels[0].heads.is_cuda
 
 
@@ -86,5 +86,5 @@ def test_a_checkpoint_moves_between_devices(tmp_path, first, second):
 def test_continuous_actions_train_and_search_on_the_gpu(tmp_path):
     settings = "source.tasks=12 source.samples=1000 target.tasks=2 baselines=[scratch]"
     opened = finished(tmp_path, f"env=pendulum {settings}")
-    assert opened.knowledge.control.prior.vectors.is_cuda
+    assert opened.knowledge.priors["neural"].control.prior.vectors.is_cuda
     assert min(row["value"] for row in opened.results["rows"] if row["method"] == "learned") > -600

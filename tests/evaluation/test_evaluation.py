@@ -28,6 +28,7 @@ from mtrl.evaluation.exact import ExactEvaluator
 from mtrl.evaluation.rollouts import RolloutEvaluator
 from mtrl.knowledge import Knowledge
 from mtrl.methods import Ridge
+from mtrl.models.linear.model import LinearModel, LinearPrior
 from mtrl.representations import Linear, RawInput
 from mtrl.samplers import Uniform
 from tests.fixtures.sources import source_data
@@ -139,7 +140,8 @@ def test_diversity_of_heads_worked_out_on_paper():
     features = FeatureMap(RawInput(), Discrete(2))
     heads = torch.tensor([[[3.0], [0.0]], [[0.0], [1.0]]], dtype=torch.float64)
     spec = Spec((1,), features.num_actions, 2)
-    knowledge = Knowledge(spec, [features] * 2, [QFunction(features, heads)] * 2)
+    prior = LinearPrior(LinearModel(), spec, [features] * 2, [QFunction(features, heads)] * 2)
+    knowledge = Knowledge(spec, {"linear": prior})
     first, last = diagnose(knowledge, torch.tensor([[2.0]]), features.module)
     assert (first.singular_values, first.diversity, last.diversity) == ([6, 2], 1, 4)
     assert (first.balance, first.divergence) == pytest.approx((0.2, 0))

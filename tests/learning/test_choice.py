@@ -94,7 +94,7 @@ def test_the_prior_that_meets_a_held_out_source_has_seen_none_of_its_rows():
 def test_sources_that_say_little_about_each_other_get_a_large_forecast_and_a_warning():
     rehearsal = rehearsed(Unrelated(horizon=3), 5, samples=600, tasks=4).rehearsal
     (warning,) = rehearsal.warnings
-    assert "say too little about each other for a budget of 5" in warning
+    assert "say too little about each other for 5 queries" in warning
     assert rehearsal.forecast(5).normalized_gap > 0.3
 
 
@@ -102,7 +102,7 @@ def test_sources_that_say_little_about_each_other_get_a_large_forecast_and_a_war
 def test_where_no_policy_beats_random_actions_the_rehearsal_says_so_and_vouches_for_none(env):
     knowledge = rehearsed(env, 10)
     (warning,) = knowledge.rehearsal.warnings
-    assert "on 2 of 2 held-out sources, none did better than random actions" in warning
+    assert "on 2 of 2 held-out sources, nothing did better than random actions" in warning
     assert math.isfinite(solved(knowledge, FAMILIAR, 10, env).gap_bound)
 
 

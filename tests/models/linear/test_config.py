@@ -2,8 +2,6 @@
 
 import subprocess
 import sys
-from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
@@ -12,12 +10,13 @@ from torch import nn
 import mtrl
 from mtrl.core.seeding import seeded_globally
 from mtrl.methods import Bayes
+from mtrl.models import LinearModel
 from mtrl.models.linear.belief import Belief
 from mtrl.models.linear.config import LinearConfig
 from mtrl.models.linear.hypotheses import Hypotheses, Switches
-from mtrl.models.linear.learning import learn_priors
 from mtrl.models.linear.prior import NEXT_STATE, REWARD
 from mtrl.rehearsal.bound import Calibration
+from mtrl.rehearsal.record import Rehearsal
 from mtrl.representations import Linear
 from mtrl.runs import archive
 from mtrl.samplers import Uniform
@@ -37,13 +36,22 @@ def data():
 @pytest.fixture(scope="module")
 def learn(data):
     """Gives the knowledge whose prior has these settings."""
+    checkpoints = []
     with seeded_globally(0):
-        knowledge = mtrl.Trainer(Linear((2,), 5, dim=2), sweeps=1).fit(data, prior=False)
-    return lambda **settings: replace(
-        knowledge,
-        priors=learn_priors(knowledge.features, data, LinearConfig(**settings)),
-        calibration=Calibration(STATES),
-    )
+        module = Linear((2,), 5, dim=2)
+    mtrl.Trainer(module, sweeps=1).fit(data, prior=False, on_progress=checkpoints.append)
+
+    def learn(**settings):
+        trainer = mtrl.Trainer(module, model=LinearModel(**settings), sweeps=1)
+        knowledge = trainer.fit(data, resume=checkpoints[-1])
+        rehearsal = Rehearsal.pending({}, Calibration(STATES))
+        return knowledge.with_prior(knowledge.priors["linear"], rehearsal)
+
+    return learn
+
+
+def first_stage(knowledge):
+    return knowledge.priors["linear"].stages[1]
 
 
 @pytest.mark.parametrize(
@@ -73,8 +81,8 @@ def test_the_config_needs_no_torch():
 
 
 def test_the_prior_is_learned_by_its_config(learn):
-    usual = learn().priors[1]
-    prior = learn(max_factors=1, feature_probes=1, input_probes=1, noise_floor=0.99).priors[1]
+    usual = first_stage(learn())
+    prior = first_stage(learn(max_factors=1, feature_probes=1, input_probes=1, noise_floor=0.99))
     assert len(usual.groups[REWARD].mixing) > 1
     assert len(prior.groups[REWARD].mixing) == 1
     assert usual.groups[REWARD].noise.min() < 0.99 <= prior.groups[REWARD].noise.min()
@@ -94,15 +102,15 @@ def test_a_belief_follows_the_config_of_its_prior(learn):
 
 @pytest.mark.parametrize("sources", [True, False])
 def test_a_given_config_overrides_the_priors_and_the_defaults(learn, sources):
-    prior = learn().priors[1]
+    prior = first_stage(learn())
     config = LinearConfig(beam_width=3)
     hypotheses = Hypotheses(prior.features, STATES, prior if sources else None, Switches(), config)
     assert len(Belief.before_data(hypotheses).posterior.weights) == 3
 
 
-def test_a_stored_prior_keeps_its_config(learn):
-    prior = learn(pool_ridge=0.5, similar_components=[[0.1, 1, 0.25], [1, 1, 0.75]]).priors[1]
-    archive.save(Path("prior.safetensors"), prior)
-    opened = archive.load(Path("prior.safetensors"), nn.Identity)
+def test_a_stored_prior_keeps_its_config(learn, tmp_path):
+    prior = first_stage(learn(pool_ridge=0.5, similar_components=[[0.1, 1, 0.25], [1, 1, 0.75]]))
+    archive.save(tmp_path / "prior", prior)
+    opened = archive.load(tmp_path / "prior", nn.Identity)
     assert opened.config == prior.config != LinearConfig()
     assert torch.equal(opened.pool.weight_slopes, prior.pool.weight_slopes)

@@ -1,6 +1,5 @@
 """A run of format 1 opens without learning, and learns its prior when a new target needs it."""
 
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -14,7 +13,10 @@ from mtrl.runs import archive
 from tests.fixtures.commands import ROOT, read
 
 STORED = ROOT / "tests/fixtures/format_1"
-PATH = Path("knowledge.safetensors")
+
+
+def stages_of(knowledge):
+    return knowledge.priors["linear"].stages
 
 
 @pytest.fixture
@@ -30,10 +32,12 @@ def test_stored_policies_open_without_learning(name, learning):
     for case in stored["cases"]:
         run.policy(case["task"], case["method"]).act(stored["observations"], case["level"])
     assert "source" in {case["method"] for case in stored["cases"]}
-    assert list(run.knowledge.priors) == list(run.knowledge.spec.stages)
-    assert 1 in run.knowledge.priors
-    assert run.knowledge.priors.get(99) is None
-    assert "LazyPriors" in repr(run.knowledge)
+    stages = stages_of(run.knowledge)
+    assert list(stages) == list(run.knowledge.spec.stages)
+    assert 1 in stages
+    assert stages.get(99) is None
+    assert "LinearPrior" in repr(run.knowledge.priors)
+    assert repr(run.knowledge).startswith("Knowledge(")
     assert not learning.called
 
 
@@ -45,14 +49,14 @@ def test_a_new_target_learns_the_prior_once(learning):
 
 
 @pytest.mark.parametrize("already_read", [False, True])
-def test_storing_learns_nothing_and_keeps_what_was_learned(already_read, learning):
-    expected = mtrl.load(STORED / "linear").knowledge.priors[1]
+def test_storing_learns_nothing_and_keeps_what_was_learned(already_read, learning, tmp_path):
+    expected = stages_of(mtrl.load(STORED / "linear").knowledge)[1]
     knowledge = mtrl.load(STORED / "linear").knowledge
     if already_read:
-        knowledge.priors[1]
+        stages_of(knowledge)[1]
     learning.reset_mock()
-    archive.save(PATH, knowledge)
-    opened = archive.load(PATH, nn.Identity)
+    archive.save(tmp_path / "knowledge", knowledge)
+    opened = archive.load(tmp_path / "knowledge", nn.Identity)
     assert not learning.called
-    torch.testing.assert_close(opened.priors[1].groups[0].mean, expected.groups[0].mean)
+    torch.testing.assert_close(stages_of(opened)[1].groups[0].mean, expected.groups[0].mean)
     assert learning.called != already_read

@@ -1,13 +1,12 @@
 """The gaps in a belief's drawn models, against those that dynamic programming finds."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 
 import mtrl
 from mtrl.methods import Bayes
 from mtrl.rehearsal.bound import Calibration
+from mtrl.rehearsal.record import Rehearsal
 from mtrl.representations import Linear
 from mtrl.samplers import Uniform
 from tests.fixtures.rooms import Room, Unrelated, one_hot, true_gap
@@ -18,7 +17,8 @@ TARGET = 17
 def solved(env, budget, trainer=one_hot, **settings):
     """The regret of the target's policy, and its true gap."""
     knowledge = trainer().fit(mtrl.Tasks(env, range(8)), 600)
-    knowledge = replace(knowledge, calibration=Calibration(env.all_states(1).observations))
+    rehearsal = Rehearsal.pending({}, Calibration(env.all_states(1).observations))
+    knowledge = knowledge.with_prior(knowledge.priors["linear"], rehearsal)
     target = mtrl.Tasks(env, [TARGET], purpose="target")
     (solution,) = mtrl.transfer(knowledge, target, budget, Bayes(rounds=1, **settings), Uniform())
     return solution.regret, true_gap(env, TARGET, solution.policy)

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mtrl import LiveTasks
 from mtrl.core.errors import InputError
 from mtrl.experiment.collect import play
 from mtrl.files import Layout, read_log, write_log
@@ -138,7 +139,8 @@ class Turns(gymnasium.Env):
 
 
 def test_a_collected_log_holds_legal_actions_only(tmp_path):
-    write_log(tmp_path / "log.npz", play([Turns()], ("0",), 1, 9, seed=0, levels=False))
+    tasks = LiveTasks(lambda task: Turns(), [0], horizon=9)
+    write_log(tmp_path / "log.npz", play(tasks, episodes=1, levels=False))
     log = read_log(tmp_path / "log.npz")
     assert log.actions.tolist() == [2, 0, 1] * 3
     assert log.layout.flags == (0, 1, 2)

@@ -1,4 +1,4 @@
-"""The linear model's hyperparameters. Importing this loads no torch."""
+"""The linear model's hyperparameters."""
 
 import math
 from typing import Annotated

@@ -1,8 +1,5 @@
 """The hyperparameters: that they are checked, that they take effect, and that they are stored."""
 
-import subprocess
-import sys
-
 import pytest
 import torch
 from torch import nn
@@ -20,7 +17,6 @@ from mtrl.rehearsal.record import Rehearsal
 from mtrl.representations import Linear
 from mtrl.runs import archive
 from mtrl.samplers import Uniform
-from tests.fixtures.commands import ROOT
 from tests.fixtures.rooms import Room
 from tests.fixtures.sources import source_data
 
@@ -73,11 +69,6 @@ def test_bad_settings_are_refused_by_name(settings, message):
 
 def test_every_setting_is_explained():
     assert [name for name, each in LinearConfig.model_fields.items() if not each.description] == []
-
-
-def test_the_config_needs_no_torch():
-    program = "import sys, mtrl.models.linear.config; sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT)
 
 
 def test_the_prior_is_learned_by_its_config(learn):

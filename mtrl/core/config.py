@@ -24,6 +24,10 @@ class ModelConfig(BaseModel):
         except ValidationError as error:
             raise InputError(self._explain(error)) from None
 
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        """Copies of a network share their frozen config, so an archive holds it once."""
+        return self
+
     def with_values(self, **values: Any) -> Self:
         """A checked copy with other `values`."""
         return type(self)(**self.model_dump() | values)

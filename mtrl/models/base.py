@@ -100,17 +100,13 @@ class Model(ABC):
         changed = self.config.model_dump(exclude_defaults=True)
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in changed.items())})"
 
-    @property
-    def hyperparameters(self) -> dict[str, Any]:
-        return dict(self.config.model_dump())
-
     @classmethod
     def codecs(cls) -> dict[str, Codec]:
         """How it is stored, by the name of each kind. A subclass adds its checkpoint and prior."""
+        config = cls.config_type
         return {
-            cls.__name__: Codec(
-                cls, "hyperparameters", lambda hyperparameters: cls(**hyperparameters)
-            )
+            config.__name__: Codec(config, " ".join(config.model_fields)),
+            cls.__name__: Codec(cls, "config", lambda config: cls(**dict(config))),
         }
 
     def reason(self, spec: Spec, unit: Unit) -> str | None:

@@ -1,14 +1,12 @@
 """The kinds that the linear model stores. See docs/runs.md to change one."""
 
 from mtrl.core.codec import Codec
-from mtrl.models.linear.config import LinearConfig
 from mtrl.models.linear.lazy import LazyPriors
 from mtrl.models.linear.pool import TransitionPool
 from mtrl.models.linear.prior import GroupPrior, StagePrior
 
 CODECS: dict[str, Codec] = {
     "LazyPriors": Codec(LazyPriors, "features transitions config learned"),
-    "LinearConfig": Codec(LinearConfig, " ".join(LinearConfig.model_fields)),
     "Pool": Codec(
         TransitionPool,
         "states origins actions destinations counts misfit:residuals tilt:weight_slopes legal",

@@ -8,7 +8,6 @@ from torch import nn
 from mtrl.core.codec import Codec
 from mtrl.models.neural.actor_critic import ActorCritic
 from mtrl.models.neural.collection import Collected
-from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.planner import Controller, ControllerLevel, TrainedControl
 from mtrl.models.neural.posterior import VectorPrior
 from mtrl.models.neural.rounds import Round
@@ -41,7 +40,6 @@ CODECS: dict[str, Codec] = {
     "Collected": Codec(Collected, "rows blind:task_agnostic"),
     "Controller": Codec(Controller, "control vector"),
     "ControllerLevel": Codec(ControllerLevel, "controller steps_left"),
-    "NeuralConfig": Codec(NeuralConfig, " ".join(NeuralConfig.model_fields)),
     "Round": Codec(Round, "step steps control collected figures rehearsal"),
     "TaskPrior": Codec(
         VectorPrior,

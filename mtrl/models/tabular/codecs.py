@@ -2,7 +2,6 @@
 
 from mtrl.core.codec import Codec
 from mtrl.models.tabular.cells import StateAggregation
-from mtrl.models.tabular.config import TabularConfig
 from mtrl.models.tabular.prior import MovePrior, RewardPrior, TablePrior
 from mtrl.models.tabular.visits import VisitCounts
 
@@ -15,7 +14,6 @@ CODECS: dict[str, Codec] = {
     "TableRewards": Codec(
         RewardPrior, "mean entering loadings usual effects residual noise centre spread"
     ),
-    "TabularConfig": Codec(TabularConfig, " ".join(TabularConfig.model_fields)),
     "Tally": Codec(
         VisitCounts,
         "cells num_actions tasks pairs entered terminated counts starts rewards squares legal "

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from mtrl.core.recipes import is_below
-from mtrl.runs.migrations.reports import comparable_choices, comparable_config
+from mtrl.runs.migrations.settings import comparable_choices, comparable_config
 
 # These say which repeat a run is, where it ran or which rows it has, but not what it measures.
 _NOT_SETTINGS = frozenset(

@@ -20,21 +20,22 @@ Opened = TypeVar("Opened")
 
 @dataclass(frozen=True)
 class Journals:
-    """One journal of every rank. New answers go to this rank's `own`."""
+    """One journal of every rank. New answers go to this rank's, the `writable` one."""
 
     files: Sequence[JournalFile]
-    own: JournalFile
+    writable: JournalFile
 
     @property
     def warnings(self) -> list[str]:
         return [text for each in self.files for text in each.warnings]
 
     def recall(self, key: str) -> Record | None:
-        return next((found for each in self.files if (found := each.recall(key)) is not None), None)
+        records = (each.recall(key) for each in self.files)
+        return next((record for record in records if record is not None), None)
 
     def remember(self, key: str, compute: Callable[[], Record]) -> Record:
         known = self.recall(key)
-        return self.own.remember(key, compute) if known is None else known
+        return self.writable.remember(key, compute) if known is None else known
 
 
 class Books:
@@ -51,7 +52,8 @@ class Books:
 
     def __init__(self, meter: Meter, folder: Path, earlier: int) -> None:
         others = (folder / "ranks" / str(n) for n in range(1, max(earlier, ranks.size())))
-        self._meter, self._places = meter, [folder, *others]
+        self._meter = meter
+        self._places = [folder, *others]
         self._ledgers = _leader_first(
             lambda: [Ledger(place, resumed=n < earlier) for n, place in enumerate(self._places)]
         )
@@ -63,7 +65,7 @@ class Books:
 
     def journal(self, name: str) -> Journals:
         # Rank 0 has mended a journal that was too short.
-        sizes = [each.sizes[name] * (ranks.rank() == 0) for each in self._ledgers]
+        sizes = [0 if ranks.rank() else each.sizes[name] for each in self._ledgers]
         paths = [place / name for place in self._places]
         files = _leader_first(lambda: list(map(JournalFile, paths, sizes)))
         return Journals(files, files[ranks.rank()])
@@ -74,17 +76,17 @@ class Books:
 
     def merge(self) -> None:
         """Put all answers of the targets into the folder's own journal."""
-        own, *others = (place / JOURNALS[0] for place in self._places)
+        merged, *others = (place / JOURNALS[0] for place in self._places)
         for path in filter(Path.exists, others):
             with path.open("rb") as file:
                 while chunk := file.read(1 << 26):
-                    append(own, chunk, sync=True)
+                    append(merged, chunk, sync=True)
 
     def discard(self) -> None:
         """Delete what a finished run does not keep."""
-        for number, place in enumerate(self._places):
-            for name in (*JOURNALS[number == 0 :], LEDGER):
-                (place / name).unlink(missing_ok=True)
+        paths = {place / name for place in self._places for name in (*JOURNALS, LEDGER)}
+        for path in paths - {self._places[0] / JOURNALS[0]}:
+            path.unlink(missing_ok=True)
         for place in (*self._places[1:], self._places[0] / "ranks"):
             with suppress(OSError):  # It holds what was left of a damaged journal.
                 place.rmdir()
@@ -94,8 +96,8 @@ def _leader_first(opening: Callable[[], Opened]) -> Opened:
     """Opening mends what a kill has left, so rank 0 does it alone, and no rank writes meanwhile."""
     if ranks.rank():
         ranks.meet()
-    found = opening()
+    opened = opening()
     if not ranks.rank():
         ranks.meet()
     ranks.meet()
-    return found
+    return opened

@@ -53,22 +53,20 @@ class Manifest:
     model: Mapping[str, Any] = field(default_factory=dict)
 
     def write(self, folder: Path) -> None:
-        spec, layout = codecs.CODECS["Spec"].store(self.spec), self.layout.to_json()
-        inputs = {"spec": spec, "representation": self.representation, "layout": layout}
-        sources = {"source_ids": self.source_ids, "source": self.source, "model": self.model}
-        write_json(folder / MANIFEST, {**inputs, **sources})
+        plain = {"spec": codecs.CODECS["Spec"].store(self.spec), "layout": self.layout.to_json()}
+        write_json(folder / MANIFEST, vars(self) | plain)
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
         saved = read_json(folder / MANIFEST)
         try:
             return cls(
-                codecs.restore(saved["format"], "Spec", saved["spec"]),
-                dict(saved["representation"]),
-                Layout.from_json(saved["layout"]),
-                list(saved["source_ids"]),
-                saved["source"],
-                dict(saved.get("model", {})),
+                spec=codecs.restore(saved["format"], "Spec", saved["spec"]),
+                representation=dict(saved["representation"]),
+                layout=Layout.from_json(saved["layout"]),
+                source_ids=list(saved["source_ids"]),
+                source=saved["source"],
+                model=dict(saved["model"]),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{folder / MANIFEST} is damaged: {error!r}.") from None
@@ -88,7 +86,9 @@ class SavedRun:
     def __init__(
         self, folder: Path, module: nn.Module | None, trust: bool, device: torch.device | str
     ) -> None:
-        self.folder, self._device, self._module = folder, device, module
+        self.folder = folder
+        self._module = module
+        self._device = device
         self.record = read_json(folder / "run.json")
         self.config: dict[str, Any] = self.record.get("config", {})
         if self.record.get("status") != "finished" and not (folder / MANIFEST).exists():
@@ -132,8 +132,9 @@ class SavedRun:
             method = "zero_shot"  # Without a target, that is all that was learned.
         derived = ["zero_shot", "source"] if learned else []
         check_choice("method", method, list(dict.fromkeys([*self._policies, *derived])))
-        spec, saved = self.manifest.spec, self._policies.get(method, [])
-        if method == "zero_shot":
+        spec = self.manifest.spec
+        saved = self._policies.get(method, [])
+        if method == "zero_shot":  # Only a run with that baseline has stored it.
             policy = Policy(spec, saved[0]) if saved else self.knowledge.zero_shot_policy()
         elif method == "source":
             last = self.knowledge.num_sources - 1
@@ -185,7 +186,10 @@ class SavedAgent:
     def __init__(
         self, folder: Path, module: nn.Module | None, trust: bool, device: torch.device | str
     ) -> None:
-        self.folder, self._module, self._trust, self._device = folder, module, trust, device
+        self.folder = folder
+        self._module = module
+        self._trust = trust
+        self._device = device
         saved = read_json(folder / AGENT)
         self._recipes = {key: saved[key] for key in ("representation", "model") if saved.get(key)}
         self._recipe = self._recipes.get("representation")
@@ -225,10 +229,11 @@ def load(
     Args:
         folder: The run folder.
         module: If the run used your own module, an instance to copy and fill with its weights.
-        trust: Build that module from the class that the folder names instead.
+        trust: Import the classes that the folder names: that module's, or your own model's.
         device: Where the policies compute, wherever they were trained.
     """
-    folder, trust = Path(folder).expanduser(), check_flag("trust", trust)
+    folder = Path(folder).expanduser()
+    trust = check_flag("trust", trust)
     device = device_of(device)
     if _holds_agent(folder):
         return SavedAgent(folder, module, trust, device)

@@ -27,6 +27,10 @@ from mtrl.runs.folder import FORMAT
 from mtrl.runs.migrations.values import ADDED, MIGRATIONS
 
 
+class UnknownKindError(LookupError):
+    """No codec has the name of a stored kind."""
+
+
 def _feature_map(
     module: nn.Module,
     num_actions: int,
@@ -72,6 +76,8 @@ def _box(low: list[float], high: list[float], shape: list[int], dtype: str) -> B
 
 
 class _LayoutCodec(Codec):
+    """As the JSON text that manifests and collected logs hold."""
+
     def store(self, item: Any) -> dict[str, Any]:
         return {"json": item.to_json()}
 
@@ -133,4 +139,6 @@ def restore(
     for last in range(version, FORMAT):
         if migrate := MIGRATIONS.get((last, kind)):
             return migrate(stored)
+    if kind not in codecs:
+        raise UnknownKindError(kind)
     return codecs[kind].restore(stored)

@@ -13,6 +13,7 @@ import filelock
 from mtrl.core.atomic import replacing
 from mtrl.core.errors import InputError, check_flag
 from mtrl.core.text import command_line
+from mtrl.runs.migrations.settings import upgrade_json
 
 FORMAT = 3
 READABLE = range(1, FORMAT + 1)
@@ -42,7 +43,7 @@ def read_json(path: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}.") from None
     check_format(path, content.get("format") if isinstance(content, dict) else None)
-    return dict(content)
+    return upgrade_json(path.name, content)
 
 
 def check_format(path: Path, version: object) -> None:
@@ -64,14 +65,14 @@ def require_trust(code: Iterable[str], folder: Path, trust: bool) -> None:
 
 
 def needs_trust(record: Mapping[str, Any]) -> bool:
-    """Whether a run.json names code outside mtrl. An older one has only digests to show it."""
-    origin = record.get("pretrained") or {}
-    return bool(record.get("foreign", record.get("code") or origin.get("code")))
+    """Whether a run.json names code outside mtrl."""
+    return bool(record.get("foreign"))
 
 
 def resume_command(folder: Path, record: Mapping[str, Any]) -> str:
     """The command that finishes the run in `folder`, whose run.json is `record`."""
-    return command_line(["mtrl", f"resume={folder}", *["trust=true"] * needs_trust(record)])
+    trust = ["trust=true"] if needs_trust(record) else []
+    return command_line(["mtrl", f"resume={folder}", *trust])
 
 
 @contextmanager

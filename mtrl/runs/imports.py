@@ -35,7 +35,7 @@ def import_digests(config: object, also: Iterable[str] = ()) -> dict[str, str]:
         and name.partition(".")[0] not in ("mtrl", "__main__", "__mp_main__")
     }
     roots = {
-        files[name].parents[name.count(".") + (files[name].stem == "__init__")]
+        files[name].parents[name.count(".") + int(files[name].stem == "__init__")]
         for name in named
         if name in files
     }

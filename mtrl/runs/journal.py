@@ -39,7 +39,9 @@ class JournalFile:
     def __init__(self, path: Path, written: int = 0) -> None:
         self._path = path
         self._places: dict[str, tuple[int, int]] = {}
-        entries, end, damaged = [], 0, False
+        entries = []
+        end = 0
+        damaged = False
         if path.exists() and path.stat().st_size:
             with path.open("rb") as f, mmap.mmap(f.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 entries = list(_intact(data))
@@ -97,8 +99,9 @@ class JournalFile:
 def _intact(data: mmap.mmap) -> Iterator[tuple[str, int, int, int]]:
     """The key, start, end and payload length of each entry whose checksum holds."""
     position = 0
-    while found := _START.search(data, position):
-        start, position = found.start(), found.start() + 1
+    while match := _START.search(data, position):
+        start = match.start()
+        position = start + 1
         key_length, length, checksum = _HEADER.unpack_from(data, start)
         body = start + _HEADER.size
         end = body + key_length + length

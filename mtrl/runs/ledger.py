@@ -25,7 +25,8 @@ class Ledger:
     """
 
     def __init__(self, folder: Path, resumed: bool) -> None:
-        self._folder, path = folder, folder / LEDGER
+        self._folder = folder
+        path = folder / LEDGER
         folder.mkdir(parents=True, exist_ok=True)
         append(path, b"unknown\n" if resumed and not path.exists() else b"")
         *lines, rest = path.read_bytes().split(b"\n")
@@ -34,8 +35,10 @@ class Ledger:
         else:
             lines.append(rest)
             append(path, b"\n")
-        entries, self.calls = [_ENTRY.fullmatch(line) for line in lines], Counter[int]()
-        self.complete, self.sizes = all(entries), dict.fromkeys(JOURNALS, 0)
+        entries = [_ENTRY.fullmatch(line) for line in lines]
+        self.complete = all(entries)
+        self.calls = Counter[int]()
+        self.sizes = dict.fromkeys(JOURNALS, 0)
         for entry in filter(None, entries):
             task, count, *sizes = map(int, entry.groups())
             self.calls[task] += count

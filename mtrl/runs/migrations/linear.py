@@ -1,80 +1,55 @@
 """The linear model's priors and Q-functions, as formats 1 and 2 stored them."""
 
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
+from mtrl.core.features import FeatureMap
 from mtrl.core.values import QFunction
+from mtrl.knowledge import Knowledge
 from mtrl.models.linear.codecs import CODECS
-from mtrl.models.linear.config import LinearConfig
+from mtrl.models.linear.lazy import LazyPriors
+from mtrl.models.linear.model import LinearModel, LinearPrior
+from mtrl.models.linear.prior import StagePrior
+from mtrl.runs.migrations.settings import former_hyperparameters
+
+_MODEL = LinearModel(**former_hyperparameters("linear"))
+_MAX_INPUTS = 2048
 
 
-def prior_from_format_2(old: dict[str, Any]) -> Any:
-    """It has no config."""
-    return CODECS["Prior"].restore(old | {"config": format_2_config()})
+def linear_prior(old: dict[str, Any], stages: Mapping[int, StagePrior]) -> LinearPrior:
+    """That of an `old` Knowledge."""
+    return LinearPrior(_MODEL, old["spec"], old["features"], old["sources"], stages)
 
 
-def q_function_from_format_2(old: dict[str, Any]) -> QFunction:
+def _knowledge(old: dict[str, Any]) -> Knowledge:
+    """Format 1's priors serve only by their `pool` of transitions in φ, with tasks as `owners`."""
+    spec = old["spec"]
+    size = math.prod(spec.observation_shape)
+    widened: dict[FeatureMap, FeatureMap] = {}
+    features = {}
+    transitions = {}
+    for stage, prior in old["priors"].items():
+        phi = prior["features"]
+        owners = prior["owners"]
+        copies = spec.actions.count if prior["pool"].observations.ndim == 3 else 1
+        skip = size if size * copies <= _MAX_INPUTS else 0
+        features[stage] = widened.setdefault(phi, replace(phi, skip=skip))
+        transitions[stage] = replace(prior["pool"], tasks=owners, num_tasks=int(owners.max()) + 1)
+    stages = LazyPriors(features, transitions, _MODEL.config)
+    return Knowledge(spec, {_MODEL.name: linear_prior(old, stages)})
+
+
+def _q_function(old: dict[str, Any]) -> QFunction:
     """Its `tremble` is dropped. That shaped V while the heads were fitted, and never Q."""
     return QFunction(old["features"], old["heads"], old["bounds"], old["caution"])
 
 
-def format_2_config() -> LinearConfig:
-    """The constants of the release that wrote format 2, which do not follow the defaults."""
-    return LinearConfig(
-        feature_probes=16,
-        input_probes=8,
-        source_ridge=0.01,
-        raw_input_gain=0.01,
-        max_shared_inputs=300,
-        min_terminal_step=0.1,
-        probe_noise_shrinkage=5.0,
-        whitening_ridge=0.001,
-        min_effective_probes=2.0,
-        variance_iterations=12,
-        noise_floor=1e-05,
-        noise_pooling=3.0,
-        variance_pooling=0.001,
-        max_factors=128,
-        similar_components=(
-            (0.01, 1.0, 0.6),
-            (0.1, 1.0, 0.28),
-            (1.0, 1.0, 0.09),
-            (10.0, 1.0, 0.01),
-            (0.01, 0.01, 0.02),
-        ),
-        raw_input_components=(
-            (0.003, 1.0, 0.2),
-            (0.03, 1.0, 0.2),
-            (0.3, 1.0, 0.2),
-            (3.0, 1.0, 0.2),
-            (0.3, 0.01, 0.2),
-        ),
-        signal_to_noise=(0.03, 0.3, 1.0, 3.0, 10.0, 30.0, 300.0, 10000.0),
-        dissimilar_probability=0.001,
-        noise_prior_rows=10.0,
-        min_noise_level=0.1,
-        common_noise=0.3,
-        noise_iterations=6,
-        beam_width=32,
-        scratch_probes=8,
-        scratch_effective_probes=3.0,
-        scratch_noise_prior_rows=1.0,
-        scratch_min_noise_level=0.0001,
-        intercept_scale=3.0,
-        min_spectral_gap=0.01,
-        pool_ridge=0.001,
-        min_pool_weight=0.001,
-        projection_ridge=0.0001,
-        borrowed_rows=40.0,
-        posterior_draws=32,
-        probe_ridge=0.01,
-        min_termination=0.05,
-        outcome_departure=0.5,
-        dynamics_departure=3.0,
-        raw_input_probability=0.99,
-        first_round=5,
-        largest_round=2000,
-        directed_growth=1.25,
-        min_query_noise=0.01,
-        unvisited_weight=0.1,
-        occupancy_discount=0.99,
-    )
+MIGRATIONS: dict[tuple[int, str], Callable[[dict[str, Any]], Any]] = {
+    (1, "Knowledge"): _knowledge,
+    (1, "OutcomePrior"): dict,
+    (1, "Prior"): dict,
+    (2, "Prior"): lambda old: CODECS["Prior"].restore(old | {"config": _MODEL.config}),
+    (2, "QFunction"): _q_function,
+}

@@ -1,7 +1,9 @@
-"""The config of an earlier release's run, as today's. Importing this loads no torch."""
+"""An earlier release's JSON files and settings, as today's. Importing this loads no torch."""
 
 import copy
+import tomllib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from mtrl.core.recipes import flatten
@@ -14,6 +16,38 @@ _ADDED: dict[str, dict[str, Any]] = {
 }
 _ADDED_TO_LOGS = {"action_bounds": None, "target_tasks": None}
 _REMOVED = ("trainer.tremble", "transfer.tremble")
+# Some releases lack these keys, which means the same as these values.
+_NEUTRAL_VALUES = {
+    "env.action_bounds": None,
+    "env.columns.ignore": None,
+    "env.columns.legal": None,
+    "env.columns.propensity": None,
+    "env.columns.time": None,
+    "env.target_tasks": None,
+    "target.limit": None,
+    "trainer.tremble": 0.0,
+    "transfer.directed": "auto",
+    "transfer.tolerance": None,
+    "transfer.tremble": 0.0,
+}
+
+
+def former_hyperparameters(model: str) -> dict[str, Any]:
+    """Those of a `model` in formats 1 and 2, which stored none."""
+    text = Path(__file__).with_name("format_2.toml").read_text("utf-8")
+    return dict(tomllib.loads(text)[model])
+
+
+def upgrade_json(name: str, content: dict[str, Any]) -> dict[str, Any]:
+    """The `content` of the file of this `name`, with the keys that it is older than."""
+    if name == "manifest.json":
+        return {"model": {}} | content
+    if name == "run.json":
+        # Format 1 has only its digests to show that it names code outside mtrl.
+        origin = content.get("pretrained")
+        code = content.get("code") or (isinstance(origin, dict) and origin.get("code"))
+        return {"foreign": code, "imports": {}, "edits": [], "ranks": 1} | content
+    return content
 
 
 def upgrade_config(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,3 +74,19 @@ def lost_settings(config: Mapping[str, Any]) -> list[str]:
         for key in _REMOVED
         if before.get(key) and key not in after
     ]
+
+
+def comparable_choices(record: Mapping[str, Any]) -> dict[str, Any]:
+    """The option of each config group. A run from before the group `model` has `auto`."""
+    return {"model": "auto", **(record.get("choices") or {})}
+
+
+def comparable_config(record: Mapping[str, Any]) -> dict[str, Any]:
+    """The config by dotted key, less what differs only because the release does."""
+    config = {"model.name": "auto", **dict(flatten(record["config"]))}
+    # Only a shared fit makes sweeps, and their default differs between releases.
+    if config.get("trainer.shared") is False:
+        config.pop("trainer.sweeps", None)
+    return {
+        key: value for key, value in config.items() if (key, value) not in _NEUTRAL_VALUES.items()
+    }

@@ -6,21 +6,23 @@ from typing import Any
 
 from mtrl.files.layout import Layout
 from mtrl.knowledge import Knowledge
-from mtrl.models.linear.model import LinearModel, LinearPrior
 from mtrl.models.neural.model import NeuralModel, NeuralPrior
 from mtrl.models.neural.rounds import Round
 from mtrl.models.prior import Learner, Prior
 from mtrl.models.tabular.model import TabularModel, TabularPrior
 from mtrl.rehearsal.bound import Calibration
 from mtrl.rehearsal.record import BEST_EPISODE, OWN_TABLE, Rehearsal
-from mtrl.runs.migrations import linear, neural, tabular
-from mtrl.runs.migrations.format_1 import knowledge_from_format_1
+from mtrl.runs.migrations import linear, neural
+from mtrl.runs.migrations.settings import former_hyperparameters
 
 Stored = dict[str, Any]
 
+_NEURAL = NeuralModel(**former_hyperparameters("neural"))
+_TABULAR = TabularModel(**former_hyperparameters("tabular"))
+
 # What stands for a field in a file that is older than it.
 ADDED: dict[str, Stored] = {
-    "Cells": {"interpolation_dims": tabular.FORMAT_2_CONFIG.interpolation_dims},
+    "Cells": {"interpolation_dims": _TABULAR.config.interpolation_dims},
     "FeatureMap": {"skip": None, "projection": None, "flags": [], "tied": False},
     "Knowledge": {"tally": None, "practice": None, "control": None},
     "Pool": {"legal": None},
@@ -41,32 +43,24 @@ def _in_episodes(rehearsal: Rehearsal | None) -> Rehearsal | None:
     return rehearsal and replace(rehearsal, unit="episodes", reference=BEST_EPISODE)
 
 
-def _neural_prior(old: Stored) -> Prior:
-    return NeuralPrior(
-        NeuralModel(**neural.FORMAT_2_CONFIG.model_dump()), old["spec"], old["control"]
-    )
-
-
 def _tabular_prior(old: Stored) -> Prior:
     """Only the visit counts were stored. The prior is learned from them when it is first needed."""
-    model, counts = TabularModel(**tabular.FORMAT_2_CONFIG.model_dump()), old["tally"]
-    return TabularPrior(model, old["spec"], int(counts.tasks.max()) + 1 if counts else 0, counts)
+    counts = old["tally"]
+    return TabularPrior(_TABULAR, old["spec"], int(counts.tasks.max()) + 1 if counts else 0, counts)
 
 
 def _knowledge(old: Stored) -> Knowledge:
     """It had a field for each part of each model, most of them None."""
+    knowledge = Knowledge(old["spec"], {})
     if old["control"] is not None:
-        return Knowledge(old["spec"], {}).with_prior(
-            _neural_prior(old), _in_episodes(old["rehearsal"])
-        )
-    model = LinearModel(**linear.format_2_config().model_dump())
-    prior = LinearPrior(model, old["spec"], old["features"], old["sources"], old["priors"])
+        prior = NeuralPrior(_NEURAL, old["spec"], old["control"])
+        return knowledge.with_prior(prior, _in_episodes(old["rehearsal"]))
     rehearsal = old["rehearsal"] and replace(
         old["rehearsal"],
         settings={"directed": bool(old["calibration"] and old["calibration"]["directed"])},
         calibration=_calibration(old["calibration"]),
     )
-    knowledge = Knowledge(old["spec"], {}).with_prior(prior, rehearsal)
+    knowledge = knowledge.with_prior(linear.linear_prior(old, old["priors"]), rehearsal)
     if old["tally"] is None:
         return knowledge
     practice = old["practice"]
@@ -87,16 +81,12 @@ def _round(old: Stored) -> Round:
 # For the last format that stored a kind in some way, and that kind: the live object, from old
 # fields whose values are already restored. A `dict` waits for the object that holds it.
 MIGRATIONS: dict[tuple[int, str], Callable[[Stored], Any]] = {
-    (1, "Knowledge"): knowledge_from_format_1,
-    (1, "OutcomePrior"): dict,
-    (1, "Prior"): dict,
     (2, "Calibration"): dict,
     (2, "Knowledge"): _knowledge,
     (2, "Practice"): dict,
-    (2, "Prior"): linear.prior_from_format_2,
-    (2, "QFunction"): linear.q_function_from_format_2,
     (2, "Rehearsal"): lambda old: Rehearsal(**old),
     (2, "Round"): _round,
+    **linear.MIGRATIONS,
     **neural.MIGRATIONS,
 }
 
@@ -113,8 +103,9 @@ def upgrade_agent(saved: Stored) -> Stored:
     if "learner" in saved:
         return saved
     if "control" in saved:
-        prior, settings = _neural_prior(saved), {"optimism": saved["optimism"]}
-        config = neural.FORMAT_2_CONFIG.with_values(**settings)
+        prior: Prior = NeuralPrior(_NEURAL, saved["spec"], saved["control"])
+        settings = {"optimism": saved["optimism"]}
+        config = _NEURAL.config.with_values(**settings)
         belief = {
             "fine_tuning": saved["alone"],
             "control": saved["own"] and replace(saved["own"], config=config),

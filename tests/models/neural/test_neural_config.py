@@ -8,7 +8,6 @@ import pytest
 
 import mtrl
 from mtrl.models.neural.config import NeuralConfig
-from mtrl.runs.migrations.neural import FORMAT_2_CONFIG
 from tests.fixtures.commands import ROOT
 
 
@@ -22,10 +21,6 @@ def test_every_field_is_explained_and_read():
     source = "".join(path.read_text("utf-8") for path in files if path.name != "config.py")
     explained = {name for name, field in NeuralConfig.model_fields.items() if field.description}
     assert explained & set(re.findall(r"config\.(\w+)", source)) == set(NeuralConfig.model_fields)
-
-
-def test_format_2_takes_no_value_from_the_defaults():
-    assert FORMAT_2_CONFIG.model_fields_set == set(NeuralConfig.model_fields)
 
 
 @pytest.mark.parametrize(

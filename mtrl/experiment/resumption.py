@@ -53,7 +53,7 @@ def take_over(setup: Setup, folder: Path) -> tuple[dict[str, Any], Books]:
     if earlier and record["ranks"] == 1:
         # Sums depend on how they are split over threads.
         torch.set_num_threads(record["threads"])
-    books = Books(setup.env.meter, folder, earlier.get("ranks", 1) if earlier else 0)
+    books = Books(setup.env.meter, folder, earlier["ranks"] if earlier else 0)
     _check_room(setup, books, resume_command(folder, record))
     return record, books
 
@@ -67,10 +67,10 @@ def _continued(record: dict[str, Any], earlier: Mapping[str, Any], folder: Path)
     edit = check_edits(record, earlier, folder, record["config"]["allow_edits"])
     return record | {
         "code": earlier["code"],
-        "imports": record["imports"] | earlier.get("imports", {}),
+        "imports": record["imports"] | earlier["imports"],
         "threads": earlier["threads"],
-        "ranks": max(record["ranks"], earlier.get("ranks", 1)),
-        "edits": [*earlier.get("edits", []), *([edit] if edit else [])],
+        "ranks": max(record["ranks"], earlier["ranks"]),
+        "edits": [*earlier["edits"], *([edit] if edit else [])],
     }
 
 
@@ -78,8 +78,8 @@ def check_edits(
     record: Mapping[str, Any], earlier: Mapping[str, Any], folder: Path, allowed: bool
 ) -> dict[str, str]:
     """The digests that have changed since the `earlier` run.json. Only `allowed` ones may have."""
-    known = record["imports"] | earlier.get("imports", {}) | earlier["code"]
-    for edit in earlier.get("edits", []):
+    known = record["imports"] | earlier["imports"] | earlier["code"]
+    for edit in earlier["edits"]:
         known |= edit
     now = record["imports"] | record["code"]
     changed = {name: digest for name, digest in now.items() if known.get(name) != digest}

@@ -135,7 +135,12 @@ class Setup:
             "code": code_digests(config),
             "imports": import_digests([config, self.training], imported),
             "edits": [],
-            "foreign": sorted({*foreign_code([config, self.training])}),
+            "foreign": sorted(
+                {
+                    *foreign_code([config, self.training]),
+                    *foreign_code(self.pretrained and self.pretrained.manifest.model),
+                }
+            ),
             "allowance": asdict(self.allowance),
             "inputs": self.env.inputs,
             "pretrained": origin,

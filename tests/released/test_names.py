@@ -15,7 +15,6 @@ from tests.fixtures.commands import succeed
 REMOVED = [
     "*.tremble",
     "mtrl.methods.Method.continuous",
-    "mtrl.methods.Method.may_direct",
     "mtrl.data.tasks",
     # No built-in family set these.
     "env.recommended.batch_size",

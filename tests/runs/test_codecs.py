@@ -14,12 +14,14 @@ import mtrl
 from mtrl.core.features import Scaling
 from mtrl.runs import archive
 from mtrl.runs.checkpoint import KNOWLEDGE, POLICIES
-from mtrl.runs.codecs import CODECS, MIGRATIONS, Codec
+from mtrl.runs.codecs import CODECS, MIGRATIONS, Codec, all_codecs
 from tests.fixtures.commands import ROOT, editing
 
 STORED = ROOT / "tests/fixtures/format_1"
 PATH = Path("value.safetensors")
 SCALING = Scaling(torch.tensor([1.0]), torch.tensor([2.0]))
+# Only an agent stores a learner, and it makes no queries. The sources' rows are not kept.
+UNSTORED = {"Learner": {"sampler"}, "LinearPrior": {"data"}}
 
 
 def header(path):
@@ -36,12 +38,21 @@ def load(path):
     return archive.load(path, nn.Identity)
 
 
-@pytest.mark.parametrize("kind", CODECS)
+# A layout is stored as the JSON of all its fields.
+@pytest.mark.parametrize("kind", sorted(all_codecs().keys() - {"Layout"}))
 def test_a_codec_stores_everything_that_its_constructor_takes(kind):
     """A new field with a default would otherwise be lost in silence."""
-    codec = CODECS[kind]
+    codec = all_codecs()[kind]
     stored = {path.split(".")[-1] for path in codec.attributes.values()}
-    assert stored == set(inspect.signature(codec.build).parameters)
+    taken = getattr(codec.build, "model_fields", None) or inspect.signature(codec.build).parameters
+    assert stored == set(taken) - UNSTORED.get(kind, set())
+
+
+def test_a_layout_is_stored_whole():
+    layout = mtrl.load(ROOT / "tests/fixtures/format_2/doses").layout
+    assert layout.legal
+    archive.save(PATH, layout)
+    assert load(PATH) == layout
 
 
 def test_renaming_a_class_and_its_attributes_changes_no_byte():

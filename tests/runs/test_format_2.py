@@ -169,11 +169,17 @@ def test_a_saved_agent_goes_on_from_its_very_step(kind, fetch):
     assert_answers(agent.policy(), stored["observations"], 1, stored["policy"])
     # Saving it again must lose nothing that was read.
     agent.save("again")
-    for each in (agent, mtrl.load("again").agent()):
-        env = users.ENVS[stored["env"]](14)
-        then = stored["then"]["actions"]
-        actions, _ = users.go_on(each, env, stored["horizon"], stored["before"], len(then))
-        assert_actions(actions, then)
+    horizon, before, then = stored["horizon"], stored["before"], stored["then"]["actions"]
+    first, second = (
+        users.go_on(each, users.ENVS[stored["env"]](14), horizon, before, len(then))[0]
+        for each in (agent, mtrl.load("again").agent())
+    )
+    assert_actions(second, first)
+    # `alone` searches 8 steps ahead. Format 2 drew other candidates where fewer were left.
+    left = horizon - (len(before) + np.arange(len(then))) % horizon
+    alike = left >= (8 if kind == "alone" else 1)
+    for actions in (first, second):
+        assert_actions(np.array(actions)[alike], np.array(then)[alike])
 
 
 def test_resume_within_a_round_pays_for_no_journalled_answer_again(fetch):
@@ -187,7 +193,8 @@ def test_resume_within_a_round_pays_for_no_journalled_answer_again(fetch):
 def test_live_exploration_resumes_with_the_steps_that_each_source_has_left(fetch):
     paid = users.resume(fetch("cut_exploring"))
     # Of 48 steps each, the sources had taken 32, 32, 28 and thrice 24. The target has 2 × 8.
-    assert list(paid.values()) == [16, 16, 20, 24, 24, 24, 16]
+    # The third source's episode was cut off after 4 steps, and is played anew.
+    assert list(paid.values()) == [16, 16, 20 + 4, 24, 24, 24, 16]
     results = read("cut_exploring/results.json")
     assert results["source"]["queries"] == 6 * 48
     assert_measured(results["rows"], expected("cut_exploring")["rows"])

@@ -60,10 +60,10 @@ def test_a_flipped_bit_is_noticed(name):
 @pytest.mark.parametrize("name", ["run.json", "checkpoint/manifest.json"])
 def test_a_newer_format_asks_for_an_upgrade_and_damages_nothing(name):
     with editing(f"run/{name}") as content:
-        content["format"] = 3
+        content["format"] = 4
     before = contents("run")
     message = refusal("env=logged env.target=target.csv pretrained=run")
-    assert f"{name} has format 3, and this mtrl reads up to 2. Upgrade mtrl." in message
+    assert f"{name} has format 4, and this mtrl reads up to 3. Upgrade mtrl." in message
     assert contents("run") == before
 
 

@@ -255,7 +255,7 @@ def test_resume_refuses_a_truncated_checkpoint_and_a_newer_format():
     progress.write_bytes(progress.read_bytes()[:-9])
     assert f"{progress} is damaged or truncated" in refusal("resume=run")
     with editing("run/run.json") as record:
-        record["format"] = 3
+        record["format"] = 4
     before = contents("run")
-    assert "has format 3" in refusal("resume=run")
+    assert "has format 4" in refusal("resume=run")
     assert contents("run") == before

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from mtrl.core.atomic import replacing
 from mtrl.core.codec import Codec
 from mtrl.core.errors import InputError
-from mtrl.runs.codecs import UnknownKindError, all_codecs, restore
+from mtrl.runs.codecs import all_codecs, restore
 from mtrl.runs.folder import FORMAT, check_format
 
 
@@ -118,11 +118,6 @@ def _reporting_damage(path: Path) -> Iterator[None]:
     except FileNotFoundError:
         raise InputError(
             f"{path} is missing. If the run was interrupted, finish it with resume=."
-        ) from None
-    except UnknownKindError as error:
-        raise InputError(
-            f"{path} is damaged, or its model is your own and must be imported first: "
-            f"no imported model stores a {error}."
         ) from None
     except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged or truncated: {error}") from None

@@ -27,10 +27,6 @@ from mtrl.runs.folder import FORMAT
 from mtrl.runs.migrations.values import ADDED, MIGRATIONS
 
 
-class UnknownKindError(LookupError):
-    """No codec has the name of a stored kind."""
-
-
 def _feature_map(
     module: nn.Module,
     num_actions: int,
@@ -140,5 +136,5 @@ def restore(
         if migrate := MIGRATIONS.get((last, kind)):
             return migrate(stored)
     if kind not in codecs:
-        raise UnknownKindError(kind)
+        raise LookupError(f"it holds a {kind}. If your own model stores that, import it first.")
     return codecs[kind].restore(stored)

@@ -103,6 +103,6 @@ def test_no_stored_recipe_of_a_model_imports_code_unasked(recipe):
 def test_a_kind_of_a_model_that_is_not_imported_is_named():
     path = shutil.copytree(STORED / "linear", Path("run")) / KNOWLEDGE
     rewrite(path, objects=[header(path)["objects"][0] | {"kind": "marker.Model"}])
-    with pytest.raises(mtrl.InputError, match=r"must be imported first.*marker\.Model"):
+    with pytest.raises(mtrl.InputError, match=r"holds a marker\.Model.*import it first"):
         archive.load(path, nn.Identity)
     assert "marker" not in sys.modules

@@ -148,6 +148,16 @@ def test_live_tasks_lead_to_an_agent():
     assert mtrl.load("outputs/lakes").agent(episodes=5).act(0) in range(4)
 
 
+def test_a_log_starts_live_targets():
+    Path("my_envs.py").write_text(read_blocks("online")[0])
+    _, learn, play = COMMANDS["online"]
+    tasks = '--task {"success_rate":0.7} --task {"success_rate":0.9}'
+    succeed(f"collect --gymnasium FrozenLake-v1 --episodes 40 --out old.csv {tasks}")
+    run_command(learn, "representation=linear")
+    run_command(play, "target.tasks=1 transfer.episodes=2 evaluation.episodes=2 hydra.run.dir=new")
+    assert [len(row["returns"]) for row in learned_rows("new")][-1] == 2
+
+
 def test_an_untidy_export_leads_to_a_deployed_policy():
     example = read_example("untidy_export")
     commands = COMMANDS["logged-data"][:3]
@@ -203,7 +213,7 @@ SMALLER = {
     "custom_loss": f"{MDP} fitter.steps=20",
     "custom_method": MDP,
     "custom_module": f"{MDP} fitter.steps=20",
-    "custom_sampler": MDP,
+    "custom_sampler": GRID,
     "custom_simulator": "source.samples=100 evaluation.episodes=4 evaluation.source_tasks=0",
     "minigrid_crossing": "env.num_tasks=3 target.tasks=1 source.samples=80 transfer.episodes=1 "
     "evaluation.episodes=2",

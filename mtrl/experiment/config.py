@@ -214,7 +214,7 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
     method = job.choices.get("transfer", "")
     pretrained = config["pretrained"] is not None
     baselines = "baselines" if set(config["baselines"]) - {"zero_shot"} else ""
-    hyperparameters = " ".join(f"model.{key}" for key in config["model"])
+    hyperparameters = " ".join(f"model.{key}" for key in config["model"] if key != "_target_")
     return {
         "with source.tasks=0": (
             source["tasks"] == 0,

@@ -121,7 +121,8 @@ def all_codecs() -> dict[str, Codec]:
 
 
 def _below(model: type) -> Iterator[type[Model]]:
-    for subclass in model.__subclasses__():
+    subclasses: list[type[Model]] = model.__subclasses__()
+    for subclass in subclasses:
         yield subclass
         yield from _below(subclass)
 

@@ -120,9 +120,8 @@ def all_codecs() -> dict[str, Codec]:
     return {kind: each for model in _below(Model) for kind, each in model.codecs().items()} | CODECS
 
 
-def _below(model: type) -> Iterator[type[Model]]:
-    subclasses: list[type[Model]] = model.__subclasses__()
-    for subclass in subclasses:
+def _below(model: Any) -> Iterator[type[Model]]:
+    for subclass in model.__subclasses__():
         yield subclass
         yield from _below(subclass)
 

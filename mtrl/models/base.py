@@ -79,6 +79,7 @@ class Model(ABC):
 
     Attributes:
         name: Its option in the config group `model`.
+        checkpoint_type: That of what `fit` yields, and can go on from.
         unit: What the budgets count that it is made for, and rehearsed in.
         settings: For each unit that it can serve, the method's settings that its belief uses.
         ignored: The sections and keys of the config that have no effect with it.
@@ -88,6 +89,7 @@ class Model(ABC):
 
     name: ClassVar[str]
     config_type: ClassVar[type[ModelConfig]] = ModelConfig
+    checkpoint_type: ClassVar[type] = object
     unit: ClassVar[Unit]
     settings: ClassVar[Mapping[Unit, Sequence[str]]]
     ignored: ClassVar[Sequence[str]] = ()
@@ -101,17 +103,13 @@ class Model(ABC):
         changed = self.config.model_dump(exclude_defaults=True)
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in changed.items())})"
 
-    @property
-    def hyperparameters(self) -> dict[str, Any]:
-        return dict(self.config.model_dump())
-
     @classmethod
     def codecs(cls) -> dict[str, Codec]:
         """How it is stored, by the name of each kind. A subclass adds its checkpoint and prior."""
+        config = cls.config_type
         return {
-            cls.__name__: Codec(
-                cls, "hyperparameters", lambda hyperparameters: cls(**hyperparameters)
-            )
+            config.__name__: Codec(config, " ".join(config.model_fields)),
+            cls.__name__: Codec(cls, "config", lambda config: cls(**dict(config))),
         }
 
     def reason(self, spec: Spec, unit: Unit) -> str | None:
@@ -172,6 +170,8 @@ class Model(ABC):
 
 class FeatureModel(Model):
     """A model of discrete actions on the features of Algorithm 1. One fit serves all of them."""
+
+    checkpoint_type = Progress
 
     def check(self, spec: Spec, unit: Unit) -> None:
         if spec.box is not None:

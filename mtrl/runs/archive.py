@@ -98,7 +98,8 @@ def load(
     blanks = [representation() for kind in kinds if kind == "representation"]
     with _reporting_damage(path):
         for entry in header["objects"]:
-            kind, content = entry["kind"], decode(entry["content"])
+            kind = entry["kind"]
+            content = decode(entry["content"])
             if kind == "representation":
                 made = _with_weights(blanks.pop(), content, path)
             else:

@@ -54,9 +54,9 @@ def allow(
 
     def priced(names: Sequence[str], episodes: int, cap: int | None = None) -> Allowance:
         budgets, calls = {name: _capped(attempts[name][1], cap) for name in names}, {}
-        for name, own in budgets.items():
+        for name, amounts in budgets.items():
             method = attempts[name][0]
-            paid = filter(None, own[-1:] if method.nested(sampler) else own)
+            paid = filter(None, amounts[-1:] if method.nested(sampler) else amounts)
             calls[name] = sum(method.cost(env.spec, budget) for budget in paid)
         policies = sum(map(len, budgets.values()))
         rollouts = max(scorer.cost([task], policies) for task in tasks)
@@ -83,22 +83,22 @@ def allow(
         cap = max(bisect_right(range(1, job.budgets[-1] + 1), limit, key=total_at), 1)
         while not total_at(cap) and cap < job.budgets[-1]:
             cap += 1
-    found = priced(names, episodes, cap)
-    if found.total > limit:
+    allowed = priced(names, episodes, cap)
+    if allowed.total > limit:
         given = [each for each in (key, "baselines", "evaluation.episodes") if each in job.given]
         raise InputError(
-            f"target.limit is {limit}, but each target needs up to {itemized(found.calls)}. "
+            f"target.limit is {limit}, but each target needs up to {itemized(allowed.calls)}. "
             "Raise the limit" + (f", or lower or leave out {' or '.join(given)}." if given else ".")
         )
     if scorer.episodes and not episodes:  # Rollouts get what is left, and need at least two.
-        room = (limit - found.total) // priced(names, 1, cap).calls["evaluation"]
-        found = priced(names, min(room, scorer.episodes) if room > 1 else 0, cap)
+        room = (limit - allowed.total) // priced(names, 1, cap).calls["evaluation"]
+        allowed = priced(names, min(room, scorer.episodes) if room > 1 else 0, cap)
     changes = [f"the baseline {name} is left out" for name in attempts if name not in names]
-    if found.episodes < scorer.episodes:
-        changes.insert(0, f"evaluation.episodes is {found.episodes} on the targets")
+    if allowed.episodes < scorer.episodes:
+        changes.insert(0, f"evaluation.episodes is {allowed.episodes} on the targets")
     if cap is not None:
         changes.append(f"{key} is {_capped(job.budgets, cap)}")
-    return replace(found, notes=[f"To keep to target.limit={limit}, {each}." for each in changes])
+    return replace(allowed, notes=[f"To keep to target.limit={limit}, {each}." for each in changes])
 
 
 def _capped(budgets: Sequence[int | None], cap: int | None) -> list[int | None]:

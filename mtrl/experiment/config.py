@@ -12,22 +12,6 @@ TRAINING_KEYS = ("representation", "fitter", "trainer", "source")
 # How a run reaches its tasks: it sets their states, resets and steps them, or reads their log.
 AccessKind = Literal["simulator", "live", "log"]
 
-# The keys that have no effect with a kind of access, or with a unit of budgets, and why.
-_WITHOUT_EFFECT = {
-    "log": (
-        "with env=logged, where the files decide the data",
-        "source target sampler evaluation transfer.queries transfer.samples transfer.rounds "
-        "transfer.repeats transfer.reuse transfer.aggregate transfer.tolerance transfer.directed",
-    ),
-    "live": (
-        "on tasks that offer only reset and step",
-        "source.sampler source.repeats source.memory evaluation.source_tasks evaluation.alone",
-    ),
-    "episodes": (
-        "with transfer=online, which is rehearsed in the sources' own tables",
-        "sampler rehearsal.episodes",
-    ),
-}
 # The methods' keys that need a target. Bayes plans without data too, so its planner's keys do not.
 _NEED_A_TARGET = {
     "bayes": "transfer.prior transfer.outcomes transfer.dynamics transfer.fallback",
@@ -84,15 +68,15 @@ class Job:
         return (self.access, self.unit) != ("log", "queries")
 
     @property
-    def races_features(self) -> bool:
-        """Whether classes of features would be compared by queries of the sources."""
+    def queried(self) -> bool:
+        """Whether new tasks are queried. A rehearsal then queries the sources in the same way."""
         return (self.access, self.unit) == ("simulator", "queries")
 
     @property
     def chooses_features(self) -> bool:
         """Whether the run chooses their class. Otherwise `representation=auto` is linear."""
         config, auto = self.config, self.choices.get("representation") == "auto"
-        able = not self.races_features or config["rehearsal"]["tasks"] != 0
+        able = not self.queried or config["rehearsal"]["tasks"] != 0
         return auto and able and config["trainer"]["shared"] and config["source"]["tasks"] != 0
 
     @property
@@ -130,43 +114,49 @@ def check_job(job: Job) -> None:
         raise InputError(f"study is {study!r}; it must come from a preset, as experiment=NAME.")
     check_config(config, job.access)
     job.budgets  # noqa: B018
-    source, baselines = config["source"], config["baselines"]
-    if source["tasks"] == 0 and (not baselines or {"zero_shot", "lsvi_ucb"} & {*baselines}):
+    _check_tasks(config)
+    _check_access(job)
+    for section, flag in (("trainer", "shared"), ("evaluation", "alone")):
+        if config[section][flag] and not config["source"]["reuse"]:
+            raise InputError(f"{section}.{flag} is true, which needs source.reuse=true.")
+    if job.choices.get("representation") == "auto" and not job.chooses_features:
+        _fall_back_to_linear(job)
+    for reason, (applies, keys) in _without_effect(job).items():
+        if applies:
+            job.refuse(keys.split(), reason)
+
+
+def _check_tasks(config: Mapping[str, Any]) -> None:
+    """Refuse a run that lacks the sources or the targets that it needs."""
+    sourceless = config["source"]["tasks"] == 0
+    baselines = config["baselines"]
+    if sourceless and (not baselines or {"zero_shot", "lsvi_ucb"} & {*baselines}):
         raise InputError(
             "source.tasks is 0; it must be at least 1, unless baselines has only scratch or oracle."
         )
-    if config["target"]["tasks"] == 0 and (
-        source["tasks"] == 0 or config["pretrained"] is not None or study
-    ):
+    needs_targets = sourceless or config["pretrained"] is not None or config["study"]
+    if needs_targets and config["target"]["tasks"] == 0:
         raise InputError(
             "target.tasks is 0, which learns from the sources and stops; with source.tasks=0, "
             "pretrained= or a study, it must be at least 1."
         )
-    if study and config["target"]["limit"] is not None:
+    if config["study"] and config["target"]["limit"] is not None:
         raise InputError(
             "target.limit holds for one run, and a study makes many on the same targets. "
             "Leave it out, or make the runs one by one."
         )
-    _check_access(job)
-    for section, flag in (("trainer", "shared"), ("evaluation", "alone")):
-        if config[section][flag] and not source["reuse"]:
-            raise InputError(f"{section}.{flag} is true, which needs source.reuse=true.")
-    if job.choices.get("representation") == "auto" and not job.chooses_features:
-        if "representation" in job.given and config["rehearsal"]["tasks"] == 0:
-            raise InputError("representation=auto needs a rehearsal, but rehearsal.tasks is 0.")
-        if "representation" in job.given and not config["trainer"]["shared"]:
-            raise InputError(
-                "representation=auto chooses one class for all levels, which needs "
-                "trainer.shared=true and source.reuse=true."
-            )
-        # From here on, and in its folder, the run is one of the linear class.
-        job.choices["representation"] = "linear"
-    for kind in (job.access, job.unit):
-        reason, keys = _WITHOUT_EFFECT.get(kind, ("", ""))
-        job.refuse(keys.split(), reason)
-    for reason, (applies, keys) in _without_effect(job).items():
-        if applies:
-            job.refuse(keys.split(), reason)
+
+
+def _fall_back_to_linear(job: Job) -> None:
+    """Make the job, also in its folder, one of the linear class, unless the user typed auto."""
+    if "representation" in job.given and job.config["rehearsal"]["tasks"] == 0:
+        raise InputError("representation=auto needs a rehearsal, but rehearsal.tasks is 0.")
+    if "representation" in job.given and not job.config["trainer"]["shared"]:
+        raise InputError(
+            "representation=auto chooses one class for all levels, which needs "
+            "trainer.shared=true and source.reuse=true."
+        )
+    job.choices["representation"] = "linear"
 
 
 def _check_access(job: Job) -> None:
@@ -216,6 +206,16 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
     baselines = "baselines" if set(config["baselines"]) - {"zero_shot"} else ""
     hyperparameters = " ".join(f"model.{key}" for key in config["model"])
     return {
+        "with env=logged, where the files decide the data": (
+            job.access == "log",
+            "source target sampler evaluation transfer.queries transfer.samples transfer.rounds "
+            "transfer.repeats transfer.reuse transfer.aggregate transfer.tolerance "
+            "transfer.directed",
+        ),
+        "on tasks that offer only reset and step": (
+            job.access == "live",
+            "source.sampler source.repeats source.memory evaluation.source_tasks evaluation.alone",
+        ),
         "with source.tasks=0": (
             source["tasks"] == 0,
             "source.samples source.sampler source.repeats source.aggregate source.memory "
@@ -226,7 +226,7 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
             f"{' '.join(TRAINING_KEYS)} {hyperparameters} evaluation.source_tasks evaluation.alone",
         ),
         "with pretrained=, which was rehearsed when it learned": (
-            pretrained and job.races_features,
+            pretrained and job.queried,
             "rehearsal",
         ),
         "with env=logged, on which no policy can be played": (not job.budgeted, "rehearsal"),

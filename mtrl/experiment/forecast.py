@@ -1,43 +1,51 @@
 """The forecast of a run, as far as its rehearsal applies to it."""
 
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from mtrl.experiment.setup import Setup
+from mtrl.experiment.setup import Setup, learning_config
 from mtrl.knowledge import Knowledge
-from mtrl.runs.migrations.settings import upgrade_config
+from mtrl.methods.online import Online
 
 
-def forecast_of(
-    setup: Setup, knowledge: Knowledge
-) -> tuple[list[dict[str, Any]] | None, list[str], list[str]]:
-    """The forecast at the run's budgets and the rehearsed ones, notes on it, and warnings."""
-    job, model = setup.job, setup.model
-    rehearsal = knowledge.rehearsals.get(model.name)
-    informed = job.config["transfer"].get("prior", True) or job.races_features
-    if rehearsal is None or not (job.budgeted and informed):
-        return None, [], []
-    if rehearsal.unit != job.unit:
-        return (
-            None,
-            [f"model={model.name} is rehearsed in episodes: transfer=online has a forecast."],
-            [],
-        )
-    if not job.races_features and getattr(setup.method, "settings", None):
-        return None, ["There is no forecast, as other settings were rehearsed."], []
-    if job.races_features and setup.pretrained is not None:
-        origin = setup.pretrained.record.get("pretrained") or setup.pretrained.record
-        if _loop_of(upgrade_config(origin["config"])) != _loop_of(job.config):
-            return None, ["There is no forecast, as another method or sampler was rehearsed."], []
-    budgets, notes = sorted({*rehearsal.budgets, *setup.budgets}), []
+@dataclass(frozen=True)
+class RunForecast:
+    """The `points` at the run's budgets and the rehearsed ones, and the rehearsal's `warnings`."""
+
+    points: list[dict[str, Any]] | None = None
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+
+
+def forecast_of(setup: Setup, knowledge: Knowledge) -> RunForecast:
+    name = setup.model.name
+    rehearsal = knowledge.rehearsals.get(name)
+    if rehearsal is None or not setup.job.budgeted:
+        return RunForecast()
+    if rehearsal.unit != setup.job.unit:
+        note = f"model={name} is rehearsed in episodes: transfer=online has a forecast."
+        return RunForecast(notes=[note])
+    if not _solves_as_rehearsed(setup):
+        note = "There is no forecast, as another method or sampler was rehearsed."
+        return RunForecast(notes=[note])
+    budgets = sorted({*rehearsal.budgets, *setup.budgets})
+    points = [asdict(rehearsal.forecast(n)) | {"reference": rehearsal.reference} for n in budgets]
+    notes = []
     if budgets[-1] > rehearsal.budgets[-1]:
         notes.append(
             f"The rehearsal went up to a budget of {rehearsal.budgets[-1]:,}, "
             "and the forecast stays level from there."
         )
-    points = [asdict(rehearsal.forecast(n)) | {"reference": rehearsal.reference} for n in budgets]
-    return points, notes, list(rehearsal.warnings)
+    return RunForecast(points, notes, rehearsal.warnings)
+
+
+def _solves_as_rehearsed(setup: Setup) -> bool:
+    """Episodes are rehearsed with the default agent, and queries as the run that learned asks."""
+    method, pretrained = setup.method, setup.pretrained
+    if not setup.job.queried:
+        return isinstance(method, Online) and method.prior and not method.settings
+    return not pretrained or _loop_of(learning_config(pretrained)) == _loop_of(setup.job.config)
 
 
 def _loop_of(config: Mapping[str, Any]) -> tuple[Any, ...]:

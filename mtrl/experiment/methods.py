@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-from collections.abc import Sequence
 from functools import partial
 
 from mtrl.core.errors import InputError
@@ -41,24 +40,21 @@ def model_of(job: Job) -> Model | None:
     return model
 
 
-def unused_settings(job: Job, model: Model) -> list[str]:
-    """The keys of the method that `model` ignores, of those that any model could use."""
-    method = locate("transfer", job.config["transfer"].get("_target_"))
-    offered = getattr(method, "defaults", ()) if hasattr(method, "check_model") else ()
-    return [f"transfer.{name}" for name in offered if name not in model.settings[job.unit]]
-
-
-def method_of(job: Job, unused: Sequence[str]) -> Method:
-    """Keys that are `unused` are left at the method's own defaults, and not at the family's."""
-    skipped = {job.budget_key, *(key.removeprefix("transfer.") for key in unused)}
-    recipe = {key: value for key, value in job.config["transfer"].items() if key not in skipped}
-    abstract = inspect.isabstract(locate("transfer", recipe.get("_target_")))
-    method = None if abstract else build("transfer", recipe)
+def method_of(job: Job, model: Model) -> Method:
+    """The job's method. A setting that `model` ignores keeps its default, and not the family's."""
+    recipe = job.config["transfer"]
+    kind = locate("transfer", recipe.get("_target_"))
+    offered = getattr(kind, "defaults", ()) if hasattr(kind, "check_model") else ()
+    unused = [name for name in offered if name not in model.settings[job.unit]]
+    job.refuse([f"transfer.{name}" for name in unused], f"with model={model.name}")
+    recipe = {key: value for key, value in recipe.items() if key not in (job.budget_key, *unused)}
+    method = None if inspect.isabstract(kind) else build("transfer", recipe)
     if not isinstance(method, Method):
         raise InputError(
             f"transfer._target_ is {recipe['_target_']}; it must subclass mtrl.methods.Method "
             "and define solve."
         )
+    method.check_model(model)
     return method
 
 

@@ -79,9 +79,9 @@ class Group:
     @property
     def returns(self) -> list[float]:
         """Each episode's mean over the tasks. Once one has stopped, its last return stands."""
-        each = [row["returns"] for row in self.rows if row.get("returns")]
-        episodes = range(max(map(len, each), default=0))
-        return [fmean(own[min(episode, len(own) - 1)] for own in each) for episode in episodes]
+        tasks = [row["returns"] for row in self.rows if row.get("returns")]
+        episodes = range(max(map(len, tasks), default=0))
+        return [fmean(task[min(episode, len(task) - 1)] for task in tasks) for episode in episodes]
 
     @property
     def queried(self) -> bool:
@@ -95,10 +95,10 @@ class Group:
 
 
 def groups_of(rows: Iterable[Row]) -> list[Group]:
-    found: dict[tuple[object, ...], list[Row]] = defaultdict(list)
+    grouped: dict[tuple[str, int, str | None], list[Row]] = defaultdict(list)
     for row in rows:
-        found[row["method"], row["budget"], row.get("task_name")].append(row)
-    return [Group(own[0]["method"], own) for own in found.values()]
+        grouped[row["method"], row["budget"], row.get("task_name")].append(row)
+    return [Group(method, members) for (method, *_), members in grouped.items()]
 
 
 def warnings_of(groups: Sequence[Group], prior: bool) -> list[str]:

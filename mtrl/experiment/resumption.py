@@ -108,9 +108,9 @@ def _check_room(setup: Setup, books: Books, again: str) -> None:
     spent = max((meter.calls[task] for task in meter.targets), default=0)
     lost = 0 if setup.job.config["target"]["journal"] else spent
     if (needed := max(lost + allowance.total, spent)) > meter.limit:
+        unkept = ", whose answers no journal kept" if lost else ""
         raise InputError(
             f"target.limit is {meter.limit}, but each target needs up to "
-            f"{itemized(allowance.calls)}. One has already had {spent:,}"
-            + ", whose answers no journal kept" * bool(lost)
-            + f". To allow that: {again} target.limit={needed}"
+            f"{itemized(allowance.calls)}. One has already had {spent:,}{unkept}. "
+            f"To allow that: {again} target.limit={needed}"
         )

@@ -80,7 +80,7 @@ def _advising(job: Job, folder: Path, record: Mapping[str, Any]) -> Iterator[Non
     except LimitError as error:
         raise InputError(f"{error} To allow more: {again} target.limit=N") from None
     except EnvError as error:
-        kept = "The steps so far are kept. " * job.config["target"]["journal"]
+        kept = "The steps so far are kept. " if job.config["target"]["journal"] else ""
         raise EnvError(
             f"{error}\n{kept}To go on: {again}\nIf you edit the env first, add allow_edits=true."
         ) from error
@@ -131,10 +131,10 @@ def _work(
         if setup.job.untargeted_log:
             rows = [row_of("zero_shot", 0, 0, 0, None, Solution(zero_shot), Score(), [])]
     warnings += ranks.led(partial(_save, policies, setup, folder))
-    forecast, notes, doubts = forecast_of(setup, knowledge)
-    notes = [*env.noticed[:1], *notes]
+    forecast = forecast_of(setup, knowledge)
+    notes = [*env.noticed[:1], *forecast.notes]
     terminal.show_notes(screen, "Note", notes)
-    warnings += doubts
+    warnings += forecast.warnings
     if not setup.chooses and "representation" in setup.job.given:
         warnings += knowledge.priors[setup.model.name].warnings()
     groups, linear = groups_of(rows), isinstance(setup.trainer.representation, Linear)
@@ -143,7 +143,7 @@ def _work(
         "source": source,
         "evaluation_queries": evaluation_queries,
         "cost": spent(setup, books),
-        "forecast": forecast,
+        "forecast": forecast.points,
         "notes": [*setup.notes, *notes],
         "warnings": warnings_of(groups, prior=config["transfer"].get("prior", False)) + warnings,
         "theory": theory_of(groups, source, env.spec, linear),

@@ -138,7 +138,8 @@ def _explained(error: ValidationError, schema: dict[str, Any], value: Any) -> In
         key = f"{key}.{name}".lstrip(".")
         if name not in keys or name not in value:
             problem = "cannot be removed" if name in keys else "is not a setting"
-            listing = f"; the keys here are {', '.join(keys)}" * ("additionalProperties" in schema)
+            closed = "additionalProperties" in schema
+            listing = f"; the keys here are {', '.join(keys)}" if closed else ""
             return InputError(f"{key} {problem}{listing}.")
         schema, value = keys[name], value[name]
         if reference := schema.get("anyOf", [schema])[0].get("$ref"):

@@ -16,12 +16,20 @@ from mtrl.core.devices import device_of
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import Sampler
-from mtrl.core.recipes import build, code_digests, file_digest, foreign_code, locate, parameters_of
+from mtrl.core.recipes import (
+    Unit,
+    build,
+    code_digests,
+    file_digest,
+    foreign_code,
+    locate,
+    parameters_of,
+)
 from mtrl.core.seeding import seeded_globally
 from mtrl.experiment.allowance import Allowance, Attempts, allow
 from mtrl.experiment.config import TRAINING_KEYS, Job
-from mtrl.experiment.environment import Environment, Targets, build_environment
-from mtrl.experiment.methods import baseline_of, method_of, model_of, unused_settings
+from mtrl.experiment.environment import Environment, Sources, Targets, build_environment
+from mtrl.experiment.methods import baseline_of, method_of, model_of
 from mtrl.learning.candidates import CANDIDATES
 from mtrl.learning.script import Script, script_for
 from mtrl.learning.stage import Trainers
@@ -49,7 +57,7 @@ class Setup:
         trainer: Until a class of features has been chosen, that of the linear class.
         chooses: Whether the run chooses that class.
         script: The rehearsal by queries, if there is one.
-        training: The config that trains the features: the job's own, or the pretrained run's.
+        training: The config that trains the features: the job's, or the pretrained run's.
         attempts: Those of "learned", if there are features, and then the baselines.
         allowance: What those and their evaluation cost each target.
     """
@@ -72,6 +80,13 @@ class Setup:
     @property
     def trainers(self) -> Trainers:
         return self._candidate if self.chooses else self.trainer
+
+    @property
+    def num_sources(self) -> int:
+        """Those that this run learns from, or that the pretrained one did."""
+        if self.pretrained is not None:
+            return self.pretrained.knowledge.num_sources
+        return len(self.env.sources.access.indices) if self.env.sources else 0
 
     @property
     def budgets(self) -> list[int]:
@@ -102,25 +117,11 @@ class Setup:
     @property
     def notes(self) -> list[str]:
         """What the user should be told before the run."""
-        sources, job = self.env.sources, self.job
-        notes = [*dict.fromkeys(job.notes), *self.env.notes, *self.allowance.notes]
-        wanted = job.budgeted and job.config["rehearsal"]["tasks"] != 0
-        if sources and wanted and len(sources.access.indices) == 1:
-            unchosen = job.chooses_features and not self.chooses and self.model.unit == job.unit
-            linear = ", and the features are linear" if unchosen and job.races_features else ""
-            notes.append(f"One source cannot be held out: there is no forecast or bound{linear}.")
-        return notes
+        return [*dict.fromkeys(self.job.notes), *self.env.notes, *self.allowance.notes]
 
     def record(self, imported: Iterable[str] = ()) -> dict[str, Any]:
         """What run.json says about the run, which is known to have `imported` these files."""
-        config, origin = self.job.config, None
-        if self.pretrained is not None:
-            record = self.pretrained.record
-            own = {key: record.get(key) for key in ("config", "choices", "code")}
-            origin = record.get("pretrained") or {
-                "id": file_digest(self.pretrained.folder / KNOWLEDGE),
-                **own,
-            }
+        config = self.job.config
         packages = ("mtrl-linear-mdp", "torch", "numpy", "gymnasium", "hydra-core")
         return {
             "config": config,
@@ -138,61 +139,100 @@ class Setup:
             "foreign": sorted({*foreign_code([config, self.training])}),
             "allowance": asdict(self.allowance),
             "inputs": self.env.inputs,
-            "pretrained": origin,
+            "pretrained": self.pretrained and _provenance(self.pretrained),
         }
 
 
 def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None = None) -> Setup:
     """The job's objects. `earlier` is the run.json of its unfinished run in `folder`, if any."""
-    config = training = job.config
-    device, pretrained = device_of(config["device"], ranks.local_rank()), None
+    config = job.config
+    device = device_of(config["device"], ranks.local_rank())
     if device.index is not None:
         torch.cuda.set_device(device)
-    if config["pretrained"] is not None:
-        lender = _lender(Path(str(config["pretrained"])), folder, resumed=bool(earlier))
-        pretrained = load_run(lender, trust=config["trust"], device=device)
-        origin = upgrade_config(
-            (pretrained.record.get("pretrained") or pretrained.record)["config"]
-        )
-        training = {
-            **{key: origin[key] for key in TRAINING_KEYS},
-            "representation": pretrained.manifest.representation,
-        }
-        require_trust(foreign_code(training["fitter"]), pretrained.folder, config["trust"])
+    pretrained = _load_pretrained(config, folder, device, resumed=bool(earlier))
+    training = _lent_training(pretrained, config["trust"]) if pretrained else config
     named = model_of(job)
     env = build_environment(job, device, named, pretrained.manifest if pretrained else None)
     if pretrained is not None:
         pretrained.knowledge.check_fits(env.spec)
     model, reason = choose_model(named, env.spec, job.unit)
     if pretrained is not None:
-        model = _lent_model(pretrained, model, job)
-    unused = unused_settings(job, model)
-    job.refuse([*model.ignored, *unused], f"with model={model.name}")
-    method = method_of(job, unused)
-    method.check_model(model)
+        model = _lent_model(pretrained, model, job.unit)
+    job.refuse(model.ignored, f"with model={model.name}")
+    method = method_of(job, model)
     recipe = model.recipe(training["representation"], "representation=linear" in job.overrides)
     training = training | {"representation": dict(recipe)}
-    trainer = _trainer(replace(job, config=training | {"seed": config["seed"]}), env, model, named)
-    sampler = build("sampler", config["sampler"])
-    setup = Setup(job, device, env, model, reason, trainer, method, sampler, training, pretrained)
+    setup = Setup(
+        job=job,
+        device=device,
+        env=env,
+        model=model,
+        reason=reason,
+        trainer=_trainer(job, training, env, model, named),
+        method=method,
+        sampler=build("sampler", config["sampler"]),
+        training=training,
+        pretrained=pretrained,
+    )
     if pretrained is not None:
         setup = setup.having_chosen(chosen_in(pretrained.manifest.source or {}))
     ranks.check_sendable("the representation", setup.trainer.representation)
     if env.targets is not None:
         setup = _with_attempts(setup, env.targets, (earlier or {}).get("allowance"))
-    trains = any(isinstance(each, Scratch) for each, _ in setup.attempts.values())
-    if not (env.sources or (trains and not isinstance(setup.trainer.representation, Linear))):
-        job.refuse(["representation", "fitter", "trainer"], "where no features are trained")
-    return _with_rehearsal(setup)
+    _refuse_idle_stages(setup)
+    if env.sources is not None:
+        model.check_sampling(env.spec, setup.num_sources, env.sources.sampling)
+        setup = _with_rehearsal(setup, env.sources)
+    method.check(env.spec, setup.sampler, _calibrated(setup))
+    return setup
 
 
-def _lent_model(pretrained: SavedRun, wanted: Model, job: Job) -> Model:
+def chosen_in(summary: Mapping[str, Any]) -> str:
+    """The name of the class of features, from the `source` entry of a run's results."""
+    return str(summary.get("representation", {}).get("chosen", OWN))
+
+
+def learning_config(run: SavedRun) -> dict[str, Any]:
+    """The config of the run that learned the features of `run`, which may have borrowed them."""
+    return upgrade_config((run.record.get("pretrained") or run.record)["config"])
+
+
+def _provenance(run: SavedRun) -> Any:
+    """What a run that borrows the features of `run` records about the one that learned them."""
+    learner = {key: run.record.get(key) for key in ("config", "choices", "code")}
+    return run.record.get("pretrained") or {"id": file_digest(run.folder / KNOWLEDGE), **learner}
+
+
+def _load_pretrained(
+    config: Mapping[str, Any], folder: Path, device: torch.device, resumed: bool
+) -> SavedRun | None:
+    """The run that has the features. A run's first step is to copy them to its `folder`."""
+    if config["pretrained"] is None:
+        return None
+    lender = Path(str(config["pretrained"]))
+    if resumed and (folder / MANIFEST).exists():
+        lender = folder
+    elif resumed and not lender.expanduser().exists():
+        raise InputError(
+            f"{folder} takes its features from {lender}, which is no longer there. "
+            "If it has moved, add pretrained=NEW_PLACE."
+        )
+    return load_run(lender, trust=config["trust"], device=device)
+
+
+def _lent_training(pretrained: SavedRun, trust: bool) -> dict[str, Any]:
+    config = learning_config(pretrained)
+    require_trust(foreign_code(config["fitter"]), pretrained.folder, trust)
+    training = {key: config[key] for key in TRAINING_KEYS}
+    return training | {"representation": pretrained.manifest.representation}
+
+
+def _lent_model(pretrained: SavedRun, wanted: Model, unit: Unit) -> Model:
     """The `wanted` kind of model, with the hyperparameters that the pretrained run gave it."""
-    prior = replace(pretrained.knowledge, model=wanted.name).prior_for(job.unit)
+    prior = replace(pretrained.knowledge, model=wanted.name).prior_for(unit)
     if prior.model.name != wanted.name:
         raise InputError(f"{pretrained.folder} has no prior of model={wanted.name}.")
-    if job.unit == "episodes":  # Such a prior may turn out not to exist.
-        prior.complete()
+    prior.complete()  # It may turn out not to exist.
     return prior.model
 
 
@@ -218,60 +258,62 @@ def _with_attempts(setup: Setup, targets: Targets, stored: Mapping[str, Any] | N
     return replace(setup, attempts=attempts, allowance=allowance)
 
 
-def _with_rehearsal(setup: Setup) -> Setup:
-    """With the script of the rehearsal and the choice of features, if the method allows them."""
-    job, model, sources, spec = setup.job, setup.model, setup.env.sources, setup.env.spec
-    settings = job.config["rehearsal"]
-    lent = setup.pretrained and replace(setup.pretrained.knowledge, model=model.name)
-    count = len(sources.access.indices) if sources else lent.num_sources if lent else 0
-    racing = job.races_features and model.unit == job.unit
-    script = None
-    if sources:
-        model.check_sampling(spec, count, sources.sampling)
-    if model.learns_while_acting and not (sources and sources.journalled):
-        job.refuse(["rehearsal"], f"with model={model.name}, which only live sources can rehearse")
-    if model.unit != job.unit and not model.learns_while_acting:
+def _refuse_idle_stages(setup: Setup) -> None:
+    """Refuse the keys of a training or a rehearsal that the run does not make."""
+    job, model, sources = setup.job, setup.model, setup.env.sources
+    scratch = any(isinstance(each, Scratch) for each, _ in setup.attempts.values())
+    if not sources and (not scratch or isinstance(setup.trainer.representation, Linear)):
+        job.refuse(["representation", "fitter", "trainer"], "where no features are trained")
+    if model.learns_while_acting:
+        if not (sources and sources.journalled):
+            job.refuse(["rehearsal"], f"with model={model.name}, which only live sources rehearse")
+    elif model.unit != job.unit:
         job.refuse(["rehearsal"], f"with model={model.name}, which is rehearsed in {model.unit}")
-    if sources and racing and count == 1 and settings["tasks"] == "auto":
-        job.refuse(["rehearsal"], "with one source task, which cannot be held out")
-    elif sources and racing and settings["tasks"] != 0:
-        tasks, queries = cast(Tasks, sources.access), sources.cost // count
+
+
+def _with_rehearsal(setup: Setup, sources: Sources) -> Setup:
+    """With the script of a rehearsal by queries, and whether the run chooses its features."""
+    job, settings = setup.job, setup.job.config["rehearsal"]
+    wanted = job.budgeted and settings["tasks"] != 0
+    by_queries = wanted and job.queried and setup.model.unit == job.unit
+    chooses = job.chooses_features and isinstance(setup.model, FeatureModel)
+    if wanted and setup.num_sources == 1:
+        linear = ", and the features are linear" if by_queries and chooses else ""
+        job.notes.append(f"One source cannot be held out: there is no forecast or bound{linear}.")
+        if by_queries and settings["tasks"] == "auto":
+            job.refuse(["rehearsal"], "with one source task, which cannot be held out")
+            return setup
+    script = None
+    if by_queries:
+        tasks, queries = cast(Tasks, sources.access), sources.cost // setup.num_sources
         script = script_for(tasks, queries, setup.budgets, setup.method, setup.sampler, **settings)
-    if racing and lent:
-        rehearsal = lent.rehearsal_for(job.unit)
-        calibrated = bool(rehearsal and rehearsal.calibration)
-    else:
-        calibrated = job.budgeted and count > 1 and settings["tasks"] != 0
-    setup.method.check(spec, setup.sampler, calibrated)
-    chooses = bool(sources) and job.chooses_features and isinstance(model, FeatureModel)
-    chooses = chooses and (script is not None or not racing)
     if chooses:
-        keys = ["fitter", *(f"representation.{key}" for key in job.config["representation"])]
-        if job.choices.get("fitter") != "alternating":  # A file of the user's may have chosen it.
-            job = replace(job, given=[*job.given, "fitter"])
-        job.refuse(keys, "unless a class is named, as in representation=linear")
+        _refuse_keys_of_one_class(job)
     return replace(setup, script=script, chooses=chooses)
 
 
-def chosen_in(summary: Mapping[str, Any]) -> str:
-    """The name of the class of features, from the `source` entry of a run's results."""
-    return str(summary.get("representation", {}).get("chosen", OWN))
+def _refuse_keys_of_one_class(job: Job) -> None:
+    """Each class that `representation=auto` tries has its own fitter and arguments."""
+    if job.choices.get("fitter") != "alternating":  # If it was not typed, a file chose it.
+        job = replace(job, written=[*job.written, "fitter"])
+    keys = ["fitter", *(f"representation.{key}" for key in job.config["representation"])]
+    job.refuse(keys, "unless a class is named, as in representation=linear")
 
 
-def _lender(origin: Path, folder: Path, resumed: bool) -> Path:
-    """Where the features are. A run's first step is to copy them to its own `folder`."""
-    if resumed and (folder / MANIFEST).exists():
-        return folder
-    if resumed and not origin.expanduser().exists():
-        raise InputError(
-            f"{folder} takes its features from {origin}, which is no longer there. "
-            "If it has moved, add pretrained=NEW_PLACE."
-        )
-    return origin
+def _calibrated(setup: Setup) -> bool:
+    """Whether a rehearsal calibrates a bound. One by queries cannot be made for a borrower."""
+    job = setup.job
+    if setup.pretrained is not None and job.queried:
+        rehearsal = setup.pretrained.knowledge.rehearsals.get(setup.model.name)
+        return bool(rehearsal and rehearsal.calibration)
+    return job.budgeted and setup.num_sources > 1 and job.config["rehearsal"]["tasks"] != 0
 
 
-def _trainer(job: Job, env: Environment, model: Model, named: Model | None) -> Trainer:
-    config, spec, seed = job.config, env.spec, job.config["seed"]
+def _trainer(
+    job: Job, config: Mapping[str, Any], env: Environment, model: Model, named: Model | None
+) -> Trainer:
+    """The trainer of `config`, which is the job's or the pretrained run's, with the job's seed."""
+    spec, seed = env.spec, job.config["seed"]
     recipe = config["representation"]
     module = build_representation(recipe, spec, seed)
     check_representation(module, spec.observation_shape, spec.num_actions, bool(spec.box))

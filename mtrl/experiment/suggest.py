@@ -11,7 +11,7 @@ from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError
 from mtrl.core.text import command_line
 from mtrl.data.rounds import even_shares
-from mtrl.evaluation import Coverage, coverage
+from mtrl.evaluation import coverage
 from mtrl.files import read_log, read_states, write_trials
 from mtrl.files.ranges import for_learning
 from mtrl.knowledge import Knowledge
@@ -58,19 +58,20 @@ def suggest(
 
     rows, actions, present = [], [], stages.unique()[:count].tolist()
     for stage, share in zip(present, even_shares(count, len(present)), strict=True):
-        own = (stages == stage).nonzero()[:, 0]
+        at_stage = (stages == stage).nonzero()[:, 0]
         earlier = (
             Transitions.none(observations) if known is None else known.rows[known.stages == stage]
         )
-        picks, summary = _design(knowledge, stage, observations[own], earlier, share)
+        picks, summary = _design(knowledge, stage, observations[at_stage], earlier, share)
         places, chosen = spec.actions.split(picks)
-        rows.append(own[places])
+        rows.append(at_stage[places])
         actions.append(chosen)
         yield f"Level {stage}: {summary}" if spec.level_dependent else summary
     write_trials(out, states, torch.cat(rows).numpy(), torch.cat(actions).numpy(), run.layout)
     yield f"Wrote {count} trials to {out}. Fill in the outcomes, then run:"
-    words = ["mtrl", "env=logged", f"env.target={out}", f"pretrained={folder}"]
-    yield f"  {command_line(words + ['trust=true'] * needs_trust(run.record))}"
+    trust = ["trust=true"] if needs_trust(run.record) else []
+    words = ["mtrl", "env=logged", f"env.target={out}", f"pretrained={folder}", *trust]
+    yield f"  {command_line(words)}"
     if have is not None:
         yield f"Copy the rows of {have} into that file as well, so that the run uses both."
 
@@ -98,19 +99,13 @@ def _design(
             return float(left), "no pairs"
         states = features(torch.cat([earlier.observations, observations[rows]]))
         weights = space.one_hot(chosen)
-        found = coverage(states.values, weights, features(observations).values)
-        return float(left), _described(found)
+        covered = coverage(states.values, weights, features(observations).values)
+        kappa = "∞" if covered.kappa is None else format(covered.kappa, ".3g")
+        return float(left), f"rank {covered.rank} of {covered.dim}, κ = {kappa}"
 
     (before, old), (after, new) = state(picks[:0]), state(picks)
     return (
         picks,
         f"Coverage goes from {old} to {new}. The prior's variance that is "
         f"left goes from {before:.1%} to {after:.1%}.",
-    )
-
-
-def _described(found: Coverage) -> str:
-    return (
-        f"rank {found.rank} of {found.dim}, "
-        f"κ = {'∞' if found.kappa is None else format(found.kappa, '.3g')}"
     )

@@ -22,9 +22,9 @@ def solve_targets(
 ) -> tuple[list[Row], dict[str, list[Policy]], list[str]]:
     """The rows of the results, each method's policies at its largest budget, and warnings."""
     assert setup.env.targets is not None
-    own = ranks.share(len(setup.env.targets.access.indices))
-    solve = partial(_solve_some, own, setup, knowledge, journal, advance)
-    shares = [each for each in ranks.gathered(lambda: solve() if own else None) if each]
+    places = ranks.share(len(setup.env.targets.access.indices))
+    solve = partial(_solve_some, places, setup, knowledge, journal, advance)
+    shares = [each for each in ranks.gathered(lambda: solve() if places else None) if each]
     rows: list[Row] = []
     policies: dict[str, list[Policy]] = {}
     for name, (_, budgets) in setup.attempts.items():
@@ -87,14 +87,14 @@ def _solve_some(
         if not targets.scorer.episodes:
             return targets.scorer.score(tasks, levels, partial(refit, method))
         scores = []
-        for task, own in zip(tasks, levels, strict=True):
+        for task, policy in zip(tasks, levels, strict=True):
             try:
-                scores += targets.scorer.score([task], [own])
+                scores += targets.scorer.score([task], [policy])
             except LimitError:
                 scores.append(Score(warnings=["target.limit left too few calls to evaluate it."]))
         return scores
 
-    found = _Solved({}, {}, warnings)
+    solved = _Solved({}, {}, warnings)
     for name, (method, budgets) in setup.attempts.items():
         shared, nested = Replay(section(name)), method.nested(setup.sampler)
         for budget in reversed(budgets) if nested else budgets:
@@ -108,13 +108,13 @@ def _solve_some(
                 continue
             sampler = "logged" if budget is None else setup.job.choices.get("sampler", "custom")
             meter, scores = CoverageMeter(env.typical), score(method, solutions)
-            for task, (solution, own) in enumerate(zip(solutions, scores, strict=True)):
+            for task, (solution, scored) in enumerate(zip(solutions, scores, strict=True)):
                 # A log is its own budget, and is left unread at a budget of 0.
                 spent, coverage = 0 if budget == 0 else counts[task], meter.measure(solution)
                 size = spent if budget is None else budget
-                row = row_of(name, places[task], size, spent, sampler, solution, own, coverage)
-                found.rows.setdefault((name, budget), []).append(row)
+                row = row_of(name, places[task], size, spent, sampler, solution, scored, coverage)
+                solved.rows.setdefault((name, budget), []).append(row)
             if budget == budgets[-1]:
-                found.policies[name] = [each.policy for each in solutions]
+                solved.policies[name] = [each.policy for each in solutions]
             advance()
-    return found
+    return solved

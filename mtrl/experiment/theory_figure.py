@@ -72,7 +72,7 @@ def theory(runs: Sequence[Run], stem: Path) -> None:
 
 def _measurements(axis: _Axis, runs: Sequence[Run]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """For each measure, the settings `[X]` and its means over tasks `[seeds, X]`."""
-    found: dict[str, dict[float, dict[int, list[float]]]] = defaultdict(
+    measured: dict[str, dict[float, dict[int, list[float]]]] = defaultdict(
         lambda: defaultdict(lambda: defaultdict(list))
     )
     kappas: dict[float, list[float]] = defaultdict(list)
@@ -90,9 +90,9 @@ def _measurements(axis: _Axis, runs: Sequence[Run]) -> dict[str, tuple[np.ndarra
                     measures["‖P⊥B*‖"] = distance
                 kappas[x].append(max(kappa or np.inf for kappa in row["kappa"]))
             for name, value in measures.items():
-                found[name][x][run.seed].append(value)
+                measured[name][x][run.seed].append(value)
     table = {}
-    for name, by_x in found.items():
+    for name, by_x in measured.items():
         settings = sorted(by_x)
         values = [[np.mean(by_x[x][seed]) for x in settings] for seed in sorted(by_x[settings[0]])]
         # The unbalanced basis is set by its imbalance, and drawn at the κ that results.

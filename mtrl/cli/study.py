@@ -22,7 +22,7 @@ from mtrl.experiment import terminal
 from mtrl.experiment.config import TRAINING_KEYS, Job, check_files, check_job
 from mtrl.experiment.costs import totals
 from mtrl.experiment.figures import FIGURES
-from mtrl.experiment.resumption import check_edits
+from mtrl.experiment.resumption import check_edits, record_of
 from mtrl.experiment.run import run
 from mtrl.experiment.setup import prepare
 from mtrl.report import read_runs, write_report
@@ -162,7 +162,7 @@ def _refuse_edits(variants: Sequence[Variant], folder: Path) -> None:
             setup = prepare(variant.job)
             with setup.env.resources:
                 for earlier in made:
-                    now = setup.record(earlier.get("imports", ()))
+                    now = record_of(setup, earlier.get("imports", ()))
                     check_edits(now, earlier, folder, allowed=False)
 
 

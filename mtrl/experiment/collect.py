@@ -39,14 +39,14 @@ def from_family(
     names, purpose = tuple(map(str, indices)), f"collect {'target' if targets else 'source'}"
     if episodes is not None:
         limit = max_steps or simulator.episode_length or spec.horizon
-        with LiveTasks(
-            partial(as_gymnasium, simulator), indices, limit, 1.0, seed, purpose
-        ) as live:
+        make = partial(as_gymnasium, simulator)
+        with LiveTasks(make, indices, limit, 1.0, seed, purpose) as live:
             return play(live, episodes, spec.level_dependent)
     tasks = Tasks(simulator, indices, seed, purpose)
     data = Schedule().query(tasks, check_int("--samples", samples), Uniform(), source=True)
     stages = [data.transitions(stage) for stage in spec.stages]
     rows = Transitions.join(stages)
+    levels = np.repeat(spec.stages, [len(stage) for stage in stages])
     return Log(
         rows.tasks.numpy(),
         names,
@@ -57,9 +57,7 @@ def from_family(
         rows.terminated.numpy(),
         np.zeros(len(rows), bool),
         plain_layout(spec),
-        levels=np.repeat(spec.stages, [len(stage) for stage in stages])
-        if spec.level_dependent
-        else None,
+        levels=levels if spec.level_dependent else None,
     )
 
 

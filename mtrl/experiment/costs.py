@@ -11,19 +11,16 @@ from mtrl.runs.books import Books
 def source_calls(setup: Setup) -> dict[str, int]:
     """The most calls to all sources together, for each purpose."""
     sources, calls = setup.env.sources, {"checks": setup.env.checked}
-    classes = (
-        len(contenders(setup.trainers, setup.env.spec, sources.access))
-        if sources and setup.script
-        else 1
-    )
-    if sources:
-        # Transitions that are kept as features alone are queried anew for each candidate.
-        schedule = sources.sampling.schedule
-        whole = not schedule or schedule.holds(setup.env.spec, sources.cost)
-        calls["learning"] = sources.cost * (1 if whole else classes)
+    if sources is None:
+        return calls
+    classes = len(contenders(setup.trainers, setup.env.spec, sources.access)) if setup.script else 1
+    # Transitions that are kept as features alone are queried anew for each candidate.
+    schedule = sources.sampling.schedule
+    whole = not schedule or schedule.holds(setup.env.spec, sources.cost)
+    calls["learning"] = sources.cost * (1 if whole else classes)
     if setup.script:
         calls["rehearsal"] = setup.script.calls * (classes + setup.script.directs)
-    if sources and sources.scorer:
+    if sources.scorer:
         fits = setup.trainer.sweeps if setup.trainer.shared else 1
         fits += setup.job.config["evaluation"]["alone"]
         calls["evaluation"] = sources.scorer.cost(sources.judged, fits)

@@ -136,9 +136,8 @@ def build_simulator(config: Mapping[str, Any], device: torch.device) -> Simulato
 
 def _offered(config: Mapping[str, Any]) -> dict[str, Any]:
     """What a family is told of the run, if its constructor asks."""
-    sources = (
-        {} if config["source"]["tasks"] is None else {"num_sources": config["source"]["tasks"]}
-    )
+    count = config["source"]["tasks"]
+    sources = {} if count is None else {"num_sources": count}
     return {"seed": config["seed"], "num_targets": config["target"]["tasks"], **sources}
 
 
@@ -249,7 +248,6 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
     old, new = split_tasks(config, family, learning=pretrained is None)
     meter, sources, targets = Meter(new, config["target"]["limit"]), None, None
     known = pretrained.layout if pretrained else None
-
     noticed: list[str] = []
 
     def live(indices: range, purpose: str) -> LiveTasks:
@@ -270,9 +268,8 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
         sources = _played(tasks, config)
     if new:
         tasks = live(new, "target")
-        targets = Targets(
-            tasks, LiveEvaluator(tasks, config["evaluation"]["episodes"]), job.budgets
-        )
+        scorer = LiveEvaluator(tasks, config["evaluation"]["episodes"])
+        targets = Targets(tasks, scorer, job.budgets)
         if sources:
             tasks.check_like(cast(LiveTasks, sources.access))
     return Environment(
@@ -280,9 +277,9 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
         tasks.layout,
         sources,
         targets,
-        {},
-        tasks.envs.notes,
-        noticed,
+        inputs={},
+        notes=tasks.envs.notes,
+        noticed=noticed,
         meter=meter,
         resources=resources,
     )

@@ -109,12 +109,8 @@ def warnings_of(groups: Sequence[Group], prior: bool) -> list[str]:
     messages = []
     for group in groups:
         noticed = Counter(text for row in group.rows for text in row["warnings"])
-        first = group.rows[0]
-        where = (
-            f"task {first['task_name']}"
-            if "task_name" in first
-            else f"{group.mean('queries'):,.0f} queries"
-        )
+        name = group.rows[0].get("task_name")
+        where = f"{group.mean('queries'):,.0f} queries" if name is None else f"task {name}"
         for text, count in noticed.items():
             share = f", {count} of {len(group.rows)} tasks" if len(group.rows) > 1 else ""
             messages.append(f"{group.method}, {where}{share}: {text}")
@@ -122,18 +118,14 @@ def warnings_of(groups: Sequence[Group], prior: bool) -> list[str]:
         row = group.rows[0]
         level = min(range(len(row["dim"])), key=lambda h: row["rank"][h] - row["dim"][h])
         n, dim, rank = row["pairs"][level], row["dim"][level], row["rank"][level]
-        rest = "The rest is guessed."
         if n < dim:
             infinite = ", so κ is infinite" if rank < dim else ""
-            messages.append(
-                f"{group.method}: n = {n} pairs cannot determine d "
-                f"= {dim} weights{infinite}. {rest}"
-            )
+            cause = f"n = {n} pairs cannot determine d = {dim} weights{infinite}"
         elif rank < dim:
-            messages.append(
-                f"{group.method}: κ is infinite, "
-                f"as the queries span only {rank} of d = {dim} directions. {rest}"
-            )
+            cause = f"κ is infinite, as the queries span only {rank} of d = {dim} directions"
+        else:
+            continue
+        messages.append(f"{group.method}: {cause}. The rest is guessed.")
     return messages
 
 

@@ -1,21 +1,61 @@
-"""Whether a job may go on with what its folder already holds."""
+"""A run's run.json, and whether a job may go on with what its folder already holds."""
 
-from collections.abc import Mapping
+import platform
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from mtrl.core import ranks
 from mtrl.core.errors import InputError
-from mtrl.core.recipes import flatten
+from mtrl.core.recipes import code_digests, file_digest, flatten, foreign_code
 from mtrl.experiment.allowance import itemized
 from mtrl.experiment.config import Job, resumable_keys
 from mtrl.experiment.setup import Setup
 from mtrl.runs.books import Books
-from mtrl.runs.checkpoint import MANIFEST
+from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, SavedRun
 from mtrl.runs.folder import read_json, resume_command
+from mtrl.runs.imports import import_digests
 from mtrl.runs.ledger import LEDGER
 from mtrl.runs.migrations.settings import upgrade_config
+
+_PACKAGES = ("mtrl-linear-mdp", "torch", "numpy", "gymnasium", "hydra-core")
+
+
+def record_of(setup: Setup, imported: Iterable[str]) -> dict[str, Any]:
+    """What run.json says about the run, which is known to have `imported` these files."""
+    config = setup.job.config
+    return {
+        "config": config,
+        "choices": setup.job.choices,
+        "versions": {"python": platform.python_version()} | {n: _version(n) for n in _PACKAGES},
+        "device": str(setup.device),
+        "threads": torch.get_num_threads(),
+        "ranks": ranks.size(),
+        "code": code_digests(config),
+        "imports": import_digests([config, setup.training], imported),
+        "edits": [],
+        "foreign": sorted({*foreign_code([config, setup.training])}),
+        "allowance": asdict(setup.allowance),
+        "inputs": setup.env.inputs,
+        "pretrained": setup.pretrained and _provenance(setup.pretrained),
+    }
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _provenance(run: SavedRun) -> Any:
+    """What a run that borrows the features of `run` records about the one that learned them."""
+    learner = {key: run.record.get(key) for key in ("config", "choices", "code")}
+    return run.record.get("pretrained") or {"id": file_digest(run.folder / KNOWLEDGE), **learner}
 
 
 def earlier_record(job: Job, folder: Path) -> dict[str, Any]:
@@ -47,7 +87,7 @@ def take_over(setup: Setup, folder: Path) -> tuple[dict[str, Any], Books]:
     """The run.json and the books of a claimed folder, once it is clear that the run may go on."""
     # Another process may have written to the folder before the claim.
     earlier = earlier_record(setup.job, folder)
-    record = setup.record(earlier.get("imports", ()))
+    record = record_of(setup, earlier.get("imports", ()))
     if earlier:
         record = _continued(record, earlier, folder)
     if earlier and record["ranks"] == 1:

@@ -135,7 +135,7 @@ def _work(
     notes = [*env.noticed[:1], *forecast.notes]
     terminal.show_notes(screen, "Note", notes)
     warnings += forecast.warnings
-    if not setup.chooses and "representation" in setup.job.given:
+    if setup.job.choices.get("representation") != "auto":
         warnings += knowledge.priors[setup.model.name].warnings()
     groups, linear = groups_of(rows), isinstance(setup.trainer.representation, Linear)
     return {

@@ -1,9 +1,7 @@
 """Builds and checks everything that a job needs, before any long work."""
 
-import platform
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
-from importlib import metadata
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,8 +17,6 @@ from mtrl.core.protocols import Sampler
 from mtrl.core.recipes import (
     Unit,
     build,
-    code_digests,
-    file_digest,
     foreign_code,
     locate,
     parameters_of,
@@ -41,9 +37,8 @@ from mtrl.rehearsal.record import OWN
 from mtrl.representations import Linear
 from mtrl.representations.building import build_representation
 from mtrl.representations.checks import check_representation, check_restorable
-from mtrl.runs.checkpoint import KNOWLEDGE, MANIFEST, SavedRun, load_run
+from mtrl.runs.checkpoint import MANIFEST, SavedRun, load_run
 from mtrl.runs.folder import require_trust
-from mtrl.runs.imports import import_digests
 from mtrl.runs.migrations.settings import upgrade_config
 from mtrl.trainer import Trainer
 
@@ -119,29 +114,6 @@ class Setup:
         """What the user should be told before the run."""
         return [*dict.fromkeys(self.job.notes), *self.env.notes, *self.allowance.notes]
 
-    def record(self, imported: Iterable[str] = ()) -> dict[str, Any]:
-        """What run.json says about the run, which is known to have `imported` these files."""
-        config = self.job.config
-        packages = ("mtrl-linear-mdp", "torch", "numpy", "gymnasium", "hydra-core")
-        return {
-            "config": config,
-            "choices": self.job.choices,
-            "versions": {
-                "python": platform.python_version(),
-                **{name: _version(name) for name in packages},
-            },
-            "device": str(self.device),
-            "threads": torch.get_num_threads(),
-            "ranks": ranks.size(),
-            "code": code_digests(config),
-            "imports": import_digests([config, self.training], imported),
-            "edits": [],
-            "foreign": sorted({*foreign_code([config, self.training])}),
-            "allowance": asdict(self.allowance),
-            "inputs": self.env.inputs,
-            "pretrained": self.pretrained and _provenance(self.pretrained),
-        }
-
 
 def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None = None) -> Setup:
     """The job's objects. `earlier` is the run.json of its unfinished run in `folder`, if any."""
@@ -195,12 +167,6 @@ def chosen_in(summary: Mapping[str, Any]) -> str:
 def learning_config(run: SavedRun) -> dict[str, Any]:
     """The config of the run that learned the features of `run`, which may have borrowed them."""
     return upgrade_config((run.record.get("pretrained") or run.record)["config"])
-
-
-def _provenance(run: SavedRun) -> Any:
-    """What a run that borrows the features of `run` records about the one that learned them."""
-    learner = {key: run.record.get(key) for key in ("config", "choices", "code")}
-    return run.record.get("pretrained") or {"id": file_digest(run.folder / KNOWLEDGE), **learner}
 
 
 def _load_pretrained(
@@ -338,10 +304,3 @@ def _trainer(
         columns = tasks * (spec.horizon if config["trainer"]["shared"] else 1)
         fitter.check(FeatureMap(module, spec.actions), columns)
     return Trainer(module, fitter, model=named or AUTO, **config["trainer"], seed=seed)
-
-
-def _version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None

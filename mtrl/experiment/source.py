@@ -37,8 +37,8 @@ def learn(
     if setup.pretrained is not None:
         origin = setup.pretrained.manifest
         knowledge = _borrow(setup, setup.pretrained.knowledge, advance)
-        lent = {"source_ids": origin.source_ids, "source": origin.source, "model": origin.model}
-        _store(folder, knowledge, replace(manifest, **lent))  # type: ignore[arg-type]
+        lent = replace(origin, spec=env.spec, representation=recipe, layout=env.layout)
+        _store(folder, knowledge, lent)
         summary = {**(origin.source or {}), "queries": 0, "evaluation_queries": 0}
         summary["pretrained_queries"] = (origin.source or {}).get("queries")
         return setup, knowledge, summary | _about_model(setup, knowledge)

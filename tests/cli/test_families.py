@@ -21,10 +21,10 @@ CONTINUOUS = ["cheetah_vel", "pendulum", "point_robot"]
 
 
 @pytest.mark.parametrize("family", CONTINUOUS)
-def test_a_continuous_one_runs_with_linear_features_and_leaves_no_file(family, monkeypatch):
-    monkeypatch.setattr("mtrl.models.neural.rounds._FEWEST", 5)
+def test_a_continuous_one_runs_with_linear_features_and_leaves_no_file(family):
+    brief = "model=neural model.min_updates=5"
     linear = "representation=mlp representation.hidden=[] baselines=[] evaluation.episodes=0"
-    succeed(f"env={family} {SMALL.replace('trainer.sweeps=1', linear)} hydra.run.dir=run")
+    succeed(f"env={family} {SMALL.replace('trainer.sweeps=1', linear)} {brief} hydra.run.dir=run")
     assert mtrl.load("run").results["cost"] == {"source": 200, "target": [6]}
     assert [path.name for path in Path().iterdir()] == ["run"]
 

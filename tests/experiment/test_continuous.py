@@ -10,7 +10,6 @@ import torch
 
 import mtrl
 from mtrl.files import read_log
-from mtrl.models.neural import rounds
 from tests.fixtures import sliders
 from tests.fixtures.commands import call, read, refusal, succeed, train
 from tests.fixtures.events import scalars
@@ -18,13 +17,13 @@ from tests.fixtures.sliders import Slider, best_return, goal_of, play, value_of
 
 ENV = "env=episodic env.make=tests.fixtures.sliders.slider env.num_tasks=12 env.horizon=12"
 SIMULATOR = "env=custom env._target_=tests.fixtures.sliders.Sliders env.horizon=12"
+FEW_ROUNDS = "model=neural model.max_rounds=3"
 # Random actions lose about 8 against these.
 BEST = np.array([best_return(goal_of(task)) for task in (10, 11)])
 
 
 @pytest.fixture(autouse=True)
-def _few_rounds(monkeypatch):
-    monkeypatch.setattr(rounds, "_ROUNDS", 3)
+def _fresh_counts():
     sliders.steps.clear()
     sliders.faults.clear()
 
@@ -40,7 +39,7 @@ def counted():
 
 def test_live_tasks_are_solved_forecast_counted_and_stored():
     settings = "target.tasks=2 source.samples=400 transfer.episodes=2 evaluation.episodes=2"
-    results = train(f"{ENV} {settings} rehearsal.tasks=2", "run")
+    results = train(f"{ENV} {FEW_ROUNDS} {settings} rehearsal.tasks=2", "run")
     assert results["cost"] == counted() == {"source": 4000, "target": [2 * 24 + 3 * 24] * 2}
     assert (BEST - [returns[0] for returns in column(results, "returns")] < 3.5).all()
     assert (BEST - column(results, "value") < 2.5).all()
@@ -66,11 +65,10 @@ def test_live_tasks_are_solved_forecast_counted_and_stored():
     assert column(again, "returns") == column(results, "returns")
 
 
-def test_a_run_with_its_own_module_resumes_to_the_same_result(monkeypatch):
-    monkeypatch.setattr(rounds, "_FEWEST", 20)
+def test_a_run_with_its_own_module_resumes_to_the_same_result():
     module = "representation=custom representation._target_=tests.fixtures.sliders.Features"
     command = f"{ENV} {module} source.tasks=3 source.samples=72 transfer.episodes=1 baselines=[]"
-    command += " evaluation.episodes=0 rehearsal.tasks=1"
+    command += f" evaluation.episodes=0 rehearsal.tasks=1 {FEW_ROUNDS} model.min_updates=20"
     whole = train(command, "whole")
     sliders.steps.clear()
     sliders.faults[2] = 37  # The first step of an episode in the second round.
@@ -83,10 +81,10 @@ def test_a_run_with_its_own_module_resumes_to_the_same_result(monkeypatch):
     assert mtrl.load("cut", trust=True).policy().act([[0.0]]).shape == (1, 1)
 
 
-def test_an_episode_that_was_cut_off_does_not_enter_the_forecast(monkeypatch):
-    monkeypatch.setattr(rounds, "_FEWEST", 5)
+def test_an_episode_that_was_cut_off_does_not_enter_the_forecast():
     sliders.faults[1] = 17  # This source is held out, and this is its second episode.
     command = f"{ENV} source.tasks=3 source.samples=60 target.tasks=0 rehearsal.tasks=1"
+    command += f" {FEW_ROUNDS} model.min_updates=5"
     assert "the belt slipped" in call(f"{command} hydra.run.dir=cut").err
     succeed("resume=cut trust=true")
     assert read("cut/results.json")["forecast"] is None
@@ -95,7 +93,7 @@ def test_an_episode_that_was_cut_off_does_not_enter_the_forecast(monkeypatch):
 @pytest.mark.slow
 def test_a_simulators_targets_are_solved_in_a_few_chosen_queries():
     settings = "target.tasks=2 source.samples=400 transfer.queries=[2,8] evaluation.episodes=2"
-    results = train(f"{SIMULATOR} {settings} baselines=[]", "run")
+    results = train(f"{SIMULATOR} {FEW_ROUNDS} {settings} baselines=[]", "run")
     assert results["cost"] == counted()
     assert results["cost"]["target"] == [8 + 2 * 24] * 2
     assert (BEST - column(results, "value")[2:] < 2.5).all()
@@ -120,9 +118,9 @@ def test_logs_serve_a_logged_target_and_a_live_one():
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ("transfer.tolerance=0.1 rehearsal.tasks=2", "continuous actions have none"),
-        ("transfer.impatience=0.1", "no effect with continuous actions"),
-        ("trainer.sweeps=2", "no effect with continuous actions"),
+        ("transfer.tolerance=0.1 rehearsal.tasks=2", "model=neural has none"),
+        ("transfer.impatience=0.1", "no effect with model=neural"),
+        ("trainer.sweeps=2", "no effect with model=neural"),
         ("representation=radial", "auto, mlp or custom"),
         ("representation=linear", "auto, mlp or custom"),
         ("baselines=[lsvi_ucb]", "needs discrete actions"),

@@ -11,9 +11,9 @@ import pytest
 import mtrl
 from mtrl.cli.compose import compose
 from mtrl.experiment.config import check_job
-from mtrl.fitters import Gradient
 from mtrl.learning.candidates import CANDIDATES
-from tests.fixtures.commands import call, read, refusal, succeed, train
+from mtrl.runs.checkpoint import MANIFEST, Manifest
+from tests.fixtures.commands import call, editing, read, refusal, succeed, train
 from tests.fixtures.rooms import Room, calls, no_calls_yet, room, true_gap  # noqa: F401
 from tests.runs.test_resume import assert_same
 
@@ -21,11 +21,6 @@ TARGETS = f"{room()} transfer.queries=30 target.tasks=2"
 TRAINING = "source.samples=300 trainer.sweeps=2 rehearsal.tasks=2"
 RUN = f"{TARGETS} {TRAINING} baselines=[scratch]"
 QUICK = f"{room(horizon=2)} source.tasks=8 source.samples=200 target.tasks=1 baselines=[]"
-
-
-def offering(*names):
-    """Have `representation=auto` choose among these."""
-    return mock.patch("mtrl.experiment.setup.candidates_for", return_value=names)
 
 
 @pytest.fixture(scope="module")
@@ -108,51 +103,62 @@ def test_chosen_features_serve_load_suggest_and_a_logged_target(auto):
     assert true_gap(env, 17, mtrl.load("log").policy()) < 0.1
 
 
+def pass_off_as_chosen(folder, name):
+    """Make a run of a pinned class say what it would if `representation=auto` had chosen that."""
+    defaults = compose([]).config
+    with editing(f"{folder}/run.json") as record:
+        record["config"] |= {key: defaults[key] for key in ("representation", "fitter")}
+        record["config"]["trainer"]["next_sweeps"] = None
+    with editing(Path(folder, MANIFEST)) as manifest:
+        manifest["source"]["representation"] = {"chosen": name, "pin": "", "tried": {}}
+
+
 @pytest.mark.parametrize("name", ["radial", "linear", "joint_linear", "mlp", "narrow_mlp"])
 def test_pretrained_gives_the_rows_of_any_chosen_class_and_of_its_scratch(name):
     targets = f"{room(horizon=2)} target.tasks=1 transfer.queries=10 baselines=[scratch]"
-    training = "source.tasks=4 source.samples=100 trainer.sweeps=1 rehearsal.tasks=1"
-    brief = {"steps": 10}
-    with offering(name), mock.patch.dict(Gradient.__init__.__kwdefaults__, brief):
-        first = train(f"{targets} {training}", "first")
-        second = train(f"{targets} pretrained=first", "second")
-    pin = CANDIDATES[name].overrides(mtrl.load("first").knowledge.spec)
-    assert first["source"]["representation"]["pin"].startswith(pin)
+    pin = CANDIDATES[name].overrides(Room(horizon=2).spec)
+    first = train(f"{targets} source.tasks=4 source.samples=50 trainer.sweeps=1 {pin}", "first")
+    pass_off_as_chosen("first", name)
+    second = train(f"{targets} pretrained=first", "second")
     assert (second["rows"], second["warnings"]) == (first["rows"], first["warnings"])
     assert mtrl.load("second").policy(method="scratch").act(np.zeros((1, 2))).shape == (1,)
 
 
-def test_a_run_that_is_interrupted_among_the_candidates_resumes_to_the_same_results():
-    # The preset would choose the linear class, if the resumed run forgot that auto was asked for.
-    Path("own/experiment").mkdir(parents=True)
-    Path("own/experiment/brief.yaml").write_text("# @package _global_\ntrainer: {sweeps: 2}\n")
-    command = f"--config-dir own {QUICK} experiment=brief representation=auto"
-    command += " rehearsal.tasks=2 transfer.queries=20"
+def interrupting(condition):
+    """Press Ctrl-C after the first of the simulator's steps at which `condition` holds."""
     step = Room.step
 
     def interrupted(*arguments):
         answer = step(*arguments)
-        if calls.total() > 0.75 * whole["cost"]["source"]:
+        if condition():
             raise KeyboardInterrupt
         return answer
 
-    with offering("linear", "one_hot"):
-        whole = train(command, "whole")
-        calls.clear()
-        with mock.patch.object(Room, "step", interrupted):
-            assert call(f"{command} hydra.run.dir=cut").code == 130
-        succeed("resume=cut trust=true")
-    assert whole["source"]["representation"]["chosen"] == "one_hot"
+    return mock.patch.object(Room, "step", interrupted)
+
+
+def test_a_run_that_is_interrupted_among_the_candidates_resumes_to_the_same_results():
+    # So few queries leave a gap, for which the classes after the first are tried as well.
+    command = f"{QUICK} trainer.sweeps=2 rehearsal.tasks=2 transfer.queries=4"
+    whole = train(command, "whole")
+    assert len(whole["source"]["representation"]["tried"]) > 2
+    calls.clear()
+    with interrupting(lambda: calls.total() > 0.75 * whole["cost"]["source"]):
+        assert call(f"{command} hydra.run.dir=cut").code == 130
+    assert len(list(Path("cut/checkpoint").glob("progress-*"))) > 1
+    succeed("resume=cut trust=true")
     assert_same("cut", "whole")
     cost = read("cut/results.json")["cost"]
     assert cost["source"] + sum(cost["target"]) == calls.total()
     assert not list(Path("cut/checkpoint").glob("progress*"))
 
 
-@pytest.mark.parametrize("step", ["source.Manifest.write", "run.solve_targets"])
-def test_a_run_that_is_interrupted_around_storing_its_choice_logs_the_winner_once(auto, step):
-    with mock.patch(f"mtrl.experiment.{step}", side_effect=KeyboardInterrupt):
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_run_that_is_interrupted_around_storing_its_choice_logs_the_winner_once(auto, stored):
+    before = mock.patch.object(Manifest, "write", side_effect=KeyboardInterrupt)
+    with interrupting(lambda: 16 in calls) if stored else before:
         assert call(f"{RUN} hydra.run.dir=cut").code == 130
+    assert Path("cut", MANIFEST).exists() == stored
     succeed("resume=cut trust=true")
     assert_same("cut", auto.folder)
 
@@ -169,8 +175,7 @@ def test_a_run_that_is_interrupted_around_storing_its_choice_logs_the_winner_onc
     ],
 )
 def test_any_method_and_schedule_is_rehearsed_within_the_announced_calls(settings, bounded):
-    with offering("one_hot"):
-        screen = succeed(f"{QUICK} rehearsal.tasks=1 {settings} hydra.run.dir=run")
+    screen = succeed(f"{QUICK} rehearsal.tasks=1 {settings} hydra.run.dir=run")
     results, announced = read("run/results.json"), re.search(r"at most ([\d,]+) calls", screen)
     rows, cost = results["rows"], results["cost"]
     assert {row["budget"] for row in rows} <= {each["budget"] for each in results["forecast"]}
@@ -190,44 +195,34 @@ def test_a_single_source_is_not_rehearsed_and_the_run_says_so():
     [
         ("", "auto"),
         ("trainer.sweeps=2 transfer=ridge", "auto"),
-        ("representation=auto evaluation.alone=true", "auto"),
-        ("representation.blocks=false", "linear"),
-        ("representation.dim=auto", "linear"),
-        ("fitter=svd", "linear"),
-        ("fitter.iterations=30", "linear"),
+        ("evaluation.alone=true", "auto"),
         ("trainer.shared=false", "linear"),
         ("source.reuse=false", "linear"),
-        ("evaluation.alone=true", "linear"),
         ("rehearsal.tasks=0", "linear"),
         ("source.tasks=0 baselines=[scratch]", "linear"),
         ("env=logged", "auto"),
-        ("env=logged fitter=svd", "linear"),
         ("experiment=paper", "linear"),
-        ("experiment=few_queries", "linear"),
     ],
 )
-def test_a_command_that_was_written_for_the_linear_class_still_gets_it(overrides, chosen):
+def test_auto_is_the_linear_class_where_none_can_be_chosen(overrides, chosen):
     check_job(job := compose(overrides.split()))
     assert (job.choices["representation"], job.chooses_features) == (chosen, chosen == "auto")
 
 
 @pytest.mark.parametrize(
-    "content",
+    ("content", "key"),
     [
-        "representation: {dim: 10}",
-        "fitter: {iterations: 3}",
-        "defaults: [{override /fitter: svd}]",
+        ("representation: {dim: 10}", "representation.dim"),
+        ("fitter: {iterations: 3}", "fitter.iterations"),
+        ("defaults: [{override /fitter: svd}]", "fitter"),
     ],
 )
-def test_a_users_own_file_that_sets_the_linear_class_or_a_fitter_still_gets_that_class(content):
-    Path("own/mine").mkdir(parents=True)
-    Path("own/mine/old.yaml").write_text(f"# @package _global_\n{content}\n")
-    command = f"--config-dir own {QUICK} +mine=old rehearsal.tasks=2 dry_run=true"
-    with offering("one_hot") as offered:
-        succeed(command)
-        assert not offered.called
-        succeed(command.replace(" +mine=old", ""))
-        assert offered.called
+def test_a_preset_that_sets_a_key_of_one_class_gets_a_note_unless_that_is_named(content, key):
+    Path("own/experiment").mkdir(parents=True)
+    Path("own/experiment/old.yaml").write_text(f"# @package _global_\n{content}\n")
+    command = f"--config-dir own {QUICK} experiment=old rehearsal.tasks=2 dry_run=true"
+    assert f"{key} was set, but it has no effect unless a class is named" in succeed(command)
+    assert "no effect" not in succeed(f"{command} representation=linear")
 
 
 @pytest.mark.parametrize(
@@ -239,6 +234,8 @@ def test_a_users_own_file_that_sets_the_linear_class_or_a_fitter_still_gets_that
         ("rehearsal.episodes=3", "rehearsal.episodes is 3"),
         ("rehearsal.tasks=0 rehearsal.episodes=9", "no effect"),
         ("rehearsal.tasks=1 source.tasks=1", "at least 2 source tasks"),
+        ("rehearsal.tasks=2 representation.blocks=false", "unless a class is named"),
+        ("rehearsal.tasks=2 representation.dim=auto", "unless a class is named"),
         ("rehearsal.tasks=0 representation=auto", "needs a rehearsal"),
         ("rehearsal.tasks=2 representation=auto trainer.shared=false", "trainer.shared=true"),
         ("rehearsal.tasks=0 transfer.tolerance=0.1", "needs a bound"),

@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from mtrl.cli.compose import compose
 from mtrl.experiment import terminal
 from mtrl.experiment.dashboard import log_results
+from mtrl.experiment.setup import prepare
 from mtrl.runs.board import Board
 from tests.fixtures.commands import MDP, read, succeed, working_directory  # noqa: F401
 
@@ -24,8 +25,9 @@ def results_with(targets, kappa=None):
     rows = [common | {"task": i, **dict(zip(keys, t, strict=True))} for i, t in enumerate(targets)]
     choice = {"chosen": "radial", "pin": "representation=radial"}
     choice["tried"] = {"one_hot": 0.25, "radial": 0.0125}
+    source = {"tasks": 9, "queries": 900, "dim": 4, "levels": [{"dim": 4}]}
     return {
-        "source": {"tasks": 9, "queries": 900, "levels": [{"dim": 4}], "representation": choice},
+        "source": source | {"representation": choice, "model": {"description": ""}},
         "forecast": [{"budget": 10_000, "normalized_gap": 0.25, "low": 0.125, "high": 0.5}],
         "warnings": [],
         "theory": {"broken_conditions": {"n ≥ κd": "raise the budget"}},
@@ -36,7 +38,8 @@ def results_with(targets, kappa=None):
 def shown(results, capsys, *overrides):
     screen = terminal.console()
     screen.width = 80
-    terminal.show_results(screen, results, compose(overrides), Path("run"), True, False)
+    setup = prepare(compose([*MDP.split(), *overrides]))
+    terminal.show_results(screen, results, setup, Path("run"), foreign=False)
     return [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
 
 

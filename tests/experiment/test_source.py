@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from mtrl.cli.compose import compose
+from mtrl.core.protocols import silent
 from mtrl.experiment.setup import prepare
 from tests.fixtures.commands import GRID, MDP, succeed, working_directory  # noqa: F401
 
@@ -20,7 +21,9 @@ def test_joint_training_beats_each_task_alone_at_no_further_query():
 
 
 def test_the_memory_limit_drops_no_query_when_levels_have_their_own_features():
-
     job = compose([*GRID.replace("trainer.sweeps=2", "trainer.shared=false").split()])
     job.config["source"]["memory"] = 1e-6
-    assert len(prepare(job).env.sources.data().transitions(1)) == 6 * 150
+    setup = prepare(job)
+    sources = setup.env.sources
+    data = setup.model.gather(sources.access.open(None), sources.sampling, silent)
+    assert len(data.transitions(1)) == 6 * 150

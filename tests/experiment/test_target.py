@@ -1,6 +1,5 @@
 """The target stage: users' own methods, the baselines around them, and nested budgets."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,14 +7,10 @@ import pytest
 import torch
 
 import mtrl
-from mtrl.access.logged import Logged
 from mtrl.cli.compose import compose
 from mtrl.experiment import setup
-from mtrl.experiment.environment import Sources
-from mtrl.experiment.run import run
-from mtrl.files import read_log
 from tests.fixtures import metered
-from tests.fixtures.commands import MDP, MDP_ENV, MLP, read, refusal, succeed, train
+from tests.fixtures.commands import MDP, MDP_ENV, MLP, refusal, succeed, train
 from tests.fixtures.events import scalars
 from tests.fixtures.own_methods import choosing
 
@@ -117,18 +112,10 @@ def test_the_belief_and_its_scratch_nest_budgets_in_adaptive_rounds_alone(settin
     assert [row["queries"] for row in results["rows"]] == [7, 23, 7, 23, 0]
 
 
-def test_logged_sources_serve_a_live_target(monkeypatch):
+def test_logged_sources_serve_a_queried_target():
     succeed(f"collect {MDP_ENV} source.tasks=6 --samples 300 --out old.npz")
-    build = setup.build_environment
-
-    def mixed(job, device, *others):
-        env = build(job, device, *others)
-        log = Logged(read_log("old.npz"), "old.npz", env.spec, device)
-        return replace(env, sources=Sources(log))
-
-    monkeypatch.setattr(setup, "build_environment", mixed)
-    run(compose(f"{MDP} transfer.queries=100 baselines=[zero_shot]".split()), Path("run"), True)
-    results = read("run/results.json")
+    train("env=logged env.source=old.npz env.horizon=3 representation=linear", "old")
+    results = train(f"{MDP_ENV} pretrained=old transfer.queries=100 baselines=[zero_shot]", "run")
     assert (results["source"]["queries"], results["source"]["samples"]) == (0, 300)
     learned, zero_shot = np.reshape([row["max_q_error"] for row in results["rows"]], (2, 2))
     assert (learned < zero_shot).all()

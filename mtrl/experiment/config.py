@@ -8,6 +8,7 @@ from mtrl.core.errors import InputError, check_int
 from mtrl.core.recipes import BUDGET_KEYS, EPISODIC, Unit, is_below
 
 TRAINING_KEYS = ("representation", "fitter", "trainer", "source")
+SWEEP_KEYS = "trainer.sweeps trainer.next_targets trainer.next_sweeps"
 
 # How a run reaches its tasks: it sets their states, resets and steps them, or reads their log.
 AccessKind = Literal["simulator", "live", "log"]
@@ -240,7 +241,7 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
         ),
         "with fitter=frozen, which trains nothing": (
             job.choices.get("fitter") == "frozen",
-            "trainer.sweeps trainer.next_targets trainer.next_sweeps",
+            SWEEP_KEYS,
         ),
         "with a basis": (config["sampler"].get("basis") is not None, "sampler.candidates"),
         "with a basis for the sources": (
@@ -255,8 +256,7 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
         "with target.tasks=0": (config["target"]["tasks"] == 0, f"target.limit {baselines}"),
         "with trainer.shared=false": (
             not config["trainer"]["shared"],
-            "trainer.sweeps trainer.next_targets trainer.next_sweeps trainer.ridge "
-            "trainer.caution source.memory",
+            f"{SWEEP_KEYS} trainer.ridge trainer.caution source.memory",
         ),
         "with source.reuse=true": (source["reuse"], "source.aggregate"),
         "with transfer.reuse=true": (config["transfer"].get("reuse"), "transfer.aggregate"),

@@ -28,6 +28,7 @@ _PACKAGES = ("mtrl-linear-mdp", "torch", "numpy", "gymnasium", "hydra-core")
 def record_of(setup: Setup, imported: Iterable[str]) -> dict[str, Any]:
     """What run.json says about the run, which is known to have `imported` these files."""
     config = setup.job.config
+    lent_model = setup.pretrained and setup.pretrained.manifest.model
     return {
         "config": config,
         "choices": setup.job.choices,
@@ -38,7 +39,7 @@ def record_of(setup: Setup, imported: Iterable[str]) -> dict[str, Any]:
         "code": code_digests(config),
         "imports": import_digests([config, setup.training], imported),
         "edits": [],
-        "foreign": sorted({*foreign_code([config, setup.training])}),
+        "foreign": sorted({*foreign_code([config, setup.training, lent_model])}),
         "allowance": asdict(setup.allowance),
         "inputs": setup.env.inputs,
         "pretrained": setup.pretrained and _provenance(setup.pretrained),

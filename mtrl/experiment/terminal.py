@@ -20,10 +20,11 @@ from rich.text import Text
 
 from mtrl.core.recipes import is_below
 from mtrl.core.text import command_line, printable
-from mtrl.experiment.config import TRAINING_KEYS, Job
+from mtrl.experiment.config import SWEEP_KEYS, TRAINING_KEYS, Job
 from mtrl.experiment.results import Group, groups_of
 from mtrl.experiment.setup import Setup
 from mtrl.files.names import quoted
+from mtrl.fitters import Frozen
 from mtrl.report.outlook import outlooks_in
 from mtrl.report.terminal import print_outlooks
 
@@ -89,7 +90,7 @@ def show_results(
         if "improvement" in row and row["method"] == results["rows"][0]["method"]:
             screen.print(_judged(row), soft_wrap=True)
     print_outlooks(screen, outlooks_in(results, job.config))
-    for line in _about_sources(source, job):
+    for line in _about_sources(source, setup):
         screen.print(line, soft_wrap=True)
     show_notes(screen, "Warning", results["warnings"])
     # A prior is meant to work far outside the paper's conditions.
@@ -101,7 +102,8 @@ def show_results(
         screen.print(line, soft_wrap=True)
 
 
-def _about_sources(source: Mapping[str, Any], job: Job) -> Iterator[str]:
+def _about_sources(source: Mapping[str, Any], setup: Setup) -> Iterator[str]:
+    job = setup.job
     if source["tasks"] and job.config["pretrained"] is None:
         data = f"{source['queries']:,} queries"
         if not source["queries"]:
@@ -111,7 +113,9 @@ def _about_sources(source: Mapping[str, Any], job: Job) -> Iterator[str]:
             tried = ", ".join(f"{name} {gap:.3f}" for name, gap in choice["tried"].items())
             judge, figure = ("rehearsal", "mean gap") if job.budgeted else ("log", "held-out error")
             yield f"The {judge} chose {choice['chosen']} features ({figure}: {tried})."
-            yield f"To pin them: {choice['pin']}"
+            frozen = isinstance(setup.having_chosen(choice["chosen"]).trainer.fitter, Frozen)
+            idle = [f"without {key}" for key in SWEEP_KEYS.split() if frozen and key in job.given]
+            yield f"To pin them: {', '.join([choice['pin'], *idle])}"
     if source["model"]["description"]:
         yield source["model"]["description"]
     if source.get("alone") and source["value"] is not None:

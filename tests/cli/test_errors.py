@@ -78,9 +78,10 @@ def test_a_mistake_is_named_before_anything_is_written(command, found, allowed):
 @pytest.mark.parametrize("command", ["env=logged", "experiment=figure1"])
 def test_the_yaml_files_and_the_models_have_the_same_keys(command):
     job = compose(command.split())
-    model = (LoggedConfig if job.logged else Config).model_validate(job.config)
+    logged = job.access == "log"
+    model = (LoggedConfig if logged else Config).model_validate(job.config)
     # The classes of these sections take keys that no model lists.
-    skipped = {"representation", "fitter"} | (set() if job.logged else {"env"})
+    skipped = {"representation", "fitter"} | (set() if logged else {"env"})
     assert job.config | model.model_dump(exclude=skipped) == job.config
 
 

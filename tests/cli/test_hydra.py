@@ -81,8 +81,8 @@ def test_a_key_of_the_users_file_that_has_no_effect_gets_a_note():
         ("sampler.candidates=9", "sampler.candidates"),
     ],
 )
-def test_a_setting_that_a_release_accepted_in_vain_gets_a_note(settings, key):
-    assert f"{key} was set, but it has no effect" in succeed(f"{MDP_ENV} {settings} dry_run=true")
+def test_a_typed_key_that_another_leaves_without_effect_is_refused(settings, key):
+    assert f"{key} was set, but it has no effect" in refusal(f"{MDP_ENV} {settings} dry_run=true")
 
 
 def test_the_fallback_switch_acts_where_the_dynamics_depend_on_the_level():

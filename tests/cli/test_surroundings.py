@@ -90,7 +90,8 @@ def test_what_a_notebook_prints_is_short_and_features_take_arrays():
     train(MDP, "run")
     run = mtrl.load("run")
     knowledge, seen = run.knowledge, np.eye(*run.layout.observation_shape)
-    for value in (run, knowledge, knowledge.sources[0], knowledge.priors[1], knowledge.features[0]):
+    priors = [*knowledge.priors.values(), knowledge.priors["linear"].stages[1]]
+    for value in (run, knowledge, knowledge.sources[0], knowledge.features[0], *priors):
         assert len(repr(value)) < 600
     features = knowledge.features[0]
     assert torch.equal(features(seen).values, features(torch.tensor(seen).float()).values)

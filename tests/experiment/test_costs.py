@@ -51,6 +51,7 @@ def test_the_announcement_precedes_the_first_call_and_says_what_the_calls_are_fo
     monkeypatch.setattr(counted.Line, "transition", transition)
     call(f"{LINE} transfer.queries=20")
     assert seen[0].splitlines() == [
+        "The model is linear, as the actions are discrete, and the targets are queried or logged.",
         "The sources get at most 1,956 calls: 36 for checks, 120 for learning, "
         "1,800 for evaluation.",
         "Each target gets at most 940 calls: 20 for learned, 20 for scratch, 900 for evaluation.",

@@ -86,7 +86,7 @@ def explode(*answer):
         (10, 2, lambda *answer: answer[:4], "must return .observation, reward, terminated"),
     ],
 )
-def test_a_failing_env_is_named_and_no_step_is_paid_for_twice(task, when, spoil, cause):
+def test_a_failing_env_is_named_and_only_the_cut_episode_is_paid_again(task, when, spoil, cause):
     live.faults[task] = (when, spoil)
     done = call(f"{RINGS} baselines=[] evaluation.episodes=0 hydra.run.dir=run")
     assert done.code == 1
@@ -94,9 +94,9 @@ def test_a_failing_env_is_named_and_no_step_is_paid_for_twice(task, when, spoil,
     assert "trust=true" in refusal("resume=run")
     succeed("resume=run trust=true")
     results, again = read("run/results.json"), 1 + (when - 1) % 8
-    # A target's episode that was cut off begins anew. A source loses only the step that failed.
+    # The episode that was cut off begins anew.
     expected = [24 + again * (task == each) for each in (10, 11)]
-    assert results["cost"] == counted() == {"source": 480 + (task < 10), "target": expected}
+    assert results["cost"] == counted() == {"source": 480 + again * (task < 10), "target": expected}
     assert [row["returns"][-1] for row in rows(results)] == BEST
 
 

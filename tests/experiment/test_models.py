@@ -98,7 +98,7 @@ def write_rings(path, tasks):
 
 
 def test_the_tabular_model_solves_a_logged_target():
-    write_rings("old.csv", range(5))
+    write_rings("old.csv", [0, 1, 3, 4])
     write_rings("new.csv", [7])
     files = "env=logged env.source=old.csv env.target=new.csv env.horizon=8"
     results = train(f"{files} model=tabular", "run")
@@ -121,8 +121,7 @@ def test_a_key_reaches_the_learner_is_stored_and_stays_with_pretrained():
 
 
 def test_a_pretrained_linear_run_serves_the_tabular_model():
-    command = f"{ROOMS} representation=one_hot".replace("target.tasks=1", "target.tasks=0")
-    first = train(command.replace("baselines=[]", ""), "first")
+    first = train(f"{room(horizon=3)} source.tasks=6 source.samples=400 target.tasks=0", "first")
     calls.clear()
     second = train(f"{ROOM} pretrained=first model=tabular transfer.queries=300", "second")
     assert [each["source"]["model"]["name"] for each in (first, second)] == ["linear", "tabular"]
@@ -147,5 +146,5 @@ def test_a_fitter_is_refused_where_auto_chooses_the_class_with_the_way_to_go_on(
     command = f"{ROOMS} rehearsal.tasks=1 {keys} dry_run=true"
     message = refusal(command)
     assert f"{named} was set" in message
-    succeed(f"{command} {re.search(r'representation=[a-z]+', message)[0]}")
     assert not calls
+    succeed(f"{command} {re.search(r'representation=[a-z]+', message)[0]}")

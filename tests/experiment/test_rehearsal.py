@@ -54,7 +54,8 @@ def test_the_cost_is_the_simulators_own_count_and_within_what_was_announced(auto
 
 def test_the_printed_pin_gives_the_rows_that_auto_gave(auto):
     pin = auto.results["source"]["representation"]["pin"]
-    pinned = train(f"{RUN} {pin}", "pinned")
+    assert f"To pin them: {pin}, without trainer.sweeps\n" in auto.screen
+    pinned = train(f"{RUN.replace('trainer.sweeps=2', '')} {pin}", "pinned")
     assert "representation" not in pinned["source"]
     assert pinned["rows"] == auto.results["rows"]
 
@@ -117,7 +118,8 @@ def pass_off_as_chosen(folder, name):
 def test_pretrained_gives_the_rows_of_any_chosen_class_and_of_its_scratch(name):
     targets = f"{room(horizon=2)} target.tasks=1 transfer.queries=10 baselines=[scratch]"
     pin = CANDIDATES[name].overrides(Room(horizon=2).spec)
-    first = train(f"{targets} source.tasks=4 source.samples=50 trainer.sweeps=1 {pin}", "first")
+    sweeps = "" if name == "radial" else "trainer.sweeps=1"
+    first = train(f"{targets} source.tasks=4 source.samples=50 {sweeps} {pin}", "first")
     pass_off_as_chosen("first", name)
     second = train(f"{targets} pretrained=first", "second")
     assert (second["rows"], second["warnings"]) == (first["rows"], first["warnings"])

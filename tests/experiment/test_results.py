@@ -44,7 +44,7 @@ def announced(command):
 
 def test_results_follow_the_contract(grid):
     results = read(grid / "results.json")
-    assert (results["format"], results["seed"]) == (2, 0)
+    assert (results["format"], results["seed"]) == (3, 0)
     assert (results["source"]["tasks"], results["source"]["queries"]) == (6, 900)
     expected = [
         (method, task, budget, budget)

@@ -12,7 +12,7 @@ from mtrl.experiment import terminal
 from mtrl.experiment.dashboard import log_results
 from mtrl.experiment.setup import prepare
 from mtrl.runs.board import Board
-from tests.fixtures.commands import MDP, read, succeed, working_directory  # noqa: F401
+from tests.fixtures.commands import MDP, MDP_SOURCE, read, succeed, working_directory  # noqa: F401
 
 LEVELS = ("kappa_sample", "leverage", "rank", "design_efficiency", "level_gap")
 
@@ -27,6 +27,7 @@ def results_with(targets, kappa=None):
     choice["tried"] = {"one_hot": 0.25, "radial": 0.0125}
     source = {"tasks": 9, "queries": 900, "dim": 4, "levels": [{"dim": 4}]}
     return {
+        "seed": 0,
         "source": source | {"representation": choice, "model": {"description": ""}},
         "forecast": [{"budget": 10_000, "normalized_gap": 0.25, "low": 0.125, "high": 0.5}],
         "warnings": [],
@@ -38,7 +39,7 @@ def results_with(targets, kappa=None):
 def shown(results, capsys, *overrides):
     screen = terminal.console()
     screen.width = 80
-    setup = prepare(compose([*MDP.split(), *overrides]))
+    setup = prepare(compose([*MDP_SOURCE.split(), *overrides]))
     terminal.show_results(screen, results, setup, Path("run"), foreign=False)
     return [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
 

@@ -81,13 +81,18 @@ def test_a_run_with_its_own_module_resumes_to_the_same_result():
     assert mtrl.load("cut", trust=True).policy().act([[0.0]]).shape == (1, 1)
 
 
-def test_an_episode_that_was_cut_off_does_not_enter_the_forecast():
-    sliders.faults[1] = 17  # This source is held out, and this is its second episode.
+def test_a_rehearsed_episode_that_was_cut_off_is_played_anew_for_the_same_forecast():
     command = f"{ENV} source.tasks=3 source.samples=60 target.tasks=0 rehearsal.tasks=1"
     command += f" {FEW_ROUNDS} model.min_updates=5"
+    whole = train(command, "whole")
+    sliders.steps.clear()
+    sliders.faults[1] = 17  # This source is held out, and this is its second episode.
     assert "the belt slipped" in call(f"{command} hydra.run.dir=cut").err
     succeed("resume=cut trust=true")
-    assert read("cut/results.json")["forecast"] is None
+    resumed = read("cut/results.json")
+    assert resumed["forecast"] == whole["forecast"] is not None
+    assert resumed["source"] == whole["source"]
+    assert resumed["cost"]["source"] == whole["cost"]["source"] + 5
 
 
 @pytest.mark.slow

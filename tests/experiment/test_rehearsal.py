@@ -140,8 +140,8 @@ def interrupting(condition):
 
 
 def test_a_run_that_is_interrupted_among_the_candidates_resumes_to_the_same_results():
-    # So few queries leave a gap, for which the classes after the first are tried as well.
-    command = f"{QUICK} trainer.sweeps=2 rehearsal.tasks=2 transfer.queries=4"
+    # Unrelated sources leave a gap, for which the classes after the first are tried as well.
+    command = f"{QUICK.replace('Room', 'Unrelated')} rehearsal.tasks=2 transfer.queries=10"
     whole = train(command, "whole")
     assert len(whole["source"]["representation"]["tried"]) > 2
     calls.clear()

@@ -4,7 +4,6 @@ import copy
 import inspect
 from functools import partial
 
-from mtrl.access.protocol import Access
 from mtrl.core.errors import InputError
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource
@@ -67,7 +66,7 @@ def baseline_of(
         return ZeroShot(method), [0]
     baseline: Method
     if name == "scratch":
-        baseline = _scratch(method, model, env.targets.access, trainer)
+        baseline = _scratch(method, model, env, trainer)
     elif name == "lsvi_ucb":
         baseline = LSVIUCB()
     elif env.true_features is None:
@@ -81,14 +80,15 @@ def baseline_of(
     return baseline, env.targets.budgets
 
 
-def _scratch(method: Method, model: Model, targets: Access, trainer: Trainer) -> Method:
+def _scratch(method: Method, model: Model, env: Environment, trainer: Trainer) -> Method:
     """The run's kind of method, with nothing from the sources."""
+    assert env.targets is not None
     if method.live:
         return Online(prior=False)
     if model.unit == "episodes":  # Such a model needs no features.
         return Bayes(prior=False)
-    module, spec, model = trainer.representation, targets.spec, sharing_a_fit(model)[0]
-    observations = targets.observations(spec.stages, SAMPLE)
+    module, spec, model = trainer.representation, env.spec, sharing_a_fit(model)[0]
+    observations = env.targets.access.observations(spec.stages, SAMPLE)
     # The linear class can learn nothing from one task that the raw input lacks.
     if isinstance(module, Linear):
         return Scratch(method, model, spec, observations)

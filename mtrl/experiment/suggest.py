@@ -69,8 +69,8 @@ def suggest(
         yield f"Level {stage}: {summary}" if spec.level_dependent else summary
     write_trials(out, states, torch.cat(rows).numpy(), torch.cat(actions).numpy(), run.layout)
     yield f"Wrote {count} trials to {out}. Fill in the outcomes, then run:"
-    trust = ["trust=true"] if needs_trust(run.record) else []
-    words = ["mtrl", "env=logged", f"env.target={out}", f"pretrained={folder}", *trust]
+    trusting = ["trust=true"] if needs_trust(run.record) else []
+    words = ["mtrl", "env=logged", f"env.target={out}", f"pretrained={folder}", *trusting]
     yield f"  {command_line(words)}"
     if have is not None:
         yield f"Copy the rows of {have} into that file as well, so that the run uses both."

@@ -39,7 +39,7 @@ def counted():
 
 def test_live_tasks_are_solved_forecast_counted_and_stored():
     settings = "target.tasks=2 source.samples=400 transfer.episodes=2 evaluation.episodes=2"
-    results = train(f"{ENV} {FEW_ROUNDS} {settings} rehearsal.tasks=2", "run")
+    results = train(f"{ENV} model=neural model.max_rounds=4 {settings} rehearsal.tasks=2", "run")
     assert results["cost"] == counted() == {"source": 4000, "target": [2 * 24 + 3 * 24] * 2}
     assert (BEST - [returns[0] for returns in column(results, "returns")] < 3.5).all()
     assert (BEST - column(results, "value") < 2.5).all()

@@ -107,9 +107,9 @@ def test_a_simulators_targets_are_solved_in_a_few_chosen_queries():
 @pytest.mark.slow
 def test_logs_serve_a_logged_target_and_a_live_one():
     family = f"{SIMULATOR} target.tasks=2 --episodes"
-    succeed(f"collect {family} 30 --out old.csv")
+    succeed(f"collect {family} 60 --out old.csv")
     succeed(f"collect {family} 2 --targets --out new.npz")
-    assert read_log("old.csv").actions.shape == (3600, 1)
+    assert read_log("old.csv").actions.shape == (7200, 1)
     files = "env=logged env.source=old.csv env.target=new.npz env.horizon=12"
     results = train(f"{files} baselines=[]", "run")
     assert "the actions are continuous" in " ".join(results["notes"])

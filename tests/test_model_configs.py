@@ -1,4 +1,4 @@
-"""conf/model has each model's hyperparameters. Renew it with `python tests/test_model_configs.py`."""
+"""conf/model has the hyperparameters. Renew it with `python tests/test_model_configs.py`."""
 
 import inspect
 from pathlib import Path

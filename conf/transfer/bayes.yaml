@@ -9,4 +9,4 @@ impatience: ${oc.select:env.recommended.impatience,0.0}  # extra discount in pla
 prior: true     # use the sources' prior; this and the next three are switches for ablations
 outcomes: true  # update the prior's reward and termination by the target's transitions
 dynamics: true  # update the prior's next state by the target's transitions
-fallback: true  # include the rivals that ignore the sources, and residuals in the raw input
+fallback: true  # include the mixture components that ignore the sources, and residuals in the raw input

@@ -81,12 +81,11 @@ class Agent:
         layout = layout_for(spec, knowledge.layout or plain_layout(spec), env)
         episodes = None if episodes is None else check_int("episodes", episodes)
         learner = method.learner(knowledge, spec, method.unit, episodes)
-        self._begin(learner, layout, check_int("seed", seed, 0), method.tolerance)
+        self._begin(learner, layout, check_int("seed", seed, 0))
 
-    def _begin(self, learner: Learner, layout: Layout, seed: int, tolerance: float | None) -> None:
+    def _begin(self, learner: Learner, layout: Layout, seed: int) -> None:
         self._learner = learner
         self._layout = layout
-        self._tolerance = tolerance
         self._belief = cast(ActingBelief, learner.belief(seed))
         self._jumped = False
         self._present: _Reading | None = None
@@ -165,7 +164,7 @@ class Agent:
         """`policy`, with its `gap_bound` and its `verdict` if the agent was rehearsed."""
         finished = sum(step.last for step in self._belief.steps)
         snapshot = Snapshot(self._belief, finished)
-        solution = judge(snapshot, self._learner.calibration, self._tolerance)
+        solution = judge(snapshot, self._learner)
         warnings = [*solution.warnings, _JUMPED] if self._jumped else solution.warnings
         return replace(
             solution, policy=solution.policy.for_users_of(self._layout), warnings=warnings
@@ -181,7 +180,6 @@ class Agent:
             learner=self._learner,
             layout=self._layout,
             seed=self._belief.seed,
-            tolerance=self._tolerance,
             steps=self._belief.steps,
             belief=self._belief.state(),
         )
@@ -203,7 +201,7 @@ class Agent:
             learner = replace(learner, episodes=check_int("episodes", episodes))
         seed = state.seed if seed is None else check_int("seed", seed, 0)
         agent = cls.__new__(cls)
-        agent._begin(learner, state.layout, seed, state.tolerance)
+        agent._begin(learner, state.layout, seed)
         agent._belief.restore(state.steps, state.belief)
         return agent
 

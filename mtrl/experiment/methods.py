@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-from collections.abc import Sequence
 from functools import partial
 
 from mtrl.core.errors import InputError
@@ -41,24 +40,21 @@ def model_of(job: Job) -> Model | None:
     return model
 
 
-def unused_settings(job: Job, model: Model) -> list[str]:
-    """The keys of the method that `model` ignores, of those that any model could use."""
-    method = locate("transfer", job.config["transfer"].get("_target_"))
-    offered = getattr(method, "defaults", ()) if hasattr(method, "check_model") else ()
-    return [f"transfer.{name}" for name in offered if name not in model.settings[job.unit]]
-
-
-def method_of(job: Job, unused: Sequence[str]) -> Method:
-    """Keys that are `unused` are left at the method's own defaults, and not at the family's."""
-    skipped = {job.budget_key, *(key.removeprefix("transfer.") for key in unused)}
-    recipe = {key: value for key, value in job.config["transfer"].items() if key not in skipped}
-    abstract = inspect.isabstract(locate("transfer", recipe.get("_target_")))
-    method = None if abstract else build("transfer", recipe)
+def method_of(job: Job, model: Model) -> Method:
+    """The job's method. A setting that `model` ignores keeps its default, and not the family's."""
+    recipe = job.config["transfer"]
+    kind = locate("transfer", recipe.get("_target_"))
+    offered = getattr(kind, "defaults", ()) if hasattr(kind, "check_model") else ()
+    unused = [name for name in offered if name not in model.settings[job.unit]]
+    job.refuse([f"transfer.{name}" for name in unused], f"with model={model.name}")
+    recipe = {key: value for key, value in recipe.items() if key not in (job.budget_key, *unused)}
+    method = None if inspect.isabstract(kind) else build("transfer", recipe)
     if not isinstance(method, Method):
         raise InputError(
             f"transfer._target_ is {recipe['_target_']}; it must subclass mtrl.methods.Method "
             "and define solve."
         )
+    method.check_model(model)
     return method
 
 
@@ -78,15 +74,10 @@ def baseline_of(
             "baselines has oracle, but this env's true features are unknown. "
             "It offers scratch and zero_shot."
         )
-    else:
-        baseline = Oracle(method, _with_features(model), env.spec, env.true_features)
+    else:  # Of the models that share a fit, the first plans on given features.
+        baseline = Oracle(method, sharing_a_fit(model)[0], env.spec, env.true_features)
     baseline.check_model(model)
     return baseline, env.targets.budgets
-
-
-def _with_features(model: Model) -> Model:
-    """The model that plans on given features."""
-    return sharing_a_fit(model)[0]
 
 
 def _scratch(method: Method, model: Model, env: Environment, trainer: Trainer) -> Method:
@@ -96,7 +87,7 @@ def _scratch(method: Method, model: Model, env: Environment, trainer: Trainer) -
         return Online(prior=False)
     if model.unit == "episodes":  # Such a model needs no features.
         return Bayes(prior=False)
-    module, spec, model = trainer.representation, env.spec, _with_features(model)
+    module, spec, model = trainer.representation, env.spec, sharing_a_fit(model)[0]
     observations = env.targets.access.observations(spec.stages, SAMPLE)
     # The linear class can learn nothing from one task that the raw input lacks.
     if isinstance(module, Linear):

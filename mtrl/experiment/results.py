@@ -9,7 +9,6 @@ from typing import Any
 
 from mtrl.core.simulator import Spec
 from mtrl.evaluation import Coverage, Score, bound_terms, broken_conditions
-from mtrl.linalg.confidence import lower_bound
 from mtrl.methods import Solution
 
 Row = dict[str, Any]
@@ -24,7 +23,6 @@ def row_of(
     solution: Solution,
     score: Score,
     levels: Sequence[tuple[Coverage, Coverage]],
-    floor: float | None = None,
 ) -> Row:
     """One row of results.json. Its lists, like `levels` from `CoverageMeter`, run from 1 to H."""
     unknown = [None] * len(solution.policy.levels)
@@ -44,7 +42,7 @@ def row_of(
         "gap_bound": solution.gap_bound,
         "verdict": solution.verdict,
         "reason": solution.reason,
-        "value_low": _value_low(solution, score, floor),
+        "value_low": solution.value_low,
         **_episodes(solution.returns),
         "level_gap": list(score.level_gaps) or unknown,
         **score.extras,
@@ -58,13 +56,6 @@ def row_of(
         "design_efficiency": [plan and plan.efficiency for plan in solution.plans] or unknown,
         "warnings": [*solution.warnings, *score.warnings],
     }
-
-
-def _value_low(solution: Solution, score: Score, floor: float | None) -> float | None:
-    """The bound that proved a goal, or else that from the episodes of the evaluation."""
-    if solution.value_low is not None or floor is None or not score.returns:
-        return solution.value_low
-    return lower_bound(score.returns, min([floor, *(solution.returns or ())]))
 
 
 def _episodes(returns: Sequence[float] | None) -> Row:
@@ -90,9 +81,9 @@ class Group:
     @property
     def returns(self) -> list[float]:
         """Each episode's mean over the tasks. Once one has stopped, its last return stands."""
-        each = [row["returns"] for row in self.rows if row.get("returns")]
-        episodes = range(max(map(len, each), default=0))
-        return [fmean(own[min(episode, len(own) - 1)] for own in each) for episode in episodes]
+        tasks = [row["returns"] for row in self.rows if row.get("returns")]
+        episodes = range(max(map(len, tasks), default=0))
+        return [fmean(task[min(episode, len(task) - 1)] for task in tasks) for episode in episodes]
 
     @property
     def queried(self) -> bool:
@@ -106,10 +97,10 @@ class Group:
 
 
 def groups_of(rows: Iterable[Row]) -> list[Group]:
-    found: dict[tuple[object, ...], list[Row]] = defaultdict(list)
+    grouped: dict[tuple[str, int, str | None], list[Row]] = defaultdict(list)
     for row in rows:
-        found[row["method"], row["budget"], row.get("task_name")].append(row)
-    return [Group(own[0]["method"], own) for own in found.values()]
+        grouped[row["method"], row["budget"], row.get("task_name")].append(row)
+    return [Group(method, members) for (method, *_), members in grouped.items()]
 
 
 def warnings_of(groups: Sequence[Group], prior: bool) -> list[str]:
@@ -120,12 +111,8 @@ def warnings_of(groups: Sequence[Group], prior: bool) -> list[str]:
     messages = []
     for group in groups:
         noticed = Counter(text for row in group.rows for text in row["warnings"])
-        first = group.rows[0]
-        where = (
-            f"task {first['task_name']}"
-            if "task_name" in first
-            else f"{group.mean('queries'):,.0f} queries"
-        )
+        name = group.rows[0].get("task_name")
+        where = f"{group.mean('queries'):,.0f} queries" if name is None else f"task {name}"
         for text, count in noticed.items():
             share = f", {count} of {len(group.rows)} tasks" if len(group.rows) > 1 else ""
             messages.append(f"{group.method}, {where}{share}: {text}")
@@ -133,18 +120,14 @@ def warnings_of(groups: Sequence[Group], prior: bool) -> list[str]:
         row = group.rows[0]
         level = min(range(len(row["dim"])), key=lambda h: row["rank"][h] - row["dim"][h])
         n, dim, rank = row["pairs"][level], row["dim"][level], row["rank"][level]
-        rest = "The rest is guessed."
         if n < dim:
             infinite = ", so κ is infinite" if rank < dim else ""
-            messages.append(
-                f"{group.method}: n = {n} pairs cannot determine d "
-                f"= {dim} weights{infinite}. {rest}"
-            )
+            cause = f"n = {n} pairs cannot determine d = {dim} weights{infinite}"
         elif rank < dim:
-            messages.append(
-                f"{group.method}: κ is infinite, "
-                f"as the queries span only {rank} of d = {dim} directions. {rest}"
-            )
+            cause = f"κ is infinite, as the queries span only {rank} of d = {dim} directions"
+        else:
+            continue
+        messages.append(f"{group.method}: {cause}. The rest is guessed.")
     return messages
 
 

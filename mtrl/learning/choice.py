@@ -129,11 +129,11 @@ class FeatureTrials(Trials[Trial]):
         return bool(self._scores(race, race.leader).mean() > _GOOD_ENOUGH)
 
     def _calibrate(self, trials: Sequence[Trial], gaps: Gaps, unseen: float) -> Calibration | None:
-        """None if the method draws no models. A gap counts beyond its standard error."""
+        """None if the method draws no models."""
         regrets = [[each for each in trial.regrets if each is not None] for trial in trials]
         if sum(map(len, regrets)) < gaps.means.numel():
             return None
-        shown = corrected(gaps.means, unseen) - gaps.errors
+        shown = corrected(gaps.means, unseen)
         floor = float(corrected(gaps.informed, unseen).median())
         starts = first_states(self._sources)
         evidence = [[each for each in trial.evidence if each is not None] for trial in trials]

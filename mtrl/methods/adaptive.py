@@ -17,7 +17,7 @@ from mtrl.knowledge import Knowledge
 from mtrl.methods.method import Method, Solution
 from mtrl.models.base import Model
 from mtrl.models.prior import Learner
-from mtrl.rehearsal.bound import Calibration, check_tolerance
+from mtrl.rehearsal.bound import check_tolerance
 from mtrl.rehearsal.verdict import judge_gap, judge_return
 from mtrl.samplers import Variance
 
@@ -111,7 +111,7 @@ class Adaptive(Method):
         if self.goal is not None:  # Looking at a proof is free, but planning and assessing are not.
             paths = interact(targets, learner, range(1, stops[0] + 1))
             ends = (_first(path, lambda snapshot: snapshot.belief.reached) for path in paths)
-            return [judge(snapshot, learner.calibration, None) for snapshot in ends]
+            return [judge(snapshot, learner) for snapshot in ends]
         if self.tolerance is not None and learner.calibration is not None:
             stops[:0] = self.looks(targets.spec, stops[0])
         solutions = self.paths(learner, targets, stops)
@@ -122,7 +122,7 @@ class Adaptive(Method):
     ) -> Iterator[Iterator[Solution]]:
         """For each target, its solution after each of `stops`."""
         for snapshots in interact(targets, learner, stops):
-            yield (judge(each, learner.calibration, self.tolerance) for each in snapshots)
+            yield (judge(each, learner) for each in snapshots)
 
     def zero_shot(self, knowledge: Knowledge, spec: Spec) -> Policy[Any]:
         """The policy of the belief with no data."""
@@ -130,11 +130,12 @@ class Adaptive(Method):
         return prior.zero_shot(Learner(prior, spec, self.settings))
 
 
-def judge(snapshot: Snapshot, calibration: Calibration | None, tolerance: float | None) -> Solution:
-    """The belief's policy, with the bound and the verdict that the `calibration` allows."""
+def judge(snapshot: Snapshot, learner: Learner) -> Solution:
+    """The belief's policy, with the bound and the verdict that the learner's calibration allows."""
+    calibration = learner.calibration
     policy = snapshot.belief.plan()
     assessment = snapshot.belief.assess(policy, draw=calibration is not None)
-    by_gap = judge_gap(assessment, calibration, snapshot.spent, tolerance)
+    by_gap = judge_gap(assessment, calibration, snapshot.spent, learner.tolerance)
     judgement = judge_return(assessment.proof) if assessment.proof else by_gap
     return Solution(
         policy,

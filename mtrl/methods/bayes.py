@@ -21,15 +21,15 @@ from mtrl.methods.adaptive import LOOK, Adaptive, judge
 from mtrl.methods.method import Solution
 from mtrl.models.linear.belief import Belief
 from mtrl.models.linear.model import LinearPrior
-from mtrl.rehearsal.bound import Calibration
+from mtrl.models.prior import Learner
 
 
 @dataclass(frozen=True)
 class Start:
-    """The belief before any data, and the calibration of the bound if there is one."""
+    """The belief before any data, and the learner that made it."""
 
     belief: TaskBelief
-    calibration: Calibration | None
+    learner: Learner
 
 
 class Bayes(Adaptive):
@@ -154,9 +154,9 @@ class Bayes(Adaptive):
     def start(self, knowledge: Knowledge, targets: Tasks) -> Start:
         """What these targets have in common before any query."""
         learner = self.learner(knowledge, targets.spec, self.unit)
-        return Start(learner.belief(typical=targets.typical), learner.calibration)
+        return Start(learner.belief(typical=targets.typical), learner)
 
     def fitted(self, start: Start, data: Reused) -> Solution:
         """The solution of one task from its `data`."""
         snapshot = Snapshot(start.belief.condition(data), sum(data.queries), data)
-        return judge(snapshot, start.calibration, self.tolerance)
+        return judge(snapshot, start.learner)

@@ -29,7 +29,6 @@ class AgentState:
     learner: Learner
     layout: Layout
     seed: int
-    tolerance: float | None
     steps: Sequence[Experience]
     belief: Mapping[str, Any]
 

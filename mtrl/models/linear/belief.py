@@ -91,8 +91,17 @@ class Belief:
     @property
     def log_evidence(self) -> float:
         """The log marginal likelihood of the transitions so far."""
-        count = float(next(iter(self.data[0].values())).counts.sum())
-        return self.posterior.log_evidence - count * float(self.hypotheses.units.log().sum())
+        return self.posterior.log_evidence - self._count * float(self.hypotheses.units.log().sum())
+
+    @property
+    def outcome_evidence(self) -> float:
+        """That of the rewards and terminations, which every prior measures alike, unlike probes."""
+        jacobian = self._count * float(self.hypotheses.units[:NEXT_STATE].log().sum())
+        return sum(self.posterior.group_evidence[:NEXT_STATE]) - jacobian
+
+    @property
+    def _count(self) -> float:
+        return float(next(iter(self.data[0].values())).counts.sum())
 
     def probes(self, observations: Tensor) -> Tensor:
         """The J functions of a state, `[B, J]`, whose expectations are the last outputs."""

@@ -102,7 +102,7 @@ class LinearBelief(TaskBelief):
         return regret(self.anchors, self._backups, policy)
 
     def _evidence(self) -> float:
-        total = sum(belief.log_evidence for belief in self.stages.values())
+        total = sum(belief.outcome_evidence for belief in self.stages.values())
         return total / max(sum(self.data.queries), 1)
 
     @property

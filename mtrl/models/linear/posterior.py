@@ -27,6 +27,7 @@ class Posterior:
         means: `[B, R]`, the posterior mean of z under each.
         mixtures: For each group, its components whose probability is not negligible.
         log_evidence: The log marginal likelihood of the data.
+        group_evidence: That of each group's data alone.
     """
 
     def __init__(
@@ -64,7 +65,8 @@ class Posterior:
         log_joint -= self._cholesky.diagonal(dim1=1, dim2=2).log().sum(1)
         self.weights = log_joint.softmax(0)
         # The choices beyond the beam count with their groups taken as independent.
-        independent = sum(float(each.marginal.logsumexp(0)) for each in self._evidence)
+        self.group_evidence = [float(each.marginal.logsumexp(0)) for each in self._evidence]
+        independent = sum(self.group_evidence)
         self.log_evidence = independent + float(log_joint.logsumexp(0) - scores.logsumexp(0))
         self.mixtures = [self._mixture(group) for group in range(len(groups))]
 

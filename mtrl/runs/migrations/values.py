@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from mtrl.files.layout import Layout
@@ -9,6 +10,7 @@ from mtrl.knowledge import Knowledge
 from mtrl.models.neural.model import NeuralModel, NeuralPrior
 from mtrl.models.neural.rounds import Round
 from mtrl.models.prior import Learner, Prior
+from mtrl.models.tabular.checks import check_exploration
 from mtrl.models.tabular.model import TabularModel, TabularPrior
 from mtrl.rehearsal.bound import Calibration
 from mtrl.rehearsal.record import BEST_EPISODE, OWN_TABLE, Rehearsal
@@ -46,7 +48,10 @@ def _in_episodes(rehearsal: Rehearsal | None) -> Rehearsal | None:
 def _tabular_prior(old: Stored) -> Prior:
     """Only the visit counts were stored. The prior is learned from them when it is first needed."""
     counts = old["tally"]
-    return TabularPrior(_TABULAR, old["spec"], int(counts.tasks.max()) + 1 if counts else 0, counts)
+    sources = int(counts.tasks.max()) + 1 if counts else 0
+    # The counts show what is unexplored. Whether a cell is the whole state, only new steps can.
+    doubts = partial(check_exploration, spec=old["spec"], config=_TABULAR.config)
+    return TabularPrior(_TABULAR, old["spec"], sources, counts, doubts=doubts)
 
 
 def _knowledge(old: Stored) -> Knowledge:
@@ -116,10 +121,17 @@ def upgrade_agent(saved: Stored) -> Stored:
         prior = _tabular_prior(saved)
         settings = dict(zip(("optimism", "impatience"), saved["temper"], strict=True))
         belief = {"planned": saved["planned"]}
-    calibration = _calibration(saved["calibration"])
+    learner = Learner(
+        prior=prior,
+        spec=saved["spec"],
+        settings=settings,
+        calibration=_calibration(saved["calibration"]),
+        episodes=saved.get("episodes"),
+        tolerance=saved["tolerance"],
+    )
     return {
-        "learner": Learner(prior, saved["spec"], settings, calibration, saved.get("episodes")),
+        "learner": learner,
         "layout": Layout.from_json(saved["layout"]),
         "belief": belief,
-        **{name: saved[name] for name in ("seed", "tolerance", "steps")},
+        **{name: saved[name] for name in ("seed", "steps")},
     }

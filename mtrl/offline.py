@@ -29,7 +29,7 @@ class Advice:
 
     Attributes:
         policy: Takes observations, and gives actions, as the user's log has them.
-        estimate: Its value, and its `verdict` against the rule that made the log.
+        estimate: Its value, its `verdict` against the rule that made the log, and the `reason`.
         notes: How the log was understood. Read them.
     """
 
@@ -52,7 +52,7 @@ class Advisor:
         >>> sign, action = rng.integers(2, size=(2, 600))
         >>> frame = {"task": np.arange(600) % 3, "obs_0": sign, "next_obs_0": sign}
         >>> frame |= {"action": action, "reward": sign == action, "terminated": [True] * 600}
-        >>> log = read_log(frame)
+        >>> log = read_log(frame, unconfounded=True)
         >>> advisor = Advisor.fit(log.of_tasks([2], keep=False), horizon=1)
         >>> advice = advisor.advise(log.of_tasks([2]))["2"]
         >>> advice.estimate.verdict, advice.policy.act([[0], [1]]).tolist()

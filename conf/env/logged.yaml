@@ -22,6 +22,7 @@ columns:                # your own column names, where they differ from the defa
 num_actions: null       # a count or a list of names, if the data lacks some actions
 action_bounds: null     # [low, high] of continuous actions; by default, their range in env.source
 episode_end: null       # terminal or cutoff, if the file has no flags that say
+unconfounded: false     # your word that the logged actions depended on the logged observations alone
 level_dependent: false  # each row holds only at the level in its level column
 
 recommended:            # this family's defaults for keys outside env

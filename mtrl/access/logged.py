@@ -39,7 +39,10 @@ class Episodes:
         stages: `[M]`, the level whose dynamics each row follows, or all 1.
         returns: `[M]`, what the next H steps paid from each of the `first` rows.
         complete: `[M]`, whether those were all seen, or the episode terminated before.
+        episodes: `[M]`, each row's episode. Where they are unknown, each row is one.
+        ranks: `[M]`, each row's place in time: by the time column, and else in the file.
         propensities: `[M]`, if they were logged.
+        unconfounded: The user's word that the actions depended on the observations alone.
     """
 
     rows: Transitions
@@ -48,7 +51,10 @@ class Episodes:
     stages: Tensor
     returns: Tensor
     complete: Tensor
+    episodes: Tensor
+    ranks: Tensor
     propensities: Tensor | None = None
+    unconfounded: bool = False
 
     @classmethod
     def of(cls, log: Log, path: str | Path, spec: Spec, device: torch.device) -> "Episodes":
@@ -58,11 +64,24 @@ class Episodes:
         rows = Transitions(**columns, num_tasks=len(log.task_names))
         stages = stages_of(log.levels, len(log), path, spec).numpy()
         units, first, returns, complete = _pieces(log, spec)
-        marks = (units, first & (stages == 1), stages, returns, complete, log.propensities)
-        return cls(rows, *(c if c is None else torch.as_tensor(c, device=device) for c in marks))  # type: ignore[arg-type]
+        places = np.arange(len(log))
+        marks = {
+            "units": units,
+            "first": first & (stages == 1),
+            "stages": stages,
+            "returns": returns,
+            "complete": complete,
+            "episodes": places if log.episodes is None else log.episodes,
+            "ranks": places if log.times is None else log.times.argsort(kind="stable").argsort(),
+        }
+        if log.propensities is not None:
+            marks["propensities"] = log.propensities
+        tensors = {name: torch.as_tensor(mark, device=device) for name, mark in marks.items()}
+        return cls(rows=rows, unconfounded=log.unconfounded, **tensors)
 
     def __getitem__(self, index: Tensor) -> "Episodes":
-        return Episodes(*(each if each is None else each[index] for each in vars(self).values()))  # type: ignore[arg-type]
+        marks = {name: mark[index] for name, mark in vars(self).items() if torch.is_tensor(mark)}
+        return replace(self, rows=self.rows[index], **marks)  # type: ignore[arg-type]
 
     def of_task(self, task: int) -> "Episodes":
         """One task's rows, as the only task."""

@@ -29,8 +29,9 @@ _TABLE = 400
 _COMPONENTS, _LANDMARKS = 48, 96
 # Both are in rows. Q̂ may lean on the policy's own Q, whereas the weights must not be biased.
 _RIDGE, _WEIGHT_RIDGE = 1.0, 0.05
-# The estimate allows for one more row at each pair, whose residual is this share of the largest.
-_SURPRISE = 0.7
+# The estimate allows for one more row at each pair. Its residual is the first share of the largest
+# in the log, or the second share of a reward that only the sources have paid.
+_SURPRISE, _UNSEEN_SURPRISE = 0.25, 0.5
 
 # For a level: the probability `[S, A]` of each action, and a first guess of Q `[S, A]`.
 Rule = Callable[[int], tuple[Tensor, Tensor]]
@@ -43,6 +44,9 @@ class Judgement:
     Attributes:
         starts: V̂₁ at each held-out start, and 0 in other rows, `[M]`.
         corrections: Each held-out row's Σ_h ω·residual, and 0 in other rows, `[M]`.
+        weights: Each held-out row's Σ_h ω, `[M]`. It is 0 in other rows, as are the next two.
+        residuals: Its residual, averaged over the levels by ω, `[M]`.
+        followed: The rule's probability of its action, averaged over the levels, `[M]`.
         weighted: Σ ω·r over all rows: a cruder value, by which similar rules can be compared.
         blind: The variance that the residuals cannot show: of outcomes that are too rare to be
             among a pair's few rows, and of the error in Q̂ that the weights leave uncorrected.
@@ -52,6 +56,9 @@ class Judgement:
 
     starts: Tensor
     corrections: Tensor
+    weights: Tensor
+    residuals: Tensor
+    followed: Tensor
     weighted: float
     blind: float
     unsupported: float
@@ -101,12 +108,26 @@ class Judge:
 
         return lambda level: of(self._spec.stage(level))
 
+    def expected(self, shares: Tensor) -> Tensor:
+        """E[share | state] of each row `[M]`, by regression on the `shares [M]` of the others."""
+        expected = torch.zeros_like(shares)
+        for rows in self._rows.values():
+            states, index = self._left[rows].unique(return_inverse=True)
+            basis = self._basis[states]
+            solved = basis @ self._inverse(rows, _RIDGE, pooled=True)[0].float()
+            centred = shares[rows] - shares[rows].mean()
+            fitted = (solved @ (index.bincount(centred).float() @ basis))[index]
+            leverage = (solved * basis).sum(1)[index]
+            expected[rows] = shares[rows] - (centred - fitted) / (1 - leverage).clamp(min=1e-3)
+        return expected.clamp(0, 1)
+
     def __call__(self, rule: Rule, held: Tensor) -> Judgement:
         """The rows that are `held [M]` judge a Q̂ that is fitted on the others."""
         log, levels = self._log, range(1, self._spec.horizon + 1)
         values, residuals, spreads, bellman_error = self._backward(rule, held)
         occupancy = self._left[log.first].bincount(minlength=len(values)).double() / log.first.sum()
         corrections, exposures = self._alive.new_zeros(2, len(held))
+        totals, positive, errors, followed = self._alive.new_zeros(4, len(held))
         imbalance = torch.zeros(())
         weighted = unsupported = steps = 0.0
         for level in levels:
@@ -114,7 +135,13 @@ class Judge:
             rows, visits = self._rows[stage], occupancy[:, None] * chances
             weights, left = self._weights(stage, occupancy, chances)
             judged = held[rows]
-            corrections[rows[judged]] += weights[judged] * residuals[level]
+            places = rows[judged]
+            held_weights = weights[judged]
+            corrections[places] += held_weights * residuals[level]
+            totals[places] += held_weights
+            positive[places] += held_weights.clamp(min=0)
+            errors[places] += held_weights.clamp(min=0) * residuals[level]
+            followed[places] += chances.flatten()[self._pairs[places]]
             weighted += float(weights @ log.rows.rewards[rows])
             imbalance = imbalance + spreads[level] * left
             exposures[rows] += spreads[level] * weights
@@ -127,19 +154,23 @@ class Judge:
             )
             onward = onward.clamp(min=0)
             occupancy = onward * (occupancy.sum() * surviving / onward.sum().clamp(min=1e-300))
+        blind = float(imbalance.square().sum() + exposures.square() @ self._leverage)
         return Judgement(
-            values[self._left] * (log.first & held),
-            corrections,
-            weighted,
-            float(imbalance.square().sum() + exposures.square() @ self._leverage) * _SURPRISE**2,
-            unsupported / steps,
-            bellman_error,
+            starts=values[self._left] * (log.first & held),
+            corrections=corrections,
+            weights=totals,
+            residuals=errors / positive.clamp(min=1e-300),
+            followed=followed * len(self._rows) / len(levels),
+            weighted=weighted,
+            blind=blind,
+            unsupported=unsupported / steps,
+            bellman_error=bellman_error,
         )
 
     def _backward(
         self, rule: Rule, held: Tensor
     ) -> tuple[Tensor, dict[int, Tensor], dict[int, float], float]:
-        """V̂₁ `[S]`, each level's held-out residuals and its largest, and the guess's error."""
+        """V̂₁ `[S]`, each level's held-out residuals and its surprise, and the guess's error."""
         inverses = {h: self._inverse(own[~held[own]], _RIDGE) for h, own in self._rows.items()}
         values = guessed = self._alive.new_zeros(len(self.states))
         residuals, spreads, squares = {}, {}, 0.0
@@ -158,10 +189,9 @@ class Judge:
                 *labels.aminmax()
             )
             left = labels - q_values.flatten()[pairs]
-            residuals[level], spreads[level] = (
-                left[judged],
-                max(float(left.abs().max()), self._unseen),
-            )
+            residuals[level] = left[judged]
+            largest = float(left.abs().max())
+            spreads[level] = max(_SURPRISE * largest, _UNSEEN_SURPRISE * self._unseen)
             squares += float((own - guess.flatten()[pairs])[judged].square().mean().nan_to_num())
             values, guessed = (chances * q_values).sum(1), (chances * guess).sum(1)
         return values, residuals, spreads, squares / self._spec.horizon

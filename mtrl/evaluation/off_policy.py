@@ -1,21 +1,24 @@
 """A policy's value from a log alone, and whether it beats the rule that made the log."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Literal
 
 import numpy as np
 import torch
-from scipy.special import stdtrit
 from torch import Tensor
 
 from mtrl.access.logged import FEWEST_UNITS, Episodes, Logged
 from mtrl.core.policy import Policy
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec
+from mtrl.evaluation import log_checks
 from mtrl.evaluation.doubly_robust import Judge, Judgement
+from mtrl.evaluation.intervals import Estimator, Figure, Ratio, clustered_margin, margin
+from mtrl.evaluation.log_verdict import Findings, Grounds, Verdict, decide
 from mtrl.evaluation.score import Levels, Refit, Score, Scorer
+from mtrl.evaluation.sensitivity import least_odds_ratio
+from mtrl.files.episodes import steps
 from mtrl.linalg.distinct import fingerprints
 
 _FOLDS = 5
@@ -26,6 +29,16 @@ _MAX_UNSUPPORTED = 0.25
 _WORK, _FEWEST_ROWS, _MOST_ROWS, _FEW_STATES = 200_000, 20_000, 100_000, 5000
 # Logged returns stand for the logging rule if this share of episodes lasts H steps or terminates.
 _COMPLETE = 0.95
+# Folds are whole episodes unless one of them has more than this share of the rows.
+_DOMINANT = 0.6
+# The levels of the tests for variance between groups of units. Few episodes are taken to differ
+# unless they look alike, whereas stretches of time count as alike unless they clearly differ.
+_EPISODES_LEVEL = 0.25
+_STRETCHES_LEVEL = 0.01
+# An interval grows by this multiple of a clear shift. A steady trend ends at 4/3 of the shift of
+# its last quarter.
+_WIDENING = 1.5
+_EXPLORE = "log the policy's actions more often"
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,11 @@ class Estimate:
         value: The expected return, with the 95% interval from `low` to `high`.
         bellman_error: The root mean square of Q − (r + γV) on held-out rows, over all levels.
         improvement: The value less that of the rule that made the log, with its 95% interval.
+        verdict: `better` or `worse` than that rule if the interval excludes 0, the checks pass, and
+            the log has propensities or is declared unconfounded. Otherwise it is `unsure`.
+        reason: One sentence: what the verdict rests on, or which check failed and what to do.
+        sensitivity: The least odds ratio of a hidden cause that would bring the improvement's
+            interval to 0. It is 1 if that includes 0 already, and at most 100.
     """
 
     value: float | None = None
@@ -46,13 +64,9 @@ class Estimate:
     improvement: float | None = None
     improvement_low: float | None = None
     improvement_high: float | None = None
-
-    @property
-    def verdict(self) -> Literal["better", "worse", "unsure"]:
-        """Whether the policy beats the rule that made the log."""
-        if self.improvement_low is not None and self.improvement_low > 0:
-            return "better"
-        return "worse" if (self.improvement_high or 0) < 0 else "unsure"
+    verdict: Verdict = "unsure"
+    reason: str = ""
+    sensitivity: float | None = None
 
 
 class OffPolicyEvaluator(Scorer):
@@ -80,6 +94,8 @@ class OffPolicyEvaluator(Scorer):
                 "estimated_value_low": estimate.low,
                 "estimated_value_high": estimate.high,
                 "verdict": estimate.verdict,
+                "reason": estimate.reason,
+                "sensitivity": estimate.sensitivity,
                 "improvement": estimate.improvement,
                 "improvement_low": estimate.improvement_low,
                 "improvement_high": estimate.improvement_high,
@@ -106,87 +122,199 @@ def estimate_value(
     `solve` finds without it, and the interval allows for how much those differ from `policy`.
     """
     if spec.box is not None:
-        return Estimate(thin="no log covers the continuous actions that another policy would take")
+        why = "no log covers the continuous actions that another policy would take"
+        return _no_estimate(why, "try the policy on the task itself")
     count = int(log.units.max()) + 1
     if count < FEWEST_UNITS:
         why = f"there are only {count} episodes or independent rows, and {FEWEST_UNITS} are needed"
-        return Estimate(thin=why)
-    rank = torch.randperm(count, generator=stream(seed, "folds")).to(log.units.device)[log.units]
-    few = len(fingerprints(log.rows.observations[:_MOST_ROWS]).unique()) <= _FEW_STATES
-    rows = _MOST_ROWS if few else min(max(_WORK // spec.horizon, _FEWEST_ROWS), _MOST_ROWS)
-    count = min(max(count * rows // len(rank), FEWEST_UNITS), count)
-    log = replace(log, units=rank)[rank < count]
-    folds = [log.units % _FOLDS == fold for fold in range(_FOLDS)]
+        return _no_estimate(why, "log more")
+    log = _shuffled_part(spec, log, seed)
+    folds = _folds(log)
     if any(
         len(log.stages[~held].unique()) < len(spec.stages) or not log.first[held].any()
         for held in folds
     ):
-        return Estimate(thin="too few of the episodes reach every level")
+        return _no_estimate("too few of the episodes reach every level", "log more whole episodes")
 
     judge = Judge(spec, log, policy)
     final = judge(judge.greedy(policy), torch.zeros_like(log.first))
     if not final.unsupported <= _MAX_UNSUPPORTED:
         why = f"{final.unsupported:.0%} of the policy's steps would be at pairs that the log lacks"
-        return Estimate(thin=why)
-    found = [judge(judge.greedy(solve(log[~held].data(spec))), held) for held in folds]
-    own, error = _cross_fitted(log, found), fmean(each.bellman_error for each in found) ** 0.5
-    logged, misfit = _logging_rule(spec, log, judge)
-    doubt = fmean((each.weighted - final.weighted) ** 2 for each in found) / 2 + final.blind
+        return _no_estimate(why, _EXPLORE)
+    judged = [judge(judge.greedy(solve(log[~held].data(spec))), held) for held in folds]
+    doubt = fmean((each.weighted - final.weighted) ** 2 for each in judged) / 2 + final.blind
+    return _checked_estimate(spec, log, judge, judged, doubt)
 
-    def interval(figure: _Figure) -> tuple[float, float, float]:
-        margin = float(stdtrit(count - _FOLDS, 0.975)) * (figure.variance + doubt) ** 0.5 + misfit
-        return figure.value, figure.value - margin, figure.value + margin
 
-    value, low, high = interval(own)
+def _checked_estimate(
+    spec: Spec, log: Episodes, judge: Judge, judged: Sequence[Judgement], doubt: float
+) -> Estimate:
+    """The estimate from the `judged` folds. `doubt` is the variance that no residual shows."""
+    bellman_error = fmean(each.bellman_error for each in judged) ** 0.5
+    policy = _cross_fitted(log, judged)
+    logged = _logged_rule(spec, log, judge)
+    value = _interval(log, policy, doubt, logged.misfit)
     rewards = log.rows.rewards
     room = float(rewards.max().clamp(min=0) - rewards.min().clamp(max=0)) * spec.horizon
-    if not high - low <= room:
+    if not 2 * (margin(value.figure.variance + doubt, _freedom(log)) + logged.misfit) <= room:
         why = "the log's actions are so unlike the policy's that any return would fit"
-        return Estimate(bellman_error=error, thin=why)
-    return Estimate(value, low, high, error, None, *interval(own - logged))
+        return replace(_no_estimate(why, _EXPLORE), bellman_error=bellman_error)
+
+    followed = torch.stack([each.followed for each in judged]).sum(0)
+    rows = log_checks.HeldOut(
+        units=_array(log.units),
+        corrections=_joined(each.corrections for each in judged),
+        followed=_array(followed),
+        agreement=_array(judge.expected(followed)),
+    )
+    hidden_state = 0.0
+    if spec.horizon > 1:
+        by_step = log_checks.step_effect(rows, logged.corrections, steps(_array(log.episodes)))
+        hidden_state = max(log_checks.carry_over(rows, spec.horizon), by_step)
+    gain = _interval(log, policy - logged.estimator, doubt, logged.misfit)
+    value_margin = value.margin + _WIDENING * hidden_state
+    gain_margin = gain.margin + _WIDENING * hidden_state
+
+    improvement = gain.figure.value
+    residuals = np.sign(improvement) * _joined(each.residuals for each in judged)
+    exposures = _joined(each.weights for each in judged).clip(min=0) * (1 - rows.agreement)
+    findings = Findings(
+        improvement=improvement,
+        margin=gain_margin,
+        drift=gain.drift,
+        hidden_state=hidden_state,
+        episodes_differ=gain.episodes_differ,
+        grounds=_grounds(log, rows),
+        sensitivity=least_odds_ratio(abs(improvement) - gain_margin, residuals, exposures),
+    )
+    verdict, reason = decide(findings)
+    return Estimate(
+        value=value.figure.value,
+        low=value.figure.value - value_margin,
+        high=value.figure.value + value_margin,
+        bellman_error=bellman_error,
+        improvement=improvement,
+        improvement_low=improvement - gain_margin,
+        improvement_high=improvement + gain_margin,
+        verdict=verdict,
+        reason=reason,
+        sensitivity=findings.sensitivity,
+    )
+
+
+def _no_estimate(why: str, advice: str) -> Estimate:
+    return Estimate(thin=why, reason=f"There is no estimate, as {why}; {advice}.")
+
+
+def _shuffled_part(spec: Spec, log: Episodes, seed: int) -> Episodes:
+    """As many random units of `log` as the estimate reads, numbered in a random order."""
+    count = int(log.units.max()) + 1
+    rank = torch.randperm(count, generator=stream(seed, "folds")).to(log.units.device)[log.units]
+    few = len(fingerprints(log.rows.observations[:_MOST_ROWS]).unique()) <= _FEW_STATES
+    rows = _MOST_ROWS if few else min(max(_WORK // spec.horizon, _FEWEST_ROWS), _MOST_ROWS)
+    return replace(log, units=rank)[rank < max(count * rows // len(rank), FEWEST_UNITS)]
+
+
+def _folds(log: Episodes) -> list[Tensor]:
+    """The rows `[M]` of each fold. An episode's other blocks would flatter a policy too."""
+    groups = torch.as_tensor(_episodes_of_units(log), device=log.units.device)[log.units]
+    return [groups % _FOLDS == fold for fold in range(min(_FOLDS, int(groups.max()) + 1))]
+
+
+def _episodes_of_units(log: Episodes) -> np.ndarray:
+    """Each unit's episode `[U]`, from 0. If one is most of the log, each unit stands alone."""
+    units = _array(log.units)
+    _, episodes, sizes = np.unique(_array(log.episodes), return_inverse=True, return_counts=True)
+    groups = np.arange(units.max() + 1)
+    if len(sizes) < len(groups) and sizes.max() <= _DOMINANT * len(units):
+        groups[units] = episodes
+    return groups
+
+
+def _grounds(log: Episodes, rows: log_checks.HeldOut) -> Grounds:
+    if log.propensities is not None:
+        if log_checks.propensities_cover(rows, _array(log.propensities)):
+            return "propensities"
+        return "declared" if log.unconfounded else "unfit propensities"
+    return "declared" if log.unconfounded else "none"
 
 
 @dataclass(frozen=True)
-class _Figure:
-    """An estimate, and how much each unit moves it, `[U]`. A unit's rows may be dependent."""
+class _Interval:
+    """figure ± margin. The margin allows for the `drift`, and for episodes that differ."""
 
-    value: float
-    influence: Tensor
-
-    def __sub__(self, other: "_Figure") -> "_Figure":
-        return _Figure(self.value - other.value, self.influence - other.influence)
-
-    @property
-    def variance(self) -> float:
-        return float(self.influence.var() * len(self.influence))
+    figure: Figure
+    margin: float
+    drift: float
+    episodes_differ: bool
 
 
-def _mean_over_starts(log: Episodes, values: Tensor, starts: Tensor) -> _Figure:
-    mean = values[starts].mean()
-    return _Figure(float(mean), log.units.bincount((values - mean) * starts / starts.sum()))
+def _interval(log: Episodes, estimator: Estimator, doubt: float, misfit: float) -> _Interval:
+    figure = estimator.overall()
+    began = np.full(len(figure.influence), np.inf)
+    np.minimum.at(began, _array(log.units), _array(log.ranks).astype(float))
+    ranks = began.argsort().argsort()
+    by_unit = margin(figure.variance + doubt, _freedom(log))
+    by_episode = clustered_margin(figure, _episodes_of_units(log), _EPISODES_LEVEL, doubt)
+    by_stretch = clustered_margin(figure, log_checks.stretches_of(ranks), _STRETCHES_LEVEL, doubt)
+    drift = log_checks.drift(estimator, ranks)
+    total = max(by_unit, by_episode, by_stretch) + misfit + _WIDENING * drift
+    return _Interval(figure, total, drift, episodes_differ=by_episode > by_unit)
 
 
-def _cross_fitted(log: Episodes, found: Sequence[Judgement]) -> _Figure:
-    starts = _mean_over_starts(log, torch.stack([each.starts for each in found]).sum(0), log.first)
-    corrections = torch.stack([each.corrections for each in found]).sum(0)
-    influence = starts.influence + log.units.bincount(corrections)
-    return _Figure(starts.value + float(corrections.sum()), influence)
+def _freedom(log: Episodes) -> int:
+    return int(log.units.max()) + 1 - _FOLDS
 
 
-def _logging_rule(spec: Spec, log: Episodes, judge: Judge) -> tuple[_Figure, float]:
-    """The value of the rule that made the log, and by how much the estimator clearly misses it.
+@dataclass(frozen=True)
+class _LoggedRule:
+    """The value of the rule that made the log.
 
-    That is the one policy whose returns are known. A miss shows what no fit of single steps can
-    mend, such as a state that hides something, and the estimate of any other policy may share it.
+    Attributes:
+        corrections: Each row's weighted residual under that rule, `[M]`.
+        misfit: By how much the doubly robust estimator clearly misses the rule's known return. That
+            shows what no fit of single steps can mend, and another policy's estimate may share it.
     """
+
+    estimator: Estimator
+    corrections: np.ndarray
+    misfit: float = 0.0
+
+
+def _logged_rule(spec: Spec, log: Episodes, judge: Judge) -> _LoggedRule:
     whole = log.first & log.complete
     known = whole.sum() >= _COMPLETE * log.first.sum()
-    seen = _mean_over_starts(log, log.returns, whole) if known else None
-    if seen is not None and spec.horizon == 1:
-        return seen, 0.0
+    seen = Estimator((_ratio(log, _array(log.returns * whole), _array(whole)),))
+    if known and spec.horizon == 1:
+        return _LoggedRule(seen, np.zeros(len(whole)))
     rule = judge.logging()
-    modelled = _cross_fitted(log, [judge(rule, log.units % 2 == half) for half in (0, 1)])
-    if seen is None:
-        return modelled, 0.0
-    miss = modelled - seen
-    return seen, abs(miss.value) * (miss.value**2 > 4 * miss.variance)
+    judged = [judge(rule, log.units % 2 == half) for half in (0, 1)]
+    modelled = _cross_fitted(log, judged)
+    corrections = _joined(each.corrections for each in judged)
+    if not known:
+        return _LoggedRule(modelled, corrections)
+    miss = (modelled - seen).overall()
+    misfit = abs(miss.value) if miss.value**2 > 4 * miss.variance else 0.0
+    return _LoggedRule(seen, corrections, misfit)
+
+
+def _cross_fitted(log: Episodes, judged: Sequence[Judgement]) -> Estimator:
+    """The mean of V̂₁ over the starts, plus the sum of the corrections."""
+    starts = _ratio(log, _joined(each.starts for each in judged), _array(log.first))
+    weights = _joined(each.weights for each in judged)
+    corrections = _ratio(log, _joined(each.corrections for each in judged), weights)
+    return Estimator((starts, replace(corrections, summed=True)))
+
+
+def _ratio(log: Episodes, amounts: np.ndarray, weights: np.ndarray) -> Ratio:
+    units = _array(log.units)
+    return Ratio(np.bincount(units, amounts), np.bincount(units, weights))
+
+
+def _joined(folds: Iterable[Tensor]) -> np.ndarray:
+    """One array `[M]` from those of the folds, each of which is 0 outside its own rows."""
+    return _array(torch.stack(list(folds)).sum(0))
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.cpu().numpy()

@@ -73,6 +73,7 @@ class LoggedEnv(_Section):
     episode_end: Any
     action_bounds: Any
     target_tasks: Any
+    unconfounded: bool
     level_dependent: Annotated[bool, BeforeValidator(lambda value: value or False)]
 
 

@@ -147,9 +147,12 @@ def _judged(row: Mapping[str, Any]) -> str:
     """The verdict on one logged task."""
     verdict = f"Verdict on task {quoted(row['task_name'])}: {row['verdict']}."
     if row["improvement"] is None:
-        return verdict
+        return f"{verdict} {row['reason']}"
     gain, low, high = (row[f"improvement{end}"] for end in ("", "_low", "_high"))
-    return f"{verdict} The policy gains {gain:.3g} [{low:.3g}, {high:.3g}] over the logged rule."
+    return (
+        f"{verdict} The policy gains {gain:.3g} [{low:.3g}, {high:.3g}] over the logged rule, "
+        f"with a sensitivity of {row['sensitivity']:.3g}.\n  {row['reason']}"
+    )
 
 
 def _solving_command(job: Job, folder: Path, foreign: bool) -> str:

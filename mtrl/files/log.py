@@ -46,6 +46,8 @@ class Log:
         left_out: The rows of the file that are not among the M, if there are any.
         notes: What the user should be told about how the file was read.
         propensities: `[M]`, the probability with which each action was taken.
+        times: `[M]`, float64, the time column's numbers, which tell early episodes from late ones.
+        unconfounded: The user's word that the actions depended on the logged observations alone.
     """
 
     tasks: np.ndarray
@@ -62,6 +64,8 @@ class Log:
     left_out: LeftOut | None = None
     notes: list[str] = field(default_factory=list)
     propensities: np.ndarray | None = None
+    times: np.ndarray | None = None
+    unconfounded: bool = False
 
     __repr__ = brief
 

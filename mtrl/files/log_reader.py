@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mtrl.core.errors import InputError, check_choice
+from mtrl.core.errors import InputError, check_choice, check_flag
 from mtrl.files import ends, legality, ordering, ranges, values
 from mtrl.files.action_labels import check_declared, with_labels
 from mtrl.files.action_numbers import has_fractions, numeric_columns, with_box
@@ -14,6 +14,7 @@ from mtrl.files.episodes import Episodes, find_episodes
 from mtrl.files.layout import Layout
 from mtrl.files.log import Log
 from mtrl.files.names import listing, lookalikes
+from mtrl.files.propensities import check_against_actions
 from mtrl.files.schema import Schema
 from mtrl.files.table import Block, Cells
 
@@ -29,6 +30,7 @@ def read_log(
     episode_end: str | None = None,
     layout: Layout | None = None,
     action_bounds: Sequence[Any] | None = None,
+    unconfounded: bool = False,
 ) -> Log:
     """Read transitions, as docs/file-formats.md describes them.
 
@@ -41,7 +43,10 @@ def read_log(
         episode_end: What the end of an episode is where no flag is set: `terminal` or `cutoff`.
         layout: A layout that the file must follow. Categories and actions outside it are refused.
         action_bounds: `[low, high]` of continuous actions. By default it is their range.
+        unconfounded: Your word that the actions depended on the logged observations alone. Without
+            it or propensities, a verdict is `unsure`.
     """
+    check_flag("env.unconfounded", unconfounded)
     declared = check_declared(num_actions)
     if episode_end is not None:
         check_choice("env.episode_end", episode_end, ("terminal", "cutoff"))
@@ -64,7 +69,8 @@ def read_log(
     values.check_finite(cells, cells.numbers["reward"], [roles["reward"]])
     ends.check_divided(schema, cells, roles, following is None)
     episodic = following is None or "episode" in roles or "time" in roles
-    cells, episodes, timed = _in_episodes(schema, cells, roles, episodic, following is None)
+    cells, episodes, clock = _in_episodes(schema, cells, roles, episodic, following is None)
+    timed = clock is not None and "episode" in roles
     marks_ends = episodic and (following is None or "terminated" not in roles)
     terminated, truncated = ends.settled(schema, cells, roles, episodes, marks_ends, episode_end)
 
@@ -102,7 +108,7 @@ def read_log(
                 )
 
     tasks, task_names = values.tasks(cells, roles.get("task"))
-    chances = _propensities(schema, cells, roles.get("propensity"))
+    chances = _propensities(schema, cells, roles.get("propensity"), actions, before, layout)
     notes = [*schema.notes, *schema.leftovers([*roles, *["legal"] * bool(layout.legal)])]
     owners = values.owners(fields, schema.sources)
     notes += ranges.remarks(cells, layout, before, owners, roles["reward"])
@@ -130,18 +136,33 @@ def read_log(
         levels=values.levels(cells, roles["level"]) if "level" in roles else None,
         notes=notes,
         propensities=chances,
+        times=clock[1] if clock and clock[0] == roles.get("time") else None,
+        unconfounded=unconfounded,
     )
     return ends.without_loose_ends(schema, log, episodes) if following is None else log
 
 
-def _propensities(schema: Schema, cells: Cells, column: str | None) -> np.ndarray | None:
+def _propensities(
+    schema: Schema,
+    cells: Cells,
+    column: str | None,
+    actions: np.ndarray | None,
+    observations: np.ndarray,
+    layout: Layout,
+) -> np.ndarray | None:
+    """Those `[M]` of the `actions`. A faulty column is refused if the user named it."""
+    if column is None or actions is None:
+        return None
     try:
-        return None if column is None else values.propensities(cells, column)
+        chances = values.propensities(cells, column)
+        path = str(schema.table.path)
+        schema.notes += check_against_actions(path, column, chances, actions, observations, layout)
     except InputError as error:
         if schema.is_named("propensity"):
             raise
         schema.notes.append(f"{error} So that column is not used.")
         return None
+    return chances
 
 
 def _roles(schema: Schema, continuous: bool, derive: bool) -> dict[str, str]:
@@ -183,8 +204,8 @@ def _read_cells(
 
 def _in_episodes(
     schema: Schema, cells: Cells, roles: Mapping[str, str], episodic: bool, derive: bool
-) -> tuple[Cells, Episodes, bool]:
-    """The cells in the order of time, their episodes, and whether columns vouch for both."""
+) -> tuple[Cells, Episodes, tuple[str, np.ndarray] | None]:
+    """The cells in the order of time, their episodes, and the column that orders them."""
     tasks, ended = values.tasks(cells, roles.get("task"))[0], np.any(ends.flags_of(cells, roles), 0)
     clock = ordering.clock_of(schema, cells, roles) if episodic else None
     labels = ordering.episode_labels(schema, cells, roles.get("episode"), tasks, clock and clock[1])
@@ -212,4 +233,4 @@ def _in_episodes(
         )
     if clock and derive:
         ordering.check_complete(schema, cells, clock, episodes, clock[0] == roles.get("level"))
-    return cells, episodes, bool(clock) and "episode" in roles
+    return cells, episodes, clock

@@ -1,8 +1,9 @@
 """How often the interval from a log covers the truth, and how often the verdict is right.
 
 Each family has sources under a narrow and a broad logging rule, and new tasks with a small and a
-large log. Every second log has propensities. Results are kept under outputs/bench/logs, and a later
-call makes only those that are missing. Delete that folder after a change to the method.
+large log. Half have propensities, and the rest are declared unconfounded. Results are kept under
+outputs/bench/logs, and a later call makes only those that are missing. Delete that folder after a
+change to the method.
 """
 
 import argparse
@@ -39,14 +40,16 @@ def trials(name, rule, logs, seed):
     advisor = mtrl.Advisor.fit(sources, family.horizon, seed=seed)
     for task, size in enumerate([*ROWS] * logs, first + SOURCES):
         episodes, truth = ROWS[size] // family.horizon, family(task)
-        log = log_of(family, [task], episodes, epsilon, rng, task % 4 < 2, advisor.layout)
+        propensities = task % 4 < 2
+        log = log_of(family, [task], episodes, epsilon, rng, propensities, advisor.layout)
         (advice,) = advisor.advise(log, seed=seed).values()
         values = {
             "truth": truth.value_of(advice.policy),
             "logged": truth.value(truth.logger(epsilon, rng)),
             "spread": float(log.episode_returns()[1].std()),
         }
-        labels = {"family": name, "rule": rule, "size": size, "verdict": advice.estimate.verdict}
+        grounds = "propensities" if propensities else "declared"
+        labels = {"family": name, "rule": rule, "size": size, "grounds": grounds}
         found.append(labels | values | asdict(advice.estimate))
     return found
 
@@ -98,7 +101,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
     parser.add_argument("--logs", type=count, default=9, help="of each family, rule and size")
-    parser.add_argument("--seed", type=int, default=2)
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--car-on-hill", metavar="FILE", help="learn from those logs instead")
     options = parser.parse_args()
     if options.car_on_hill:
@@ -116,7 +119,7 @@ def main():
         "| logs | count | value covered | improvement covered | width | `better` is right | "
         "better and called so | truly worse |\n" + "|---" * 8 + "|"
     )
-    for key in ("family", "rule", "size"):
+    for key in ("family", "rule", "size", "grounds"):
         for value in dict.fromkeys(row[key] for row in rows):
             print(summary(value, [row for row in rows if row[key] == value]))
     return print(summary("all", rows))

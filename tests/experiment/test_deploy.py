@@ -43,11 +43,14 @@ def run_onnx(path, observations, level):
 def test_legal_actions_and_their_numbers_hold_from_one_file_to_every_answer():
     doses(1500).to_parquet("all.parquet")
     command = "env=logged env.source=all.parquet env.horizon=1 env.columns.legal=[legal_500]"
+    command += " env.unconfounded=true"
     rows = train(f"{command} env.target_tasks=['=new',newer] baselines=[]", "run")["rows"]
     assert [(row["task_name"], row["verdict"]) for row in rows] == [
         ("=new", "better"),
         ("newer", "better"),
     ]
+    assert "your word" in rows[0]["reason"]
+    assert rows[0]["sensitivity"] > 1
     assert rows[0]["estimated_value_low"] < 1.125 < rows[0]["estimated_value_high"]
 
     run, best = mtrl.load("run"), [500, 500, 0, 250]

@@ -13,6 +13,7 @@ _NEUTRAL_VALUES = {
     "env.columns.propensity": None,
     "env.columns.time": None,
     "env.target_tasks": None,
+    "env.unconfounded": False,
     "target.limit": None,
     "trainer.tremble": 0.0,
     "transfer.directed": "auto",

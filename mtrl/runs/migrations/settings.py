@@ -12,7 +12,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "rehearsal": {"tasks": 0, "episodes": "auto"},
     "target": {"limit": None},
 }
-_ADDED_TO_LOGS = {"action_bounds": None, "target_tasks": None}
+_ADDED_TO_LOGS = {"action_bounds": None, "target_tasks": None, "unconfounded": False}
 _REMOVED = ("trainer.tremble", "transfer.tremble")
 
 

@@ -1,0 +1,109 @@
+"""Checks of what an estimate from a log assumes.
+
+Drift and hidden state are each measured as a shift: how far the estimate would move if it allowed
+for them, in units of return. A shift that chance explains counts as 0.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mtrl.evaluation.intervals import Estimator, Figure
+from mtrl.files.episodes import steps
+from mtrl.files.propensities import misses
+
+# A shift is clear from so many standard errors. A sound log has about ten chances to show one.
+_CLEARLY = 3.0
+# A log is cut into at most so many stretches of time, with at least so many units in each.
+_STRETCHES = 20
+_STRETCH_UNITS = 4
+# Besides the last step and the whole horizon, an action's effect is sought over so many steps.
+_MIDDLE_LAG = 4
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The M rows of a log, each as judged by the policy and the Q̂ that were fitted without it.
+
+    Attributes:
+        units: `[M]`, from 0. The rows of each are in the order of time.
+        corrections: `[M]`, Σ_h ω·residual.
+        followed: `[M]`, the share of levels at which the policy takes the row's action.
+        agreement: `[M]`, what `followed` is expected to be, given the row's state.
+    """
+
+    units: np.ndarray
+    corrections: np.ndarray
+    followed: np.ndarray
+    agreement: np.ndarray
+
+
+def stretches_of(ranks: np.ndarray) -> np.ndarray:
+    """The stretch of time `[U]` of each unit, from the units' `ranks [U]` in time."""
+    return ranks * min(_STRETCHES, len(ranks) // _STRETCH_UNITS) // len(ranks)
+
+
+def drift(estimator: Estimator, ranks: np.ndarray) -> float:
+    """The largest clear shift from the whole log's estimate to that of a half or a quarter of it.
+
+    The mean over short stretches is compared too. It differs where the time drove both the actions
+    and the rewards.
+    """
+    overall = estimator.overall()
+    stretches = stretches_of(ranks)
+    shares = np.bincount(stretches) / len(ranks)
+    shifts = [_clear(estimator.stratified(stretches, shares) - overall)]
+    for count in (2, 4):
+        periods = ranks * count // len(ranks)
+        # A period's few units may happen to agree, so it varies at least as a random part would.
+        least = overall.variance * (count - 1)
+        for chosen in np.eye(count):
+            shifts.append(_clear(estimator.stratified(periods, chosen) - overall, least))
+    return max(shifts)
+
+
+def carry_over(rows: HeldOut, horizon: int) -> float:
+    """The largest clear shift from what earlier actions do to residuals, past the state.
+
+        shift = Σ_i correction_i · Σ_{j shortly before i} x_j · mean(1 − agreement) / mean(x²)
+
+    Here x = followed − agreement is the surprise in a logged action. If the state is sufficient,
+    nothing earlier predicts a residual. If not, the sum is the slope of the residuals on x, and the
+    policy raises every x by 1 − agreement.
+    """
+    order = rows.units.argsort(kind="stable")
+    units = rows.units[order]
+    surprises = (rows.followed - rows.agreement)[order]
+    scale = np.mean(1 - rows.agreement) / max(np.mean(surprises**2), 1e-12)
+    earlier = surprises.cumsum() - surprises
+    position = steps(units)
+    shifts = []
+    for lag in {min(lag, horizon - 1) for lag in (1, _MIDDLE_LAG, horizon)}:
+        recent = earlier - earlier[np.arange(len(units)) - np.minimum(position, lag)]
+        shifts.append(_clear(_total(units, scale * recent * rows.corrections[order])))
+    return max(shifts)
+
+
+def step_effect(rows: HeldOut, logged: np.ndarray, step: np.ndarray) -> float:
+    """The clear shift of the improvement over one standard deviation of an episode's `step [M]`.
+
+    `logged [M]` are the corrections of the logged rule, so what a step adds to all actions cancels.
+    """
+    standard = (step - step.mean()) / max(step.std(), 1e-12)
+    return _clear(_total(rows.units, standard * (rows.corrections - logged)))
+
+
+def propensities_cover(rows: HeldOut, propensities: np.ndarray) -> bool:
+    """Whether E[followed / p] = 1, as it is if the policy's actions always had their chance."""
+    expected = np.array([float(len(propensities))])
+    weights = rows.followed / propensities
+    return not misses(weights, np.zeros_like(rows.units), expected, _CLEARLY).any()
+
+
+def _total(units: np.ndarray, amounts: np.ndarray) -> Figure:
+    return Figure(float(amounts.sum()), np.bincount(units, amounts))
+
+
+def _clear(shift: Figure, least_variance: float = 0.0) -> float:
+    variance = max(shift.variance, least_variance)
+    return abs(shift.value) if shift.value**2 > _CLEARLY**2 * variance else 0.0

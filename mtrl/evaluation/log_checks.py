@@ -4,6 +4,7 @@ Drift and hidden state are each measured as a shift: how far the estimate would 
 for them, in units of return. A shift that chance explains counts as 0.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,13 +13,13 @@ from mtrl.evaluation.intervals import Estimator, Figure
 from mtrl.files.episodes import steps
 from mtrl.files.propensities import misses
 
-# A shift is clear from so many standard errors. A sound log has about ten chances to show one.
+# A shift is clear from so many standard errors. A sound log has about a dozen chances to show one.
 _CLEARLY = 3.0
 # A log is cut into at most so many stretches of time, with at least so many units in each.
 _STRETCHES = 20
 _STRETCH_UNITS = 4
-# Besides the last step and the whole horizon, an action's effect is sought over so many steps.
-_MIDDLE_LAG = 4
+# An action's later effects are sought over so many units, or steps. The last of those is H − 1.
+_LAGS = (1, 4, 16)
 
 
 @dataclass(frozen=True)
@@ -75,13 +76,25 @@ def carry_over(rows: HeldOut, horizon: int) -> float:
     units = rows.units[order]
     surprises = (rows.followed - rows.agreement)[order]
     scale = np.mean(1 - rows.agreement) / max(np.mean(surprises**2), 1e-12)
-    earlier = surprises.cumsum() - surprises
-    position = steps(units)
-    shifts = []
-    for lag in {min(lag, horizon - 1) for lag in (1, _MIDDLE_LAG, horizon)}:
-        recent = earlier - earlier[np.arange(len(units)) - np.minimum(position, lag)]
-        shifts.append(_clear(_total(units, scale * recent * rows.corrections[order])))
-    return max(shifts)
+    lags = {min(lag, horizon - 1) for lag in (*_LAGS[:-1], horizon)}
+    sums = _recent_sums(surprises, steps(units), lags)
+    return max(_clear(_total(units, scale * each * rows.corrections[order])) for each in sums)
+
+
+def spill_over(rows: HeldOut, ranks: np.ndarray, propensities: np.ndarray | None) -> float:
+    """As `carry_over`, from each unit to those that follow it by their `ranks [U]` in time.
+
+    Propensities make x a surprise even where the logged rule changes, or sees more than the state.
+    """
+    surprises = rows.followed - rows.agreement
+    if propensities is not None:
+        surprises = rows.agreement * (rows.followed / propensities - 1)
+    slope = float(np.mean(surprises * (rows.followed - rows.agreement)))
+    scale = np.mean(1 - rows.agreement) / max(slope, 1e-12)
+    places = np.arange(len(ranks))
+    corrections = np.bincount(ranks[rows.units], rows.corrections)
+    sums = _recent_sums(np.bincount(ranks[rows.units], surprises), places, _LAGS)
+    return max(_clear(_total(places, scale * each * corrections)) for each in sums)
 
 
 def step_effect(rows: HeldOut, logged: np.ndarray, step: np.ndarray) -> float:
@@ -98,6 +111,13 @@ def propensities_cover(rows: HeldOut, propensities: np.ndarray) -> bool:
     expected = np.array([float(len(propensities))])
     weights = rows.followed / propensities
     return not misses(weights, np.zeros_like(rows.units), expected, _CLEARLY).any()
+
+
+def _recent_sums(amounts: np.ndarray, available: np.ndarray, lags: Iterable[int]) -> np.ndarray:
+    """For each lag, the sum of so many `amounts [N]` before each, of the `available [N]` ones."""
+    earlier = amounts.cumsum() - amounts
+    places = np.arange(len(amounts))
+    return np.stack([earlier - earlier[places - np.minimum(available, lag)] for lag in lags])
 
 
 def _total(units: np.ndarray, amounts: np.ndarray) -> Figure:

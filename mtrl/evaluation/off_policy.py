@@ -167,10 +167,11 @@ def _checked_estimate(
         followed=_array(followed),
         agreement=_array(judge.expected(followed)),
     )
-    hidden_state = 0.0
+    propensities = None if log.propensities is None else _array(log.propensities)
+    hidden_state = log_checks.spill_over(rows, _ranks_of_units(log), propensities)
     if spec.horizon > 1:
         by_step = log_checks.step_effect(rows, logged.corrections, steps(_array(log.episodes)))
-        hidden_state = max(log_checks.carry_over(rows, spec.horizon), by_step)
+        hidden_state = max(hidden_state, by_step, log_checks.carry_over(rows, spec.horizon))
     gain = _interval(log, policy - logged.estimator, doubt, logged.misfit)
     value_margin = value.margin + _WIDENING * hidden_state
     gain_margin = gain.margin + _WIDENING * hidden_state
@@ -231,6 +232,13 @@ def _episodes_of_units(log: Episodes) -> np.ndarray:
     return groups
 
 
+def _ranks_of_units(log: Episodes) -> np.ndarray:
+    """Each unit's place in time `[U]`, by its first row."""
+    began = np.full(int(log.units.max()) + 1, np.inf)
+    np.minimum.at(began, _array(log.units), _array(log.ranks).astype(float))
+    return began.argsort().argsort()
+
+
 def _grounds(log: Episodes, rows: log_checks.HeldOut) -> Grounds:
     if log.propensities is not None:
         if log_checks.propensities_cover(rows, _array(log.propensities)):
@@ -251,9 +259,7 @@ class _Interval:
 
 def _interval(log: Episodes, estimator: Estimator, doubt: float, misfit: float) -> _Interval:
     figure = estimator.overall()
-    began = np.full(len(figure.influence), np.inf)
-    np.minimum.at(began, _array(log.units), _array(log.ranks).astype(float))
-    ranks = began.argsort().argsort()
+    ranks = _ranks_of_units(log)
     by_unit = margin(figure.variance + doubt, _freedom(log))
     by_episode = clustered_margin(figure, _episodes_of_units(log), _EPISODES_LEVEL, doubt)
     by_stretch = clustered_margin(figure, log_checks.stretches_of(ranks), _STRETCHES_LEVEL, doubt)

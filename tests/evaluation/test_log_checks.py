@@ -130,6 +130,15 @@ def test_a_cost_that_comes_later_and_past_the_state_is_noticed(lag):
     assert (estimate.verdict, "Earlier actions" in estimate.reason) == ("unsure", True)
 
 
+def test_a_gain_that_the_next_episodes_pay_for_is_noticed():
+    def pay(actions):
+        return actions - np.convolve(actions, [0, 0.5, 0.5, 0.5])[: len(actions)]
+
+    estimate = judged(*decisions(np.random.default_rng(100), np.full(1000, 0.5), pay))
+    assert estimate.improvement_low < -0.25 < 0.4 < estimate.improvement
+    assert (estimate.verdict, "Earlier actions" in estimate.reason) == ("unsure", True)
+
+
 def test_an_effect_that_depends_on_the_step_is_noticed():
     """Action 1 loses in the 5 steps that count, and gains in the 15 that follow."""
     effects = np.where(np.arange(20) < 5, -0.5, 1)

@@ -19,7 +19,10 @@ def departures(belief: Belief) -> list[str]:
     config = hypotheses.config
     typical = hypotheses.bases.rows[:: stride(len(hypotheses.bases.rows), _TYPICAL_PAIRS)]
     notes = []
+    counts = [float(next(iter(moments.values())).counts.sum()) for moments in belief.data]
     for group in GROUPS:
+        if any(counts) and not counts[group]:
+            continue  # Single decisions show no dynamics, so the posterior is still the prior.
         limit = config.dynamics_departure
         if group != NEXT_STATE:
             # What φ cannot express is noise in the sources, but a residual in repeated queries.

@@ -106,6 +106,24 @@ def step_effect(rows: HeldOut, logged: np.ndarray, step: np.ndarray) -> float:
     return _clear(_total(rows.units, standard * (rows.corrections - logged)))
 
 
+def cut_off_by_actions(rows: HeldOut, episodes: np.ndarray, terminated: np.ndarray) -> bool:
+    """Whether the last actions clearly predict which `episodes [M]` are cut off before the others.
+
+    What followed those actions is then missing from the log, and need not be like the rest.
+    """
+    order = episodes.argsort(kind="stable")
+    step = steps(episodes[order])
+    last = np.append(step[1:] == 0, True)
+    early = step < step.max()
+    cut = last & early & ~terminated[order]
+    if not cut.any():
+        return False
+    unexpected = (cut - cut[early].mean()) * early
+    surprises = (rows.followed - rows.agreement)[order]
+    sums = surprises + _recent_sums(surprises, step, (0, _LAGS[1]))
+    return any(_clear(_total(rows.units[order], each * unexpected)) for each in sums)
+
+
 def propensities_cover(rows: HeldOut, propensities: np.ndarray) -> bool:
     """Whether E[followed / p] = 1, as it is if the policy's actions always had their chance."""
     expected = np.array([float(len(propensities))])

@@ -24,6 +24,10 @@ _FEW_EPISODES = (
     "The log's few episodes differ from each other, and the improvement is within that spread, so "
     "log more episodes, which may be shorter."
 )
+_CENSORED = (
+    "Episodes are cut off more often after some actions than after others, so what followed is "
+    "missing; log those episodes to their end, or mark the end as terminal and give it its reward."
+)
 _NOISE = (
     "The interval of the improvement includes 0, so log more episodes, above all with the "
     "policy's actions."
@@ -47,6 +51,7 @@ class Findings:
         drift: Its clear shift over the time of the log, or 0.
         hidden_state: Its clear shift by earlier actions or by the step, or 0.
         episodes_differ: Whether the log has few episodes, and their spread sets the margin.
+        censored: Whether the actions predict which episodes are cut off.
         sensitivity: The least odds ratio of a hidden cause that would bring the interval to 0.
     """
 
@@ -55,6 +60,7 @@ class Findings:
     drift: float
     hidden_state: float
     episodes_differ: bool
+    censored: bool
     grounds: Grounds
     sensitivity: float
 
@@ -69,6 +75,8 @@ def decide(findings: Findings) -> tuple[Verdict, str]:
         return "unsure", _DRIFT
     if findings.hidden_state > _MATERIAL * size:
         return "unsure", _HIDDEN_STATE
+    if findings.censored:
+        return "unsure", _CENSORED
     if unclear:
         return "unsure", _NOISE
     verdict: Verdict = "better" if findings.improvement > 0 else "worse"

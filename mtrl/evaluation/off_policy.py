@@ -168,9 +168,10 @@ def _checked_estimate(
         agreement=_array(judge.expected(followed)),
     )
     propensities = None if log.propensities is None else _array(log.propensities)
+    episodes = _array(log.episodes)
     hidden_state = log_checks.spill_over(rows, _ranks_of_units(log), propensities)
     if spec.horizon > 1:
-        by_step = log_checks.step_effect(rows, logged.corrections, steps(_array(log.episodes)))
+        by_step = log_checks.step_effect(rows, logged.corrections, steps(episodes))
         hidden_state = max(hidden_state, by_step, log_checks.carry_over(rows, spec.horizon))
     gain = _interval(log, policy - logged.estimator, doubt, logged.misfit)
     value_margin = value.margin + _WIDENING * hidden_state
@@ -185,6 +186,7 @@ def _checked_estimate(
         drift=gain.drift,
         hidden_state=hidden_state,
         episodes_differ=gain.episodes_differ,
+        censored=log_checks.cut_off_by_actions(rows, episodes, _array(log.rows.terminated)),
         grounds=_grounds(log, rows),
         sensitivity=least_odds_ratio(abs(improvement) - gain_margin, residuals, exposures),
     )

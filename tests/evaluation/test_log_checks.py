@@ -5,6 +5,8 @@ import pytest
 from scipy import stats
 from scipy.optimize import linprog
 
+import mtrl
+from mtrl.access.logged import Logged
 from mtrl.evaluation.intervals import Figure, clustered_margin
 from mtrl.evaluation.sensitivity import STRONGEST, least_odds_ratio
 from mtrl.files import read_log
@@ -158,3 +160,32 @@ def test_propensities_of_a_rule_that_left_nothing_to_chance_vouch_for_nothing():
     rewards = 2 * cause + rng.normal(0, 0.3, 600)
     estimate = estimated(bandit(states, cause, rewards, propensity=np.ones(600)), 1, ALWAYS)[0]
     assert (estimate.verdict, "do not match" in estimate.reason) == ("unsure", True)
+
+
+@pytest.mark.parametrize(("risks", "verdict"), [((0, 0.4), "unsure"), ((0.2, 0.2), "better")])
+def test_records_that_stop_because_of_an_action_vouch_for_nothing(risks, verdict):
+    rng = np.random.default_rng(100)
+    actions = rng.integers(2, size=(300, 4))
+    stops = rng.random(actions.shape) < np.array(risks)[actions]
+    kept = stops.cumsum(1) - stops == 0
+    frame = {"episode": kept.nonzero()[0], "action": actions[kept]}
+    frame["obs_0"], frame["next_obs_0"] = np.zeros((2, kept.sum()))
+    frame["reward"] = actions[kept] + rng.normal(0, 0.3, kept.sum())
+    estimate = estimated(read_log(frame, episode_end="cutoff", unconfounded=True), 4, ALWAYS)[0]
+    assert estimate.verdict == verdict
+    assert ("cut off" in estimate.reason) == (verdict == "unsure")
+
+
+def test_a_log_of_single_decisions_has_no_dynamics_to_be_unlike_the_sources():
+    rng = np.random.default_rng(100)
+
+    def log_of(tasks, layout=None):
+        size = 400 * len(tasks)
+        states, actions = rng.normal(size=(size, 3)), rng.integers(2, size=size)
+        frame = {"task": np.repeat(tasks, 400), "episode": np.arange(size), "obs": states.tolist()}
+        frame |= {"action": actions, "reward": states[:, 0] * actions + rng.normal(0, 0.3, size)}
+        return read_log(frame, episode_end="terminal", layout=layout)
+
+    advisor = mtrl.Advisor.fit(log_of([0, 1, 2, 3]), 1)
+    target = Logged(log_of([9], advisor.layout), "", advisor.knowledge.spec, "cpu")
+    assert not mtrl.transfer(advisor.knowledge, target.open())[0].warnings

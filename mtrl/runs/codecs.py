@@ -72,6 +72,8 @@ def _box(low: list[float], high: list[float], shape: list[int], dtype: str) -> B
 
 
 class _LayoutCodec(Codec):
+    """As the JSON text that manifests and collected logs hold."""
+
     def store(self, item: Any) -> dict[str, Any]:
         return {"json": item.to_json()}
 
@@ -118,7 +120,7 @@ def all_codecs() -> dict[str, Codec]:
     return {kind: each for model in _below(Model) for kind, each in model.codecs().items()} | CODECS
 
 
-def _below(model: type) -> Iterator[type[Model]]:
+def _below(model: Any) -> Iterator[type[Model]]:
     for subclass in model.__subclasses__():
         yield subclass
         yield from _below(subclass)
@@ -133,4 +135,6 @@ def restore(
     for last in range(version, FORMAT):
         if migrate := MIGRATIONS.get((last, kind)):
             return migrate(stored)
+    if kind not in codecs:
+        raise LookupError(f"it holds a {kind}. If your own model stores that, import it first.")
     return codecs[kind].restore(stored)

@@ -28,9 +28,10 @@ from mtrl.evaluation.exact import ExactEvaluator
 from mtrl.evaluation.rollouts import RolloutEvaluator
 from mtrl.knowledge import Knowledge
 from mtrl.methods import Ridge
+from mtrl.models.linear.model import LinearModel, LinearPrior
 from mtrl.representations import Linear, RawInput
 from mtrl.samplers import Uniform
-from mtrl.trainer import source_data
+from tests.fixtures.sources import source_data
 
 
 def raw(env):
@@ -105,7 +106,7 @@ def test_with_noisy_observations_the_exact_value_agrees_with_rollouts():
 
 def test_a_time_limit_is_no_termination():
     env = CartPole(num_sources=0, num_targets=1, horizon=30, episode_length=5)
-    rows = source_data(Tasks(env, [0]), 500, None, None).transitions(1)
+    rows = source_data(Tasks(env, [0]), 500).transitions(1)
     fallen = (rows.next_observations[:, 0].abs() > 2.4) | (
         rows.next_observations[:, 2].abs() > np.radians(12)
     )
@@ -139,7 +140,8 @@ def test_diversity_of_heads_worked_out_on_paper():
     features = FeatureMap(RawInput(), Discrete(2))
     heads = torch.tensor([[[3.0], [0.0]], [[0.0], [1.0]]], dtype=torch.float64)
     spec = Spec((1,), features.num_actions, 2)
-    knowledge = Knowledge(spec, [features] * 2, [QFunction(features, heads)] * 2)
+    prior = LinearPrior(LinearModel(), spec, [features] * 2, [QFunction(features, heads)] * 2)
+    knowledge = Knowledge(spec, {"linear": prior})
     first, last = diagnose(knowledge, torch.tensor([[2.0]]), features.module)
     assert (first.singular_values, first.diversity, last.diversity) == ([6, 2], 1, 4)
     assert (first.balance, first.divergence) == pytest.approx((0.2, 0))

@@ -203,6 +203,13 @@ def test_the_python_of_a_page_runs(page):
     run_python(code)
 
 
+def test_a_log_without_propensities_gets_its_verdict_after_the_upgrade_step():
+    (code,) = read_blocks("logged-data")
+    upgraded = code.replace('episode_end="terminal"', 'episode_end="terminal", unconfounded=True')
+    verdicts = [run_python(each)["advice"].estimate.verdict for each in (code, upgraded)]
+    assert verdicts == ["unsure", "better"]
+
+
 def test_the_library_example_solves_its_task():
     example = read_example("library")
     skip_if(example == read_today("examples/library.py"), "test_examples")

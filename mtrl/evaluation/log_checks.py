@@ -41,7 +41,8 @@ class HeldOut:
 
 def stretches_of(ranks: np.ndarray) -> np.ndarray:
     """The stretch of time `[U]` of each unit, from the units' `ranks [U]` in time."""
-    return ranks * min(_STRETCHES, len(ranks) // _STRETCH_UNITS) // len(ranks)
+    stretches: np.ndarray = ranks * min(_STRETCHES, len(ranks) // _STRETCH_UNITS) // len(ranks)
+    return stretches
 
 
 def drift(estimator: Estimator, ranks: np.ndarray) -> float:

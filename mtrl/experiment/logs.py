@@ -18,8 +18,8 @@ def read_logs(
     A `layout` is that of pretrained features.
     """
     columns = {role: name for role, name in env["columns"].items() if name is not None}
-    options = {key: env.get(key) for key in ("num_actions", "episode_end", "action_bounds")}
-    options["unconfounded"] = env.get("unconfounded", False)
+    keys = ("num_actions", "episode_end", "action_bounds", "unconfounded")
+    options = {key: env[key] for key in keys if key in env}
     logs, digests = {}, {}
     for role in (each for each in ("source", "target") if env[each] is not None):
         paths = [str(each) for each in _listed(env[role])]

@@ -38,6 +38,9 @@ _STRETCHES_LEVEL = 0.01
 # An interval grows by this multiple of a clear shift. A steady trend ends at 4/3 of the shift of
 # its last quarter.
 _WIDENING = 1.5
+# A surprising row moves the value by this multiple of what it does to the improvement, where the
+# logged rule has a share in it.
+_VALUE_SURPRISE = 2.0
 _EXPLORE = "log the policy's actions more often"
 
 
@@ -143,17 +146,20 @@ def estimate_value(
         return _no_estimate(why, _EXPLORE)
     judged = [judge(judge.greedy(solve(log[~held].data(spec))), held) for held in folds]
     doubt = fmean((each.weighted - final.weighted) ** 2 for each in judged) / 2 + final.blind
-    return _checked_estimate(spec, log, judge, judged, doubt)
+    return _checked_estimate(spec, log, judge, judged, doubt, final.blind)
 
 
 def _checked_estimate(
-    spec: Spec, log: Episodes, judge: Judge, judged: Sequence[Judgement], doubt: float
+    spec: Spec, log: Episodes, judge: Judge, judged: Sequence[Judgement], doubt: float, blind: float
 ) -> Estimate:
-    """The estimate from the `judged` folds. `doubt` is the variance that no residual shows."""
+    """The estimate from the `judged` folds.
+
+    `doubt` is the variance that no residual shows, of which `blind` is that of surprising rows.
+    """
     bellman_error = fmean(each.bellman_error for each in judged) ** 0.5
     policy = _cross_fitted(log, judged)
     logged = _logged_rule(spec, log, judge)
-    value = _interval(log, policy, doubt, logged.misfit)
+    value = _interval(log, policy, doubt + (_VALUE_SURPRISE**2 - 1) * blind, logged.misfit)
     rewards = log.rows.rewards
     room = float(rewards.max().clamp(min=0) - rewards.min().clamp(max=0)) * spec.horizon
     if not 2 * (margin(value.figure.variance + doubt, _freedom(log)) + logged.misfit) <= room:

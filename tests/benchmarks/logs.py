@@ -84,13 +84,14 @@ def summary(name, rows):
     given = [row for row in rows if row["thin"] is None]
     better = [row for row in rows if row["truth"] > row["logged"]]
     gains = [(row["improvement_low"], row["truth"] - row["logged"], row) for row in given]
+    widths = [(row["improvement_high"] - low) / row["spread"] for low, _, row in gains]
     shown = partial(share, interval=name == "all")
     cells = [
         name,
         len(rows),
         shown([row["low"] <= row["truth"] <= row["high"] for row in given]),
         shown([low <= gain <= row["improvement_high"] for low, gain, row in gains]),
-        f"{np.median([(row['high'] - row['low']) / row['spread'] for row in given]):.2f}",
+        f"{np.median(widths):.2f}",
         shown([row["truth"] > row["logged"] for row in rows if row["verdict"] == "better"]),
         shown([row["verdict"] == "better" for row in better]),
         len(rows) - len(better),

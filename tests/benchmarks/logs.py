@@ -1,7 +1,7 @@
 """How often the interval from a log covers the truth, and how often the verdict is right.
 
 Each family has sources under a narrow and a broad logging rule, and new tasks with a small and a
-large log. Half have propensities, and the rest are declared unconfounded. Results are kept under
+large log. Some have propensities, and the rest are declared unconfounded. Results are kept under
 outputs/bench/logs, and a later call makes only those that are missing. Delete that folder after a
 change to the method.
 """

@@ -1,8 +1,9 @@
 """Measure mtrl against its peers and its targets: make bench ARGS="[PART ...] [OPTION ...]".
 
 The parts are budgets, peers, online, continuous, logs, fqi, training, scaling and ranks, which all
-run by default; calibration, which checks the forecast, the bound and the verdicts; pinned, which
-compares short runs with the last release's; and tuning, which finds the peers' settings.
+run by default; calibration, which checks the forecast, the bound and the verdicts; assumptions,
+which checks the verdicts where their assumptions fail; pinned, which compares short runs with the
+last release's; and tuning, which finds the peers' settings.
 `PART --help` lists a part's options.
 Results go to outputs/bench/.
 """
@@ -17,6 +18,7 @@ DEFAULT_PARTS = ["budgets", "peers", "online", "continuous", "logs", "fqi", "tra
 DEFAULT_PARTS += ["ranks"]
 # Small networks and trees gain nothing from threads, so here every method gets one.
 SINGLE_THREADED = [
+    "assumptions",
     "budgets",
     "calibration",
     "continuous",
@@ -29,7 +31,7 @@ SINGLE_THREADED = [
 
 
 def main(arguments):
-    known = [*DEFAULT_PARTS, "calibration", "pinned", "tuning"]
+    known = [*DEFAULT_PARTS, "assumptions", "calibration", "pinned", "tuning"]
     parts = list(takewhile(known.__contains__, arguments))
     options = arguments[len(parts) :]
     if options and not parts:

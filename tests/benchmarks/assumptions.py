@@ -73,16 +73,28 @@ def score(solution, tables, horizon):
     )
 
 
+def judge(instance, targets):
+    """Each target's outcome. A refusal is one too, and has no gap."""
+    try:
+        solutions = solve(instance, targets)
+    except mtrl.InputError as error:
+        reason = " ".join(["Refused:", *str(error).split()])
+        return [Outcome(verdict=None, bound=None, reason=reason, gap=np.nan) for _ in targets]
+    return [
+        score(solution, instance.tables(task), instance.family.horizon)
+        for task, solution in zip(targets, solutions, strict=True)
+    ]
+
+
 def measure(name, seeds, broken, record):
     """The outcomes of all seeds' targets. Each is written to `record` as it comes."""
     family, outcomes = FAMILIES[name], []
     targets = range(family.sources, family.sources + TARGETS)
     for seed in seeds:
-        instance = Instance(family, seed, broken)
-        for task, solution in zip(targets, solve(instance, targets), strict=True):
-            outcomes.append(score(solution, instance.tables(task), family.horizon))
-            labels = {"family": name, "broken": broken, "seed": seed, "task": task}
-            print(json.dumps(labels | asdict(outcomes[-1])), file=record, flush=True)
+        for index, outcome in enumerate(judge(Instance(family, seed, broken), targets)):
+            labels = {"family": name, "broken": broken, "seed": seed, "target": index}
+            print(json.dumps(labels | asdict(outcome)), file=record, flush=True)
+            outcomes.append(outcome)
     return outcomes
 
 

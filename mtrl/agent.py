@@ -1,5 +1,6 @@
 """An agent for your own loop over a Gymnasium env."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from mtrl.core.experience import Experience
 from mtrl.core.jumps import starts_anew
 from mtrl.core.policy import Policy
 from mtrl.core.simulator import Spec
-from mtrl.files.fields import MASK
+from mtrl.files.fields import MASK, OBS
 from mtrl.files.layout import Layout
 from mtrl.knowledge import Knowledge
 from mtrl.methods.adaptive import judge
@@ -98,6 +99,8 @@ class Agent:
         A `mask`, such as `info["action_mask"]`, is 0 for the actions that may not be taken.
         """
         reading = self._read_again(observation) if mask is None else self._read(observation, mask)
+        if not reading.had_mask and f"{OBS}.{MASK}" in (each.name for each in self._layout.fields):
+            raise InputError(f"The observation lacks its {MASK!r}. Give that, or pass mask=.")
         if reading.legal is not None and not reading.legal.any():
             raise InputError("The mask allows no action.")
         self._present = reading
@@ -228,12 +231,20 @@ def layout_for(spec: Spec, known: Layout, env: gymnasium.Env[Any, Any] | Layout 
     layout = known if env is None else env
     if isinstance(env, gymnasium.Env):
         layout = layout_for_env(env, known)
+        try:
+            layout.encode_one(copy.deepcopy(env.observation_space).sample())
+        except InputError as error:
+            raise InputError(f"The env's observations are not like the sources'. {error}") from None
     if not isinstance(layout, Layout):
         raise InputError(f"env is {env!r:.80}; it must be a gymnasium.Env.")
-    if (layout.observation_shape, layout.num_actions) != (spec.observation_shape, spec.num_actions):
+    if layout.num_actions != spec.num_actions:
         raise InputError(
-            f"The env has observations {list(layout.observation_shape)} and {layout.num_actions} "
-            f"actions, but the sources had {list(spec.observation_shape)} and {spec.num_actions}."
+            f"The env has {layout.num_actions} actions, but the sources had {spec.num_actions}."
+        )
+    if layout.observation_shape != spec.observation_shape:
+        raise InputError(
+            f"The env has observations {list(layout.observation_shape)}, but the sources had "
+            f"{list(spec.observation_shape)}."
         )
     return layout
 

@@ -29,6 +29,8 @@ _RECOMMENDED = (
 )
 # A second place in the defaults list, so that a variant's preset goes on top of the study's.
 _VARIANT_PRESET = "experiment@_global_"
+# A misspelt key among more than so many gets the nearest one, without a list of all.
+_LISTED_KEYS = 30
 _BUILT_IN = Origin()
 
 
@@ -140,6 +142,10 @@ def _unknown_key(key: str, section: DictConfig) -> str:
     allowed = [str(each) for each in section if each not in ("hydra", "recommended", "_target_")]
     close = difflib.get_close_matches(name, allowed, 1)
     guess = f" Did you mean {key.removesuffix(name)}{close[0]}?" if close else ""
+    if key == f"model.{name}" and allowed == ["name"]:
+        return f"Each model has its own keys, so {key} needs model=linear, tabular or neural too."
+    if close and len(allowed) > _LISTED_KEYS:
+        return f"{key} is not a setting here.{guess}"
     return (
         f"{key} is not a setting here.{guess}\nThe keys beside it are: {', '.join(allowed)}.\n"
         f"For an argument of your own class, write +{key}=VALUE."

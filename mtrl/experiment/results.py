@@ -75,6 +75,12 @@ class Group:
         """The mean over tasks, unless some task's figure is unknown."""
         return _mean(row.get(key) for row in self.rows)
 
+    @property
+    def value_stderr(self) -> float | None:
+        """That of the mean value, from the noise of the evaluation's episodes alone."""
+        errors = [row["value_stderr"] or 0.0 for row in self.rows]
+        return math.hypot(*errors) / len(errors) or None
+
     def by_level(self, key: str) -> list[float | None]:
         return [_mean(level) for level in zip(*(row[key] for row in self.rows), strict=True)]
 

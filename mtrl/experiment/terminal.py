@@ -204,6 +204,7 @@ def _cells(group: Group) -> dict[str, str | None]:
         return None if value is None else format(value, style)
 
     kappa, estimate, returns = group.worst_kappa, number("estimated_value"), group.returns
+    error = group.value_stderr
     interval = f"[{number('estimated_value_low')}, {number('estimated_value_high')}]"
     return {
         "method": group.method,
@@ -212,6 +213,7 @@ def _cells(group: Group) -> dict[str, str | None]:
         "returns: first, last": f"{returns[0]:.4g}, {returns[-1]:.4g}" if returns else None,
         "total": number("total_return"),
         "value": number("value"),
+        "±": None if error is None else f"{float(f'{error:.2g}'):g}",
         "terminated": number("terminated", ".0%"),
         "gap": number("gap", ".3g"),
         "normalised gap": number("normalized_gap", ".3f"),

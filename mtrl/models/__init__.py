@@ -3,6 +3,7 @@
 from mtrl.core.belief import ActingBelief, Assessment, Regret, TaskBelief
 from mtrl.core.codec import Codec
 from mtrl.core.config import ModelConfig
+from mtrl.core.experience import Experience
 from mtrl.models.base import FeatureModel, Model
 from mtrl.models.linear.model import LinearModel
 from mtrl.models.neural.model import NeuralModel
@@ -13,6 +14,7 @@ __all__ = [
     "ActingBelief",
     "Assessment",
     "Codec",
+    "Experience",
     "FeatureModel",
     "Learner",
     "LinearModel",

@@ -3,20 +3,26 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from torch import nn
 
+from mtrl.access.episodic import LiveTasks
 from mtrl.access.generative import Tasks
 from mtrl.access.protocol import AnyTasks
+from mtrl.core import ranks
 from mtrl.core.batches import Transitions
 from mtrl.core.codec import Codec
 from mtrl.core.config import ModelConfig
 from mtrl.core.errors import InputError, check_int
+from mtrl.core.experience import Experience, RandomActor, transitions_of
 from mtrl.core.protocols import Advance, DataSource, Sampler
 from mtrl.core.recipes import Unit
+from mtrl.core.seeding import derive_seed
 from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
+from mtrl.data.reused import Reused
 from mtrl.data.schedule import Schedule
 from mtrl.induction import Progress
 from mtrl.rehearsal.record import Rehearsal
@@ -138,7 +144,10 @@ class Model(ABC):
         return None
 
     def gather(self, sources: AnyTasks, sampling: Sampling, advance: Advance) -> Any:
-        """The data that `fit` takes. Data that is already there stays as it is."""
+        """The data that `fit` takes. Live sources act at random, and stored data stays as it is."""
+        if isinstance(sources, LiveTasks):
+            play = partial(_play_at_random, sources, check_live(sampling), advance)
+            return Reused(sources.spec, ranks.led(play).to(sources.device))
         if isinstance(sources, Tasks):
             samples = check_int("source.samples", sampling.samples)
             schedule = sampling.schedule or Schedule()
@@ -196,3 +205,13 @@ def check_live(sampling: Sampling) -> int:
     if sampling.sampler is not None or sampling.schedule is not None:
         raise InputError("A sampler or a schedule was given, but live sources are played.")
     return check_int("source.samples", sampling.samples)
+
+
+def _play_at_random(sources: LiveTasks, samples: int, advance: Advance) -> Transitions:
+    steps: list[list[Experience]] = [[] for _ in sources.indices]
+    for task, played in enumerate(steps):
+        while len(played) < samples:
+            actor = RandomActor(sources.spec, derive_seed(sources.seed, task, len(played)))
+            played += sources.episode(task, (len(played),), actor, samples - len(played))
+        advance("Playing the sources", task + 1, len(steps))
+    return transitions_of(steps)

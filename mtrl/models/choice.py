@@ -31,8 +31,8 @@ def choose_model(named: Model | None, spec: Spec, unit: Unit) -> tuple[Model, st
 
 
 def sharing_a_fit(model: Model) -> list[Model]:
-    """`model`, and those whose priors follow from the same fit. The one with features is first."""
+    """`model`, and the two that let its fit serve any target. The one with features is first."""
     if not isinstance(model, FeatureModel):
         return [model]
-    others = {name: kind() for name, kind in MODELS.items() if issubclass(kind, FeatureModel)}
+    others: dict[str, Model] = {kind.name: kind() for kind in (LinearModel, TabularModel)}
     return list((others | {model.name: model}).values())

@@ -174,3 +174,21 @@ def test_a_stricter_mask_for_one_action_is_no_new_episode(advisor):
 def test_flags_that_only_a_mask_can_fill_need_the_next_mask_too(advisor):
     with pytest.raises(InputError, match="next_mask"):
         play(Agent(advisor.knowledge, advisor.layout), Line(14), 1, next_masks=False)
+
+
+class LineInDict(Line):
+    observation_space = spaces.Dict(cell=Line.observation_space, action_mask=spaces.MultiBinary(3))
+
+    def show(self):
+        cell, info = super().show()
+        return {"cell": cell, "action_mask": info["action_mask"].copy()}, {}
+
+
+def test_an_agent_refuses_a_dict_without_its_mask_and_an_env_of_other_observations():
+    knowledge = mtrl.explore(LiveTasks(LineInDict, range(1), horizon=HORIZON), 60)
+    agent = Agent(knowledge)
+    with pytest.raises(InputError, match="lacks its 'action_mask'"):
+        agent.act({"cell": np.float32([0])})
+    assert agent.act({"cell": np.float32([0])}, mask=[0, 0, 1]) == 2
+    with pytest.raises(InputError, match="observations"):
+        Agent(knowledge, gymnasium.make("Acrobot-v1"))

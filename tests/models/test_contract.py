@@ -17,6 +17,7 @@ from mtrl.envs import StepwiseSimulator
 from mtrl.knowledge import Knowledge
 from mtrl.methods import Bayes, Online
 from mtrl.models import Learner, LinearModel, NeuralModel, TabularModel
+from mtrl.models.base import Sampling
 from mtrl.representations import Linear
 from mtrl.representations.networks import ActionMLP
 from mtrl.runs import archive
@@ -24,6 +25,7 @@ from mtrl.samplers import Uniform
 from tests.fixtures import sliders
 from tests.fixtures.commands import ROOT
 from tests.fixtures.sources import source_data
+from tests.fixtures.tables import Ladder
 
 SOURCES, TARGET, BUDGET = 8, 8, 30
 
@@ -345,3 +347,10 @@ def test_a_changed_hyperparameter_reaches_the_learner_and_is_stored(
     )
     assert not torch.allclose(direct, usual, rtol=0.01, atol=0)
     assert torch.equal(stored, direct)
+
+
+def test_a_model_with_no_way_of_its_own_plays_live_sources_at_random_for_their_samples():
+    sources = mtrl.LiveTasks(Ladder, range(3), horizon=8)
+    rows = LinearModel().gather(sources, Sampling(samples=100), lambda *_: None).transitions(1)
+    assert sources.queries == rows.tasks.bincount().tolist() == [100] * 3
+    assert 0.4 < rows.actions.float().mean() < 0.6

@@ -21,6 +21,9 @@ from tests.benchmarks.calibration_table import TOLERANCE, Outcome, table
 from tests.benchmarks.measure import ROOT, count
 
 FOLDER = ROOT / "outputs/bench/calibration"
+SECOND_PART = [*strangers.FAMILIES, *strangers.UNRELATED]
+# On those families, the default 100 rollouts leave a "true" gap as uncertain as the bound is large.
+ROLLOUTS = 1000
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,9 @@ def results_of(name, seed, part, budgets, *settings):
         print(f"Running {name}, seed {seed}: {part}", file=sys.stderr, flush=True)
         command = [sys.executable, "-m", "mtrl", *family.overrides, *settings, "baselines=[]"]
         command += [f"target.tasks={family.targets}", f"transfer.queries={list(budgets)}"]
+        if name in SECOND_PART and part in ("learned", "unrelated"):
+            command += [f"evaluation.episodes={ROLLOUTS}"]
+            command += ["evaluation.source_tasks=0"] if part == "learned" else []
         command += [f"seed={seed}", f"hydra.run.dir={folder.relative_to(ROOT)}"]
         subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
     results = json.loads((folder / "results.json").read_text())
@@ -117,7 +123,10 @@ def main():
     with ThreadPoolExecutor(options.workers) as pool:
         jobs = [pool.submit(outcomes_of, name, seed, wanted) for seed in seeds for name in learners]
         done = [job.result() for job in jobs]
-    print(table({name: [each[name] for each in done if name in each] for name in wanted}))
+    outcomes = {name: [each[name] for each in done if name in each] for name in wanted}
+    for second in (False, True):
+        if part := {name: outcomes[name] for name in wanted if (name in SECOND_PART) == second}:
+            print(table(part), end="\n\n")
 
 
 if __name__ == "__main__":

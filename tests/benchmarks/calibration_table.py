@@ -10,9 +10,9 @@ TOLERANCE = 0.1
 # A gap below this should be called good. The forecast is judged from this budget on.
 SMALL_GAP, FORECAST_FROM = 0.03, 100
 HEADINGS = (
-    "covered (≥ 87%)",
+    "covered (≥ 88%)",
     "`good` is wrong (≤ 10%)",
-    f"under {SMALL_GAP} is `good` (≥ 60%)",
+    f"under {SMALL_GAP} is `good` (≥ 75%)",
     "forecast error (≤ 0.05)",
     "stops within (≥ 85%)",
     "queries / fixed (≤ 0.75)",

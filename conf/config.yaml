@@ -52,7 +52,7 @@ rehearsal:          # the real loop on sources that the prior has not seen; see 
 
 evaluation:
   episodes: ${oc.select:env.recommended.rollouts,100}  # rollouts of each policy, where there are no tables; 0 makes none
-  source_tasks: 8   # how many source tasks are evaluated during the fit
+  source_tasks: 8   # how many source tasks are evaluated; of live ones, more where that is cheap
   alone: false      # also train each of those on its own data alone, to compare with joint training
 
 hydra:

@@ -7,6 +7,7 @@ make: mtrl.envs.dark_room
 num_tasks: 100
 horizon: 100  # H
 discount: 1.0  # γ
+controller: null  # a function from a task's number to your present way to act, as a yardstick
 
 recommended:  # this family's defaults for keys outside env
   tasks: 80  # source.tasks

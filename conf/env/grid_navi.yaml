@@ -7,6 +7,7 @@ make: mtrl.envs.grid_navi
 num_tasks: null
 horizon: 15  # H
 discount: 1.0  # γ
+controller: null  # a function from a task's number to your present way to act, as a yardstick
 
 recommended:  # this family's defaults for keys outside env
   tasks: 40  # source.tasks

@@ -242,13 +242,13 @@ max_rollout_error: 0.02
 # Act on the component with the largest optimism·(1 − γ)·V − log(1 + Δ log p).
 optimism: 6.0
 
-# A target is out of distribution if an error exceeds this multiple of the worst source's.
+# Fine-tune at this multiple of the worst source's error; warn at that of held-out misfits.
 ood_ratio: 4.0
 
 # The mean squared error by which it must exceed that.
 ood_margin: 0.01
 
-# The fewest steps on which a target can be found out of distribution.
+# The fewest steps on which a target's errors are tested.
 ood_min_steps: 10
 
 # The fewest new steps for which a target is tested and fine-tuned at an episode's end.

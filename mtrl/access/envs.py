@@ -1,10 +1,11 @@
 """Users' Gymnasium envs: made once for each task, checked at every call, and closed."""
 
 import math
+import numbers
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -35,6 +36,8 @@ class Envs:
         notes: What the user should know about the envs before the first step.
         on_note: Is told, once, of an observation outside the declared bounds. Whoever sets it also
             shows the `notes`. Otherwise all of these are warnings.
+        observation: The latest one, as its env gave it.
+        success: The `info["success"]` that came with that, if any.
     """
 
     def __init__(
@@ -48,6 +51,8 @@ class Envs:
         self._within_bounds = True
         weakref.finalize(self, _close_unshared, self._envs)
         self.on_note: Callable[[str], None] | None = None
+        self.observation: Any = None
+        self.success: bool | None = None
         env = self[first]
         self.layout = layout_for_env(env, known, action_bounds)
         self.notes = [
@@ -99,6 +104,9 @@ class Envs:
 
     def _see(self, task: int, observation: Any, info: Any, acting: bool) -> Seen:
         given = info.get("action_mask") if isinstance(info, dict) else None
+        success = info.get("success") if isinstance(info, dict) else None
+        self.observation = observation
+        self.success = bool(success) if isinstance(success, numbers.Real | np.bool_) else None
         encoded = self.layout.encode_one(observation, given)
         if self._within_bounds and (excess := self._bounds[task](observation)):
             self._within_bounds = False
@@ -198,9 +206,13 @@ def _parts(answer: Any, *names: str) -> Any:
     return answer
 
 
+def _blaming(task: int, where: str) -> AbstractContextManager[None]:
+    return blaming(f"The env of task {task} failed in {where}.")
+
+
 @contextmanager
-def _blaming(task: int, where: str) -> Iterator[None]:
-    """Name the task and the call in whatever an env raises or gets wrong."""
+def blaming(culprit: str) -> Iterator[None]:
+    """Say which call of a user's code it was, in whatever that raises or gets wrong."""
     try:
         yield
     except Exception as error:
@@ -211,4 +223,4 @@ def _blaming(task: int, where: str) -> Iterator[None]:
                 frame = frame.tb_next
             place = f" at {frame.tb_frame.f_code.co_filename}:{frame.tb_lineno}" if frame else ""
             cause = f"It raised {type(error).__name__}{place}: {error}"
-        raise EnvError(f"The env of task {task} failed in {where}. {cause}") from error
+        raise EnvError(f"{culprit} {cause}") from error

@@ -188,7 +188,15 @@ class LiveTasks(TaskSet):
                 entered, next_mask = seen
                 steps.append(
                     Experience(
-                        observation, taken, reward, entered, terminated, last, mask, next_mask
+                        observation=observation,
+                        action=taken,
+                        reward=reward,
+                        entered=entered,
+                        terminated=terminated,
+                        last=last,
+                        mask=mask,
+                        next_mask=next_mask,
+                        success=self.envs.success,
                     )
                 )
                 if is_target:

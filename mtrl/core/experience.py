@@ -27,6 +27,7 @@ class Experience:
         entered: The next observation.
         last: Whether the episode ended, for whatever reason.
         mask: `[A]`, Boolean: the actions that were legal, if the env said. `next_mask` likewise.
+        success: The env's `info["success"]`, if it gave one. It is scored, and never learned from.
     """
 
     observation: np.ndarray
@@ -37,6 +38,7 @@ class Experience:
     last: bool
     mask: np.ndarray | None = None
     next_mask: np.ndarray | None = None
+    success: bool | None = None
 
 
 class Actor(Protocol):
@@ -85,17 +87,23 @@ def record_of(steps: Sequence[Experience]) -> dict[str, Tensor]:
         missing = np.zeros_like(given)
         for name, column in masks.items():
             columns[name] = [missing if mask is None else mask for mask in column]
+    if any(step.success is not None for step in steps):
+        columns["success"] = [bool(step.success) for step in steps]
     return {name: torch.from_numpy(np.array(values)) for name, values in columns.items()}
 
 
 def steps_of(record: dict[str, Tensor]) -> list[Experience]:
     """Undo `record_of`."""
     tensors = (record[name].cpu() for name in _COLUMNS)
-    columns: list[Any] = [each.numpy() if each.ndim > 1 else each.tolist() for each in tensors]
+    values = (each.numpy() if each.ndim > 1 else each.tolist() for each in tensors)
+    columns: dict[str, Any] = dict(zip(_COLUMNS, values, strict=True))
     for name in _MASKS:
         if name in record:
-            columns.append([mask if mask.any() else None for mask in record[name].cpu().numpy()])
-    return [Experience(*row) for row in zip(*columns, strict=True)]
+            columns[name] = [mask if mask.any() else None for mask in record[name].cpu().numpy()]
+    if "success" in record:
+        columns["success"] = record["success"].tolist()
+    rows = zip(*columns.values(), strict=True)
+    return [Experience(**dict(zip(columns, row, strict=True))) for row in rows]
 
 
 def steps_in(rows: Transitions) -> list[Experience]:

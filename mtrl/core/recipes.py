@@ -98,9 +98,9 @@ def foreign_code(config: object) -> Iterator[str]:
     elif isinstance(config, Mapping):
         if "_target_" in config and not _is_built_in(str(config["_target_"])):
             yield str(config["_target_"])
-        make = config.get("make") if config.get("_target_") == EPISODIC else None
-        if make is not None and not _is_built_in(str(make)):
-            yield str(make)
+        for key in ("make", "controller") if config.get("_target_") == EPISODIC else ():
+            if config.get(key) is not None and not _is_built_in(str(config[key])):
+                yield str(config[key])
         # Gymnasium imports the module in an id of the form module:Name.
         if ":" in str(config.get("id", "")):
             yield str(config["id"])

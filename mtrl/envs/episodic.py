@@ -23,6 +23,7 @@ class Episodic:
         tasks: For `id`, each task's keyword arguments.
         kwargs: Keyword arguments that all tasks share.
         action_bounds: `[low, high]`, for a Box of actions that has no bounds of its own.
+        controller: The path of the user's present way to act, which is a `Controller`.
         num_sources: How many the run asks for, if it says, as for `num_targets`.
 
     Example:
@@ -42,6 +43,7 @@ class Episodic:
         kwargs: Mapping[str, Any] | None = None,
         discount: float = 1.0,
         action_bounds: Any = None,
+        controller: str | None = None,
         seed: int = 0,
         num_sources: int | None = None,
         num_targets: int = 0,
@@ -49,6 +51,7 @@ class Episodic:
         self.horizon = check_int("env.horizon", horizon)
         self.discount = discount
         self.action_bounds = action_bounds
+        self.controller = None if controller is None else locate("env", controller, "controller")
         if not all(isinstance(each, Mapping) for each in [kwargs or {}, *tasks]):
             raise InputError("env.kwargs and each of env.tasks must be keywords, as {size: 5}.")
         shared = dict(kwargs or {})

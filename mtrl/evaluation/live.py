@@ -1,15 +1,15 @@
 """Evaluation by playing episodes of live tasks."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from mtrl.access.episodic import LiveTasks
-from mtrl.core.experience import Experience, return_of
+from mtrl.core.experience import Actor, Experience, return_of
 from mtrl.core.policy import action_of
-from mtrl.evaluation.rollouts import check_episodes
 from mtrl.evaluation.score import Levels, Refit, Score, Scorer
 
 
@@ -17,7 +17,9 @@ class LiveEvaluator(Scorer):
     """Plays `episodes` of each policy, with the same seeds for all policies of a task."""
 
     def __init__(self, tasks: LiveTasks, episodes: int) -> None:
-        self._tasks, self.episodes, self._scored = tasks, check_episodes(episodes), Counter[int]()
+        self.episodes = episodes
+        self._tasks = tasks
+        self._scored = Counter[int]()
 
     def cost(self, tasks: Sequence[int], policies: int) -> int:
         return len(tasks) * policies * self.episodes * self._tasks.spec.horizon
@@ -28,21 +30,27 @@ class LiveEvaluator(Scorer):
         return [self._score(task, policy) for task, policy in zip(tasks, policies, strict=True)]
 
     def _score(self, task: int, policy: Levels) -> Score:
-        if not self.episodes:
-            return Score(extras={"steps": None, "terminated": None})
         self._scored[task] += 1
-        tasks = self._tasks.open(self.journal, "rollouts", f"policy {self._scored[task]}/")
-        place, actor = tasks.indices.index(task), Greedy(policy)
+        return self._play(task, f"policy {self._scored[task]}", lambda _: Greedy(policy))
+
+    def _play(self, task: int, name: str, actor_of: Callable[[int], Actor]) -> Score:
+        """Each episode has the actor of its number, and the journal keeps all under `name`."""
+        if not self.episodes:
+            return Score(extras=dict.fromkeys(["steps", "terminated", "success"]))
+        tasks = self._tasks.open(self.journal, "rollouts", f"{name}/")
+        place = tasks.indices.index(task)
         try:
-            played = [tasks.episode(place, (episode,), actor) for episode in range(self.episodes)]
+            played = [tasks.episode(place, (n,), actor_of(n)) for n in range(self.episodes)]
         finally:
             self.queries += tasks.queries[place]
         returns = np.array([return_of(steps, tasks.spec.discount) for steps in played])
-        lengths, ends = np.mean(
-            [(len(steps), steps[-1].terminated) for steps in played], 0
-        ).tolist()
-        error = float(returns.std(ddof=1) / len(returns) ** 0.5)
-        extras = {"steps": lengths, "terminated": ends}
+        flags = [{step.success for step in steps} - {None} for steps in played]
+        extras = {
+            "steps": fmean(map(len, played)),
+            "terminated": fmean(steps[-1].terminated for steps in played),
+            "success": fmean(map(any, flags)) if any(flags) else None,
+        }
+        error = float(returns.std(ddof=1) / len(returns) ** 0.5) if len(returns) > 1 else None
         return Score(float(returns.mean()), error, extras=extras, returns=returns.tolist())
 
 

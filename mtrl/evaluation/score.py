@@ -29,6 +29,7 @@ class Score:
         extras: Further figures that this kind of evaluation gives.
         warnings: What limits the score, in plain words.
         returns: That of each episode, if any were played.
+        yardsticks: The scores of other ways to act, from the same seeds, by their names.
     """
 
     value: float | None = None
@@ -41,6 +42,7 @@ class Score:
     extras: Mapping[str, Any] = field(default_factory=dict)
     warnings: Sequence[str] = ()
     returns: Sequence[float] = ()
+    yardsticks: Mapping[str, "Score"] = field(default_factory=dict)
 
     @property
     def gap(self) -> float | None:

@@ -206,6 +206,7 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
     pretrained = config["pretrained"] is not None
     baselines = "baselines" if set(config["baselines"]) - {"zero_shot"} else ""
     hyperparameters = " ".join(f"model.{key}" for key in config["model"] if key != "_target_")
+    scored = (source["tasks"], *(config["evaluation"][key] for key in ("source_tasks", "episodes")))
     return {
         "with env=logged, where the files decide the data": (
             job.access == "log",
@@ -215,7 +216,7 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
         ),
         "on tasks that offer only reset and step": (
             job.access == "live",
-            "source.sampler source.repeats source.memory evaluation.source_tasks evaluation.alone",
+            "source.sampler source.repeats source.memory evaluation.alone",
         ),
         "with source.tasks=0": (
             source["tasks"] == 0,
@@ -234,6 +235,14 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
         "with transfer.prior=false": (
             config["transfer"].get("prior") is False,
             _NEED_A_PRIOR.get(method, ""),
+        ),
+        "where no live source is scored": (
+            job.access == "live" and (pretrained or 0 in scored),
+            "env.controller",
+        ),
+        "with evaluation.episodes=0": (
+            job.access == "live" and config["evaluation"]["episodes"] == 0,
+            "evaluation.source_tasks" if config["evaluation"]["source_tasks"] else "",
         ),
         "with evaluation.source_tasks=0": (
             config["evaluation"]["source_tasks"] == 0,

@@ -20,7 +20,9 @@ def source_calls(setup: Setup) -> dict[str, int]:
     calls["learning"] = sources.cost * (1 if whole else classes)
     if setup.script:
         calls["rehearsal"] = setup.script.calls * (classes + setup.script.directs)
-    if sources.scorer:
+    if sources.scorer and sources.journalled:
+        calls["evaluation"] = sources.scorer.cost(sources.judged, 1)
+    elif sources.scorer:
         fits = setup.trainer.sweeps if setup.trainer.shared else 1
         fits += setup.job.config["evaluation"]["alone"]
         calls["evaluation"] = sources.scorer.cost(sources.judged, fits)

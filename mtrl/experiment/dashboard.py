@@ -86,8 +86,8 @@ def log_maze(board: Board, targets: Targets, policies: Mapping[str, Sequence[Pol
 
 def _log_forecast(board: Board, results: Mapping[str, Any], config: Mapping[str, Any]) -> None:
     for point in results["forecast"] or ():
-        for key in ("normalized_gap", "low", "high"):
-            board.scalar(f"forecast/{key}", point[key], point["budget"])
+        for key in ("normalized_gap", "low", "high", "value", "value_low", "value_high"):
+            board.scalar(f"forecast/{key}", point.get(key), point["budget"])
     if drawable(outlooks := outlooks_in(results, config)):
         board.image("forecast/bound_and_gap", pixels_of(outlook_figure(outlooks)))
 

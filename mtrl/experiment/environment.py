@@ -10,6 +10,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from mtrl.access.controller import Controller, check_controller
 from mtrl.access.episodic import LiveTasks
 from mtrl.access.generative import Tasks
 from mtrl.access.logged import Logged, spec_of
@@ -25,7 +26,9 @@ from mtrl.evaluation.evaluators import evaluator_for
 from mtrl.evaluation.exact import ExactEvaluator
 from mtrl.evaluation.live import LiveEvaluator
 from mtrl.evaluation.off_policy import OffPolicyEvaluator
+from mtrl.evaluation.rollouts import check_episodes
 from mtrl.evaluation.score import Scorer
+from mtrl.evaluation.yardsticks import SourceEvaluator
 from mtrl.experiment.config import Job
 from mtrl.experiment.logs import read_logs
 from mtrl.files import Layout
@@ -33,6 +36,11 @@ from mtrl.learning.candidates import SAMPLE
 from mtrl.models.base import Model, Sampling
 from mtrl.models.choice import choose_model
 from mtrl.runs.checkpoint import Manifest
+
+# By default, the policies of live sources are scored on this share of the steps that taught them,
+# or else on so many.
+_SCORED_SHARE = 0.04
+_SCORED_STEPS = 1600
 
 
 @dataclass(frozen=True)
@@ -42,8 +50,9 @@ class Sources:
     Attributes:
         sampling: How they are sampled. A log has no samples.
         cost: How many queries a whole fit makes.
-        judged: The tasks that `scorer` scores during the fit. They are the first ones.
-        journalled: Whether their answers are kept for a resumed run, and not asked for again.
+        judged: The tasks that `scorer` scores. They are the first ones.
+        journalled: Whether they are live. Their steps are then kept for a resumed run, and they are
+            scored once, after the fit.
         names: What a log calls them.
     """
 
@@ -79,7 +88,7 @@ class Environment:
         inputs: A digest of each file that was read, by its config key.
         notes: What the user should be told before the run.
         noticed: What the envs have shown since, that the user should be told.
-        check: Tries the answers of a user's simulator. Nothing has queried it before that.
+        check: Tries the answers of a user's simulator or controller, before any other call.
         checked: The queries that this takes.
         meter: Counts every call to the tasks.
         resources: Closes what the tasks hold open.
@@ -191,7 +200,7 @@ def _from_simulator(
     if old and model.learns_while_acting:
         live = _live(simulator, old, seed, meter, "source")
         live.device = device
-        sources = _played(live, config)
+        sources = _played(live, job)
     elif old:
         memory = source["memory"] if config["trainer"]["shared"] else math.inf
         schedule = Schedule(source["repeats"], source["reuse"], source["aggregate"], memory)
@@ -237,9 +246,26 @@ def _live(simulator: Simulator, indices: range, seed: int, meter: Meter, purpose
     return tasks
 
 
-def _played(tasks: LiveTasks, config: Mapping[str, Any]) -> Sources:
-    sampling = Sampling(config["source"]["samples"], held_out=config["rehearsal"]["tasks"])
-    return Sources(tasks, sampling, len(tasks) * config["source"]["samples"], journalled=True)
+def _played(tasks: LiveTasks, job: Job, controller: Controller | None = None) -> Sources:
+    """Unless the user says otherwise, more sources are scored in preference to more episodes."""
+    config, chosen = job.config, {*job.given, *job.written}
+    cost = len(tasks) * config["source"]["samples"]
+    affordable = int(max(_SCORED_SHARE * cost, _SCORED_STEPS)) // tasks.spec.horizon
+    count = config["evaluation"]["source_tasks"]
+    if count and "evaluation.source_tasks" not in chosen:
+        count = max(count, affordable)
+    judged = tasks.indices[:count]
+    episodes = check_episodes(config["evaluation"]["episodes"])
+    if judged and "evaluation.episodes" not in chosen:
+        episodes = min(episodes, max(affordable // len(judged), 1))
+    return Sources(
+        access=tasks,
+        sampling=Sampling(config["source"]["samples"], held_out=config["rehearsal"]["tasks"]),
+        cost=cost,
+        scorer=SourceEvaluator(tasks, episodes, controller),
+        judged=judged if episodes else (),
+        journalled=True,
+    )
 
 
 def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None) -> Environment:
@@ -263,12 +289,16 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
             tasks.spec = replace(tasks.spec, level_dependent=pretrained.spec.level_dependent)
         return tasks
 
+    def check() -> None:
+        if family.controller and sources and sources.judged:
+            check_controller(family.controller, cast(LiveTasks, sources.access).envs, old[0])
+
     if old:
         tasks = live(old, "source")
-        sources = _played(tasks, config)
+        sources = _played(tasks, job, family.controller)
     if new:
         tasks = live(new, "target")
-        scorer = LiveEvaluator(tasks, config["evaluation"]["episodes"])
+        scorer = LiveEvaluator(tasks, check_episodes(config["evaluation"]["episodes"]))
         targets = Targets(tasks, scorer, job.budgets)
         if sources:
             tasks.check_like(cast(LiveTasks, sources.access))
@@ -280,6 +310,7 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
         inputs={},
         notes=tasks.envs.notes,
         noticed=noticed,
+        check=check,
         meter=meter,
         resources=resources,
     )

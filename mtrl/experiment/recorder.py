@@ -59,6 +59,11 @@ class RunRecorder(Recorder):
         checkpoint: Checkpoint | None = history[-1] if history else self._saved["progress"]
         return checkpoint
 
+    def last(self, name: str) -> Checkpoint:
+        """That of a fit that has ended."""
+        checkpoint: Checkpoint = (self._histories[name] or [self._saved["progress"]])[-1]
+        return checkpoint
+
     def record(self, name: str, checkpoint: Checkpoint) -> None:
         if name == OWN:
             self._log(checkpoint)
@@ -90,6 +95,8 @@ class RunRecorder(Recorder):
         return [*chain(*scores)], sum(spent)
 
     def _judge_levels(self, levels: Levels) -> tuple[list[Score], int]:
+        if self._sources.journalled:  # Their policies are those of the finished prior.
+            return [], 0
         horizon, scorer = self._setup.env.spec.horizon, self._sources.scorer
         # Each partial policy is evaluated from H, so a long horizon is only sampled.
         due = bool(levels) and len(levels) % -(-horizon // 10) == 0

@@ -26,6 +26,7 @@ from mtrl.experiment.setup import Setup, prepare
 from mtrl.experiment.source import learn
 from mtrl.experiment.target import solve_targets
 from mtrl.methods.method import Solution
+from mtrl.rehearsal.driver import merge_advice
 from mtrl.representations import Linear
 from mtrl.runs import archive
 from mtrl.runs.board import Board
@@ -134,7 +135,7 @@ def _work(
     forecast = forecast_of(setup, knowledge)
     notes = [*env.noticed[:1], *forecast.notes]
     terminal.show_notes(screen, "Note", notes)
-    warnings += forecast.warnings
+    warnings += merge_advice(source.pop("warnings", []), forecast.warnings)
     if setup.job.choices.get("representation") != "auto":
         warnings += knowledge.priors[setup.model.name].warnings()
     groups, linear = groups_of(rows), isinstance(setup.trainer.representation, Linear)

@@ -3,13 +3,15 @@
 import copy
 from dataclasses import asdict, replace
 from functools import partial
+from itertools import starmap, zip_longest
 from pathlib import Path
 from typing import Any
 
 from mtrl.access.journal import Journal
 from mtrl.core import ranks
 from mtrl.core.protocols import Advance
-from mtrl.evaluation import diagnose
+from mtrl.evaluation import Score, diagnose
+from mtrl.evaluation.yardsticks import check_sources, entry_of, learning_curve
 from mtrl.experiment.environment import Sources
 from mtrl.experiment.methods import fit_alone
 from mtrl.experiment.recorder import RunRecorder, mean_figures
@@ -114,6 +116,8 @@ def _learn(
         **recorder.summary,
         "levels": _diagnose(setup, learned),
     }
+    if sources.journalled:
+        summary |= _score_live(setup, sources, recorder, learned)
     if sources.names:
         summary["task_names"] = sources.names
     if setup.job.config["evaluation"]["alone"]:
@@ -123,6 +127,26 @@ def _learn(
         summary["alone"] = mean_figures(scores)
         summary["evaluation_queries"] += spent
     return learned.knowledge, summary
+
+
+def _score_live(
+    setup: Setup, sources: Sources, recorder: RunRecorder, learned: Learned
+) -> dict[str, Any]:
+    """Each live source's own policy beside its yardsticks, and the `warnings` that follow."""
+    model, checkpoint = setup.model, recorder.last(learned.chosen)
+    prior = learned.knowledge.priors[model.name]
+    scores, spent = recorder.judge(lambda task: prior.source_policy(task).levels)
+    curve = []
+    if (on_policy := model.on_policy(checkpoint, learned.data, prior)) is not None:
+        curve = learning_curve(model.transitions(checkpoint, learned.data), on_policy, prior.spec)
+    names = sources.names or map(str, sources.access.indices)
+    return {
+        **mean_figures(scores),
+        "evaluated_tasks": len(scores),
+        "evaluation_queries": spent,
+        "per_task": list(starmap(entry_of, zip_longest(names, scores, fillvalue=Score()))),
+        "warnings": list(check_sources(scores, curve)),
+    }
 
 
 def _about_choice(setup: Setup, learned: Learned) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from rich import box
@@ -33,12 +34,21 @@ from mtrl.report.terminal import print_outlooks
 _LEARNING_KEYS = (
     *TRAINING_KEYS,
     "rehearsal",
+    "env.controller",
     "evaluation.source_tasks",
     "evaluation.alone",
     "target.tasks",
     "trust",
     "hydra",
 )
+# The columns of the sources' table, and the most sources that get a line of their own.
+_SOURCE_COLUMNS = {
+    "value": ("value", ".4g"),
+    "random_value": ("random", ".4g"),
+    "controller_value": ("controller", ".4g"),
+    "success": ("success", ".0%"),
+}
+_SOURCE_LINES = 10
 
 
 class _Literal(Console):
@@ -91,6 +101,10 @@ def show_results(
         if "improvement" in row and row["method"] == results["rows"][0]["method"]:
             screen.print(_judged(row), soft_wrap=True)
     print_outlooks(screen, outlooks_in(results, job.config))
+    scored = [each for each in source.get("per_task", ()) if each["value"] is not None]
+    if scored and job.config["pretrained"] is None:
+        screen.print("The sources' own policies", style="italic")
+        screen.print(_source_table(scored), "")
     for line in [*_reasons(results["rows"]), *_about_sources(source, setup)]:
         screen.print(line, soft_wrap=True)
     show_notes(screen, "Warning", results["warnings"])
@@ -178,6 +192,21 @@ def _solving_command(job: Job, folder: Path, foreign: bool) -> str:
     return command_line(["mtrl", *job.flags, *words, *(["trust=true"] if foreign else [])])
 
 
+def _source_table(scored: Sequence[Mapping[str, Any]]) -> Table:
+    """The first of the `scored` entries of `source.per_task`, and the mean of them all."""
+    known = {
+        key: [each[key] for each in scored if each[key] is not None] for key in _SOURCE_COLUMNS
+    }
+    means = {key: fmean(values) for key, values in known.items() if values}
+    table = Table("source", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for key in means:
+        table.add_column(_SOURCE_COLUMNS[key][0], justify="right")
+    for each in [*scored[:_SOURCE_LINES], {"name": f"mean of {len(scored)}", **means}]:
+        cells = ("-" if each[k] is None else format(each[k], _SOURCE_COLUMNS[k][1]) for k in means)
+        table.add_row(each["name"], *cells)
+    return table
+
+
 def _table(groups: Sequence[Group], prior: bool) -> Table:
     cells = [_cells(group) for group in groups]
     table = Table(box=box.SIMPLE_HEAD)
@@ -209,6 +238,7 @@ def _cells(group: Group) -> dict[str, str | None]:
         "returns: first, last": f"{returns[0]:.4g}, {returns[-1]:.4g}" if returns else None,
         "total": number("total_return"),
         "value": number("value"),
+        "success": number("success", ".0%"),
         "terminated": number("terminated", ".0%"),
         "gap": number("gap", ".3g"),
         "normalised gap": number("normalized_gap", ".3f"),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from mtrl.access.generative import Tasks
@@ -108,6 +109,7 @@ class FeatureTrials(Trials[Trial]):
             warnings=[] if mostly_unsolved(solved) else _misjudged(gaps, other),
             settings={"directed": race.leader == DIRECTED},
             calibration=self._calibrate(race.outcomes[race.leader], gaps, possible),
+            returns=torch.stack([t.returns.double().mean(1) for t in race.outcomes[race.leader]]),
         )
         lost = float((gaps.means[:, -1] - gaps.informed).mean())
         return Findings(rehearsal, solved, lost, remedy=f" Or try {other}.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-from torch import nn
+from torch import Tensor, nn
 
 from mtrl.access.generative import Tasks
 from mtrl.access.protocol import AnyTasks
@@ -158,6 +158,10 @@ class Model(ABC):
     def transitions(self, checkpoint: Any, data: Any) -> Transitions:
         """The sources' transitions at the last `checkpoint` of a fit to `data`."""
         return Transitions.join([data.transitions(stage) for stage in data.spec.stages])
+
+    def on_policy(self, checkpoint: Any, data: Any, prior: "Prior") -> Tensor | None:
+        """Which of those `[M]` followed a live source's policy as it improved, if any did."""
+        return None
 
     @abstractmethod
     def prior(self, checkpoint: Any, data: Any) -> "Prior":

@@ -16,6 +16,8 @@ from mtrl.rehearsal.record import Rehearsal
 LARGE_GAP = 0.2
 # The sources' own policies are called poor if nothing beats chance on this share of them.
 _UNSOLVED = 0.25
+# How each warning of that begins.
+POOR_SOURCES = "The sources' own policies are poor"
 
 
 @dataclass(frozen=True)
@@ -76,12 +78,19 @@ def mostly_unsolved(solved: Sequence[bool]) -> bool:
     return len(solved) - sum(solved) >= _UNSOLVED * len(solved)
 
 
+def merge_advice(scored: Sequence[str], rehearsed: Sequence[str]) -> list[str]:
+    """The warnings of the sources' scores and of their rehearsal, with poor policies named once."""
+    if any(text.startswith(POOR_SOURCES) for text in scored):
+        rehearsed = [text for text in rehearsed if not text.startswith(POOR_SOURCES)]
+    return [*scored, *rehearsed]
+
+
 def _advice(findings: Findings) -> Iterator[str]:
     """What is wrong and what to try, in plain words. A good rehearsal says nothing."""
     solved, rehearsal = findings.solved, findings.rehearsal
     if mostly_unsolved(solved):
         yield (
-            f"The sources' own policies are poor: on {len(solved) - sum(solved)} of {len(solved)} "
+            f"{POOR_SOURCES}: on {len(solved) - sum(solved)} of {len(solved)} "
             "held-out sources, nothing did better than random actions. Raise source.samples, or "
             f"check that env.horizon lets an episode reach its reward.{findings.remedy}"
         )

@@ -28,12 +28,22 @@ OWN_TABLE = "the optimum of the source's estimated table"
 
 @dataclass(frozen=True)
 class Forecast:
-    """The mean normalised gap to expect of new tasks at a budget, with a 90% interval."""
+    """What to expect of new tasks at a budget. What is unknown is None.
+
+    Attributes:
+        normalized_gap: Their mean, with a 90% interval from `low` to `high`. There is none where
+            nothing stands for the optimum but the best episode found.
+        value: Their mean return. That of one task lies from `value_low` to `value_high`, 9 times
+            in 10.
+    """
 
     budget: int
-    normalized_gap: float
-    low: float
-    high: float
+    normalized_gap: float | None = None
+    low: float | None = None
+    high: float | None = None
+    value: float | None = None
+    value_low: float | None = None
+    value_high: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +60,7 @@ class Rehearsal:
         reference: What stood for the optimum, which no learner knows.
         settings: The method's settings that won.
         calibration: What a bound on the gap needs, if the belief can draw models.
+        returns: `[K, R]`, of the same policies as the `gaps`. Format 2 stored none.
     """
 
     budgets: Sequence[int]
@@ -61,6 +72,7 @@ class Rehearsal:
     reference: str = BEST_POLICY
     settings: Mapping[str, Any] = field(default_factory=dict)
     calibration: Calibration | None = None
+    returns: Tensor | None = None
 
     __repr__ = brief
 
@@ -70,20 +82,41 @@ class Rehearsal:
         return cls((), torch.zeros(0, 0), OWN, {}, (), settings=settings, calibration=calibration)
 
     def forecast(self, budget: int) -> Forecast:
-        """Interpolated in the budget's logarithm, with Student's interval over the sources.
+        """Interpolated in the budget's logarithm, with Student's intervals over the sources."""
+        figures = {} if self.reference == BEST_EPISODE else self._forecast_gap(budget)
+        if self.returns is not None:
+            figures |= self._forecast_return(self.returns, budget)
+        return Forecast(budget, **figures)
 
-        Above the largest rehearsed budget the gap may fall to 0. Below the least, it may be 1.
-        """
-        # More queries are not expected to hurt, so budgets at which they seem to are averaged.
-        gaps = self.gaps.cpu().numpy().copy()
-        for start, stop in pairwise(isotonic_regression(gaps.mean(0), increasing=False).blocks):
-            gaps[:, start:stop] = gaps[:, start:stop].mean(1, keepdims=True)
-        at = np.array([np.interp(np.log(budget), np.log(self.budgets), row) for row in gaps])
-        mean = max(float(at.mean()), 0.0)
-        count = len(at)
-        margin = 1.0
-        if count > 1:
-            margin = float(stdtrit(count - 1, 0.95) * at.std(ddof=1)) / count**0.5 + _UNSEEN
+    def _forecast_gap(self, budget: int) -> dict[str, float]:
+        """Above the largest rehearsed budget the gap may fall to 0, and below the least be 1."""
+        gaps = self._interpolate(self.gaps, budget)
+        mean = max(float(gaps.mean()), 0.0)
+        margin = _spread(gaps) / len(gaps) ** 0.5 + _UNSEEN if len(gaps) > 1 else 1.0
         low = 0.0 if budget > self.budgets[-1] else max(mean - margin, 0.0)
         high = max(mean + margin, 1.0) if budget < self.budgets[0] else mean + margin
-        return Forecast(budget, mean, low, high)
+        return {"normalized_gap": mean, "low": low, "high": high}
+
+    def _forecast_return(self, returns: Tensor, budget: int) -> dict[str, float]:
+        """mean ± t·s·√(1 + 1/K). Nothing is known below the least rehearsed budget."""
+        if budget < self.budgets[0]:
+            return {}
+        values = -self._interpolate(-returns, budget)
+        mean = float(values.mean())
+        if len(values) == 1:
+            return {"value": mean}
+        margin = _spread(values) * (1 + 1 / len(values)) ** 0.5
+        return {"value": mean, "value_low": mean - margin, "value_high": mean + margin}
+
+    def _interpolate(self, losses: Tensor, budget: int) -> np.ndarray:
+        """Each source's loss `[K]` at a `budget`, from its `losses [K, R]`."""
+        # More queries are not expected to hurt, so budgets at which they seem to are averaged.
+        table = losses.cpu().numpy().copy()
+        for start, stop in pairwise(isotonic_regression(table.mean(0), increasing=False).blocks):
+            table[:, start:stop] = table[:, start:stop].mean(1, keepdims=True)
+        return np.array([np.interp(np.log(budget), np.log(self.budgets), row) for row in table])
+
+
+def _spread(values: np.ndarray) -> float:
+    """t·s: their standard deviation, times Student's 95% quantile."""
+    return float(stdtrit(len(values) - 1, 0.95) * values.std(ddof=1))

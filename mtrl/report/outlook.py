@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from mtrl.core.recipes import BUDGET_KEYS
-from mtrl.report.runs import VERDICTS, Results, Row, Run
+from mtrl.report.runs import VERDICTS, Expected, Results, Row, Run
 from mtrl.report.statistics import Estimate
 from mtrl.report.summary import grouped
 
@@ -20,6 +20,7 @@ class Outlook:
         forecast: The normalised gap after the whole budget, with its 90% interval.
         queries: What a target spent. None if no target was solved at this budget.
         good: How many targets have this verdict, as do `unsure` and `poor`.
+        forecast_value: A new task's return after the whole budget, with its 90% interval.
     """
 
     group: str
@@ -32,11 +33,18 @@ class Outlook:
     good: int
     unsure: int
     poor: int
+    forecast_value: Estimate | None
+    value: float | None
 
     @property
     def spent(self) -> float:
         """The budget, or less where targets stopped early."""
         return self.budget if self.queries is None else min(self.queries, self.budget)
+
+    @property
+    def has_gap(self) -> bool:
+        """Whether a gap is forecast, bounded or known."""
+        return (self.forecast, self.gap_bound, self.normalized_gap) != (None,) * 3
 
     @property
     def verdicts(self) -> dict[str, int]:
@@ -61,7 +69,7 @@ def outlooks_in(results: Mapping[str, Any], config: Mapping[str, Any]) -> list[O
 def _outlooks(
     group: str,
     config: Mapping[str, Any],
-    forecasts: Sequence[Mapping[int, Estimate]],
+    forecasts: Sequence[Mapping[int, Expected]],
     rows: Sequence[Row],
 ) -> list[Outlook]:
     learned = [row for row in rows if row.method == "learned"]
@@ -71,14 +79,17 @@ def _outlooks(
     table = []
     for budget in sorted(budgets):
         solved = [row for row in learned if row.budget == budget]
+        expected = [each[budget] for each in forecasts if budget in each]
         outlook = Outlook(
             group=group,
             budget=budget,
             unit=unit,
-            forecast=_mean_forecast([each[budget] for each in forecasts if budget in each]),
+            forecast=_mean_forecast([each.gap for each in expected if each.gap]),
             queries=_mean(row.metrics.get(cost) for row in solved),
             gap_bound=_mean(row.metrics.get("gap_bound") for row in solved),
             normalized_gap=_mean(row.metrics.get("normalized_gap") for row in solved),
+            forecast_value=_mean_forecast([each.value for each in expected if each.value]),
+            value=_mean(row.metrics.get("value") for row in solved),
             **{name: sum(row.verdict == name for row in solved) for name in VERDICTS},
         )
         table.append(outlook)

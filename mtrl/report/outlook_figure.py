@@ -16,25 +16,37 @@ _LINEAR_UP_TO = 0.1
 
 def drawable(outlooks: Sequence[Outlook]) -> list[Outlook]:
     """Those that have more to show than verdicts."""
-    return [o for o in outlooks if (o.forecast, o.gap_bound, o.normalized_gap) != (None,) * 3]
+    return [each for each in outlooks if each.has_gap or each.forecast_value]
 
 
 def outlook_figure(outlooks: Sequence[Outlook], title: str | None = None) -> Figure:
-    """A panel for each group."""
+    """A panel for each group: of its gaps or, where it has none, of its returns."""
     groups = list(dict.fromkeys(each.group for each in drawable(outlooks)))
     columns = math.ceil(len(groups) ** 0.5)
     figure, grid = new_figure(math.ceil(len(groups) / columns), columns, panel=(5.4, 3.6))
     for axes, group in zip(grid, groups, strict=False):
         members = [each for each in outlooks if each.group == group]
         heading = ": ".join(filter(None, [title, group if len(groups) > 1 else None]))
-        _draw(axes, members)
-        label_axes(axes, f"{members[0].unit} per target task", "normalised gap", heading)
+        gaps = any(each.has_gap for each in members)
+        (_draw_gaps if gaps else _draw_returns)(axes, members)
+        quantity = "normalised gap" if gaps else "return"
+        label_axes(axes, f"{members[0].unit} per target task", quantity, heading)
     for axes in grid[len(groups) :]:
         axes.remove()
     return figure
 
 
-def _draw(axes: Axes, outlooks: Sequence[Outlook]) -> None:
+def _draw_returns(axes: Axes, outlooks: Sequence[Outlook]) -> None:
+    forecasts = [(each.budget, each.forecast_value) for each in outlooks if each.forecast_value]
+    scored = [(each.spent, each.value) for each in outlooks if each.value is not None]
+    curves = [
+        banded_curve("forecast, with its 90% interval", forecasts),
+        Curve("targets' mean", [x for x, _ in scored], [y for _, y in scored]),
+    ]
+    draw_curves(axes, curves)
+
+
+def _draw_gaps(axes: Axes, outlooks: Sequence[Outlook]) -> None:
     forecasts = [(each.budget, each.forecast) for each in outlooks if each.forecast]
     curves = [banded_curve("forecast, with its 90% interval", forecasts)]
     for label, key in (("bound", "gap_bound"), ("true gap", "normalized_gap")):

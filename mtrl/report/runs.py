@@ -56,13 +56,26 @@ class Row(_Stored):
 
 class _Forecast(_Stored):
     budget: int = Field(ge=1)
-    normalized_gap: float
-    low: float
-    high: float
+    normalized_gap: float | None
+    low: float | None = None
+    high: float | None = None
+    value: float | None = None
+    value_low: float | None = None
+    value_high: float | None = None
+
+    @model_validator(mode="after")
+    def _check_interval(self) -> Self:
+        if self.normalized_gap is not None and None in (self.low, self.high):
+            raise ValueError("its gap has no interval")
+        return self
 
 
-class _ForecastWithoutGap(_Stored):
-    normalized_gap: None
+@dataclass(frozen=True)
+class Expected:
+    """The forecast at one budget, with 90% intervals: the normalised `gap`, and the return."""
+
+    gap: Estimate | None
+    value: Estimate | None
 
 
 class Results(_Stored):
@@ -70,17 +83,24 @@ class Results(_Stored):
 
     seed: int
     rows: list[Row]
-    forecast: Sequence[_Forecast | _ForecastWithoutGap] | None = None
+    forecast: Sequence[_Forecast] | None = None
     source: dict[str, Any] | None = None
 
     @property
-    def forecast_by_budget(self) -> dict[int, Estimate]:
-        """The forecast of the normalised gap, where that is known."""
+    def forecast_by_budget(self) -> dict[int, Expected]:
+        """The forecast, wherever any of it is known."""
         return {
-            point.budget: Estimate(point.normalized_gap, point.low, point.high)
+            point.budget: Expected(
+                gap=_estimate(point.normalized_gap, point.low, point.high),
+                value=_estimate(point.value, point.value_low, point.value_high),
+            )
             for point in self.forecast or ()
-            if isinstance(point, _Forecast)
+            if (point.normalized_gap, point.value) != (None, None)
         }
+
+
+def _estimate(value: float | None, low: float | None, high: float | None) -> Estimate | None:
+    return None if value is None else Estimate(value, low, high)
 
 
 @dataclass(frozen=True)
@@ -89,7 +109,7 @@ class Run:
 
     Attributes:
         pretrained: Identifies the features that it took from another run, if any.
-        forecast: The normalised gap at each budget, with its 90% interval.
+        forecast: What to expect at each budget.
         pin: The overrides that name its representation, if a rehearsal chose that.
     """
 
@@ -99,7 +119,7 @@ class Run:
     config: Mapping[str, Any]
     experiment: Experiment
     rows: tuple[Row, ...]
-    forecast: Mapping[int, Estimate]
+    forecast: Mapping[int, Expected]
     pin: str | None
 
     __repr__ = brief

@@ -38,14 +38,20 @@ def print_results(
 
 
 def print_outlooks(console: Console, outlooks: Sequence[Outlook]) -> None:
-    """Print one group's table of the forecast, the bound and the verdicts, if it has any."""
+    """Print one group's table of the forecast, the bound and the verdicts, if it has any.
+
+    Its figures are gaps or, where it has none, returns.
+    """
     if not outlooks:
         return
-    show = "{:z.3f}".format
+    gaps = any(each.has_gap for each in outlooks)
+    show = ("{:z.3f}" if gaps else "{:z.4g}").format
     lines: list[tuple[float, list[str | None]]] = []
     for each in outlooks:
-        forecast = _interval(each.forecast, show) if each.forecast else None
-        means = [x if x is None else show(x) for x in (each.normalized_gap, each.gap_bound)]
+        expected = each.forecast if gaps else each.forecast_value
+        forecast = _interval(expected, show) if expected else None
+        outcome = each.normalized_gap if gaps else each.value
+        means = [x if x is None else show(x) for x in (outcome, each.gap_bound)]
         verdicts = ", ".join(f"{n:,} {verdict}" for verdict, n in each.verdicts.items() if n)
         size = _queries(each.budget)
         if each.spent < each.budget:
@@ -56,14 +62,18 @@ def print_outlooks(console: Console, outlooks: Sequence[Outlook]) -> None:
             forecast = None
         lines.append((each.spent, [size, forecast, *means, verdicts]))
     rows = [cells for _, cells in sorted(lines, key=lambda line: line[0])]
-    headers = [outlooks[0].unit, "forecast [90%]", "true gap", "bound", "verdicts"]
+    last = outlooks[-1]
+    headers = [last.unit, "forecast [90%]", "true gap" if gaps else "value", "bound", "verdicts"]
     shown = [index for index in range(len(headers)) if any(row[index] for row in rows)]
     _print_table(
         console,
-        "The normalised gap of learned policies",
+        f"The {'normalised gap' if gaps else 'return'} of learned policies",
         [headers[index] for index in shown],
         ([row[index] or "-" for index in shown] for row in rows),
     )
+    if gaps and last.forecast_value:
+        value = _interval(last.forecast_value, "{:z.4g}".format)
+        print_line(console, f"A new task should return {value} after {last.budget:,} {last.unit}.")
 
 
 def print_problems(console: Console, problems: Sequence[Problem]) -> None:

@@ -27,6 +27,10 @@ _LAYOUT = {
             "Margin",
             ["forecast/normalized_gap", "forecast/low", "forecast/high"],
         ],
+        "Forecast of a new task's return, with its 90% interval": [
+            "Margin",
+            ["forecast/value", "forecast/value_low", "forecast/value_high"],
+        ],
         "Bound and normalised gap, by queries": [
             "Multiline",
             ["gap/bound_by_queries$", "gap/normalized_by_queries/learned"],

@@ -101,7 +101,7 @@ CODECS: dict[str, Codec] = {
     "Radial": Codec(Radial, "centres bandwidth", Radial.at),
     "RawInput": Codec(RawInput, "intercept"),
     "Rehearsal": Codec(
-        Rehearsal, "budgets gaps chosen tried warnings unit reference settings calibration"
+        Rehearsal, "budgets gaps chosen tried warnings unit reference settings calibration returns"
     ),
     "Scaling": Codec(Scaling, "mean deviation"),
     "Spec": _SpecCodec(

@@ -46,7 +46,8 @@ def figures_of(results):
             if row.get(name) is not None:
                 values[f"{row['method']}/{row['budget']}/{name}"].append(row[name])
     for point in results["forecast"] or ():
-        values[f"forecast/{point['budget']}"].append(point["normalized_gap"])
+        if point["normalized_gap"] is not None:
+            values[f"forecast/{point['budget']}"].append(point["normalized_gap"])
     return {name: fmean(each) for name, each in values.items()}
 
 

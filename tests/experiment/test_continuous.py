@@ -40,13 +40,20 @@ def counted():
 def test_live_tasks_are_solved_forecast_counted_and_stored():
     settings = "target.tasks=2 source.samples=400 transfer.episodes=2 evaluation.episodes=2"
     results = train(f"{ENV} model=neural model.max_rounds=4 {settings} rehearsal.tasks=2", "run")
-    assert results["cost"] == counted() == {"source": 4000, "target": [2 * 24 + 3 * 24] * 2}
+    assert (
+        results["cost"] == counted() == {"source": 4000 + 10 * 48, "target": [2 * 24 + 3 * 24] * 2}
+    )
     assert (BEST - [returns[0] for returns in column(results, "returns")] < 3.5).all()
     assert (BEST - column(results, "value") < 2.5).all()
     for baseline in ("scratch", "zero_shot"):
         assert np.mean(BEST - column(results, "value", baseline)) > 3
     assert column(results, "verdict") == ["unsure"] * 2
-    assert results["forecast"][-1]["normalized_gap"] < 0.4
+    forecast = results["forecast"][-1]
+    assert forecast["normalized_gap"] is None
+    assert forecast["value"] > np.mean([best_return(goal_of(task)) for task in range(10)]) - 3
+    assert forecast["value_low"] < np.mean(column(results, "value")) < forecast["value_high"]
+    assert scalars("run")["forecast/value"][-1][1] == pytest.approx(forecast["value"])
+    assert results["warnings"] == []
     assert results["source"]["control"]["varies"] == ["dynamics", "rewards"]
     (_, first), *_, (steps, last) = scalars("run")["return/source"]
     assert (steps, last > first + 3) == (4000, True)
@@ -55,6 +62,8 @@ def test_live_tasks_are_solved_forecast_counted_and_stored():
     run = mtrl.load("run")
     assert value_of(run.policy(task=1), Slider(11)) == pytest.approx(column(results, "value")[1])
     assert value_of(run.policy(3, "source"), Slider(3)) > best_return(goal_of(3)) - 2.5
+    scored = results["source"]["per_task"][3]["value"]
+    assert value_of(run.policy(3, "source"), Slider(3)) == pytest.approx(scored)
     assert play(run.agent(), Slider(15), 2)[1] > best_return(goal_of(15)) - 2.5
     assert "are continuous" in refusal(
         "suggest run --candidates run/run.json --count 1 --out x.csv"
@@ -83,7 +92,7 @@ def test_a_run_with_its_own_module_resumes_to_the_same_result():
 
 def test_a_rehearsed_episode_that_was_cut_off_is_played_anew_for_the_same_forecast():
     command = f"{ENV} source.tasks=3 source.samples=60 target.tasks=0 rehearsal.tasks=1"
-    command += f" {FEW_ROUNDS} model.min_updates=5"
+    command += f" {FEW_ROUNDS} model.min_updates=5 evaluation.episodes=2"
     whole = train(command, "whole")
     sliders.steps.clear()
     sliders.faults[1] = 17  # This source is held out, and this is its second episode.

@@ -38,13 +38,16 @@ def counted():
 def test_a_run_learns_forecasts_and_judges_and_counts_every_step():
     baselines = "baselines=[scratch,zero_shot,lsvi_ucb] evaluation.episodes=2"
     results = train(f"{RINGS} {baselines} rehearsal.tasks=4", "run")
-    assert results["cost"] == counted() == {"source": 480, "target": [3 * 24 + 4 * 16] * 2}
+    assert (
+        results["cost"] == counted() == {"source": 480 + 10 * 32, "target": [3 * 24 + 4 * 16] * 2}
+    )
     assert [row["returns"][1:] for row in rows(results)] == [[best] * 2 for best in BEST]
     assert [(row["value"], row["verdict"]) for row in rows(results)] == [(b, "good") for b in BEST]
     assert sum(row["total_return"] for row in rows(results, "scratch")) < 0.9 * sum(
         row["total_return"] for row in rows(results)
     )
     assert (results["forecast"][-1]["budget"], results["forecast"][-1]["high"] < 0.1) == (3, True)
+    assert 6 <= results["forecast"][-1]["value"] <= 8.01  # The rings' best returns.
 
     points = scalars("run")
     assert points["return/by_episode/learned"][-1] == (3, np.mean(BEST))

@@ -1,11 +1,13 @@
 """The forecast that follows from given gaps."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from scipy import stats
 
 from mtrl.core.seeding import stream
-from mtrl.rehearsal.record import Rehearsal
+from mtrl.rehearsal.record import BEST_EPISODE, Rehearsal
 
 
 def rehearsal(gaps):
@@ -42,3 +44,23 @@ def test_beyond_the_rehearsed_budgets_the_interval_opens_toward_what_is_unknown(
 def test_noise_does_not_take_a_forecast_below_0():
     found = rehearsal([[-0.1, -0.1], [-0.05, 0.02]]).forecast(1000)
     assert found.low == found.normalized_gap == 0 <= found.high
+
+
+def test_the_interval_of_the_return_holds_a_new_task_nine_times_in_ten():
+    draws = 5 + 3 * torch.randn(1000, 5, 1, generator=stream(0), dtype=torch.float64)
+    held = 0
+    for tasks in draws:
+        returns = tasks[:4].expand(4, 2)
+        forecast = replace(rehearsal(torch.zeros(4, 2)), returns=returns).forecast(10)
+        held += forecast.value_low <= tasks[4] <= forecast.value_high
+    assert 870 < held < 930
+
+
+def test_the_best_episode_is_no_optimum_so_only_returns_are_forecast():
+    returns = torch.tensor([[-30.0, -10.0]], dtype=torch.float64)
+    record = replace(rehearsal([[0.5, 0.0]]), reference=BEST_EPISODE, returns=returns)
+    forecast = record.forecast(100)
+    assert (forecast.normalized_gap, forecast.low, forecast.high) == (None, None, None)
+    assert forecast.value == pytest.approx(-20)
+    assert (forecast.value_low, forecast.value_high) == (None, None)  # One source has no spread.
+    assert record.forecast(5).value is None

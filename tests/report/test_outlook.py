@@ -118,3 +118,19 @@ def test_a_forecast_without_a_gap_is_no_damage(rehearsed):
     forecast = {10: (None, None, None), 100: (0.1, 0.0, 0.2)}
     (run,), problems = read_runs(rehearsed("a", forecast=forecast))
     assert (list(run.forecast), problems) == ([100], [])
+
+
+def test_without_any_gap_the_table_and_the_figure_show_returns(rehearsed, tmp_path, capsys):
+    folder = rehearsed("a", [(100, None, None, "unsure")], {100: (None, None, None)})
+    with editing(folder / "results.json") as results:
+        results["forecast"][0] |= {"value": -23.5, "value_low": -40.0, "value_high": -7.0}
+        results["rows"][0]["value"] = -20.0
+    write_report(folder, tmp_path / "out", metric="value")
+    lines = printed_lines(capsys)
+    assert {"The return of learned policies", "100 -23.5 [-40, -7] -20 1 unsure"} <= {*lines}
+    assert "The normalised gap of learned policies" not in lines
+    (row,) = csv.DictReader((tmp_path / "out/forecast.csv").read_text().splitlines())
+    assert (row["forecast"], float(row["forecast_value_low"])) == ("", -40)
+    ((axes, curves),) = drawn(folder)
+    assert axes.get_ylabel() == "return"
+    assert curves == {"forecast": [[100, -23.5]], "targets' mean": [[100, -20]]}

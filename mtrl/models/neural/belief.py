@@ -29,6 +29,9 @@ class NeuralBelief(ActingBelief):
 
     It infers the task's vector while the sources' model explains its transitions. Once that fails
     it is `fine_tuning`, and trains the model and the actor-critic on them.
+
+    Attributes:
+        misfit: The largest that the sources' model has shown on the task. See `VectorPosterior`.
     """
 
     def __init__(
@@ -39,6 +42,8 @@ class NeuralBelief(ActingBelief):
         self.config = config
         self.informed = control is not None
         self.fine_tuning = control is None
+        self.misfit = 0.0
+        self._held_out_misfit = control.held_out_misfit if control else 0.0
         self._box = spec.box
         # The sources' control, until fine-tuning replaces it and gives the task a vector.
         self._control = replace(control, config=config) if control else None
@@ -105,8 +110,13 @@ class NeuralBelief(ActingBelief):
         return Policy(self.spec, control.levels(belief._likeliest(control), self.spec.horizon))
 
     def assess(self, policy: Policy[Any], draw: bool) -> Assessment:
-        """Nothing bounds the gap to the best of a continuum of policies."""
-        unlike = self.informed and self._reviewed().fine_tuning
+        """Nothing bounds the gap to the best of a continuum of policies.
+
+        A model fits its own sources better than any new task, so needing to be fine-tuned does not
+        make a task unlike them. It must also be fitted far worse than every held-out source was.
+        """
+        limit = max(self.config.ood_ratio * self._held_out_misfit, 1.0)
+        unlike = self.informed and self._reviewed().misfit > limit
         warnings = [UNLIKE] if unlike else []
         doubts = self.check_horizon()
         return Assessment(
@@ -116,6 +126,7 @@ class NeuralBelief(ActingBelief):
     def state(self) -> dict[str, Any]:
         return {
             "fine_tuning": self.fine_tuning,
+            "misfit": self.misfit,
             "control": self._control,
             "vector": self._vector,
             "reviewed_steps": self._reviewed_steps,
@@ -124,6 +135,7 @@ class NeuralBelief(ActingBelief):
 
     def load_state(self, state: Mapping[str, Any]) -> None:
         self.fine_tuning = state["fine_tuning"]
+        self.misfit = state["misfit"]
         if self._posterior and "evidence" in state:
             self._posterior.evidence = state["evidence"]
         else:  # The steps themselves are all the evidence that there is.
@@ -168,7 +180,8 @@ class NeuralBelief(ActingBelief):
         self._reviewed_steps = len(self.steps)
         if control and self._posterior and not self.fine_tuning:
             batch = control.model.normalizer.batch(rows)
-            self.fine_tuning = self._posterior.out_of_distribution(batch)
+            self.misfit = max(self.misfit, self._posterior.misfit(batch))
+            self.fine_tuning = self.misfit > 1
         if not self.fine_tuning:
             return
         with seeded_globally(self.seed, "review", len(rows)):

@@ -45,7 +45,9 @@ CODECS: dict[str, Codec] = {
         VectorPrior,
         "vectors nearby:local_covariance noise varies worst:worst_errors coding:projection",
     ),
-    "TrainedControl": Codec(TrainedControl, "model prior actor_critic config depth"),
+    "TrainedControl": Codec(
+        TrainedControl, "model prior actor_critic config depth held_out_misfit"
+    ),
     "WorldModel": _ModuleCodec(
         WorldModel,
         "representation box:normalizer.box observation_shape:normalizer.observation_shape "

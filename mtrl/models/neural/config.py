@@ -204,11 +204,11 @@ class NeuralConfig(ModelConfig):
     optimism: float = Field(default=6.0, ge=0, le=1e3)
     """Act on the component with the largest optimism·(1 − γ)·V − log(1 + Δ log p)."""
     ood_ratio: float = Field(default=4.0, ge=0)
-    """A target is out of distribution if an error exceeds this multiple of the worst source's."""
+    """Fine-tune at this multiple of the worst source's error; warn at that of held-out misfits."""
     ood_margin: float = Field(default=0.01, ge=0)
     """The mean squared error by which it must exceed that."""
     ood_min_steps: int = Field(default=10, ge=1)
-    """The fewest steps on which a target can be found out of distribution."""
+    """The fewest steps on which a target's errors are tested."""
     fine_tune_min_steps: int = Field(default=50, ge=1)
     """The fewest new steps for which a target is tested and fine-tuned at an episode's end."""
     fine_tune_interval: int = Field(default=250, ge=1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from mtrl.access.episodic import LiveTasks
 from mtrl.access.protocol import AnyTasks
@@ -54,7 +54,7 @@ class NeuralModel(Model):
     ignored = (
         *("fitter", "trainer", "sampler", "representation.blocks", "rehearsal.episodes"),
         *(f"source.{key}" for key in ("sampler", "repeats", "reuse", "aggregate", "memory")),
-        *("evaluation.source_tasks", "evaluation.alone"),
+        "evaluation.alone",
     )
     bounded = False
     learns_while_acting = True
@@ -118,6 +118,15 @@ class NeuralModel(Model):
             return super().transitions(checkpoint, data)
         rows = checkpoint.collected.rows
         return rows[rows.tasks.argsort(stable=True)]
+
+    def on_policy(self, checkpoint: Round, data: Any, prior: Prior) -> Tensor | None:
+        """The episodes that followed their task's vector, on the sources that were not held out."""
+        if checkpoint.collected is None:
+            return None
+        tasks = checkpoint.collected.rows.tasks
+        held = len(checkpoint.rehearsal.gaps) if checkpoint.rehearsal else 0
+        followed = ~checkpoint.collected.task_agnostic & (tasks < prior.num_sources - held)
+        return followed[tasks.argsort(stable=True)]
 
     def prior(self, checkpoint: Round, data: Any) -> "NeuralPrior":
         return NeuralPrior(self, data.spec, checkpoint.control)

@@ -108,11 +108,14 @@ class VectorPosterior:
         return (variances * self._prior.varies / self._prior.noise).log1p().sum(1)
 
     @torch.no_grad()
-    def out_of_distribution(self, batch: NormalizedBatch) -> bool:
-        """Whether the likeliest z leaves an output's error far above that of the worst source."""
+    def misfit(self, batch: NormalizedBatch) -> float:
+        """maxₒ MSEₒ / (ood_ratio·worst_errorsₒ + ood_margin) over outputs o, at the likeliest z.
+
+        Above 1, the model is far less exact on the task than on any source that it was fitted to.
+        """
         errors = (self._model(batch, self.likeliest()) - batch.outputs).square().mean(0)
         limits = self._config.ood_ratio * self._prior.worst_errors + self._config.ood_margin
-        return bool((errors > limits).any())
+        return float((errors / limits).nan_to_num(nan=0.0).max())
 
     def _noise(self, slopes: Tensor) -> Tensor:
         """R = σ² + min(local_noise·Jᵀ·local_covariance·J, max_local_noise·σ²), `[B, O]`.

@@ -133,6 +133,7 @@ class LiveRounds:
             vectors = trained.prior.vectors
             if control and rehearsal:
                 depth = control.depth
+                trained = replace(trained, held_out_misfit=control.held_out_misfit)
             else:
                 depth = choose_depth(trained.model, vectors, steps.kept.rows, horizon, config)
             if step == self._rounds:
@@ -148,7 +149,8 @@ class LiveRounds:
         rehearsal = rehearse(trials, silent)
         steps.add(dict(enumerate(trials.steps, len(self._order) - len(self._held))))
         joined, _ = self._fit_model(control, steps.kept, self._config.min_updates)
-        return replace(joined, depth=rehearsal.settings["depth"]), rehearsal
+        depth = rehearsal.settings["depth"]
+        return replace(joined, depth=depth, held_out_misfit=max(trials.misfits)), rehearsal
 
     def _run_round(
         self, control: TrainedControl | None, steps: Collection, step: int

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from mtrl.access.episodic import LiveTasks
 from mtrl.core.errors import InputError, check_int
@@ -51,19 +52,20 @@ class SearchTrials(Trials[np.ndarray]):
 
     Attributes:
         steps: All those of each held-out source.
+        misfits: The model's, in each trial.
     """
 
     def __init__(
         self, control: TrainedControl, sources: LiveTasks, held: Sequence[int], samples: int
     ) -> None:
         self.steps: list[list[Experience]] = [[] for _ in held]
+        self.misfits: list[float] = []
         self._control = control
         self._sources = sources
         self._held = held
         self._episodes = min((samples // sources.spec.horizon - 1) // 2, _EPISODES)
         self._depths = {"actor": 0, "search": control.depth}
         self._random: list[float] = []
-        self._unlike: set[int] = set()
 
     def heats(self, race: Race[np.ndarray]) -> Iterator[Mapping[str, Iterator[np.ndarray]]]:
         entrants = enumerate(self._depths.items())
@@ -80,22 +82,17 @@ class SearchTrials(Trials[np.ndarray]):
         random = np.array(self._random)[:, None]
         best = np.hstack([random, *returns.values()]).max(1, keepdims=True)
         noise = _RESOLUTION * np.maximum(abs(best), abs(random))
-        gaps = normalized_gap(best, returns[race.leader][:, 1:], random, noise).clamp(max=1)
-        warnings = []
-        if 2 * len(self._unlike) >= len(self._held):
-            warnings.append(
-                f"The sources say too little about each other: {len(self._unlike)} of "
-                f"{len(self._held)} held-out ones were unlike all the rest. Add source tasks."
-            )
+        values = torch.tensor(returns[race.leader][:, 1:])
         rehearsal = Rehearsal(
             budgets=list(range(1, self._episodes)),
-            gaps=gaps,
+            gaps=normalized_gap(best, values, random, noise).clamp(max=1),
             chosen=OWN,
             tried={f"depth {self._depths[n]}": float(each.mean()) for n, each in returns.items()},
-            warnings=warnings,
+            warnings=[],
             unit="episodes",
             reference=BEST_EPISODE,
             settings={"depth": self._depths[race.leader]},
+            returns=values,
         )
         return Findings(rehearsal, beats_chance(best, random, noise)[:, 0].tolist())
 
@@ -107,8 +104,7 @@ class SearchTrials(Trials[np.ndarray]):
                 self._random.append(self._play(place, RandomActor(sources.spec, seed), "chance"))
             agent = NeuralBelief(sources.spec, control, control.config, seed)
             returns = [self._play(place, agent, f"{number}/{n}") for n in range(self._episodes)]
-            if agent.fine_tuning and depth == self._control.depth:
-                self._unlike.add(place)
+            self.misfits.append(agent.misfit)
             yield np.array(returns)
 
     def _play(self, place: int, actor: Actor, name: str) -> float:

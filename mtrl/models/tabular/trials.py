@@ -110,29 +110,27 @@ class ExplorationTrials(Trials[float]):
 
     def findings(self, race: Race[float]) -> Findings:
         exploration = self._candidates[self._winner(race)]
-        gaps, regrets = self._forecast(exploration)
+        gaps, returns, regrets = self._forecast(exploration)
         # The race is too short to show what only a long search finds. And where nothing solves the
         # held-out sources, the prior has earned no trust, so the boldest need only be no worse.
         if gaps[:, -1].mean() >= LARGE_GAP and self._episodes < self._ladder[-1]:
             boldest = max(self._candidates.values(), key=lambda each: each.optimism)
-            bold_gaps, bold_regrets = self._forecast(boldest)
+            bold_gaps, bold_returns, bold_regrets = self._forecast(boldest)
             if bold_gaps[:, -1].mean() < gaps[:, -1].mean() + _NO_WORSE:
-                exploration, gaps, regrets = boldest, bold_gaps, bold_regrets
+                exploration = boldest
+                gaps, returns, regrets = bold_gaps, bold_returns, bold_regrets
         doubts = [f"{doubt}. The forecast may be far too low." for doubt in self._doubts]
-        inexact = (
-            "The observations are no small set of states, so the agent cuts them into cells. The "
-            "forecast leaves out what that loses, and there is no bound."
-        )
         rehearsal = Rehearsal(
             budgets=self._ladder,
             gaps=gaps,
             chosen="cells",
             tried={},
-            warnings=doubts if self._exact else [inexact],
+            warnings=doubts,
             unit="episodes",
             reference=OWN_TABLE,
             settings={"optimism": exploration.optimism, "impatience": exploration.impatience},
             calibration=Calibration.of(gaps[:0], self._ladder, regrets, gaps),
+            returns=returns,
         )
         solved = [world.solvable for world in self._worlds]
         return Findings(rehearsal, solved, lost=float(gaps[:, -1].mean()))
@@ -161,14 +159,17 @@ class ExplorationTrials(Trials[float]):
             self._work += player.steps * (1 + len(world.prior.moves.base) / _LARGE)
             yield total / self._episodes / world.room
 
-    def _forecast(self, exploration: Exploration) -> tuple[Tensor, list[list[Regret]]]:
-        """Some sources' gaps `[K, R]` at each rung of the ladder, and what their beliefs said."""
+    def _forecast(self, exploration: Exploration) -> tuple[Tensor, Tensor, list[list[Regret]]]:
+        """Some sources' gaps and returns `[K, R]` along the ladder, and what their beliefs said."""
         cost = self._ladder[-1] * self._spec.horizon * (1 if self._exact else _CONTINUUM)
         fewest = VOUCHING if self._exact and len(self._worlds) >= VOUCHING else 3
         worlds = self._worlds[: min(_FORECAST, max(_STEPS // cost, fewest))]
         paths = [list(self._path(world, exploration)) for world in worlds]
-        gaps = torch.tensor([[gap for gap, _ in path] for path in paths], dtype=torch.float64)
-        return gaps, [[regret for _, regret in path] for path in paths]
+        returns = torch.tensor(
+            [[value for value, _ in path] for path in paths], dtype=torch.float64
+        )
+        gaps = [[*map(world.gap, row)] for world, row in zip(worlds, returns.tolist(), strict=True)]
+        return returns.new_tensor(gaps), returns, [[regret for _, regret in path] for path in paths]
 
     def _path(self, world: World, exploration: Exploration) -> Iterator[tuple[float, Regret]]:
         player = self._player(world, exploration, self._ladder[-1])
@@ -177,4 +178,5 @@ class ExplorationTrials(Trials[float]):
             world.episode(player, rng)
             if episode in self._ladder:
                 levels = greedy_levels(player.posterior.model(world.size), self._spec, self._config)
-                yield world.gap(levels), player.regret(world.size) if self._exact else _UNKNOWN
+                regret = player.regret(world.size) if self._exact else _UNKNOWN
+                yield world.value(levels), regret

@@ -57,9 +57,12 @@ class World:
         self._error = _RESOLUTION * max(abs(self.best), abs(self.chance))
         self.solvable = bool(beats_chance(self.best, self.chance, self._error))
 
-    def gap(self, levels: list[Array]) -> float:
-        """The normalised gap of the greedy policy of `levels`."""
-        value = values_of(self._model, levels, self.starts, self.spec.discount)[1]
+    def value(self, levels: list[Array]) -> float:
+        """The expected return of the greedy policy of `levels`."""
+        return float(values_of(self._model, levels, self.starts, self.spec.discount)[1])
+
+    def gap(self, value: float) -> float:
+        """The normalised gap of a policy of that `value`."""
         return float(normalized_gap(self.best, value, self.chance, self._error))
 
     def episode(self, player: Player, rng: np.random.Generator) -> Array:

@@ -23,6 +23,7 @@ _NEUTRAL_VALUES = {
     "env.columns.legal": None,
     "env.columns.propensity": None,
     "env.columns.time": None,
+    "env.controller": None,
     "env.target_tasks": None,
     "target.limit": None,
     "trainer.tremble": 0.0,

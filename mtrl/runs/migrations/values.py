@@ -1,5 +1,6 @@
 """How the values in the archives of formats 1 and 2 become today's. Nothing is learned here."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -113,6 +114,7 @@ def upgrade_agent(saved: Stored) -> Stored:
         config = _NEURAL.config.with_values(**settings)
         belief = {
             "fine_tuning": saved["alone"],
+            "misfit": math.inf if saved["alone"] else 0.0,  # Only its outcome was kept.
             "control": saved["own"] and replace(saved["own"], config=config),
             "vector": saved["vector"],
             "reviewed_steps": saved["trained"],

@@ -10,7 +10,9 @@ import torch
 from gymnasium import spaces
 
 import mtrl
+from mtrl.core.experience import RandomActor, transitions_of
 from mtrl.methods import Online
+from mtrl.models.neural.belief import NeuralBelief
 from mtrl.models.neural.model import NeuralModel, NeuralPrior
 from mtrl.models.neural.planner import Controller
 from tests.fixtures.sliders import HIGH, HORIZON, LOW, Slider, best_return, play, value_of
@@ -47,6 +49,27 @@ def test_it_finds_what_varies_and_adapts_whatever_the_scale_of_the_rewards(knowl
         assert loss_of(play(agent, faint(0, goal), 2)[1], goal) < 1.5
         assert (agent.solution().verdict, agent.solution().warnings) == ("unsure", [])
         assert loss_of(value_of(knowledge.zero_shot_policy(), faint(0, goal)), goal) > 3
+
+
+def test_a_task_is_unlike_the_sources_only_if_held_out_ones_were_fitted_far_better(knowledge):
+    """The reversed motor needs fine-tuning, whatever the held-out sources needed."""
+    tasks = mtrl.LiveTasks(lambda _: Slider(1, 0.6, SCALE, SHIFT), [0], HORIZON)
+    steps = tasks.episode(0, (0,), RandomActor(tasks.spec, 0))
+    control = control_of(knowledge)
+    misfit = control.posterior().misfit(control.model.normalizer.batch(transitions_of([steps])))
+
+    def assess(held_out_misfit):
+        config = control.config.with_values(fine_tune_interval=HORIZON)
+        belief = NeuralBelief(tasks.spec, replace(control, held_out_misfit=held_out_misfit), config)
+        for step in steps:
+            belief.observe(step)
+        assert belief.fine_tuning
+        return belief.assess(belief.plan(), draw=False)
+
+    assert control.held_out_misfit < 1 < misfit
+    assert "unlike the sources" in assess(control.held_out_misfit).warnings[0]
+    inexact = assess(misfit)
+    assert (inexact.familiar, inexact.warnings) == (True, [])
 
 
 @pytest.mark.slow

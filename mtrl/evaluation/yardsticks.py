@@ -1,0 +1,134 @@
+"""The own policies of live sources, beside random actions and the user's controller.
+
+No optimum of a live task is known, so these two are what a return can be measured against.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from mtrl.access.controller import Controller, ControllerActor
+from mtrl.access.episodic import LiveTasks
+from mtrl.core.batches import Transitions
+from mtrl.core.experience import RandomActor
+from mtrl.core.seeding import derive_seed
+from mtrl.core.simulator import Spec
+from mtrl.evaluation.live import LiveEvaluator
+from mtrl.evaluation.score import Levels, Score
+from mtrl.rehearsal.driver import LARGE_GAP, POOR_SOURCES
+
+# Nothing is said on fewer episodes.
+_FEWEST = 5
+# A policy beats random actions by so many standard errors. Any claim against it needs more.
+_LIKELY = 1.28
+_CLEAR = 2.0
+# The learning curve is cut into so many parts, of which the last two are compared.
+_PARTS = 5
+# A rise between those counts from this share of the policies' gain over random actions.
+_RISE = 0.1
+
+
+class SourceEvaluator(LiveEvaluator):
+    """Also plays random actions and any `controller`, from the same seeds as each policy."""
+
+    def __init__(self, tasks: LiveTasks, episodes: int, controller: Controller | None) -> None:
+        super().__init__(tasks, episodes)
+        self._controller = controller
+
+    def cost(self, tasks: Sequence[int], policies: int) -> int:
+        return super().cost(tasks, policies * (3 if self._controller else 2))
+
+    def _score(self, task: int, policy: Levels) -> Score:
+        tasks, controller = self._tasks, self._controller
+        actors: dict[str, Callable[[int], Any]] = {
+            "random": lambda n: RandomActor(tasks.spec, derive_seed(tasks.seed, "random", task, n))
+        }
+        if controller is not None:
+            actors["controller"] = lambda _: ControllerActor(controller, tasks.envs, task)
+        yardsticks = {name: self._play(task, name, actor) for name, actor in actors.items()}
+        return replace(super()._score(task, policy), yardsticks=yardsticks)
+
+
+def entry_of(name: str, score: Score) -> dict[str, Any]:
+    """One entry of `source.per_task`."""
+    return {
+        "name": name,
+        "value": score.value,
+        "random_value": score.yardsticks.get("random", Score()).value,
+        "controller_value": score.yardsticks.get("controller", Score()).value,
+        "success": score.extras.get("success"),
+    }
+
+
+def learning_curve(rows: Transitions, on_policy: Tensor, spec: Spec) -> list[np.ndarray]:
+    """The returns of the episodes that are `on_policy [M]`, in each fifth of their source's steps.
+
+    Each source's `rows` are together, and in the order in which they were played.
+    """
+    episodes, times = rows.episodes(spec.horizon)
+    returns = episodes.bincount(rows.rewards * spec.discount ** times.double())
+    lengths = episodes.bincount()
+    ends = lengths.cumsum(0)
+    tasks = rows.tasks[ends - 1]
+    steps = rows.tasks.bincount()
+    after = steps.cumsum(0)[tasks] - ends
+    parts = (_PARTS * (1 - (after + lengths / 2) / steps[tasks])).long()
+    # An episode that the end of a round or of the budget cut short has less to sum.
+    ended = rows.terminated[ends - 1]
+    whole = ended | (lengths >= (lengths * ~ended).max())
+    kept = on_policy[ends - 1] & whole
+    return [returns[kept & (parts == part)].cpu().numpy() for part in range(_PARTS)]
+
+
+def check_sources(scores: Sequence[Score], curve: Sequence[np.ndarray] = ()) -> Iterator[str]:
+    """What the sources' `scores` and their learning `curve` show to be wrong, and what to do."""
+    values = np.array([score.returns for score in scores]).ravel()
+    if len(values) < _FEWEST:
+        return
+    random = _returns_of("random", scores)
+    if _lead(values - random) < _LIKELY:
+        yield (
+            f"{POOR_SOURCES}: they return {values.mean():.4g}, which is not clearly above the "
+            f"{random.mean():.4g} of random actions. Raise source.samples, or check that "
+            "env.horizon lets an episode reach its reward."
+        )
+    elif "controller" in scores[0].yardsticks:
+        controller = _returns_of("controller", scores)
+        large = (controller - values).mean() > LARGE_GAP * (controller - random).mean()
+        if large and _lead(controller - values) > _CLEAR:
+            yield (
+                f"{POOR_SOURCES}: they return {values.mean():.4g}, where env.controller returns "
+                f"{controller.mean():.4g} and random actions {random.mean():.4g}. New tasks are "
+                "unlikely to fare better, so keep the controller, or raise source.samples."
+            )
+    if curve and _still_rises(*curve[-2:], least=_RISE * (values - random).mean()):
+        yield (
+            "The sources' own policies were still improving: their return while exploring rose "
+            f"from {curve[-2].mean():.4g} to {curve[-1].mean():.4g} in the last fifth of their "
+            "steps. Raise source.samples."
+        )
+
+
+def _returns_of(yardstick: str, scores: Sequence[Score]) -> np.ndarray:
+    return np.array([score.yardsticks[yardstick].returns for score in scores]).ravel()
+
+
+def _lead(differences: np.ndarray) -> float:
+    """z = Σd / √Σd² of paired `differences`, which is about standard normal if signs are random.
+
+    One task with large returns can drown all others, so the z of the signs alone counts too.
+    """
+    if differences.sum() <= 0:
+        return 0.0
+    return max(float(d.sum() / np.linalg.norm(d)) for d in (differences, np.sign(differences)))
+
+
+def _still_rises(earlier: np.ndarray, later: np.ndarray, least: float) -> bool:
+    """Whether the mean rose by more than `least`, and clearly so by Welch's standard error."""
+    if min(len(earlier), len(later)) < _FEWEST:
+        return False
+    error = sum(each.var(ddof=1) / len(each) for each in (earlier, later)) ** 0.5
+    return bool(later.mean() - earlier.mean() > max(least, _CLEAR * error))

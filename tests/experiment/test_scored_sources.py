@@ -1,0 +1,99 @@
+"""`source.per_task` and `env.controller`, on rings whose returns are known in closed form."""
+
+import re
+
+import numpy as np
+import pytest
+
+from tests.fixtures import live
+from tests.fixtures.commands import call, read, refusal, succeed, train
+from tests.fixtures.live import best_return
+
+HERE = "tests.fixtures.controllers"
+COMMON = "env=episodic env.num_tasks=10 env.horizon=8 target.tasks=0 source.samples=96"
+RINGS = f"{COMMON} env.make={HERE}.Visited"
+CONTROLLED = f"{RINGS} env.controller={HERE}.shortest_way"
+
+
+@pytest.fixture(autouse=True)
+def _fresh_counts():
+    live.steps.clear()
+    live.faults.clear()
+
+
+def column(results, key):
+    return [each[key] for each in results["source"]["per_task"]]
+
+
+def random_return(task):
+    """By the random walk's transition matrix."""
+    walk = sum(np.roll(np.eye(6), move, 1) for move in (-1, 0, 1)) / 3
+    return sum(np.linalg.matrix_power(walk, time)[0, 1 + task % 5] for time in range(1, 9))
+
+
+def test_each_source_is_scored_beside_random_actions_and_the_controller():
+    printed = succeed(f"{CONTROLLED} hydra.run.dir=run")
+    results, best = read("run/results.json"), [best_return(task, 8) for task in range(10)]
+    assert column(results, "name") == [str(task) for task in range(10)]
+    assert column(results, "value") == column(results, "controller_value") == best
+    random = np.mean([random_return(task) for task in range(10)])
+    assert np.mean(column(results, "random_value")) == pytest.approx(random, abs=0.3)
+    assert column(results, "success") == [1] * 10
+    assert results["warnings"] == []
+    assert re.search(r"source +value +random +controller +success", printed)
+
+    assert "960 for learning, 2,400 for evaluation" in printed
+    assert results["source"]["evaluation_queries"] == results["evaluation_queries"] == 2400
+    assert results["cost"]["source"] == live.steps.total() == 3360
+    assert f"{HERE}.shortest_way" in read("run/run.json")["foreign"]
+
+
+def test_scoring_can_be_limited_and_changes_nothing_that_is_learned():
+    command = RINGS.replace("target.tasks=0", "target.tasks=2 baselines=[] evaluation.episodes=2")
+    some = train(f"{command} evaluation.source_tasks=3", "some")
+    none = train(f"{command} evaluation.source_tasks=0", "none")
+    assert [each is not None for each in column(some, "value")] == [True] * 3 + [False] * 5
+    assert column(some, "controller_value") == column(none, "value") == [None] * 8
+    assert some["cost"]["source"] - none["cost"]["source"] == 3 * 2 * 2 * 8
+    assert some["rows"] == none["rows"]
+    assert [row["success"] for row in some["rows"]] == [1, 1]
+
+
+def explode(*answer):
+    raise OSError("the cable came loose")
+
+
+def test_scoring_that_was_cut_off_pays_again_for_one_episode_and_keeps_its_successes():
+    command = f"{CONTROLLED} evaluation.episodes=2"
+    whole = train(command, "whole")
+    live.steps.clear()
+    live.faults[4] = (96 + 19, explode)  # The third step of the controller's first episode.
+    assert "the cable came loose" in call(f"{command} hydra.run.dir=cut").err
+    succeed("resume=cut trust=true")
+    resumed = read("cut/results.json")
+    assert resumed["source"] == whole["source"]
+    assert resumed["cost"]["source"] == whole["cost"]["source"] + 3
+
+
+def test_sources_that_never_found_their_reward_are_called_poor_once():
+    chains = "env.make=tests.fixtures.live.Chain env.horizon=10 source.samples=10 rehearsal.tasks=2"
+    results = train(f"{COMMON} {chains} env.controller={HERE}.knows_the_code", "run")
+    assert (column(results, "value"), column(results, "controller_value")) == ([0] * 10, [1] * 10)
+    assert column(results, "success") == [None] * 10
+    (poor,) = [text for text in results["warnings"] if "policies are poor" in text]
+    assert "they return 0," in poor
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        (f"env.controller={HERE}.missing", "env.controller is .* has only"),
+        (f"env.controller={HERE}.no_function", "env.controller failed.*must return a function"),
+        (f"env.controller={HERE}.out_of_range", "env.controller failed.*from -1 to 1"),
+        (f"env.controller={HERE}.raising", "env.controller failed.*TypeError at .*controllers.py"),
+        (f"env.controller={HERE}.shortest_way evaluation.episodes=0", "has no effect"),
+    ],
+)
+def test_a_controller_that_cannot_work_is_refused_before_any_step(settings, cause):
+    assert re.search(cause, refusal(f"{RINGS} {settings}"))
+    assert not live.steps

@@ -89,21 +89,22 @@ def check_sources(scores: Sequence[Score], curve: Sequence[np.ndarray] = ()) -> 
     if len(values) < _FEWEST:
         return
     random = _returns_of("random", scores)
-    if _lead(values - random) < _LIKELY:
+    controller = (
+        _returns_of("controller", scores) if "controller" in scores[0].yardsticks else values
+    )
+    behind = (controller - values).mean() > LARGE_GAP * (controller - random).mean()
+    if behind and _lead(controller - values) > _CLEAR:
+        yield (
+            f"{POOR_SOURCES}: they return {values.mean():.4g}, where env.controller returns "
+            f"{controller.mean():.4g} and random actions {random.mean():.4g}. New tasks are "
+            "unlikely to fare better, so keep the controller, or raise source.samples."
+        )
+    elif _lead(values - random) < _LIKELY:
         yield (
             f"{POOR_SOURCES}: they return {values.mean():.4g}, which is not clearly above the "
             f"{random.mean():.4g} of random actions. Raise source.samples, or check that "
             "env.horizon lets an episode reach its reward."
         )
-    elif "controller" in scores[0].yardsticks:
-        controller = _returns_of("controller", scores)
-        large = (controller - values).mean() > LARGE_GAP * (controller - random).mean()
-        if large and _lead(controller - values) > _CLEAR:
-            yield (
-                f"{POOR_SOURCES}: they return {values.mean():.4g}, where env.controller returns "
-                f"{controller.mean():.4g} and random actions {random.mean():.4g}. New tasks are "
-                "unlikely to fare better, so keep the controller, or raise source.samples."
-            )
     if curve and _still_rises(*curve[-2:], least=_RISE * (values - random).mean()):
         yield (
             "The sources' own policies were still improving: their return while exploring rose "

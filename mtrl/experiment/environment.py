@@ -41,6 +41,8 @@ from mtrl.runs.checkpoint import Manifest
 # or else on so many.
 _SCORED_SHARE = 0.04
 _SCORED_STEPS = 1600
+# Planning a source's policy can cost more than playing it, so by default no more are scored.
+_SCORED_SOURCES = 24
 
 
 @dataclass(frozen=True)
@@ -253,7 +255,7 @@ def _played(tasks: LiveTasks, job: Job, controller: Controller | None = None) ->
     affordable = int(max(_SCORED_SHARE * cost, _SCORED_STEPS)) // tasks.spec.horizon
     count = config["evaluation"]["source_tasks"]
     if count and "evaluation.source_tasks" not in chosen:
-        count = max(count, affordable)
+        count = max(count, min(affordable, _SCORED_SOURCES))
     judged = tasks.indices[:count]
     episodes = check_episodes(config["evaluation"]["episodes"])
     if judged and "evaluation.episodes" not in chosen:

@@ -31,7 +31,8 @@ class NeuralBelief(ActingBelief):
     it is `fine_tuning`, and trains the model and the actor-critic on them.
 
     Attributes:
-        misfit: The largest that the sources' model has shown on the task. See `VectorPosterior`.
+        misfit: The median of the sources' model's `relative_errors` over the task's steps, at the
+            worst output. It stays as it is once fine-tuning has begun.
     """
 
     def __init__(
@@ -112,11 +113,11 @@ class NeuralBelief(ActingBelief):
     def assess(self, policy: Policy[Any], draw: bool) -> Assessment:
         """Nothing bounds the gap to the best of a continuum of policies.
 
-        A model fits its own sources better than any new task, so needing to be fine-tuned does not
-        make a task unlike them. It must also be fitted far worse than every held-out source was.
+        A few steps in states that no source reached call for fine-tuning on any task. One is unlike
+        the sources only if its typical step is fitted badly, and far worse than any held-out one's.
         """
         limit = max(self.config.ood_ratio * self._held_out_misfit, 1.0)
-        unlike = self.informed and self._reviewed().misfit > limit
+        unlike = self.informed and self._reviewed().fine_tuning and self._reviewed().misfit > limit
         warnings = [UNLIKE] if unlike else []
         doubts = self.check_horizon()
         return Assessment(
@@ -180,8 +181,9 @@ class NeuralBelief(ActingBelief):
         self._reviewed_steps = len(self.steps)
         if control and self._posterior and not self.fine_tuning:
             batch = control.model.normalizer.batch(rows)
-            self.misfit = max(self.misfit, self._posterior.misfit(batch))
-            self.fine_tuning = self.misfit > 1
+            errors = self._posterior.relative_errors(batch)
+            self.fine_tuning = bool((errors.mean(0) > 1).any())
+            self.misfit = float(errors.median(0).values.max())
         if not self.fine_tuning:
             return
         with seeded_globally(self.seed, "review", len(rows)):

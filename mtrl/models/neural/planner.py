@@ -36,8 +36,7 @@ class TrainedControl:
     Attributes:
         config: How it infers z and searches. Each module keeps the config that it was built with.
         depth: D, the steps that a search looks ahead. At 0 the actor acts alone.
-        held_out_misfit: The largest misfit on sources that the model had not seen. Without any, it
-            is taken to be that from which a task is fine-tuned.
+        held_out_misfit: The largest misfit on sources that the model had not seen, or 0 if none.
     """
 
     model: WorldModel
@@ -45,7 +44,7 @@ class TrainedControl:
     actor_critic: ActorCritic
     config: NeuralConfig
     depth: int = 0
-    held_out_misfit: float = 1.0
+    held_out_misfit: float = 0.0
 
     __repr__ = brief
 

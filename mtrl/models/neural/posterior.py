@@ -108,14 +108,11 @@ class VectorPosterior:
         return (variances * self._prior.varies / self._prior.noise).log1p().sum(1)
 
     @torch.no_grad()
-    def misfit(self, batch: NormalizedBatch) -> float:
-        """maxₒ MSEₒ / (ood_ratio·worst_errorsₒ + ood_margin) over outputs o, at the likeliest z.
-
-        Above 1, the model is far less exact on the task than on any source that it was fitted to.
-        """
-        errors = (self._model(batch, self.likeliest()) - batch.outputs).square().mean(0)
+    def relative_errors(self, batch: NormalizedBatch) -> Tensor:
+        """error² / (ood_ratio·worst_errors + ood_margin) at the likeliest z, `[B, O]`."""
+        errors: Tensor = (self._model(batch, self.likeliest()) - batch.outputs).square()
         limits = self._config.ood_ratio * self._prior.worst_errors + self._config.ood_margin
-        return float((errors / limits).nan_to_num(nan=0.0).max())
+        return (errors / limits).nan_to_num()
 
     def _noise(self, slopes: Tensor) -> Tensor:
         """R = σ² + min(local_noise·Jᵀ·local_covariance·J, max_local_noise·σ²), `[B, O]`.

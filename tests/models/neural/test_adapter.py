@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces
 
 import mtrl
-from mtrl.core.experience import RandomActor, transitions_of
+from mtrl.core.experience import RandomActor
 from mtrl.methods import Online
 from mtrl.models.neural.belief import NeuralBelief
 from mtrl.models.neural.model import NeuralModel, NeuralPrior
@@ -52,24 +52,26 @@ def test_it_finds_what_varies_and_adapts_whatever_the_scale_of_the_rewards(knowl
 
 
 def test_a_task_is_unlike_the_sources_only_if_held_out_ones_were_fitted_far_better(knowledge):
-    """The reversed motor needs fine-tuning, whatever the held-out sources needed."""
+    """The reversed motor needs fine-tuning in any case, and so does a task with one wild step."""
     tasks = mtrl.LiveTasks(lambda _: Slider(1, 0.6, SCALE, SHIFT), [0], HORIZON)
     steps = tasks.episode(0, (0,), RandomActor(tasks.spec, 0))
     control = control_of(knowledge)
-    misfit = control.posterior().misfit(control.model.normalizer.batch(transitions_of([steps])))
 
-    def assess(held_out_misfit):
+    def belief_after(steps, held_out_misfit):
         config = control.config.with_values(fine_tune_interval=HORIZON)
         belief = NeuralBelief(tasks.spec, replace(control, held_out_misfit=held_out_misfit), config)
         for step in steps:
             belief.observe(step)
         assert belief.fine_tuning
-        return belief.assess(belief.plan(), draw=False)
+        return belief, belief.assess(belief.plan(), draw=False).warnings
 
-    assert control.held_out_misfit < 1 < misfit
-    assert "unlike the sources" in assess(control.held_out_misfit).warnings[0]
-    inexact = assess(misfit)
-    assert (inexact.familiar, inexact.warnings) == (True, [])
+    reversed_motor, (warning,) = belief_after(steps, control.held_out_misfit)
+    assert "unlike the sources" in warning
+    assert belief_after(steps, reversed_motor.misfit)[1] == []
+
+    *usual, last = mtrl.LiveTasks(faint, [3], HORIZON).episode(0, (0,), RandomActor(tasks.spec, 0))
+    jolt = replace(last, entered=last.entered + 5)
+    assert belief_after([*usual, jolt], control.held_out_misfit)[1] == []
 
 
 @pytest.mark.slow

@@ -29,6 +29,10 @@ class NeuralBelief(ActingBelief):
 
     It infers the task's vector while the sources' model explains its transitions. Once that fails
     it is `fine_tuning`, and trains the model and the actor-critic on them.
+
+    Attributes:
+        misfit: The median of the sources' model's `relative_errors` over the task's steps, at the
+            worst output. It stays as it is once fine-tuning has begun.
     """
 
     def __init__(
@@ -39,6 +43,8 @@ class NeuralBelief(ActingBelief):
         self.config = config
         self.informed = control is not None
         self.fine_tuning = control is None
+        self.misfit = 0.0
+        self._held_out_misfit = control.held_out_misfit if control else 0.0
         self._box = spec.box
         # The sources' control, until fine-tuning replaces it and gives the task a vector.
         self._control = replace(control, config=config) if control else None
@@ -105,8 +111,13 @@ class NeuralBelief(ActingBelief):
         return Policy(self.spec, control.levels(belief._likeliest(control), self.spec.horizon))
 
     def assess(self, policy: Policy[Any], draw: bool) -> Assessment:
-        """Nothing bounds the gap to the best of a continuum of policies."""
-        unlike = self.informed and self._reviewed().fine_tuning
+        """Nothing bounds the gap to the best of a continuum of policies.
+
+        A few steps in states that no source reached call for fine-tuning on any task. One is unlike
+        the sources only if its typical step is fitted badly, and far worse than any held-out one's.
+        """
+        limit = max(self.config.ood_ratio * self._held_out_misfit, 1.0)
+        unlike = self.informed and self._reviewed().fine_tuning and self._reviewed().misfit > limit
         warnings = [UNLIKE] if unlike else []
         doubts = self.check_horizon()
         return Assessment(
@@ -116,6 +127,7 @@ class NeuralBelief(ActingBelief):
     def state(self) -> dict[str, Any]:
         return {
             "fine_tuning": self.fine_tuning,
+            "misfit": self.misfit,
             "control": self._control,
             "vector": self._vector,
             "reviewed_steps": self._reviewed_steps,
@@ -124,6 +136,7 @@ class NeuralBelief(ActingBelief):
 
     def load_state(self, state: Mapping[str, Any]) -> None:
         self.fine_tuning = state["fine_tuning"]
+        self.misfit = state["misfit"]
         if self._posterior and "evidence" in state:
             self._posterior.evidence = state["evidence"]
         else:  # The steps themselves are all the evidence that there is.
@@ -168,7 +181,9 @@ class NeuralBelief(ActingBelief):
         self._reviewed_steps = len(self.steps)
         if control and self._posterior and not self.fine_tuning:
             batch = control.model.normalizer.batch(rows)
-            self.fine_tuning = self._posterior.out_of_distribution(batch)
+            errors = self._posterior.relative_errors(batch)
+            self.fine_tuning = bool((errors.mean(0) > 1).any())
+            self.misfit = float(errors.median(0).values.max())
         if not self.fine_tuning:
             return
         with seeded_globally(self.seed, "review", len(rows)):

@@ -108,11 +108,11 @@ class VectorPosterior:
         return (variances * self._prior.varies / self._prior.noise).log1p().sum(1)
 
     @torch.no_grad()
-    def out_of_distribution(self, batch: NormalizedBatch) -> bool:
-        """Whether the likeliest z leaves an output's error far above that of the worst source."""
-        errors = (self._model(batch, self.likeliest()) - batch.outputs).square().mean(0)
+    def relative_errors(self, batch: NormalizedBatch) -> Tensor:
+        """error² / (ood_ratio·worst_errors + ood_margin) at the likeliest z, `[B, O]`."""
+        errors: Tensor = (self._model(batch, self.likeliest()) - batch.outputs).square()
         limits = self._config.ood_ratio * self._prior.worst_errors + self._config.ood_margin
-        return bool((errors > limits).any())
+        return (errors / limits).nan_to_num()
 
     def _noise(self, slopes: Tensor) -> Tensor:
         """R = σ² + min(local_noise·Jᵀ·local_covariance·J, max_local_noise·σ²), `[B, O]`.

@@ -26,7 +26,7 @@ class Knowledge:
         priors: Those that one fit gave. Any kind of source thus serves any kind of target.
         rehearsals: In the order in which they were made.
         model: The one that the user named. It serves all targets that it can.
-        layout: How the sources' envs name observations and actions, if they were envs.
+        layout: How the sources name observations and actions, if they were envs or had an origin.
         floor: The least return that the sources showed, and at most 0. A bound on a policy's return
             from its own episodes assumes that none is lower.
     """

@@ -13,7 +13,7 @@ from typing import Any, cast
 import torch
 from torch import nn
 
-from mtrl.access.protocol import AnyTasks, layout_of, resumable, unit_of
+from mtrl.access.protocol import AnyTasks, layout_of, resumable, unit_of, use_origin
 from mtrl.core import ranks
 from mtrl.core.errors import DivergenceError, InputError, check_flag, check_float, check_int
 from mtrl.core.features import FeatureMap, Scaling
@@ -293,6 +293,8 @@ def transfer(
         model = knowledge.prior_for(unit or "queries").model
         if "sampler" in model.ignored:
             raise InputError(f"A sampler was given, but model={model.name} chooses without one.")
+    if knowledge.num_sources:  # Also where they had no origin.
+        use_origin(targets, knowledge.layout)
     work = (knowledge, type(method), repr(vars(method)))
     size = 0 if unit is None else check_int("budget", budget)
     with resumable(targets, work, lambda: method.cost(targets.spec, size)) as tasks:

@@ -75,7 +75,7 @@ def test_an_untidy_export_leads_to_a_verdict_and_a_deployed_policy():
     commands = re.findall(r"^mtrl (.*)", page, re.M)[:3]
     shown, *_ = [succeed(" ".join(shlex.split(command))) for command in commands]
     assert "Verdict on task 'New': better" in shown
-    assert "-999 is far from all ordinary values" in shown
+    assert "'Wear' is missing in 1 of" in shown
     rows = csv.DictReader(Path("actions.csv").read_text().splitlines())
     jobs = {row["Line"]: row["job"] for row in rows}
     assert (jobs["north"], jobs["east"]) == ("run", "overhaul")

@@ -19,6 +19,7 @@ columns:                # your own column names, where they differ from the defa
   obs: null             # a list of the observation's columns
   next_obs: null        # a list of the next observation's columns, in the same order
   categorical: null     # a list of those in obs that hold categories
+missing: null           # codes for a missing value, such as [-999]; [] says that there are none
 num_actions: null       # a count or a list of names, if the data lacks some actions
 action_bounds: null     # [low, high] of continuous actions; by default, their range in env.source
 episode_end: null       # terminal or cutoff, if the file has no flags that say

@@ -11,12 +11,16 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from mtrl.core.bulk import LARGE
 from mtrl.core.errors import InputError
 from mtrl.files.layout import Layout
+from mtrl.files.spaces import is_exact
 
 Env = gymnasium.Env[Any, Any]
 # An encoded observation, and the actions `[A]` that are legal there if the env says.
 Seen = tuple[np.ndarray, np.ndarray | None]
+# Beyond this, float32 skips whole numbers.
+_WHOLE = 2**24
 
 
 class EnvError(InputError):
@@ -32,6 +36,9 @@ class Envs:
 
     Attributes:
         layout: How observations are encoded.
+        knows_origin: Whether the layout's origin is settled. Until then, observations come in
+            float64 and the user's units. A first one without large numbers settles it at 0.
+        on_origin: Is given the layout if `find_origin` finds one.
         notes: What the user should know about the envs before the first step.
         on_note: Is told, once, of an observation outside the declared bounds. Whoever sets it also
             shows the `notes`. Otherwise all of these are warnings.
@@ -50,6 +57,11 @@ class Envs:
         self.on_note: Callable[[str], None] | None = None
         env = self[first]
         self.layout = layout_for_env(env, known, action_bounds)
+        self._exact = is_exact(env.observation_space)
+        self.knows_origin = known is not None or not self._exact
+        self.on_origin: Callable[[Layout], None] | None = None
+        self._last: np.ndarray | None = None
+        self._blurred = False
         self.notes = [
             f"The observation's {name} is text, and is left out."
             for name in Layout.left_out(env.observation_space)
@@ -75,6 +87,18 @@ class Envs:
         while self._envs:
             self._envs.popitem()[1].close()
 
+    def use_origin(self, layout: Layout | None) -> None:
+        """Centre observations as `layout` does or, without one, as the known layout does."""
+        self.layout = self.layout.centred_like(layout or self._known)
+        self.knows_origin = True
+
+    def find_origin(self, observations: np.ndarray) -> None:
+        """Centre observations on these first ones, `[B, ...]`, where float32 would blur them."""
+        layout = self.layout.centred_on(observations)
+        if layout.has_origin and self.on_origin:
+            self.on_origin(layout)
+        self.use_origin(layout)
+
     def check_beside(self, task: int, env: Env) -> None:
         """Refuse the `env` of a `task` if it has other spaces than these, or is one of them."""
         self._check_apart(task, env)
@@ -86,6 +110,8 @@ class Envs:
             warnings.warn(self.notes.pop(0), stacklevel=2)
         with _blaming(task, "reset"):
             observation, info = _parts(env.reset(seed=seed), "observation", "info")
+            if not self.knows_origin:
+                self.knows_origin = bool(abs(self.layout.encode_exactly(observation)).max() < LARGE)
             return self._see(task, observation, info, acting=True)
 
     def step(self, task: int, action: Any, number: int) -> tuple[Seen, float, bool, bool]:
@@ -99,7 +125,11 @@ class Envs:
 
     def _see(self, task: int, observation: Any, info: Any, acting: bool) -> Seen:
         given = info.get("action_mask") if isinstance(info, dict) else None
-        encoded = self.layout.encode_one(observation, given)
+        if self.knows_origin:
+            encoded = self.layout.encode_one(observation, given)
+            self._check_resolution(task, observation, encoded)
+        else:
+            encoded = self.layout.encode_exactly(observation, given)[0]
         if self._within_bounds and (excess := self._bounds[task](observation)):
             self._within_bounds = False
             tell = self.on_note or warnings.warn
@@ -110,6 +140,23 @@ class Envs:
         if acting:
             raise InputError("Its action mask allows no action, although the episode goes on.")
         return encoded, None
+
+    def _check_resolution(self, task: int, observation: Any, encoded: np.ndarray) -> None:
+        """Say, once, if a number is so far from its origin that a change of 1 or more was lost."""
+        last, self._last = self._last, None
+        if not self._exact or self._blurred or abs(encoded).max() < _WHOLE:
+            return
+        self._last = exact = self.layout.encode_exactly(observation)
+        if last is None:
+            return
+        lost = (self.layout.prepared(last) == encoded) & (abs(exact - last) >= 1)
+        if lost.any():
+            self._blurred = True
+            (self.on_note or warnings.warn)(
+                f"Task {task}: the observations {last[lost][0]:.12g} and {exact[lost][0]:.12g} "
+                "look the same in float32, as they are far from those of the first episode. If "
+                "the difference matters, subtract that number's offset in a wrapper."
+            )
 
     def _check_apart(self, task: int, env: Env) -> None:
         for other, theirs in self._envs.items():

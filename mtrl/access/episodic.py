@@ -14,7 +14,15 @@ from mtrl.access.journal import Journal, Key, Record
 from mtrl.access.meter import LimitError, Meter
 from mtrl.access.task_set import TaskSet
 from mtrl.core.errors import InputError
-from mtrl.core.experience import Actor, Experience, begins_with, record_of, return_of, steps_of
+from mtrl.core.experience import (
+    Actor,
+    Experience,
+    RandomActor,
+    begins_with,
+    record_of,
+    return_of,
+    steps_of,
+)
 from mtrl.core.seeding import derive_seed
 from mtrl.core.simulator import Spec
 from mtrl.files.layout import Layout
@@ -30,6 +38,9 @@ class LiveTasks(TaskSet):
     Actions that `info["action_mask"]`, or an observation's `action_mask`, rules out are not taken.
     The envs are closed by `close`, at the end of a `with` block, or when the tasks are dropped.
     Dropping them spares an env behind a user's wrapper with a `reset`, as tasks may share that one.
+
+    If the very first observation has large float64 numbers, its episode is played at random, and
+    gives the layout its origin. Targets take the origin of their sources.
 
     Args:
         make: Gives a new env for a task. It is called once for each, when that is first needed.
@@ -68,7 +79,7 @@ class LiveTasks(TaskSet):
         self.device = torch.device("cpu")
         self.task_id: Callable[[int], str | None] = lambda index: None
         self.envs = Envs(make, self.indices[0], layout, action_bounds)
-        self.layout = layout = self.envs.layout
+        layout = self.envs.layout
         self.spec = Spec(
             layout.observation_shape,
             layout.num_actions,
@@ -80,6 +91,14 @@ class LiveTasks(TaskSet):
         self._section = ""
         for index in self.indices[1:2]:  # Two tasks that share an env are refused before any step.
             self.envs[index]
+
+    @property
+    def layout(self) -> Layout:
+        return self.envs.layout
+
+    def use_origin(self, layout: Layout | None) -> None:
+        """Centre observations as `layout` does, here and in every view of these tasks."""
+        self.envs.use_origin(layout)
 
     def __enter__(self) -> Self:
         return self
@@ -173,10 +192,13 @@ class LiveTasks(TaskSet):
         is_target = index in self._meter.targets
         steps: list[Experience] = []
         kept = owed = 0
+        player = actor
         try:
             observation, mask = self.envs.reset(index, derive_seed(f"{name}/0") >> 32)
+            if not self.envs.knows_origin:  # The actor can be shown nothing until it is known.
+                player = RandomActor(self.spec, derive_seed(name, "origin"))
             while not (steps and steps[-1].last):
-                action = self.layout.env_action(actor.act(observation, *_given(mask)))
+                action = self.layout.env_action(player.act(observation, *_given(mask)))
                 taken = self.layout.own_action(action)
                 if is_target:
                     self._meter.charge({index: 1})
@@ -191,16 +213,31 @@ class LiveTasks(TaskSet):
                         observation, taken, reward, entered, terminated, last, mask, next_mask
                     )
                 )
-                if is_target:
+                if is_target and player is actor:
                     self._keep(f"{name}/{attempt}/{kept}", steps[kept:])
                     kept = len(steps)
-                actor.observe(steps[-1])
+                player.observe(steps[-1])
                 observation, mask = seen
         finally:
+            if player is not actor and steps:
+                steps = self._centre(steps)
             if owed:
                 self._meter.charge({index: owed})
             self._keep(f"{name}/{attempt}/{kept}", steps[kept:])
+        if player is not actor:
+            for step in steps:
+                actor.observe(step)
         return steps
+
+    def _centre(self, steps: Sequence[Experience]) -> list[Experience]:
+        """Find the origin from the first episode's `steps`, and subtract it from them."""
+        exact = np.array([steps[0].observation, *(step.entered for step in steps)])
+        self.envs.find_origin(exact)
+        seen = self.layout.prepared(exact)
+        return [
+            replace(step, observation=seen[time], entered=seen[time + 1])
+            for time, step in enumerate(steps)
+        ]
 
     def _keep(self, name: str, steps: Sequence[Experience]) -> None:
         if self._journal and steps:

@@ -11,11 +11,13 @@ from torch import Tensor
 from mtrl.access.interaction import Learns, Paths
 from mtrl.access.journal import Journal, Key, Record, checksum
 from mtrl.access.meter import Meter
+from mtrl.access.origin import centre, prepare, simulator_layout
 from mtrl.access.task_set import TaskSet
 from mtrl.core.errors import InputError
 from mtrl.core.protocols import Plan
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Aggregates, Simulator, States, Step
+from mtrl.files.layout import Layout
 from mtrl.linalg.sampling import multinomial
 from mtrl.linalg.sizes import affordable
 
@@ -60,6 +62,7 @@ class Tasks(TaskSet):
     Attributes:
         queries: How many queries each task has answered.
         places: The number of each task in the keys of random draws and of the journal.
+        layout: Has the origin that is subtracted from float64 observations with a large offset.
 
     Example:
         >>> from mtrl.envs import NoisyGrid
@@ -83,6 +86,7 @@ class Tasks(TaskSet):
         self.spec = simulator.spec
         self.device = simulator.device if device is None else torch.device(device)
         self._simulator = simulator
+        self.layout = simulator_layout(simulator)
         size = math.prod(self.spec.observation_shape)
         self._chunk = max(min(simulator.max_batch, _CHUNK_NUMBERS // size), 1)
 
@@ -94,6 +98,10 @@ class Tasks(TaskSet):
     def episode_length(self) -> int | None:
         """See `Simulator`."""
         return self._simulator.episode_length
+
+    def use_origin(self, layout: Layout | None) -> None:
+        """Centre observations as `layout` does."""
+        self.layout = self.layout.centred_like(layout)
 
     def interact(self, learner: Learns, stops: Sequence[int]) -> Paths:
         """Answer the queries that `learner` chooses, with a snapshot after each of `stops`."""
@@ -138,14 +146,14 @@ class Tasks(TaskSet):
         return stream(self.seed, self._purpose, *key, device=self._simulator.device)
 
     def states(self, count: int, level: int, generator: torch.Generator) -> States:
-        return self._simulator.states(count, level, generator).to(self.device)
+        return self._see(self._simulator.states(count, level, generator))
 
     def all_states(self, level: int) -> States | None:
         states = self._simulator.all_states(level)
-        return None if states is None else states.to(self.device)
+        return None if states is None else self._see(states)
 
     def basis(self, name: str, level: int) -> States:
-        return self._simulator.basis(name, level).to(self.device)
+        return self._see(self._simulator.basis(name, level))
 
     def draw(self, task: int, plan: Plan, budget: int, level: int, key: Key) -> Draw:
         """`budget` pairs as the plan says. This costs no query."""
@@ -189,7 +197,7 @@ class Tasks(TaskSet):
     def starts(self, task: int, count: int) -> States:
         """The first states of a task's `count` episodes. This costs no query."""
         generator = self.generator("starts", self.places[task])
-        return self._simulator.starts(self.indices[task], count, generator).to(self.device)
+        return self._see(self._simulator.starts(self.indices[task], count, generator))
 
     def aggregate(
         self, draws: Sequence[Draw], value: Callable[[Tensor], Tensor] | None, level: int
@@ -198,6 +206,10 @@ class Tasks(TaskSet):
         simulator, home = self._simulator, self._simulator.device
         assert isinstance(simulator, Aggregates)
 
+        def value_at(batch: Tensor) -> Tensor:
+            assert value is not None
+            return value(prepare(batch, self.layout).to(self.device)).to(home)
+
         def query() -> Record:
             self._meter.charge(dict(zip(self.indices, totals, strict=True)))
             sums = simulator.aggregate(
@@ -205,7 +217,7 @@ class Tasks(TaskSet):
                 [draw.states.handles.to(home) for draw in draws],
                 [draw.actions.to(home) for draw in draws],
                 [draw.counts.to(home) for draw in draws],
-                None if value is None else lambda batch: value(batch.to(self.device)).to(home),
+                None if value is None else value_at,
                 level,
                 [self.generator("aggregate", place, level) for place in self.places],
                 self.generator("pool", level),
@@ -217,6 +229,9 @@ class Tasks(TaskSet):
             self._count(task, total)
         sums = self.remember(("aggregate", level, self._fingerprint(draws)), query)["sums"]
         return list(sums.split([len(draw.actions) for draw in draws]))
+
+    def _see(self, states: States) -> States:
+        return centre(states, self.layout).to(self.device)
 
     def _draw(self, task: int, plan: Plan, budget: int, level: int, key: Key) -> Draw:
         generator = self.generator("draw", self.places[task], level, *key)
@@ -267,7 +282,7 @@ class Tasks(TaskSet):
         if not (step.rewards.sum() + step.next_states.observations.sum()).isfinite():
             raise InputError(f"Task {self.indices[task]} answered a query with NaN or infinity.")
         rewards, terminated = step.rewards.to(self.device).double(), step.terminated.to(self.device)
-        return keep(Step(rewards, step.next_states.to(self.device), terminated.bool()))
+        return keep(Step(rewards, self._see(step.next_states), terminated.bool()))
 
     def _fingerprint(self, draws: Sequence[Draw]) -> int:
         """Part of a journal's key, so that no answer is ever attached to another question."""

@@ -65,8 +65,16 @@ def interact(targets: AnyTasks, learner: Learns, stops: Sequence[int]) -> Paths:
 
 
 def layout_of(tasks: object) -> Layout | None:
-    """How the envs of `tasks` name observations and actions. All others have plain arrays."""
+    """How users of `tasks` give observations and take actions, unless as the learner does."""
+    if isinstance(tasks, Tasks):
+        return tasks.layout if tasks.layout.ranges else None
     return tasks.layout if isinstance(tasks, LiveTasks) else None
+
+
+def use_origin(tasks: object, layout: Layout | None) -> None:
+    """Have `tasks` centre observations as `layout` does. Data that is already there has been."""
+    if isinstance(tasks, Tasks | LiveTasks):
+        tasks.use_origin(layout)
 
 
 def plain_layout(spec: Spec) -> Layout:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from mtrl.core.actions import Discrete
 from mtrl.core.errors import InputError
 from mtrl.core.reprs import brief
+from mtrl.core.tails import compress, tails_of
 from mtrl.linalg.sizes import by_chunks
 
 
@@ -92,20 +93,39 @@ class Features:
 
 @dataclass(frozen=True)
 class Scaling:
-    """Standardises each number of an observation. Both tensors have its shape."""
+    """Standardises each number of an observation, once its `tails` are compressed.
+
+    `mean` and `deviation` have an observation's shape. See `compress` for `tails [3, ...]`.
+    """
 
     mean: Tensor
     deviation: Tensor
+    tails: Tensor | None = None
 
     __repr__ = brief
 
     @classmethod
     def of(cls, observations: Tensor) -> "Scaling":
-        sample = observations[:: -(-observations.numel() // (1 << 24))].double()
+        """The moments of the ordinary values, so that far-out ones do not squash them."""
+        sample = _thinned(observations)
+        tails = tails_of(sample)
+        scaling = cls.plain(sample)
+        far = ((sample < tails[0]) | (sample > tails[1])).flatten(1)
+        for place in far.any(0).nonzero()[:, 0].tolist():
+            ordinary = cls.plain(sample.flatten(1)[~far[:, place], place])
+            scaling.mean.view(-1)[place] = ordinary.mean
+            scaling.deviation.view(-1)[place] = ordinary.deviation
+        return replace(scaling, tails=tails if tails[0].isfinite().any() else None)
+
+    @classmethod
+    def plain(cls, values: Tensor) -> "Scaling":
+        """The moments of all `values [M, ...]`, with no tails."""
+        sample = _thinned(values).double()
         deviation, mean = torch.std_mean(sample, 0, correction=0)
         # A constant column has no spread, so its own size sets its unit.
         unit = torch.where(mean != 0, mean.abs(), 1.0)
-        return cls(mean, torch.where(sample.amax(0) > sample.amin(0), deviation, unit))
+        deviation = torch.where(sample.amax(0) > sample.amin(0), deviation, unit)
+        return cls(mean.contiguous(), deviation.contiguous())
 
     def hiding(self, actions: Discrete) -> "Scaling":
         """One that makes 0 of the flags of legal `actions`, which say nothing about an outcome."""
@@ -114,7 +134,11 @@ class Scaling:
         return replace(self, deviation=deviation)
 
     def __call__(self, observations: Tensor) -> Tensor:
-        return (observations - self.mean.float()).div_(self.deviation.float())
+        return (compress(observations, self.tails) - self.mean.float()).div_(self.deviation.float())
+
+
+def _thinned(values: Tensor) -> Tensor:
+    return values[:: -(-values.numel() // (1 << 24))]
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import TypeVar
 
-from mtrl.core.clipping import clip_to_limits
 from mtrl.core.copies import map_tensors
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.simulator import Spec
@@ -97,7 +96,7 @@ class Policy(nn.Module, Generic[_Level]):
             mask: `[B, A]` or `[A]`. A row that allows no action allows them all.
         """
         if self.layout is not None and self.layout.ranges:
-            observations = clip_to_limits(observations, self.layout.limits())
+            observations = self.layout.preparation.of_tensor(observations)
         levels = torch.as_tensor(level, device=observations.device).reshape(1)
         index = levels.clamp(1, len(self.levels)) - 1
         allowed = None if mask is None else mask.bool()

@@ -106,7 +106,7 @@ class States:
     Attributes:
         handles: `[B, ...]`. What the simulator needs to restore each state. The learner hands
             them back and never reads them.
-        observations: `[B, *observation_shape]`, float32.
+        observations: `[B, *observation_shape]`, float32, or float64 for a large offset.
     """
 
     handles: Tensor

@@ -54,7 +54,7 @@ def export(policy: Policy[Any], path: Path, masked: bool = False) -> None:
 
 def input_type(layout: Layout) -> str:
     """That of the observations. Numbers far from 0 beside their spread would merge in float32."""
-    return "float64" if any(each.origin for each in layout.ranges) else "float32"
+    return "float64" if layout.has_origin else "float32"
 
 
 def input_names(layout: Layout) -> list[str]:

@@ -190,8 +190,10 @@ class Probe:
         self._check_tensor(
             method, "handles", states.handles, self.handle.shape[1:], self.handle.dtype
         )
+        is_exact = getattr(states.observations, "dtype", None) == torch.float64
+        dtype = torch.float64 if is_exact else torch.float32
         self._check_tensor(
-            method, "observations", states.observations, self.spec.observation_shape, torch.float32
+            method, "observations", states.observations, self.spec.observation_shape, dtype
         )
         return {"handles": states.handles, "observations": states.observations}
 

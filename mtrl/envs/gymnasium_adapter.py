@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from mtrl.access.origin import observation_dtype
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.simulator import Simulator, States
 
-Observation = NDArray[np.float32]
+Observation = NDArray[np.floating]
 
 
 def as_gymnasium(simulator: Simulator, task: int) -> gymnasium.Env[Observation, Any]:
@@ -35,7 +36,8 @@ class _TaskEnv(gymnasium.Env[Observation, Any]):
         spec = simulator.spec
         # Simulators declare no bounds, and Gymnasium's checker warns of infinite ones.
         bound = float(np.finfo(np.float32).max)
-        self.observation_space = gymnasium.spaces.Box(-bound, bound, spec.observation_shape)
+        dtype = np.float64 if observation_dtype(simulator) == torch.float64 else np.float32
+        self.observation_space = gymnasium.spaces.Box(-bound, bound, spec.observation_shape, dtype)
         self.action_space = gymnasium.spaces.Discrete(spec.num_actions)
         if (box := spec.box) is not None:
             low = box.for_env(box.low)

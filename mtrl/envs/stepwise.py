@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from mtrl.core.box import Box
+from mtrl.core.bulk import LARGE
 from mtrl.core.errors import InputError, check_float, check_int
 from mtrl.core.seeding import numpy_stream
 from mtrl.core.simulator import MAX_HORIZON, Simulator, Spec, States, Step
@@ -22,7 +23,7 @@ from mtrl.envs.workers import Workers
 class _Answer:
     reward: float
     state: NDArray[Any]
-    observation: NDArray[np.float32]
+    observation: NDArray[Any]
     terminated: bool
 
 
@@ -62,6 +63,8 @@ class StepwiseSimulator(Simulator):
     # Each call of `step` gets one generator, so a batch that grew with `workers` would change the
     # answers.
     max_batch = 16
+    # That of observations. Large ones keep their digits until `Tasks` has centred them.
+    __dtype: type[np.floating] = np.float32
 
     def __init__(self, horizon: int, discount: float = 1.0, workers: int = 1) -> None:
         self.horizon = check_int("env.horizon", horizon, maximum=MAX_HORIZON)
@@ -115,7 +118,10 @@ class StepwiseSimulator(Simulator):
             )
         self.__level = 1
         seen = self.observe(self.__template.copy(), np.random.default_rng(0))
-        shape = np.atleast_1d(self.__numbers("observe", "an observation", seen)).shape
+        first = np.atleast_1d(self.__numbers("observe", "an observation", seen))
+        shape = first.shape
+        if not np.can_cast(first.dtype, np.float32) and (np.abs(first) >= LARGE).any():
+            self.__dtype = np.float64
         return Spec(
             shape, int(num_actions), self.horizon, self.discount, self.level_dependent, box=box
         )
@@ -201,16 +207,16 @@ class StepwiseSimulator(Simulator):
             )
         return state
 
-    def __observation(self, state: NDArray[Any], rng: np.random.Generator) -> NDArray[np.float32]:
+    def __observation(self, state: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
         seen = self.observe(state.copy(), rng)
         shape = self.spec.observation_shape
         if shape == (1,) and np.ndim(seen) == 0:
             seen = np.atleast_1d(seen)
-        return self.__numbers("observe", "an observation", seen, shape).astype(np.float32)
+        return self.__numbers("observe", "an observation", seen, shape).astype(self.__dtype)
 
-    def __batch(self, states: list[NDArray[Any]], seen: list[NDArray[np.float32]]) -> States:
+    def __batch(self, states: list[NDArray[Any]], seen: list[NDArray[Any]]) -> States:
         handles = np.array(states, self.__template.dtype).reshape(-1, *self.__template.shape)
-        observations = np.array(seen, np.float32).reshape(-1, *self.spec.observation_shape)
+        observations = np.array(seen, self.__dtype).reshape(-1, *self.spec.observation_shape)
         return States(torch.from_numpy(handles), torch.from_numpy(observations))
 
     def __numbers(

@@ -7,14 +7,20 @@ from mtrl.core.simulator import HasTables, Simulator
 from mtrl.evaluation.exact import ExactEvaluator
 from mtrl.evaluation.rollouts import RolloutEvaluator
 from mtrl.evaluation.score import Score, Scorer
+from mtrl.files.layout import Layout
 
 
 def evaluator_for(
-    simulator: Simulator, seed: int, episodes: int, meter: Meter | None = None
+    simulator: Simulator,
+    seed: int,
+    episodes: int,
+    meter: Meter | None = None,
+    layout: Layout | None = None,
 ) -> Scorer:
+    """The `layout` has the origin that the scored levels expect, if any."""
     if isinstance(simulator, HasTables):
-        return ExactEvaluator(simulator, seed)
-    return RolloutEvaluator(simulator, seed, episodes, meter)
+        return ExactEvaluator(simulator, seed, layout)
+    return RolloutEvaluator(simulator, seed, episodes, meter, layout)
 
 
 def evaluate(
@@ -26,4 +32,5 @@ def evaluate(
     fewest = 1 if isinstance(simulator, HasTables) or simulator.episode_length else spec.horizon
     most = spec.horizon if isinstance(simulator, HasTables) else None
     check_int("The policy's horizon", len(policy.levels), fewest, most)
-    return evaluator_for(simulator, seed, episodes).score([task], [policy.levels])[0]
+    scorer = evaluator_for(simulator, seed, episodes, layout=policy.layout)
+    return scorer.score([task], [policy.levels])[0]

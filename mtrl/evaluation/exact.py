@@ -7,10 +7,12 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from mtrl.access.origin import prepare
 from mtrl.core.features import FeatureMap, Features
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import HasTables, Simulator, Tables
 from mtrl.evaluation.score import Levels, Refit, Score, Scorer
+from mtrl.files.layout import Layout
 
 # With noisy observations: how many fresh ones stand for each hidden state, in how many groups.
 _OBSERVATIONS = 256
@@ -40,10 +42,11 @@ class ExactEvaluator(Scorer):
 
     partial = True
 
-    def __init__(self, simulator: Simulator, seed: int = 0) -> None:
+    def __init__(self, simulator: Simulator, seed: int = 0, layout: Layout | None = None) -> None:
         assert isinstance(simulator, HasTables)
         self._simulator: HasTables = simulator
         self._spec, self._home, self._seed = simulator.spec, simulator.device, seed
+        self._layout = layout
         self.optimum = cache(self._optimum)
         self._stock: tuple[int, Tensor] | None = None
 
@@ -63,7 +66,8 @@ class ExactEvaluator(Scorer):
             hidden = torch.arange(self._simulator.num_states, device=self._home)
             hidden = hidden.repeat_interleave(_OBSERVATIONS if self._simulator.noisy else 1)
             generator = stream(self._seed, "evaluation", stage, device=self._home)
-            self._stock = (stage, self._simulator.observe(hidden, stage, generator, unseen=True))
+            seen = self._simulator.observe(hidden, stage, generator, unseen=True)
+            self._stock = (stage, prepare(seen, self._layout))
         return self._stock[1]
 
     def score(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 
 import torch
@@ -9,10 +10,12 @@ from torch import Tensor
 
 from mtrl.access.journal import Record, checksum, step_record
 from mtrl.access.meter import Meter
+from mtrl.access.origin import centre, prepare
 from mtrl.core.errors import InputError, check_int, check_memory
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Simulator, States
 from mtrl.evaluation.score import Levels, Refit, Score, Scorer
+from mtrl.files.layout import Layout
 
 
 def check_episodes(episodes: int) -> int:
@@ -26,9 +29,15 @@ class RolloutEvaluator(Scorer):
     """Plays `episodes` of each policy, from the same starts for all policies of a task."""
 
     def __init__(
-        self, simulator: Simulator, seed: int = 0, episodes: int = 100, meter: Meter | None = None
+        self,
+        simulator: Simulator,
+        seed: int = 0,
+        episodes: int = 100,
+        meter: Meter | None = None,
+        layout: Layout | None = None,
     ) -> None:
         self._simulator, self._seed, self._meter = simulator, seed, meter or Meter()
+        self._layout = layout
         self.episodes = check_episodes(episodes)
         self._length = simulator.episode_length or simulator.spec.horizon
         self._asked = Counter[str]()
@@ -56,7 +65,7 @@ class RolloutEvaluator(Scorer):
             extras = {"steps": float(steps.mean()), "terminated": float(ended.mean())}
         if (known := self._optimal_q(task)) is not None:
             observations, best = known
-            estimates, bounds = policy[0].at(observations), policy[0].bounds
+            estimates, bounds = policy[0].at(prepare(observations, self._layout)), policy[0].bounds
             if bounds is not None:
                 estimates = estimates.clamp(*bounds[0].tolist())
             extras["q_error"] = float((estimates - best).abs().mean())
@@ -81,7 +90,7 @@ class RolloutEvaluator(Scorer):
         """Each episode's return, length and whether it terminated, `[3, episodes]`."""
         simulator = self._simulator
         generator = stream(self._seed, "rollouts", device=simulator.device)
-        states = simulator.starts(task, self.episodes, generator)
+        states = centre(simulator.starts(task, self.episodes, generator), self._layout)
         totals = torch.zeros(3, self.episodes, dtype=torch.float64, device=simulator.device)
         alive, size = torch.arange(self.episodes, device=simulator.device), simulator.max_batch
         for time in range(self._length):
@@ -110,7 +119,7 @@ class RolloutEvaluator(Scorer):
             generator = stream(self._seed, "rollouts", *place, device=self._simulator.device)
             self._meter.charge({task: len(actions)})
             step = self._simulator.step(task, handles, actions, level, generator)
-            return step_record(step)
+            return step_record(replace(step, next_states=centre(step.next_states, self._layout)))
 
         if self.journal is None:
             return call()

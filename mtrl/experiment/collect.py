@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from mtrl.access.episodic import LiveTasks
-from mtrl.access.protocol import plain_layout
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.experience import RandomActor, transitions_of
@@ -47,16 +46,17 @@ def from_family(
     stages = [data.transitions(stage) for stage in spec.stages]
     rows = Transitions.join(stages)
     levels = np.repeat(spec.stages, [len(stage) for stage in stages])
+    restore = tasks.layout.preparation.restore
     return Log(
         rows.tasks.numpy(),
         names,
-        rows.observations.numpy(),
+        restore(rows.observations.numpy()),
         rows.actions.numpy(),
         rows.rewards.numpy(),
-        rows.next_observations.numpy(),
+        restore(rows.next_observations.numpy()),
         rows.terminated.numpy(),
         np.zeros(len(rows), bool),
-        plain_layout(spec),
+        tasks.layout.centred_like(None),
         levels=levels if spec.level_dependent else None,
     )
 
@@ -87,14 +87,15 @@ def play(tasks: LiveTasks, episodes: int, levels: bool) -> Log:
     rows = transitions_of([[*chain(*of_task)] for of_task in played])
     lengths = [len(steps) for steps in chain(*played)]
     last = np.array([step.last for steps in chain(*played) for step in steps])
-    layout = tasks.layout
+    restore = tasks.layout.preparation.restore
+    layout = tasks.layout.centred_like(None)
     return Log(
         tasks=rows.tasks.numpy(),
         task_names=tuple(map(str, tasks.indices)),
-        observations=rows.observations.numpy(),
+        observations=restore(rows.observations.numpy()),
         actions=rows.actions.numpy() + layout.first_action,
         rewards=rows.rewards.numpy(),
-        next_observations=rows.next_observations.numpy(),
+        next_observations=restore(rows.next_observations.numpy()),
         terminated=rows.terminated.numpy(),
         truncated=last & ~rows.terminated.numpy(),
         layout=layout,

@@ -14,7 +14,8 @@ from mtrl.access.episodic import LiveTasks
 from mtrl.access.generative import Tasks
 from mtrl.access.logged import Logged, spec_of
 from mtrl.access.meter import Meter
-from mtrl.access.protocol import Access, plain_layout
+from mtrl.access.origin import simulator_layout
+from mtrl.access.protocol import Access, use_origin
 from mtrl.core.errors import InputError
 from mtrl.core.recipes import build, file_digest, foreign_code, locate, parameters_of
 from mtrl.core.simulator import Maze, Simulator, Spec
@@ -159,11 +160,6 @@ def split_tasks(
 def _from_simulator(
     job: Job, device: torch.device, named: Model | None, pretrained: Manifest | None
 ) -> Environment:
-    if pretrained and any(each.origin for each in pretrained.layout.ranges):
-        raise InputError(
-            "The features were learned from numbers that are too large for a simulator's float32. "
-            "Give the new task as a log, or with env=episodic."
-        )
     learning = pretrained is None
     config, seed, source = job.config, job.config["seed"], job.config["source"]
     simulator, resources = build_simulator(config, device), ExitStack()
@@ -181,7 +177,10 @@ def _from_simulator(
             meter.charge({0: checked})
             probe.check_queries()
 
-    scorer, sources, targets = evaluator_for(simulator, seed, episodes, meter), None, None
+    layout = simulator_layout(simulator)
+    if pretrained:
+        layout = layout.centred_like(pretrained.layout)
+    scorer, sources, targets = evaluator_for(simulator, seed, episodes, meter, layout), None, None
     if isinstance(scorer, ExactEvaluator):
         job.refuse(["evaluation.episodes"] if episodes else [], "where tables give exact values")
     elif not episodes:
@@ -191,6 +190,7 @@ def _from_simulator(
     if old and model.learns_while_acting:
         live = _live(simulator, old, seed, meter, "source")
         live.device = device
+        live.use_origin(layout)
         sources = _played(live, config)
     elif old:
         memory = source["memory"] if config["trainer"]["shared"] else math.inf
@@ -200,7 +200,7 @@ def _from_simulator(
             Tasks(simulator, old, seed, "source", device, meter=meter),
             Sampling(source["samples"], sampler, schedule, config["rehearsal"]["tasks"]),
             cost=len(old) * schedule.cost(spec, source["samples"]),
-            scorer=evaluator_for(simulator, seed, episodes, meter),
+            scorer=evaluator_for(simulator, seed, episodes, meter, layout),
             judged=old[: config["evaluation"]["source_tasks"]],
         )
     if "sampler" not in model.ignored:
@@ -212,11 +212,12 @@ def _from_simulator(
         access: Access = Tasks(simulator, new, seed, "target", device, meter=meter)
         if job.unit == LiveTasks.unit:
             access = _live(simulator, new, seed, meter, "target")
+        use_origin(access, layout)
         targets = Targets(access, scorer, job.budgets, simulator.maze(new[0]))
     tabular, truth = job.choices.get("env") == "tabular", simulator.true_features()
     return Environment(
         spec,
-        plain_layout(spec),
+        layout,
         sources,
         targets,
         inputs={"env.path": file_digest(config["env"]["path"])} if tabular else {},
@@ -260,6 +261,7 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
         tasks.task_id = family.task_id
         tasks.envs.on_note = noticed.append
         if pretrained:
+            tasks.use_origin(known)
             tasks.spec = replace(tasks.spec, level_dependent=pretrained.spec.level_dependent)
         return tasks
 

@@ -19,6 +19,7 @@ def read_logs(
     """
     columns = {role: name for role, name in env["columns"].items() if name is not None}
     options = {key: env.get(key) for key in ("num_actions", "episode_end", "action_bounds")}
+    options["missing"] = env.get("missing")
     logs, digests = {}, {}
     for role in (each for each in ("source", "target") if env[each] is not None):
         paths = [str(each) for each in _listed(env[role])]

@@ -71,6 +71,7 @@ class LoggedEnv(_Section):
     columns: dict[Any, Any]
     num_actions: Any  # `read_log` checks this, the next, and the keys of columns.
     episode_end: Any
+    missing: Any
     action_bounds: Any
     target_tasks: Any
     level_dependent: Annotated[bool, BeforeValidator(lambda value: value or False)]

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from mtrl.access.journal import Journal
+from mtrl.access.protocol import use_origin
 from mtrl.core import ranks
 from mtrl.core.protocols import Advance
 from mtrl.evaluation import diagnose
 from mtrl.experiment.environment import Sources
 from mtrl.experiment.methods import fit_alone
+from mtrl.experiment.origin import keep_origin, present_layout
 from mtrl.experiment.recorder import RunRecorder, mean_figures
 from mtrl.experiment.setup import Setup, chosen_in
 from mtrl.knowledge import Knowledge
@@ -33,7 +35,8 @@ def learn(
     """
     env, model = setup.env, setup.model
     recipe = setup.training["representation"]
-    manifest = Manifest(env.spec, recipe, env.layout, model=setup.job.config["model"])
+    keep_origin(env, folder)
+    manifest = Manifest(env.spec, recipe, present_layout(env), model=setup.job.config["model"])
     if setup.pretrained is not None:
         origin = setup.pretrained.manifest
         knowledge = _borrow(setup, setup.pretrained.knowledge, advance)
@@ -56,13 +59,16 @@ def learn(
         manifest = replace(
             manifest,
             representation=setup.having_chosen(chosen_in(summary)).training["representation"],
+            layout=present_layout(env),
             source_ids=[each for each in env.sources.access.fingerprints() if each],
             source=summary | _about_model(setup, knowledge),
         )
         _store(folder, knowledge, manifest)
     # Stored tensors are laid out differently, which changes rounding. Going on from them gives
     # the same results as a run that is resumed, or that takes these features as pretrained.
-    summary = dict(ranks.led(partial(Manifest.read, folder)).source or {})
+    manifest = ranks.led(partial(Manifest.read, folder))
+    use_origin(env.targets and env.targets.access, manifest.layout)
+    summary = dict(manifest.source or {})
     setup = setup.having_chosen(chosen_in(summary))
     blank = partial(copy.deepcopy, setup.trainer.representation)
     knowledge = ranks.led(partial(archive.load, folder / KNOWLEDGE, blank, setup.device))

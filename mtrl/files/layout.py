@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from dataclasses import field as dataclass_field
 from functools import cached_property
 from typing import Any
 
@@ -11,27 +12,14 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from mtrl.core.box import Box
-from mtrl.core.clipping import CODES
+from mtrl.core.bulk import WIDEST, origins_of
 from mtrl.core.errors import InputError, check_int
+from mtrl.core.ranges import Preparation, Range
 from mtrl.files import spaces
 from mtrl.files.fields import MASK, OBS, Field, encoded_shape
 from mtrl.files.masks import joined_masks, lacks_flags, with_all_legal, without_mask_entry
 from mtrl.files.names import label_key, listing, quoted
 from mtrl.files.vectorize import as_array, encode, encode_one
-
-
-@dataclass(frozen=True)
-class Range:
-    """The number at a `place` of an observation is clipped to these ends, less the `origin`.
-
-    One of the `CODES` beyond them stands for a missing value, and becomes the `usual` one.
-    """
-
-    place: int
-    low: float
-    high: float
-    origin: float
-    usual: float
 
 
 @dataclass(frozen=True)
@@ -48,7 +36,8 @@ class Layout:
         box: The bounds of continuous actions.
         action_values: The user's number for each action, if those do not count from 0.
         legal: For each action, the one of `columns` that says whether it is allowed, or "".
-        ranges: How far the numbers of an observation are trusted to go.
+        ranges: The origin and the usual value of an observation's numbers.
+        missing: The codes that stand for a missing value. None if the user has not said.
 
     Example:
         >>> from gymnasium.spaces import Box, Dict, Discrete
@@ -66,6 +55,7 @@ class Layout:
     action_values: tuple[int, ...] = ()
     legal: tuple[str, ...] = ()
     ranges: tuple[Range, ...] = ()
+    missing: tuple[float, ...] | None = dataclass_field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if self.first_action and not self.action_values:
@@ -121,7 +111,7 @@ class Layout:
         if self._is_one_array and env.observation_shape == self.observation_shape:
             columns = {place: name for name, place in env.places.items()} if self.legal else {}
             legal = tuple(columns.get(place, "") for place in self.flags)
-            return replace(env, ranges=self.ranges, legal=legal or env.legal)
+            return replace(env, ranges=self.ranges, missing=self.missing, legal=legal or env.legal)
         by_name = {field.name.removeprefix(f"{OBS}."): field for field in env.fields}
         for learned, by_place in zip(self._state_fields, env._state_fields, strict=False):
             given = by_name.get(learned.name, by_place)
@@ -213,7 +203,7 @@ class Layout:
         its categories as one-hot vectors already. The result is `prepared`. `masks [B, A]` act as
         in `encode_one`, but without them a mapping must have its `legal` columns.
         """
-        return self._encode(observations, masks, single=False)
+        return self.prepared(self._encode(observations, masks, False, bool(self.ranges)))
 
     def encode_records(self, observations: Any, masks: Any = None) -> Any:
         """`encode`, but an array that needs none is left to a caller that insists on a batch."""
@@ -235,14 +225,19 @@ class Layout:
         A `mask [A]` clears the `legal` flags of the actions that it forbids. Flags that the
         observation lacks are set otherwise. Numbers may lie outside their space's bounds.
         """
-        encoded: np.ndarray = self._encode(observation, mask, single=True)[0]
+        batch = self.prepared(self._encode(observation, mask, True, bool(self.ranges)))
+        encoded: np.ndarray = batch[0]
         return encoded
 
-    def _encode(self, observations: Any, masks: Any, single: bool) -> np.ndarray:
+    def encode_exactly(self, observation: Any, mask: Any = None) -> np.ndarray:
+        """`encode_one` in float64 and the user's units, as a batch `[1, ...]` to be `prepared`."""
+        return self._encode(observation, mask, single=True, exact=True)
+
+    def _encode(self, observations: Any, masks: Any, single: bool, exact: bool) -> np.ndarray:
         vectorize = encode_one if single else encode
-        dtype = np.float64 if self.ranges else np.float32
+        dtype = np.float64 if exact else np.float32
         if not self.legal:
-            return self.prepared(vectorize(self.fields, observations, dtype))
+            return vectorize(self.fields, observations, dtype)
         states = self._state_fields
         flags = self._flag_fields
         if states and flags and lacks_flags(states, flags, observations, masks, single):
@@ -254,7 +249,7 @@ class Layout:
         if allowed is not None:
             places = np.array(self.flags)
             encoded[:, places[places >= 0]] *= allowed[:, places >= 0]
-        return self.prepared(encoded)
+        return encoded
 
     def mask_of(self, observation: Any, info_mask: Any = None) -> np.ndarray | None:
         """The actions `[A]` that an observation's flags and `info["action_mask"]` both allow.
@@ -271,23 +266,32 @@ class Layout:
         return flagged if allowed is None else flagged & allowed
 
     def prepared(self, observations: np.ndarray) -> np.ndarray:
-        """`observations [B, ...]` in the user's units, as float32 within the `ranges`."""
+        """`observations [B, ...]` with `missing` ones filled in, less the origin, as float32."""
         if not self.ranges:
             return observations.astype(np.float32, copy=False)
-        low, high, origin, usual = self.limits().astype(observations.dtype)
-        inside: np.ndarray = observations.clip(low, high)
-        rows, places = (inside != observations).nonzero()
-        coded = np.isin(observations[rows, places], CODES)
-        inside[rows[coded], places[coded]] = usual[places[coded]]
-        inside -= origin
-        return inside.astype(np.float32, copy=False)
+        return self.preparation.of_array(observations)
 
-    def limits(self) -> np.ndarray:
-        """The low end, the high end, the origin and the usual value of every number, `[4, n]`."""
-        limits = np.array([[-np.inf], [np.inf], [0.0], [0.0]]).repeat(self.observation_shape[0], 1)
-        for each in self.ranges:
-            limits[:, each.place] = each.low, each.high, each.origin, each.usual
-        return limits
+    @cached_property
+    def preparation(self) -> Preparation:
+        return Preparation(self.ranges, self.missing or (), math.prod(self.observation_shape))
+
+    @property
+    def has_origin(self) -> bool:
+        """Whether some number is so far from 0 that it must come as float64."""
+        return any(each.origin for each in self.ranges)
+
+    def centred_on(self, observations: np.ndarray) -> "Layout":
+        """With the origin that a few `observations [B, ...]` call for."""
+        flat = observations.reshape(len(observations), -1)
+        origins = origins_of(flat, complete=False).tolist() if flat.shape[1] <= WIDEST else []
+        ranges = (Range(place, origin=each) for place, each in enumerate(origins) if each)
+        return replace(self, ranges=tuple(ranges))
+
+    def centred_like(self, other: "Layout | None") -> "Layout":
+        """With the origins, the usual values and the codes of the `other`, but no limits."""
+        known = other.ranges if other else ()
+        ranges = (Range(each.place, origin=each.origin, usual=each.usual) for each in known)
+        return replace(self, ranges=tuple(ranges), missing=other.missing if other else None)
 
     def decode(self, observations: np.ndarray) -> list[np.ndarray]:
         """The cells `[B]` of each of `columns`, from encoded observations."""

@@ -29,6 +29,7 @@ def read_log(
     episode_end: str | None = None,
     layout: Layout | None = None,
     action_bounds: Sequence[Any] | None = None,
+    missing: Sequence[float] | None = None,
 ) -> Log:
     """Read transitions, as docs/file-formats.md describes them.
 
@@ -41,6 +42,7 @@ def read_log(
         episode_end: What the end of an episode is where no flag is set: `terminal` or `cutoff`.
         layout: A layout that the file must follow. Categories and actions outside it are refused.
         action_bounds: `[low, high]` of continuous actions. By default it is their range.
+        missing: Codes for a missing value, or `[]` for none. By default those of the `layout`.
     """
     declared = check_declared(num_actions)
     if episode_end is not None:
@@ -75,14 +77,17 @@ def read_log(
         schema.notes += remarks
     else:
         layout, actions = with_labels(layout, schema, cells, roles["action"], declared)
-    layout = legality.with_legal(layout, schema)
+    layout = ranges.with_missing(legality.with_legal(layout, schema), missing)
 
     before = values.observations(cells, "obs", fields, schema.sources, None)
+    owners = values.owners(fields, schema.sources)
+    ranges.refuse_codes(cells, layout, before, owners)
     legality.check_flags(cells, layout, before, actions)
     if following is None:
         after = before[np.where(episodes.last, np.arange(len(cells)), episodes.successors)]
     else:
         after = values.observations(cells, "next_obs", fields, following, terminated)
+        ranges.refuse_codes(cells, layout, after, values.owners(fields, following))
         gaps = np.isnan(after).any(1)
         after[gaps] = before[gaps]
         own = [f for f, a, b in zip(fields, schema.sources, following, strict=True) if a == b]
@@ -104,7 +109,6 @@ def read_log(
     tasks, task_names = values.tasks(cells, roles.get("task"))
     chances = _propensities(schema, cells, roles.get("propensity"))
     notes = [*schema.notes, *schema.leftovers([*roles, *["legal"] * bool(layout.legal)])]
-    owners = values.owners(fields, schema.sources)
     notes += ranges.remarks(cells, layout, before, owners, roles["reward"])
     vocabularies = [
         task_names,
@@ -121,7 +125,7 @@ def read_log(
         task_names=task_names,
         observations=before.astype(dtype, copy=False).reshape(-1, *layout.observation_shape),
         actions=cells.numbers["action"] if actions is None else layout.env_action(actions),
-        rewards=cells.numbers["reward"][:, 0],
+        rewards=ranges.filled_rewards(cells, layout, roles["reward"]),
         next_observations=after.astype(dtype, copy=False).reshape(-1, *layout.observation_shape),
         terminated=terminated,
         truncated=truncated,

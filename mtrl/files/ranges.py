@@ -1,31 +1,79 @@
-"""Numbers that would mislead a fit: stray values, constant columns, and values far out of range."""
+"""Numbers that need care: codes for missing values, far-out values and large offsets."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from numbers import Real
 
 import numpy as np
 
-from mtrl.core.clipping import CODES
-from mtrl.files.layout import Layout, Range
+from mtrl.core.bulk import FEWEST, WIDEST, bulk_of, origins_of
+from mtrl.core.errors import InputError
+from mtrl.core.ranges import CODES, Range, is_coded
+from mtrl.files.layout import Layout
 from mtrl.files.log import Log
 from mtrl.files.names import listing, quoted
 from mtrl.files.table import Cells
 
-# A value is stray beyond so many times the range of the middle 98% of at least so many rows.
-_FAR, _FEWEST = 20, 50
-# Smaller codes, such as 99 and −999, are also prices and penalties.
-_CODED_REWARD = 99_999
-# A column is centred if it lies so many times its range from 0, as float32 would blur it.
-_OFFSET = 1000
-# The numbers of a wider observation, such as pixels, are not looked at one by one.
-_WIDEST = 1000
+# All nines look like a code beyond so many times the range of at least so many other values.
+_APART = 5
+_FEWEST_OTHERS = 10
+
+
+def with_missing(layout: Layout, missing: object) -> Layout:
+    """`layout` with the codes that a user gave, if any, in place of its own."""
+    if missing is None:
+        return layout
+    codes = list(missing) if isinstance(missing, list | tuple | np.ndarray) else [missing]
+    largest = float(np.finfo(np.float32).max)
+    for code in codes:
+        if isinstance(code, bool) or not isinstance(code, Real) or not abs(float(code)) <= largest:
+            raise InputError(
+                f"env.missing is {missing!r:.80}; it must be a list of finite numbers, such as "
+                "[-999], or [] for none."
+            )
+    return replace(layout, missing=tuple(map(float, codes)))
+
+
+def refuse_codes(
+    cells: Cells, layout: Layout, observations: np.ndarray, columns: Sequence[str]
+) -> None:
+    """Unless the `layout` says which codes there are, ask about what looks like one.
+
+    Only `observations [M, n]` are asked about. A rare large reward may be the point of a task.
+    """
+    if layout.missing is not None:
+        return
+    first, codes = None, set[int]()
+    for place in _inspected(layout):
+        column = observations[:, place]
+        rows = _suspects(column)
+        codes.update(map(int, np.unique(column[rows])))
+        if first is None and len(rows):
+            first = (rows[0], place)
+    if first is not None:
+        listed = ",".join(map(str, sorted(codes)))
+        problem = (
+            f"{observations[first]:.10g} is far from all ordinary values, and looks like a code "
+            f"for a missing one. If it is, set env.missing=[{listed}]. If it is a real reading, "
+            "set env.missing=[]. In Python, give read_log the same list as missing=."
+        )
+        raise cells.error(first[0], columns[first[1]], problem)
+
+
+def filled_rewards(cells: Cells, layout: Layout, column: str) -> np.ndarray:
+    """The rewards `[M]`, with the median of the others for each that is declared missing."""
+    rewards = cells.numbers["reward"][:, 0]
+    coded = is_coded(rewards, layout.missing or ())
+    if coded.all():
+        raise cells.error(0, column, "every reward is one of the codes in env.missing.")
+    return np.where(coded, np.median(rewards[~coded]), rewards) if coded.any() else rewards
 
 
 def needs_float64(observations: np.ndarray, layout: Layout) -> bool:
     """Whether float32 would blur some column of `observations [M, n]`."""
-    low, high = observations.min(0), observations.max(0)
-    blurred = (high > low) & (np.abs(low) > _OFFSET * (high - low))
-    return bool(blurred.any()) or any(each.origin for each in layout.ranges)
+    if layout.has_origin or observations.dtype != np.float64:
+        return layout.has_origin
+    return any(each.origin for each in _ranges_of(layout, observations))
 
 
 def remarks(
@@ -33,100 +81,91 @@ def remarks(
 ) -> Iterator[str]:
     """Notes on `observations [M, n]`, which are from the n `columns`, and on the rewards."""
     constant = []
-    for place in _measured(layout):
+    for place in _inspected(layout):
         column = observations[:, place]
-        if len(column) >= _FEWEST and column.min() == column.max():
+        if len(column) >= FEWEST and column.min() == column.max():
             constant.append(columns[place])
-        stray, repaired = _strays(column)
-        yield from _described(cells, columns[place], column, stray, repaired)
+        yield from _describe(cells, columns[place], column, layout)
     if constant:
         yield f"{cells.table.path}: {listing(constant)} never changes, so nothing shows its effect."
-    rewards = cells.numbers["reward"][:, 0]
-    yield from _described(cells, reward, rewards, _strays(rewards)[0], _paid(rewards))
+    yield from _describe(cells, reward, cells.numbers["reward"][:, 0], layout)
 
 
 def for_learning(log: Log, earlier: Layout | None = None) -> Log:
-    """`log` as a run takes it: with strays replaced, and then `Layout.prepared`.
+    """`log` with its observations `Layout.prepared`.
 
-    The first log of a run, which has no `earlier` layout, gives the layout its ranges.
+    The first log of a run, which has no `earlier` layout, gives the origins and the usual values.
     """
-    first, notes, ranges = earlier is None, list(log.notes), []
-    layout = replace(log.layout, ranges=earlier.ranges) if earlier else log.layout
-    both = [each.reshape(len(log), -1) for each in (log.observations, log.next_observations)]
-    known, copied = {each.place: each for each in layout.ranges}, False
-    for place, name in _measured(layout).items():
-        stray, column = _strays(np.concatenate([each[:, place] for each in both]))
-        if stray.any():
-            both, copied = both if copied else [each.copy() for each in both], True
-            both[0][:, place], both[1][:, place] = np.split(column, 2)
-        low, high = float(column.min()), float(column.max())
-        if first and high > low:
-            thinning = max(len(column) // 20_000, 1)
-            origin = low * (abs(low) > _OFFSET * (high - low))
-            ranges.append(
-                Range(
-                    place,
-                    2 * low - high,
-                    2 * high - low,
-                    origin,
-                    float(np.median(column[::thinning])),
-                )
-            )
-        elif (own := known.get(place)) and (low < own.low or high > own.high):
-            notes.append(
-                f"{quoted(name)} is from {low:.10g} to {high:.10g} in the new task, far beyond the "
-                f"sources' values. It is clipped to the range {own.low:.10g} to {own.high:.10g}."
-            )
-    layout = replace(layout, ranges=tuple(ranges)) if first else layout
-    before, after = (layout.prepared(each).reshape(log.observations.shape) for each in both)
-    changed = {"rewards": _paid(log.rewards), "layout": layout, "notes": notes}
-    return replace(log, observations=before, next_observations=after, **changed)  # type: ignore[arg-type]
+    layout = log.layout
+    if earlier is not None:
+        missing = earlier.missing if layout.missing is None else layout.missing
+        layout = replace(layout.centred_like(earlier), missing=missing)
+    if earlier is None or layout.missing:
+        both = (each.reshape(len(log), -1) for each in (log.observations, log.next_observations))
+        ranges = _ranges_of(layout, *both)
+        layout = replace(layout, ranges=ranges if earlier is None else _merge(layout, ranges))
+    before = layout.prepared(log.observations)
+    after = layout.prepared(log.next_observations)
+    return replace(log, observations=before, next_observations=after, layout=layout)
 
 
-def _measured(layout: Layout) -> dict[int, str]:
-    """The columns that are neither categories nor flags, by their places in an observation."""
-    if len(layout.observation_shape) > 1 or layout.observation_shape[0] > _WIDEST:
-        return {}
-    return {place: name for name, place in layout.places.items() if name not in layout.legal}
+def _ranges_of(layout: Layout, *parts: np.ndarray) -> tuple[Range, ...]:
+    """The origin and the median of each measured column of observations `[M, n]`."""
+    ranges = []
+    for place in _measured(layout) if layout.missing else _inspected(layout):
+        column = np.concatenate([part[:, place] for part in parts])
+        if layout.missing:
+            column = column[~is_coded(column, layout.missing)]
+        if len(column):
+            origin = float(origins_of(column[:, None], complete=True)[0])
+            ranges.append(Range(place, origin=origin, usual=float(np.median(column))))
+    return tuple(ranges)
 
 
-def _strays(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which of `column [M]` are stray, and the column without them.
-
-    A code, which may fill a fifth of the column, becomes the median. Any other stray becomes the
-    nearest ordinary value.
-    """
-    sample = column[:: max(len(column) // 20_000, 1)]
-    coded = np.isin(sample, CODES)
-    sample = np.sort(sample if coded.mean() > 0.2 else sample[~coded])
-    trimmed = -(-len(sample) // 100)
-    low, high = sample[trimmed - 1 + (len(sample) > 1)], sample[-trimmed - (len(sample) > 1)]
-    if low == high:  # Most values are the same, so the rare ones give the scale.
-        low, high = sample[0], sample[-1]
-    if len(sample) < _FEWEST or low == high:
-        return np.zeros(len(column), bool), column
-    stray = (column < low - _FAR * (high - low)) | (column > high + _FAR * (high - low))
-    if not stray.any():
-        return stray, column
-    clipped = column.clip(column[~stray].min(), column[~stray].max())
-    return stray, np.where(stray & np.isin(column, CODES), np.median(sample), clipped)
+def _merge(layout: Layout, ranges: Sequence[Range]) -> tuple[Range, ...]:
+    """The `layout`'s ranges, with usual values from `ranges` where it has none."""
+    merged = {each.place: each for each in layout.ranges}
+    for each in ranges:
+        known = merged.get(each.place, Range(each.place))
+        merged[each.place] = known if known.usual is not None else replace(known, usual=each.usual)
+    return tuple(merged.values())
 
 
-def _paid(rewards: np.ndarray) -> np.ndarray:
-    """A rare large reward may be the very point of a task, so only long codes are replaced."""
-    stray, repaired = _strays(rewards)
-    coded = stray & np.isin(rewards, CODES) & (np.abs(rewards) >= _CODED_REWARD)
-    return np.where(coded, repaired, rewards)
+def _measured(layout: Layout) -> list[int]:
+    """The places of the columns that are neither categories nor flags."""
+    return [place for name, place in layout.places.items() if name not in layout.legal]
 
 
-def _described(
-    cells: Cells, name: str, column: np.ndarray, stray: np.ndarray, repaired: np.ndarray
-) -> Iterator[str]:
-    changed = repaired != column
-    for row in np.flatnonzero(changed if changed.any() else stray)[:1]:
-        fate = f"A run takes {repaired[row]:.6g} in its place" if changed[row] else "It is kept"
-        more = f" The column has {stray.sum():,} such values." * int(stray.sum() > 1)
+def _inspected(layout: Layout) -> list[int]:
+    """The `_measured` places, unless there are too many to look at one by one."""
+    return _measured(layout) if np.prod(layout.observation_shape) <= WIDEST else []
+
+
+def _suspects(column: np.ndarray) -> np.ndarray:
+    """The rows of `column [M]` that are all nines and far from the others."""
+    nines = np.isin(column, CODES)
+    others = column[~nines & ~np.isnan(column)]
+    if not nines.any() or len(others) < _FEWEST_OTHERS:
+        return np.empty(0, int)
+    (low,), (high,) = bulk_of(others[:, None])
+    reach = _APART * (high - low) if high > low else np.inf
+    return np.flatnonzero(nines & ((column < low - reach) | (column > high + reach)))
+
+
+def _describe(cells: Cells, name: str, column: np.ndarray, layout: Layout) -> Iterator[str]:
+    coded = is_coded(column, layout.missing or ())
+    if coded.any():
         yield (
-            f"{cells.place(row, name)}: {column[row]:.10g} is far from all ordinary values. "
-            f"{fate}.{more}"
+            f"{cells.table.path}: {quoted(name)} is missing in {coded.sum():,} of {len(column):,} "
+            "rows. A run takes the median in its place."
+        )
+    if coded.all():
+        return
+    (low,), (high,) = bulk_of(column[~coded, None])
+    rows = np.flatnonzero(~coded & ((column < low) | (column > high)))
+    if len(rows):
+        more = f" The column has {len(rows):,} such values." if len(rows) > 1 else ""
+        yield (
+            f"{cells.place(rows[0], name)}: {column[rows[0]]:.10g} is far from all ordinary "
+            f"values. It is kept.{more}"
         )

@@ -104,6 +104,14 @@ def text_parts(space: Any) -> list[str]:
     return [part.name for part in _parts(space) if part.is_text]
 
 
+def is_exact(space: Any) -> bool:
+    """Whether `space` has numbers that float32 cannot hold."""
+    from gymnasium import spaces
+
+    boxes = (part.space for part in _parts(space) if isinstance(part.space, spaces.Box))
+    return any(not np.can_cast(box.dtype, np.float32) for box in boxes)
+
+
 def bounds_check(space: Any) -> Callable[[Any], str | None]:
     """See `Layout.bounds_check`."""
     from gymnasium import spaces

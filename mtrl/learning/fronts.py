@@ -8,7 +8,7 @@ import numpy as np
 
 from mtrl.access.episodic import LiveTasks
 from mtrl.access.generative import Tasks
-from mtrl.access.protocol import unit_of
+from mtrl.access.protocol import layout_of, unit_of
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.protocols import Sampler
 from mtrl.knowledge import Knowledge
@@ -73,7 +73,8 @@ def rehearse(
         sources, queries, _listed("budget", budgets), method, sampler, tasks, episodes
     )
     trainers = trainers_for(chosen, spec, trainer, sources.seed, named)
-    return SourceStage(chosen, sources, trainers, Sampling(samples), script).run().knowledge
+    stage = SourceStage(chosen, sources, trainers, Sampling(samples), script)
+    return replace(stage.run().knowledge, layout=layout_of(sources))
 
 
 def explore(

@@ -102,7 +102,7 @@ def _returns(tasks: Tasks, task: int, policies: Sequence[Policy], starts: States
 
     def play(some: States, part: str) -> Tensor:
         view = tasks.some([task], f"{part} episodes of {tasks.indices[task]}")
-        return torch.stack([returns_of(view, 0, policy.act, some) for policy in policies])
+        return torch.stack([returns_of(view, 0, _greedy(policy), some) for policy in policies])
 
     if len(starts) <= _FEW_EPISODES or (starts.observations != starts.observations[0]).any():
         return play(starts, "all")
@@ -110,6 +110,11 @@ def _returns(tasks: Tasks, task: int, policies: Sequence[Policy], starts: States
     if (first == first[:, :1]).all():
         return first[:, :1].expand(-1, len(starts))
     return torch.cat([first, play(starts[_FEW_EPISODES:], "later")], dim=1)
+
+
+def _greedy(policy: Policy) -> Callable[[Tensor, int], Tensor]:
+    """The policy on the learner's own observations, which are centred already."""
+    return lambda observations, level: policy.levels[level - 1].act(observations)
 
 
 def _at_random(tasks: Tasks, task: int) -> Callable[[Tensor, int], Tensor]:

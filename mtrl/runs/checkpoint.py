@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -113,7 +113,10 @@ class SavedRun:
         """The learned features and prior, which `mtrl.transfer` takes."""
         if self.manifest.source is None:
             raise InputError(f"{self.folder} had no source tasks, so it holds no learned features.")
-        return cast(Knowledge, self._load(KNOWLEDGE))
+        knowledge = cast(Knowledge, self._load(KNOWLEDGE))
+        if self.layout.has_origin or self.layout.missing:  # New tasks must be read alike.
+            return replace(knowledge, layout=self.layout)
+        return knowledge
 
     def policy(self, task: int | str = 0, method: str = "learned") -> Policy:
         """A target's policy at the largest budget. The method "source" gives a source task's.

@@ -103,7 +103,7 @@ CODECS: dict[str, Codec] = {
     "Rehearsal": Codec(
         Rehearsal, "budgets gaps chosen tried warnings unit reference settings calibration"
     ),
-    "Scaling": Codec(Scaling, "mean deviation"),
+    "Scaling": Codec(Scaling, "mean deviation tails"),
     "Spec": _SpecCodec(
         Spec, "observation_shape num_actions horizon discount level_dependent standardize box flags"
     ),

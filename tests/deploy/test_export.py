@@ -12,11 +12,11 @@ from torch import nn
 
 import mtrl
 from mtrl.core.features import FeatureMap, Scaling
+from mtrl.core.ranges import Range
 from mtrl.core.values import QFunction
 from mtrl.deploy.export import export
 from mtrl.deploy.predict import predictions
 from mtrl.files import Layout, read_states
-from mtrl.files.layout import Range
 from mtrl.models.tabular.cells import StateAggregation
 from mtrl.representations import CNN, MLP, Linear, OneHot, Radial
 from mtrl.representations.radial import placed
@@ -111,7 +111,7 @@ def test_predictions_and_the_export_give_the_envs_own_actions(tmp_path):
     assert model.act(states, 1).tolist() == model.metadata["actions"] == [-1, 0, 1]
 
 
-def test_ranges_flags_and_a_mask_all_hold(tmp_path):
+def test_stored_limits_flags_and_a_mask_all_hold(tmp_path):
     ranges = (Range(0, 1.7e9 - 1, 1.7e9 + 1, origin=1.7e9, usual=1.7e9), Range(1, -1, 1, 0, 0.5))
     layout = replace(Layout.plain((4,), 3), ranges=ranges, legal=("", "", "obs_3"))
     policy = reading_off(layout)

@@ -148,7 +148,7 @@ def test_a_column_that_is_nearly_constant_in_the_sources_misleads_no_policy():
 
     old = frame(np.arange(900) % 6, 0.3 + 1e-5 * rng.integers(2, size=900))
     old["obs_0"][7] = 999999
-    advisor = mtrl.Advisor.fit(read_log(old), 1)
+    advisor = mtrl.Advisor.fit(read_log(old, missing=[999999]), 1)
     new = read_log(frame(np.full(100, 9), np.full(100, 0.31)), layout=advisor.layout)
     policy = advisor.advise(new)["9"].policy
     assert policy.act([[-0.4, 0.31], [0.4, 0.31]]).tolist() == [0, 1]

@@ -131,24 +131,17 @@ def test_large_numbers_are_told_apart():
     assert log.layout.encode({"obs_0": [1_700_000_003]}).tolist() == [[3]]
 
 
-def test_stray_values_are_named_and_only_codes_replace_a_reward():
+def test_far_out_values_are_named_and_kept():
     column = np.random.default_rng(0).normal(size=300)
-    ordinary, stray, coded = column.copy(), column.copy(), column.copy()
-    stray[5], coded[:30] = 5000, -999
-    log = read_log(bandit(obs_0=stray, obs_1=coded, obs_2=0 * column, reward=stray))
+    stray = column.copy()
+    stray[5] = 5000
+    log = read_log(bandit(obs_0=stray, obs_1=0 * column, reward=stray))
     assert "index 5, column 'obs_0': 5000 is far" in log.notes[0]
-    assert "column 'obs_1': -999 is far" in log.notes[1]
-    assert "'obs_2' never changes" in log.notes[2]
-    assert "column 'reward': 5000 is far from all ordinary values. It is kept." in log.notes[3]
+    assert "'obs_1' never changes" in log.notes[1]
+    assert "column 'reward': 5000 is far from all ordinary values. It is kept." in log.notes[2]
     ready = for_learning(log)
-    assert (log.observations[5, 0], ready.rewards[5]) == (5000, 5000)
-    assert np.abs(ready.observations).max() <= np.abs(ordinary).max() + 1e-6
-    assert for_learning(read_log(bandit(reward=coded))).rewards.min() == -999
-    coded[:30] = 999999
-    assert for_learning(read_log(bandit(reward=coded))).rewards.max() < 4
-    assert abs(ready.layout.encode([0, -999, 0])[0, 1]) < 0.2
-    rare = ROWS.repeat(10) // 35 * 1000.0
-    assert for_learning(read_log(bandit(obs_0=rare))).observations.max() == 1000
+    assert (ready.observations[5, 0], ready.rewards[5]) == (5000, 5000)
+    assert ready.layout.encode([-1e9, 77]).tolist() == [[-1e9, 77]]
 
 
 def test_unused_columns_that_look_important_are_named():

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from mtrl.core.batches import Transitions
 from mtrl.core.box import Box
 from mtrl.core.features import Scaling
+from mtrl.core.tails import compress, no_tails
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +47,13 @@ class Normalizer(nn.Module):
     """Standardises a family's transitions. It is the identity until it is `fit`.
 
     Attributes:
+        tails: `[3, ...]`, beyond which an observation is compressed before it is standardised.
         limits: `[2, n]`, the least and the greatest x that was seen.
     """
 
     observation_mean: Tensor
     observation_std: Tensor
+    tails: Tensor
     delta_mean: Tensor
     delta_std: Tensor
     reward_mean: Tensor
@@ -64,6 +67,7 @@ class Normalizer(nn.Module):
         self.state_dim = math.prod(observation_shape)
         self.observation_mean = nn.Buffer(torch.zeros(self.observation_shape))
         self.observation_std = nn.Buffer(torch.ones(self.observation_shape))
+        self.tails = nn.Buffer(no_tails(self.observation_shape))
         self.delta_mean = nn.Buffer(torch.zeros(self.state_dim))
         self.delta_std = nn.Buffer(torch.ones(self.state_dim))
         # Rewards may differ by far less than their size.
@@ -74,11 +78,15 @@ class Normalizer(nn.Module):
     def fit(self, rows: Transitions) -> None:
         """Take the means, the standard deviations and the limits from `rows`."""
         observations = torch.cat([rows.observations, rows.next_observations])
-        _set_moments(self.observation_mean, self.observation_std, observations)
+        scaling = Scaling.of(observations)
+        _set_moments(self.observation_mean, self.observation_std, scaling)
+        self.tails.copy_(
+            no_tails(self.observation_shape) if scaling.tails is None else scaling.tails
+        )
         states = self.states(observations)
         before, after = states.chunk(2)
-        _set_moments(self.delta_mean, self.delta_std, after - before)
-        _set_moments(self.reward_mean, self.reward_std, rows.rewards[:, None])
+        _set_moments(self.delta_mean, self.delta_std, Scaling.plain(after - before))
+        _set_moments(self.reward_mean, self.reward_std, Scaling.plain(rows.rewards[:, None]))
         self.limits = torch.stack(states.aminmax(dim=0))
 
     def widen_limits(self, rows: Transitions) -> None:
@@ -88,7 +96,8 @@ class Normalizer(nn.Module):
 
     def states(self, observations: Tensor) -> Tensor:
         """x `[B, n]`, from `observations [B, ...]`."""
-        return ((observations - self.observation_mean) / self.observation_std).flatten(1)
+        compressed = compress(observations, self.tails)
+        return ((compressed - self.observation_mean) / self.observation_std).flatten(1)
 
     def next_states(self, states: Tensor, deltas: Tensor) -> Tensor:
         """x′ `[B, n]`."""
@@ -116,7 +125,6 @@ class Normalizer(nn.Module):
         return (-self.reward_mean / self.reward_std).float()
 
 
-def _set_moments(mean: Tensor, std: Tensor, values: Tensor) -> None:
-    scaling = Scaling.of(values)
+def _set_moments(mean: Tensor, std: Tensor, scaling: Scaling) -> None:
     mean.copy_(scaling.mean)
     std.copy_(scaling.deviation)

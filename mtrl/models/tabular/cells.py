@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from mtrl.core.actions import Discrete
 from mtrl.core.features import FeatureMap
+from mtrl.core.tails import compress
 from mtrl.linalg.barycentric import barycentric
 from mtrl.linalg.sizes import by_chunks, chunks
 
@@ -27,10 +28,12 @@ class StateAggregation(nn.Module):
             tile a continuum, and a policy on them can only approach the best one.
         interpolation_dims: The largest m at which a continuum is `smooth`. In more dimensions, too
             few centres surround a point.
+        tails: `[3, ...]`, beyond which observations are compressed first, if some are far out.
     """
 
     metric: Tensor
     centres: Tensor
+    tails: Tensor | None
 
     def __init__(
         self,
@@ -40,6 +43,7 @@ class StateAggregation(nn.Module):
         radius: float,
         exact: bool,
         interpolation_dims: int,
+        tails: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.features = features
@@ -50,6 +54,7 @@ class StateAggregation(nn.Module):
         self.interpolation_dims = interpolation_dims
         self.register_buffer("metric", metric)
         self.register_buffer("centres", centres)
+        self.register_buffer("tails", tails)
 
     def __len__(self) -> int:
         return len(self.centres)
@@ -68,17 +73,24 @@ class StateAggregation(nn.Module):
             self.radius,
             self.exact,
             self.interpolation_dims,
+            self.tails,
         )
 
     def hard(self) -> "StateAggregation":
         """The same cells, of which each point has one."""
         return StateAggregation(
-            self.features, self.metric, self.centres, self.radius, True, self.interpolation_dims
+            self.features,
+            self.metric,
+            self.centres,
+            self.radius,
+            True,
+            self.interpolation_dims,
+            self.tails,
         )
 
     def points(self, observations: Tensor) -> Tensor:
         """`[B, m]`, in float64."""
-        seen = observations.to(self.metric.device)
+        seen = compress(observations.to(self.metric.device), self.tails)
         return by_chunks(lambda part: embed(self.features, part).double() @ self.metric, seen)
 
     def forward(self, observations: Tensor) -> Tensor:
@@ -192,7 +204,7 @@ class CellIndex:
         """The point `[m]`, and its squared distances `[S]`."""
         if (key := observation.tobytes()) != self._key:
             self._key = key
-            if self._cells.features is None:
+            if self._cells.features is None and self._cells.tails is None:
                 self._point = observation.ravel() @ self._metric
             else:
                 self._point = self._cells.points(torch.tensor(observation)[None])[0].cpu().numpy()

@@ -13,6 +13,7 @@ from torch import Tensor
 from mtrl.core.batches import Transitions
 from mtrl.core.features import FeatureMap
 from mtrl.core.seeding import seeded_globally, stream
+from mtrl.core.tails import compress, tails_of
 from mtrl.linalg.distinct import distinct, fingerprints
 from mtrl.linalg.sizes import by_chunks
 from mtrl.models.tabular.cells import MAX_CELLS, StateAggregation, embed, nearest
@@ -45,6 +46,24 @@ def find_cells(
     Whoever explores on the cells never learns whether a column that they leave out matters. So
     clocks are kept while the distinct observations have at most `affordable` pairs.
     """
+    tails = tails_of(rows.observations)
+    before = compress(rows.observations, tails)
+    if before is rows.observations:
+        return _cluster(rows, num_actions, config, features, affordable)
+    after = compress(rows.next_observations, tails)
+    rows = replace(rows, observations=before, next_observations=after)
+    cells = _cluster(rows, num_actions, config, features, affordable)
+    cells.tails = tails
+    return cells
+
+
+def _cluster(
+    rows: Transitions,
+    num_actions: int,
+    config: TabularConfig,
+    features: FeatureMap | None,
+    affordable: int,
+) -> StateAggregation:
     limit = min(_ROWS, _NUMBERS // rows.observations[0].numel())
     sample = rows[rows.tasks.argsort(stable=True)[:limit]]
     sample = replace(

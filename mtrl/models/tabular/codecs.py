@@ -6,7 +6,9 @@ from mtrl.models.tabular.prior import MovePrior, RewardPrior, TablePrior
 from mtrl.models.tabular.visits import VisitCounts
 
 CODECS: dict[str, Codec] = {
-    "Cells": Codec(StateAggregation, "features metric centres radius exact interpolation_dims"),
+    "Cells": Codec(
+        StateAggregation, "features metric centres radius exact interpolation_dims tails"
+    ),
     "TableMoves": Codec(
         MovePrior, "pairs entered terminated base loadings concentration novelty noise"
     ),

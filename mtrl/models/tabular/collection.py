@@ -91,6 +91,7 @@ def _recall_or_find_cells(
         cells = find_cells(rows, sources.spec.num_actions, config, affordable=samples)
         # A journal gives contiguous tensors back, and the layout can change a product's last bits.
         return {
+            **({} if cells.tails is None else {"tails": cells.tails}),
             "metric": cells.metric.contiguous(),
             "centres": cells.centres.contiguous(),
             "radius": torch.tensor([cells.radius], dtype=torch.float64),
@@ -107,6 +108,7 @@ def _recall_or_find_cells(
         radius=float(record["radius"]),
         exact=bool(record["exact"]),
         interpolation_dims=config.interpolation_dims,
+        tails=record["tails"].cpu() if "tails" in record else None,
     )
 
 

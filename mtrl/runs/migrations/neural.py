@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mtrl.core.tails import no_tails
 from mtrl.models.neural.actor_critic import ActorCritic
 from mtrl.models.neural.codecs import CODECS
 from mtrl.models.neural.config import NeuralConfig
@@ -41,6 +42,7 @@ def _world_model(old: dict[str, Any]) -> WorldModel:
         "reward_heads": rewards,
         "normalizer.observation_mean": units["observations"].mean,
         "normalizer.observation_std": units["observations"].deviation,
+        "normalizer.tails": no_tails(units["observations"].mean.shape),
         "normalizer.delta_mean": units["changes"].mean,
         "normalizer.delta_std": units["changes"].deviation,
         "normalizer.reward_mean": units["rewards"].mean,

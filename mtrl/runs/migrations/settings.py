@@ -14,7 +14,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "rehearsal": {"tasks": 0, "episodes": "auto"},
     "target": {"limit": None},
 }
-_ADDED_TO_LOGS = {"action_bounds": None, "target_tasks": None}
+_ADDED_TO_LOGS = {"action_bounds": None, "missing": None, "target_tasks": None}
 _REMOVED = ("trainer.tremble", "transfer.tremble")
 # Some releases lack these keys, which means the same as these values.
 _NEUTRAL_VALUES = {
@@ -23,6 +23,7 @@ _NEUTRAL_VALUES = {
     "env.columns.legal": None,
     "env.columns.propensity": None,
     "env.columns.time": None,
+    "env.missing": None,
     "env.target_tasks": None,
     "target.limit": None,
     "trainer.tremble": 0.0,

@@ -24,10 +24,11 @@ _TABULAR = TabularModel(**former_hyperparameters("tabular"))
 
 # What stands for a field in a file that is older than it.
 ADDED: dict[str, Stored] = {
-    "Cells": {"interpolation_dims": _TABULAR.config.interpolation_dims},
+    "Cells": {"interpolation_dims": _TABULAR.config.interpolation_dims, "tails": None},
     "FeatureMap": {"skip": None, "projection": None, "flags": [], "tied": False},
     "Knowledge": {"tally": None, "practice": None, "control": None},
     "Pool": {"legal": None},
+    "Scaling": {"tails": None},
     "Spec": {"box": None, "flags": []},
     "Tally": {"legal": None, "next_legal": None},
     "Transitions": {"legal": None, "next_legal": None},

@@ -16,6 +16,7 @@ from mtrl.deploy.export import export
 from mtrl.envs import StepwiseSimulator
 from mtrl.files import read_log
 from mtrl.models.neural.normalizer import Normalizer
+from tests.fixtures.commands import working_directory  # noqa: F401
 from tests.fixtures.exported import Exported
 
 FAR = 1e6
@@ -45,7 +46,7 @@ def test_ordinary_values_are_scaled_as_if_the_far_ones_were_not_there(far):
     scaled = Scaling.of(values)(values)
     expected = (ordinary - ordinary.mean()) / ordinary.std(correction=0)
     torch.testing.assert_close(scaled[(values >= 0) & (values <= 1)], expected)
-    assert 5 < scaled.abs().max() < 70
+    assert 4 < scaled.abs().max() < 7
 
     grid = torch.tensor([-1e30, -1e6, -50, -3, 0, 1, 3, 50, 1e6, 1.1e6, 1e30])[:, None]
     assert (compress(grid, tails_of(values)).diff(dim=0) > 0).all()
@@ -69,7 +70,7 @@ def test_on_a_log():
         return read_log(frame, episode_end="terminal", **options)
 
     advisor = mtrl.Advisor.fit(log(np.arange(4000) % 4), horizon=1)
-    assert_acts_rightly(advisor.advise(log(np.full(600, 9), layout=advisor.layout))["9"].policy)
+    assert_acts_rightly(advisor.advise(log(np.full(2000, 9), layout=advisor.layout))["9"].policy)
 
 
 class Gauge(gymnasium.Env):
@@ -129,6 +130,6 @@ def test_the_neural_normaliser_keeps_ordinary_states_apart_and_rare_rewards_whol
     normalizer.fit(rows)
     low, high, far = normalizer.states(torch.tensor([[0], [1], [FAR]]))[:, 0].tolist()
     assert (low, high) == pytest.approx((-(3**0.5), 3**0.5), abs=0.1)
-    assert 10 < far < 20
+    assert 4 < far < 7
     expected = (rewards - rewards.mean()) / rewards.std(correction=0)
     torch.testing.assert_close(normalizer.batch(rows).outcomes[:, 0], expected.float())

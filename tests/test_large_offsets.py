@@ -12,19 +12,17 @@ from mtrl.envs import as_gymnasium
 from mtrl.files import read_log
 from mtrl.models.neural.model import NeuralModel
 from tests.fixtures import offsets
-from tests.fixtures.commands import refusal, succeed, train
+from tests.fixtures.commands import refusal, succeed, train, working_directory  # noqa: F401
 from tests.fixtures.exported import Exported
 from tests.fixtures.offsets import BEST, HORIZON, OFFSET, STATES, Batched, Dial, Stepwise, Throttle
 
 LIVE = (
     f"env=episodic env.make=tests.fixtures.offsets.Dial env.horizon={HORIZON} env.num_tasks=3 "
-    "target.budgets=[4] evaluation.episodes=2 trust=true"
+    "transfer.episodes=[4] evaluation.episodes=2 trust=true"
 )
 LEARN = "source.tasks=2 source.samples=200 rehearsal.tasks=0 baselines=[]"
-SIMULATOR = (
-    "env=custom env._target_=tests.fixtures.offsets.Stepwise env.horizon=2 target.budgets=[60] "
-    "evaluation.episodes=10 trust=true"
-)
+SIMULATOR = "env=custom env._target_=tests.fixtures.offsets.Stepwise env.horizon=2"
+SOLVE = f"{SIMULATOR} transfer.queries=[60] evaluation.episodes=10 trust=true"
 
 
 @pytest.fixture(autouse=True)
@@ -124,16 +122,16 @@ def test_a_resumed_run_keeps_the_origin_of_its_first_steps():
 
 
 def test_a_run_without_sources_stores_its_targets_origin():
-    train(f"{LIVE} source.tasks=0 baselines=[scratch] target.budgets=[20]", "run")
+    train(LIVE.replace("[4]", "[20]") + " source.tasks=0 baselines=[scratch]", "run")
     assert actions(mtrl.load("run", trust=True).policy(0, "scratch")) == BEST
 
 
-def test_features_from_a_simulator_serve_its_logs_and_live_tasks():
+def test_features_from_a_simulator_serve_other_simulators_and_its_logs():
     small = "source.samples=150 rehearsal.tasks=0 representation=one_hot"
-    rows = train(f"{SIMULATOR} {small} baselines=[]", "run")["rows"]
+    rows = train(f"{SOLVE} {small} baselines=[]", "run")["rows"]
     assert rows[0]["value"] == 2
     assert actions(mtrl.load("run", trust=True).policy()) == BEST
-    rows = train(f"{SIMULATOR} +env.least=5 pretrained=run baselines=[]", "again")["rows"]
+    rows = train(f"{SOLVE} +env.least=5 pretrained=run baselines=[]", "again")["rows"]
     assert rows[0]["value"] == 2
     assert actions(mtrl.load("again", trust=True).policy()) == BEST
 

@@ -136,6 +136,12 @@ class Scaling:
     def __call__(self, observations: Tensor) -> Tensor:
         return (compress(observations, self.tails) - self.mean.float()).div_(self.deviation.float())
 
+    def without_tails(self, observations: Tensor, scaled: Tensor) -> Tensor:
+        """The `scaled` form of `observations [B, ...]`, with 0 for each number that is far out."""
+        if self.tails is None:
+            return scaled
+        return scaled * ((observations >= self.tails[0]) & (observations <= self.tails[1]))
+
 
 def _thinned(values: Tensor) -> Tensor:
     return values[:: -(-values.numel() // (1 << 24))]
@@ -199,6 +205,8 @@ class FeatureMap:
         values: Tensor = output.detach().float() if self.mix is None else output.float() @ self.mix
         if self.skip is None:
             return values
+        if self.scaling is not None:  # A linear trend says nothing about a far-out reading.
+            inputs = self.scaling.without_tails(observations, inputs)
         raw = inputs.flatten(1) if self.projection is None else inputs.flatten(1) @ self.projection
         return self.appended(values, raw[:, : self.skip])
 

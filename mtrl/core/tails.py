@@ -34,9 +34,10 @@ def no_tails(shape: tuple[int, ...]) -> Tensor:
 
 
 def compress(observations: Tensor, tails: Tensor | None) -> Tensor:
-    """c ± unit·log(1 + |x − c| / unit), where c is the point of [low, high] that is nearest to x.
+    """c ± unit·L(L(|x − c| / unit)), for L(t) = log(1 + t) and x clamped to c in [low, high].
 
-    It is increasing, and exactly the identity between low and high.
+    It is increasing, and exactly the identity between low and high. The second logarithm keeps any
+    reading within a few units, so that rare far ones are alike enough to be learned together.
     """
     if tails is None:
         return observations
@@ -45,5 +46,5 @@ def compress(observations: Tensor, tails: Tensor | None) -> Tensor:
     if not is_tracing() and bool((inside == observations).all()):
         return observations
     excess = observations - inside
-    # As a difference, since the quotient could overflow.
-    return inside + excess.sign() * unit * ((unit + excess.abs()).log() - unit.log())
+    logarithm = (unit + excess.abs()).log() - unit.log()  # The quotient could overflow.
+    return inside + excess.sign() * unit * logarithm.log1p()

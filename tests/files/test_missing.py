@@ -10,7 +10,7 @@ import pytest
 import mtrl
 from mtrl.files import Layout, read_log
 from mtrl.files.ranges import for_learning
-from tests.fixtures.commands import refusal, succeed, train
+from tests.fixtures.commands import refusal, succeed, train, working_directory  # noqa: F401
 from tests.fixtures.exported import Exported
 
 

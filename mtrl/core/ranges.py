@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mtrl.core.bulk import WIDEST, origins_of
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -34,20 +36,31 @@ class Range:
     usual: float | None = None
 
 
+def centring(observations: np.ndarray) -> tuple[Range, ...]:
+    """A range for each number of a few `observations [B, ...]` that float32 would blur."""
+    flat = observations.reshape(len(observations), -1)
+    origins = origins_of(flat, complete=False).tolist() if flat.shape[1] <= WIDEST else []
+    return tuple(Range(place, origin=origin) for place, origin in enumerate(origins) if origin)
+
+
 class Preparation:
-    """Fills in the `missing` codes and subtracts the origins of `ranges`, in NumPy or in torch."""
+    """Fills in the `missing` codes and subtracts the origins of `ranges`, in NumPy or in torch.
+
+    Attributes:
+        table: `[5, size]`: each number's ends, origin and usual value, and whether it has the last.
+    """
 
     def __init__(self, ranges: Sequence[Range], missing: Sequence[float], size: int) -> None:
-        self._table = np.array([[-np.inf], [np.inf], [0.0], [0.0], [0.0]]).repeat(size, 1)
+        self.table = np.array([[-np.inf], [np.inf], [0.0], [0.0], [0.0]]).repeat(size, 1)
         for each in ranges:
             fills = each.usual is not None
-            self._table[:, each.place] = each.low, each.high, each.origin, each.usual or 0, fills
+            self.table[:, each.place] = each.low, each.high, each.origin, each.usual or 0, fills
         self._missing = list(missing)
-        self._clips = bool(np.isfinite(self._table[:2]).any())
+        self._clips = bool(np.isfinite(self.table[:2]).any())
 
     def of_array(self, observations: np.ndarray) -> np.ndarray:
         """`observations [B, ...]` as float32."""
-        low, high, origin, usual, fills = self._table
+        low, high, origin, usual, fills = self.table
         flat = observations.reshape(len(observations), len(origin))
         if self._clips:
             inside = flat.clip(low, high)
@@ -59,13 +72,13 @@ class Preparation:
 
     def restore(self, observations: np.ndarray) -> np.ndarray:
         """Prepared `observations [B, ...]` in the user's units: float64 if they have an origin."""
-        origin = self._table[2].reshape(observations.shape[1:])
+        origin = self.table[2].reshape(observations.shape[1:])
         return observations + origin if origin.any() else observations
 
     def of_tensor(self, observations: Tensor) -> Tensor:
         """`of_array`, in traceable steps."""
         flat = observations.flatten(1).double()
-        low, high, origin, usual, fills = flat.new_tensor(self._table.tolist()).unbind()
+        low, high, origin, usual, fills = flat.new_tensor(self.table.tolist()).unbind()
         rounded = flat.float()[:, :, None]
         if self._clips:
             inside = flat.maximum(low).minimum(high)

@@ -43,7 +43,8 @@ def compress(observations: Tensor, tails: Tensor | None) -> Tensor:
         return observations
     low, high, unit = tails.to(observations.device).unbind()
     inside = observations.maximum(low).minimum(high)
-    if not is_tracing() and bool((inside == observations).all()):
+    # On another device, looking at the numbers would cost more than it saves.
+    if observations.is_cpu and not is_tracing() and bool((inside == observations).all()):
         return observations
     excess = observations - inside
     logarithm = (unit + excess.abs()).log() - unit.log()  # The quotient could overflow.

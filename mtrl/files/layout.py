@@ -12,9 +12,8 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from mtrl.core.box import Box
-from mtrl.core.bulk import WIDEST, origins_of
 from mtrl.core.errors import InputError, check_int
-from mtrl.core.ranges import Preparation, Range
+from mtrl.core.ranges import Preparation, Range, centring
 from mtrl.files import spaces
 from mtrl.files.fields import MASK, OBS, Field, encoded_shape
 from mtrl.files.masks import joined_masks, lacks_flags, with_all_legal, without_mask_entry
@@ -275,6 +274,10 @@ class Layout:
     def preparation(self) -> Preparation:
         return Preparation(self.ranges, self.missing or (), math.prod(self.observation_shape))
 
+    def limits(self) -> np.ndarray:
+        """The low end, the high end, the origin and the usual value of every number, `[4, n]`."""
+        return self.preparation.table[:4].copy()
+
     @property
     def has_origin(self) -> bool:
         """Whether some number is so far from 0 that it must come as float64."""
@@ -282,10 +285,7 @@ class Layout:
 
     def centred_on(self, observations: np.ndarray) -> "Layout":
         """With the origin that a few `observations [B, ...]` call for."""
-        flat = observations.reshape(len(observations), -1)
-        origins = origins_of(flat, complete=False).tolist() if flat.shape[1] <= WIDEST else []
-        ranges = (Range(place, origin=each) for place, each in enumerate(origins) if each)
-        return replace(self, ranges=tuple(ranges))
+        return replace(self, ranges=centring(observations))
 
     def centred_like(self, other: "Layout | None") -> "Layout":
         """With the origins, the usual values and the codes of the `other`, but no limits."""

@@ -22,7 +22,7 @@ _LOG = (
     "env=logged env.source=export.csv env.target_tasks=[New] env.horizon=10 "
     "env.columns.task=Machine env.columns.episode=Week env.columns.time=Shift "
     "env.columns.obs=[Wear] env.columns.action=Job env.columns.reward=Profit "
-    "env.columns.propensity=Chance env.episode_end=cutoff"
+    "env.columns.propensity=Chance env.episode_end=cutoff env.missing=[-999]"
 )
 COMMANDS = {
     "bare": "",

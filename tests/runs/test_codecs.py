@@ -60,10 +60,12 @@ def test_renaming_a_class_and_its_attributes_changes_no_byte():
     class Standardizer:
         scale: torch.Tensor
         centre: torch.Tensor
+        ends: None
 
     archive.save(PATH, SCALING)
     before = PATH.read_bytes()
-    with mock.patch.dict(CODECS, Scaling=Codec(Standardizer, "mean:centre deviation:scale")):
+    codec = Codec(Standardizer, "mean:centre deviation:scale tails:ends")
+    with mock.patch.dict(CODECS, Scaling=codec):
         renamed = load(PATH)
         archive.save(PATH, renamed)
     assert (renamed.centre.item(), renamed.scale.item()) == (1.0, 2.0)

@@ -48,7 +48,7 @@ def find_cells(
     """
     tails = tails_of(rows.observations)
     before = compress(rows.observations, tails)
-    if before is rows.observations:
+    if bool((before == rows.observations).all()):
         return _cluster(rows, num_actions, config, features, affordable)
     after = compress(rows.next_observations, tails)
     rows = replace(rows, observations=before, next_observations=after)

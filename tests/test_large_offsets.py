@@ -64,7 +64,10 @@ def test_continuous_actions_see_the_differences_too():
     normalizer = knowledge.priors["neural"].control.model.normalizer
     states = normalizer.states(torch.from_numpy(policy.layout.encode(STATES)))
     assert states[:, 0].diff().tolist() == pytest.approx([1 / np.arange(10).std()] * 9, rel=0.15)
-    assert torch.equal(policy(torch.from_numpy(STATES), 1), policy.act(STATES, 1))
+    export(policy, Path("policy.onnx"))
+    expected = policy.act(STATES, 1).numpy()
+    assert len(np.unique(expected)) > 1
+    np.testing.assert_allclose(Exported("policy.onnx").act(STATES, 1), expected, atol=1e-4)
 
 
 def test_a_large_first_reading_among_small_ones_gives_no_origin():

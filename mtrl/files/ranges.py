@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,9 @@ def with_missing(layout: Layout, missing: object) -> Layout:
     """`layout` with the codes that a user gave, if any, in place of its own."""
     if missing is None:
         return layout
-    codes = list(missing) if isinstance(missing, list | tuple | np.ndarray) else [missing]
+    codes: list[Any] = (
+        list(missing) if isinstance(missing, list | tuple | np.ndarray) else [missing]
+    )
     largest = float(np.finfo(np.float32).max)
     for code in codes:
         if isinstance(code, bool) or not isinstance(code, Real) or not abs(float(code)) <= largest:

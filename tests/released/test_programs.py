@@ -165,7 +165,7 @@ def test_an_untidy_export_leads_to_a_deployed_policy():
     skip_if((example, commands) == today, "test_docs")
     run_python(example)
     learn, predict, export = commands
-    run_command(learn)
+    run_command(f"{learn} env.missing=[-999]")  # The upgrade step, as the log has that code.
     run_command(predict)
     run_command(export)
     jobs = {row["Line"]: row["job"] for row in read_rows("actions.csv")}

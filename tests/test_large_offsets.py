@@ -143,3 +143,12 @@ def test_features_from_a_simulator_serve_other_simulators_and_its_logs():
         assert set(read_log(f"log{how[2]}.csv").observations[:, 0]) == set(STATES[:, 0])
     train("env=logged env.target=logs.csv pretrained=run baselines=[] trust=true", "logged")
     assert actions(mtrl.load("logged", trust=True).policy()) == BEST
+
+
+def test_an_offset_of_the_rewards_misleads_no_cautious_policy():
+    k, action = np.random.default_rng(0).integers([[10], [2]], size=(2, 1200))
+    frame = {"task": np.arange(1200) % 3, "episode": np.arange(1200), "obs_0": OFFSET + k}
+    frame |= {"action": action, "reward": 1e6 + (action == (k >= 7))}
+    log = read_log(frame, episode_end="terminal")
+    advisor = mtrl.Advisor.fit(log.of_tasks([2], keep=False), horizon=1)
+    assert actions(advisor.advise(log.of_tasks([2]))["2"].policy) == BEST

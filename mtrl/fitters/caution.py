@@ -23,5 +23,8 @@ def caution_matrix(
     """
     values, vectors = eigen(gram)
     prior = (_UNSUPPORTED * labels.abs().max()).square().clamp(min=1e-200)
-    precision = values / torch.maximum(noise, 1e-8 * prior) + values.sum() / rows / prior
+    # A common offset of the labels must not pass for noise.
+    spread = (labels.max() - labels.min()).square()
+    least = torch.minimum(1e-8 * prior, torch.where(spread > 0, 1e-2 * spread, prior))
+    precision = values / torch.maximum(noise, least) + values.sum() / rows / prior
     return vectors * (caution * precision.clamp(min=1e-200).rsqrt()).unsqueeze(1)

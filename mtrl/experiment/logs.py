@@ -18,7 +18,7 @@ def read_logs(
     A `layout` is that of pretrained features.
     """
     columns = {role: name for role, name in env["columns"].items() if name is not None}
-    keys = ("num_actions", "episode_end", "action_bounds", "unconfounded")
+    keys = ("num_actions", "episode_end", "action_bounds", "missing", "unconfounded")
     options = {key: env[key] for key in keys if key in env}
     logs, digests = {}, {}
     for role in (each for each in ("source", "target") if env[each] is not None):

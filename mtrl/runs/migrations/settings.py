@@ -14,7 +14,12 @@ _ADDED: dict[str, dict[str, Any]] = {
     "rehearsal": {"tasks": 0, "episodes": "auto"},
     "target": {"limit": None},
 }
-_ADDED_TO_LOGS = {"action_bounds": None, "target_tasks": None, "unconfounded": False}
+_ADDED_TO_LOGS = {
+    "action_bounds": None,
+    "missing": None,
+    "target_tasks": None,
+    "unconfounded": False,
+}
 _REMOVED = ("trainer.tremble", "transfer.tremble")
 # Some releases lack these keys, which means the same as these values.
 _NEUTRAL_VALUES = {
@@ -24,6 +29,7 @@ _NEUTRAL_VALUES = {
     "env.columns.propensity": None,
     "env.columns.time": None,
     "env.controller": None,
+    "env.missing": None,
     "env.target_tasks": None,
     "env.unconfounded": False,
     "target.limit": None,

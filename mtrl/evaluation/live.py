@@ -7,17 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from mtrl.access.controller import Controller, ControllerActor
 from mtrl.access.episodic import LiveTasks
-from mtrl.core.experience import Actor, Experience, return_of
+from mtrl.core.experience import Actor, Experience, RandomActor, return_of
 from mtrl.core.policy import action_of
+from mtrl.core.seeding import derive_seed
 from mtrl.evaluation.score import Levels, Refit, Score, Scorer
 
 
 class LiveEvaluator(Scorer):
     """Plays `episodes` of each policy, with the same seeds for all policies of a task."""
 
-    def __init__(self, tasks: LiveTasks, episodes: int) -> None:
+    def __init__(
+        self, tasks: LiveTasks, episodes: int, controller: Controller | None = None
+    ) -> None:
         self.episodes = episodes
+        self.controller = controller
         self._tasks = tasks
         self._scored = Counter[int]()
 
@@ -28,6 +33,18 @@ class LiveEvaluator(Scorer):
         self, tasks: Sequence[int], policies: Sequence[Levels], refit: Refit | None = None
     ) -> list[Score]:
         return [self._score(task, policy) for task, policy in zip(tasks, policies, strict=True)]
+
+    def yardstick(self, task: int, name: str) -> Score:
+        """The score of "random" actions or of the "controller", from the policies' seeds."""
+        tasks, controller = self._tasks, self.controller
+
+        def actor_of(episode: int) -> Actor:
+            if name == "random":
+                return RandomActor(tasks.spec, derive_seed(tasks.seed, name, task, episode))
+            assert controller is not None
+            return ControllerActor(controller, tasks.envs, task)
+
+        return self._play(task, name, actor_of)
 
     def _score(self, task: int, policy: Levels) -> Score:
         self._scored[task] += 1

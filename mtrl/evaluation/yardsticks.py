@@ -3,18 +3,14 @@
 No optimum of a live task is known, so these two are what a return can be measured against.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from mtrl.access.controller import Controller, ControllerActor
-from mtrl.access.episodic import LiveTasks
 from mtrl.core.batches import Transitions
-from mtrl.core.experience import RandomActor
-from mtrl.core.seeding import derive_seed
 from mtrl.core.simulator import Spec
 from mtrl.evaluation.live import LiveEvaluator
 from mtrl.evaluation.score import Levels, Score
@@ -34,21 +30,15 @@ _RISE = 0.1
 class SourceEvaluator(LiveEvaluator):
     """Also plays random actions and any `controller`, from the same seeds as each policy."""
 
-    def __init__(self, tasks: LiveTasks, episodes: int, controller: Controller | None) -> None:
-        super().__init__(tasks, episodes)
-        self._controller = controller
+    @property
+    def _yardsticks(self) -> list[str]:
+        return ["random", "controller"] if self.controller else ["random"]
 
     def cost(self, tasks: Sequence[int], policies: int) -> int:
-        return super().cost(tasks, policies * (3 if self._controller else 2))
+        return super().cost(tasks, policies * (1 + len(self._yardsticks)))
 
     def _score(self, task: int, policy: Levels) -> Score:
-        tasks, controller = self._tasks, self._controller
-        actors: dict[str, Callable[[int], Any]] = {
-            "random": lambda n: RandomActor(tasks.spec, derive_seed(tasks.seed, "random", task, n))
-        }
-        if controller is not None:
-            actors["controller"] = lambda _: ControllerActor(controller, tasks.envs, task)
-        yardsticks = {name: self._play(task, name, actor) for name, actor in actors.items()}
+        yardsticks = {name: self.yardstick(task, name) for name in self._yardsticks}
         return replace(super()._score(task, policy), yardsticks=yardsticks)
 
 
@@ -105,7 +95,7 @@ def check_sources(scores: Sequence[Score], curve: Sequence[np.ndarray] = ()) -> 
             f"{random.mean():.4g} of random actions. Raise source.samples, or check that "
             "env.horizon lets an episode reach its reward."
         )
-    if curve and _still_rises(*curve[-2:], least=_RISE * (values - random).mean()):
+    if curve and _still_rises(curve[-2], curve[-1], least=_RISE * (values - random).mean()):
         yield (
             "The sources' own policies were still improving: their return while exploring rose "
             f"from {curve[-2].mean():.4g} to {curve[-1].mean():.4g} in the last fifth of their "

@@ -11,8 +11,8 @@ from mtrl.experiment.config import Job
 from mtrl.experiment.environment import Environment
 from mtrl.methods.method import Method
 
-# A method, and its budgets in ascending order.
-Attempts = tuple[Method, Sequence[int | None]]
+# A method, and its budgets in ascending order. A yardstick has none, as it is only played.
+Attempts = tuple[Method | None, Sequence[int | None]]
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ def allow(
         budgets, calls = {name: _capped(attempts[name][1], cap) for name in names}, {}
         for name, amounts in budgets.items():
             method = attempts[name][0]
-            paid = filter(None, amounts[-1:] if method.nested(sampler) else amounts)
-            calls[name] = sum(method.cost(env.spec, budget) for budget in paid)
+            paid = filter(None, amounts[-1:] if method and method.nested(sampler) else amounts)
+            calls[name] = sum(method.cost(env.spec, budget) for budget in paid) if method else 0
         policies = sum(map(len, budgets.values()))
         rollouts = max(scorer.cost([task], policies) for task in tasks)
         calls["evaluation"] = episodes and rollouts * episodes // scorer.episodes

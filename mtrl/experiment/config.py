@@ -22,6 +22,8 @@ _NEED_A_PRIOR = {
     "bayes": "transfer.outcomes transfer.dynamics",
     "online": "transfer.tolerance",
 }
+# The baselines that learn nothing, and are only played.
+YARDSTICKS = ("random", "controller")
 # The baseline that each unit of budgets rules out, and why.
 _BARRED = {"episodes": ("oracle", "does not go with"), "queries": ("lsvi_ucb", "needs")}
 
@@ -81,6 +83,14 @@ class Job:
         return auto and able and config["trainer"]["shared"] and config["source"]["tasks"] != 0
 
     @property
+    def baselines(self) -> list[str]:
+        """By default the user's controller is one, if the targets' policies are played."""
+        config, named = self.config, "baselines" in (*self.given, *self.written)
+        played = config["evaluation"]["episodes"] != 0 and config["target"]["tasks"] != 0
+        adds = self.access == "live" and config["env"].get("controller") and played and not named
+        return [*dict.fromkeys([*config["baselines"], *(["controller"] if adds else [])])]
+
+    @property
     def budget_key(self) -> str:
         return next((key for key in BUDGET_KEYS if key in self.config["transfer"]), "samples")
 
@@ -130,8 +140,8 @@ def check_job(job: Job) -> None:
 def _check_tasks(config: Mapping[str, Any]) -> None:
     """Refuse a run that lacks the sources or the targets that it needs."""
     sourceless = config["source"]["tasks"] == 0
-    baselines = config["baselines"]
-    if sourceless and (not baselines or {"zero_shot", "lsvi_ucb"} & {*baselines}):
+    baselines = {*config["baselines"]} - {*YARDSTICKS}
+    if sourceless and (not baselines or {"zero_shot", "lsvi_ucb"} & baselines):
         raise InputError(
             "source.tasks is 0; it must be at least 1, unless baselines has only scratch or oracle."
         )
@@ -166,6 +176,14 @@ def _check_access(job: Job) -> None:
     barred, relation = _BARRED[job.unit]
     if barred in config["baselines"]:
         raise InputError(f"baselines has {barred}, which {relation} transfer=online.")
+    for name in (each for each in config["baselines"] if each in YARDSTICKS):
+        if job.access != "live" or config["evaluation"]["episodes"] == 0:
+            raise InputError(
+                f"baselines has {name}, which is scored by playing it. That needs a live env, "
+                "such as env=episodic, and evaluation.episodes above 0."
+            )
+        if name == "controller" and not config["env"].get("controller"):
+            raise InputError("baselines has controller, but env.controller is not set.")
     match job.access, job.unit:
         case "live", "queries":
             raise InputError(
@@ -236,8 +254,10 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
             config["transfer"].get("prior") is False,
             _NEED_A_PRIOR.get(method, ""),
         ),
-        "where no live source is scored": (
-            job.access == "live" and (pretrained or 0 in scored),
+        "where no source is scored, and baselines lacks controller": (
+            job.access == "live"
+            and (pretrained or 0 in scored)
+            and "controller" not in job.baselines,
             "env.controller",
         ),
         "with evaluation.episodes=0": (

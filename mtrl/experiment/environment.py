@@ -294,16 +294,17 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
         return tasks
 
     def check() -> None:
-        if family.controller and sources and sources.judged:
-            check_controller(family.controller, cast(LiveTasks, sources.access).envs, old[0])
+        if family.controller and (side := sources or targets):
+            played = cast(LiveTasks, side.access)
+            check_controller(family.controller, played.envs, played.indices[0])
 
     if old:
         tasks = live(old, "source")
         sources = _played(tasks, job, family.controller)
     if new:
         tasks = live(new, "target")
-        scorer = LiveEvaluator(tasks, check_episodes(config["evaluation"]["episodes"]))
-        targets = Targets(tasks, scorer, job.budgets)
+        episodes = check_episodes(config["evaluation"]["episodes"])
+        targets = Targets(tasks, LiveEvaluator(tasks, episodes, family.controller), job.budgets)
         if sources:
             tasks.check_like(cast(LiveTasks, sources.access))
     return Environment(

@@ -10,7 +10,7 @@ from mtrl.core.protocols import DataSource
 from mtrl.core.recipes import build, locate
 from mtrl.data import Reused
 from mtrl.experiment.allowance import Attempts
-from mtrl.experiment.config import Job
+from mtrl.experiment.config import YARDSTICKS, Job
 from mtrl.experiment.environment import Environment
 from mtrl.learning.candidates import SAMPLE
 from mtrl.methods.baselines import Oracle, Scratch, ZeroShot
@@ -62,6 +62,8 @@ def baseline_of(
     name: str, method: Method, model: Model, env: Environment, trainer: Trainer
 ) -> Attempts:
     assert env.targets is not None
+    if name in YARDSTICKS:
+        return None, [0]
     if name == "zero_shot":
         return ZeroShot(method), [0]
     baseline: Method

@@ -13,6 +13,11 @@ from mtrl.methods import Solution
 
 Row = dict[str, Any]
 
+_BY_LEVEL = (
+    *("kappa", "kappa_sample", "leverage", "rank", "rank_sample"),
+    *("dim", "pairs", "design_efficiency"),
+)
+
 
 def row_of(
     method: str,
@@ -25,13 +30,41 @@ def row_of(
     levels: Sequence[tuple[Coverage, Coverage]],
 ) -> Row:
     """One row of results.json. Its lists, like `levels` from `CoverageMeter`, run from 1 to H."""
-    unknown = [None] * len(solution.policy.levels)
+    by_level = {
+        "kappa": [planned.kappa for planned, _ in levels],
+        "kappa_sample": [drawn.kappa for _, drawn in levels],
+        "leverage": [planned.leverage for planned, _ in levels],
+        "rank": [planned.rank for planned, _ in levels],
+        "rank_sample": [drawn.rank for _, drawn in levels],
+        "dim": [q.dim for q in solution.policy.levels],
+        "pairs": [round(float(pairs.weights.sum())) for pairs in solution.pairs],
+        "design_efficiency": [plan and plan.efficiency for plan in solution.plans],
+    }
     return {
-        "method": method,
-        "task": task,
+        **scored_row(method, task, score, len(solution.policy.levels)),
         "budget": budget,
         "queries": queries,
         "sampler": sampler if levels else None,
+        "gap_bound": solution.gap_bound,
+        "verdict": solution.verdict,
+        "reason": solution.reason,
+        "value_low": solution.value_low,
+        **_episodes(solution.returns),
+        **score.extras,
+        **{key: values for key, values in by_level.items() if values},
+        "warnings": [*solution.warnings, *score.warnings],
+    }
+
+
+def scored_row(method: str, task: int, score: Score, horizon: int) -> Row:
+    """The row of a way to act that was only scored, and learned nothing."""
+    unknown = [None] * horizon
+    return {
+        "method": method,
+        "task": task,
+        "budget": 0,
+        "queries": 0,
+        "sampler": None,
         "value": score.value,
         "value_stderr": score.value_stderr,
         "optimal_value": score.optimal_value,
@@ -39,22 +72,11 @@ def row_of(
         "gap": score.gap,
         "max_gap": score.max_gap,
         "normalized_gap": score.normalized_gap,
-        "gap_bound": solution.gap_bound,
-        "verdict": solution.verdict,
-        "reason": solution.reason,
-        "value_low": solution.value_low,
-        **_episodes(solution.returns),
+        **dict.fromkeys(["gap_bound", "verdict", "reason", "value_low"]),
         "level_gap": list(score.level_gaps) or unknown,
         **score.extras,
-        "kappa": [planned.kappa for planned, _ in levels] or unknown,
-        "kappa_sample": [drawn.kappa for _, drawn in levels] or unknown,
-        "leverage": [planned.leverage for planned, _ in levels] or unknown,
-        "rank": [planned.rank for planned, _ in levels] or unknown,
-        "rank_sample": [drawn.rank for _, drawn in levels] or unknown,
-        "dim": [q.dim for q in solution.policy.levels],
-        "pairs": [round(float(pairs.weights.sum())) for pairs in solution.pairs] or unknown,
-        "design_efficiency": [plan and plan.efficiency for plan in solution.plans] or unknown,
-        "warnings": [*solution.warnings, *score.warnings],
+        **dict.fromkeys(_BY_LEVEL, unknown),
+        "warnings": list(score.warnings),
     }
 
 

@@ -108,7 +108,7 @@ class Config(_Section):
     evaluation: Evaluation
     seed: int = Field(ge=0, le=2**63 - 1)
     device: Any  # Only torch knows which devices there are.
-    baselines: list[Literal["scratch", "oracle", "zero_shot", "lsvi_ucb"]]
+    baselines: list[Literal["scratch", "oracle", "zero_shot", "lsvi_ucb", "random", "controller"]]
     label: Any
     dry_run: bool
     pretrained: Any

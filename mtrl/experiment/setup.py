@@ -215,8 +215,10 @@ def _with_attempts(setup: Setup, targets: Targets, stored: Mapping[str, Any] | N
             )
     for budget in filter(None, targets.budgets):
         check_int(f"{type(method).__name__}.cost", method.cost(env.spec, budget), 0)
-    attempts = {"learned": (method, targets.budgets)} if pretrained or env.sources else {}
-    for name in job.config["baselines"]:
+    attempts: dict[str, Attempts] = {}
+    if pretrained or env.sources:
+        attempts["learned"] = (method, targets.budgets)
+    for name in job.baselines:
         attempts[name] = baseline_of(name, method, setup.model, env, setup.trainer)
     allowance = Allowance(**stored) if stored else allow(job, env, attempts, setup.sampler)
     targets.scorer.episodes = allowance.episodes

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 from mtrl.access.journal import Journal, Replay, Section
 from mtrl.access.meter import LimitError
@@ -10,8 +11,9 @@ from mtrl.core import ranks
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource
 from mtrl.evaluation.coverage import CoverageMeter
-from mtrl.evaluation.score import Score
-from mtrl.experiment.results import Row, row_of
+from mtrl.evaluation.live import LiveEvaluator
+from mtrl.evaluation.score import Levels, Score
+from mtrl.experiment.results import Row, row_of, scored_row
 from mtrl.experiment.setup import Setup
 from mtrl.knowledge import Knowledge
 from mtrl.linalg.confidence import lower_bound
@@ -87,16 +89,26 @@ def _solve_some(
         tasks, levels = access.indices, [each.policy.levels for each in solutions]
         if not targets.scorer.episodes:
             return targets.scorer.score(tasks, levels, partial(refit, method))
-        scores = []
-        for task, policy in zip(tasks, levels, strict=True):
-            try:
-                scores += targets.scorer.score([task], [policy])
-            except LimitError:
-                scores.append(Score(warnings=["target.limit left too few calls to evaluate it."]))
-        return scores
+        pairs = zip(tasks, levels, strict=True)
+        return [_played(partial(score_one, task, policy)) for task, policy in pairs]
+
+    def score_one(task: int, policy: Levels) -> Score:
+        return targets.scorer.score([task], [policy])[0]
+
+    def yardstick_rows(name: str) -> list[Row]:
+        play = cast(LiveEvaluator, targets.scorer).yardstick
+        scores = (_played(partial(play, task, name)) for task in access.indices)
+        return [
+            scored_row(name, place, each, env.spec.horizon)
+            for place, each in zip(places, scores, strict=True)
+        ]
 
     solved = _Solved({}, {}, warnings)
     for name, (method, budgets) in setup.attempts.items():
+        if method is None:
+            solved.rows[name, 0] = yardstick_rows(name)
+            advance()
+            continue
         shared, nested = Replay(section(name)), method.nested(setup.sampler)
         for budget in reversed(budgets) if nested else budgets:
             try:
@@ -120,6 +132,13 @@ def _solve_some(
                 solved.policies[name] = [each.policy for each in solutions]
             advance()
     return solved
+
+
+def _played(score: Callable[[], Score]) -> Score:
+    try:
+        return score()
+    except LimitError:
+        return Score(warnings=["target.limit left too few calls to evaluate it."])
 
 
 def _with_value_low(solution: Solution, score: Score, floor: float | None) -> Solution:

@@ -59,6 +59,34 @@ def test_scoring_can_be_limited_and_changes_nothing_that_is_learned():
     assert [row["success"] for row in some["rows"]] == [1, 1]
 
 
+def test_the_controller_is_a_baseline_by_default_and_random_actions_only_if_named():
+    command = CONTROLLED.replace("target.tasks=0", "target.tasks=2 evaluation.episodes=200")
+    command += " evaluation.source_tasks=0 transfer.episodes=1"
+
+    def values(results, method):
+        return [row["value"] for row in results["rows"] if row["method"] == method]
+
+    usual = train(command.replace("=200", "=2"), "usual")
+    assert values(usual, "controller") == [best_return(task, 8) for task in (8, 9)]
+    assert not values(usual, "random")
+    live.steps.clear()
+    named = train(f"{command} baselines=[random,controller]", "named")
+    assert values(named, "random") == pytest.approx([random_return(8), random_return(9)], abs=0.3)
+    assert named["cost"]["target"] == [live.steps[8], live.steps[9]] == [8 + 3 * 200 * 8] * 2
+    assert "controller" in succeed("report named usual")
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("baselines=[random]", "needs a live env"),
+        (f"{RINGS} target.tasks=1 baselines=[controller]", "env.controller is not set"),
+    ],
+)
+def test_a_yardstick_that_cannot_be_played_is_refused(command, cause):
+    assert cause in refusal(command)
+
+
 def explode(*answer):
     raise OSError("the cable came loose")
 

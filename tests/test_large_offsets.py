@@ -58,7 +58,7 @@ def test_live_targets_agents_and_the_export_use_the_sources_origin():
 
 
 def test_continuous_actions_see_the_differences_too():
-    model = NeuralModel(min_updates=3, model_batch_size=16, sac_batch_size=16, search_samples=10)
+    model = NeuralModel(min_updates=3, model_batch_size=16, td_batch_size=16, search_samples=10)
     knowledge = mtrl.explore(live(range(2), Throttle), 150, episodes=1, model=model)
     policy = knowledge.source_policy(0)
     normalizer = knowledge.priors["neural"].control.model.normalizer

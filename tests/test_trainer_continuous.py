@@ -18,7 +18,7 @@ PLACES = torch.linspace(-1, 1, 5)[:, None]
 def fit(sources, settings=(), **arguments):
     with seeded_globally("module"):
         module = ActionMLP((1,), 1, 8, [8])
-    model = NeuralModel(min_updates=3, model_batch_size=16, sac_batch_size=16, search_samples=10)
+    model = NeuralModel(min_updates=3, model_batch_size=16, td_batch_size=16, search_samples=10)
     return Trainer(module, model=model, **dict(settings)).fit(sources, SAMPLES, **arguments)
 
 

@@ -105,13 +105,13 @@ min_lookahead: 20.0
 max_lookahead: 200.0
 
 # Adam's learning rate for the actor and the critics.
-sac_lr: 0.001
+td_lr: 0.001
 
 # The transitions in one replay batch.
-sac_batch_size: 256
+td_batch_size: 256
 
 # The updates over which the learning rate rises whenever the optimiser starts afresh.
-sac_warmup: 50
+td_warmup: 50
 
 # Polyak τ: the share by which the target critics move to the critics at each actor update.
 polyak_tau: 0.03
@@ -189,13 +189,13 @@ model_update_ratio: 0.1
 final_model_factor: 2
 
 # SAC's updates for each new step, before those for the size of the task.
-sac_update_ratio: 0.12
+td_update_ratio: 0.12
 
 # SAC's further updates for each new step and each dimension of observation and action.
-sac_update_ratio_per_dim: 0.02
+td_update_ratio_per_dim: 0.02
 
 # SAC's most updates for each new step.
-max_sac_update_ratio: 0.5
+max_td_update_ratio: 0.5
 
 # The share of SAC's updates that the last live round repeats at a falling learning rate.
 annealing_share: 0.35

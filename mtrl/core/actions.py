@@ -21,6 +21,19 @@ class Discrete:
     count: int
     flags: tuple[int, ...] = ()
 
+    @property
+    def size(self) -> int:
+        """The width of `to_unit`."""
+        return self.count
+
+    def to_unit(self, actions: Tensor) -> Tensor:
+        """`actions [B]` as a network takes them: one-hot, `[B, A]` of float32."""
+        return self.one_hot(actions).float()
+
+    def from_unit(self, actions: Tensor) -> Tensor:
+        """Undo `to_unit`."""
+        return actions.argmax(1)
+
     def legal(self, observations: Tensor) -> Tensor | None:
         """Which actions are, `[B, A]`, at `observations [B, n]`. None stands for all."""
         if not self.flags:

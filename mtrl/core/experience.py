@@ -53,16 +53,21 @@ class RandomActor:
     """Takes uniformly random actions among the legal ones."""
 
     def __init__(self, spec: Spec, seed: int) -> None:
-        self._space = spec.space
+        self._spec = spec
         self._generator = stream(seed)
 
     def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> Any:
-        if mask is None:
-            return self._space.sample(1, self._generator)[0].tolist()
-        return int(torch.multinomial(torch.tensor(mask).double(), 1, generator=self._generator))
+        return random_action(self._spec, mask, self._generator)
 
     def observe(self, step: Experience) -> None:
         pass
+
+
+def random_action(spec: Spec, mask: np.ndarray | None, generator: torch.Generator) -> Any:
+    """A uniform one among those that a `mask [A]` allows."""
+    if mask is None:
+        return spec.space.sample(1, generator)[0].tolist()
+    return int(torch.multinomial(torch.tensor(mask).double(), 1, generator=generator))
 
 
 def return_of(steps: Sequence[Experience], discount: float) -> float:

@@ -21,7 +21,7 @@ def build_representation(recipe: Mapping[str, Any], spec: Spec, seed: int = 0) -
     """The recipe's module, given those of the contract's arguments that its constructor names."""
     settings = dict(recipe)
     dim = settings.pop("dim", None)
-    if dim == "auto" and spec.box is not None:
+    if dim == "auto" and (spec.box is not None or settings["_target_"] == ACTION_MLP):
         dim = _BOX_WIDTH
     elif dim == "auto":
         width = _AUTO_WIDTH
@@ -40,5 +40,5 @@ def build_representation(recipe: Mapping[str, Any], spec: Spec, seed: int = 0) -
 
 
 def default_module(spec: Spec, seed: int = 0) -> nn.Module:
-    """φ for continuous actions, where the user gives none."""
+    """The neural model's φ, where the user gives none."""
     return build_representation({"_target_": ACTION_MLP, "dim": "auto"}, spec, seed)

@@ -79,20 +79,42 @@ def check_representation(
     return int(output.shape[1])
 
 
-def _check_takes_actions(module: nn.Module) -> None:
+def takes_actions(module: nn.Module, spec: Spec) -> bool:
+    """Whether `module` maps observations and actions to features, and so is no encoder.
+
+    One that can be called in both ways takes continuous actions, and no discrete ones.
+    """
+    return _binds(module, 2) if spec.box else not _binds(module, 1)
+
+
+def check_module(module: nn.Module, spec: Spec) -> None:
+    """`check_representation`, for a module of either kind."""
+    paired = isinstance(module, nn.Module) and takes_actions(module, spec)
+    check_representation(module, spec.observation_shape, spec.num_actions, paired)
+
+
+def _binds(module: nn.Module, count: int) -> bool:
     try:
-        inspect.signature(module.forward).bind(None, None)
+        inspect.signature(module.forward).bind(*[None] * count)
     except TypeError:
+        return False
+    return True
+
+
+def _check_takes_actions(module: nn.Module) -> None:
+    if not _binds(module, 2):
         raise InputError(
             f"The actions are continuous, so {type(module).__name__}.forward must take "
             "(observations, actions) and return features [B, d]."
-        ) from None
+        )
 
 
 def check_restorable(module: nn.Module, blank: nn.Module, spec: Spec) -> None:
     """Refuse a module whose `state_dict` does not turn a newly built `blank` into its equal."""
     blank.load_state_dict(module.state_dict())
-    batch = _inputs_for(module, spec.observation_shape, spec.num_actions, spec.box is not None)
+    batch = _inputs_for(
+        module, spec.observation_shape, spec.num_actions, takes_actions(module, spec)
+    )
     outputs, restored = (copy.deepcopy(each).eval()(*batch) for each in (module, blank))
     if not torch.allclose(restored, outputs, rtol=1e-3, atol=1e-4):
         raise InputError(

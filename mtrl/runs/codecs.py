@@ -86,6 +86,7 @@ CODECS: dict[str, Codec] = {
     "ActionMLP": Codec(ActionMLP, "settings weights", _action_mlp),
     "Box": Codec(Box, "low high shape dtype", _box),
     "Calibration": Codec(Calibration, "starts floor budgets low high gaps evidence"),
+    "Discrete": Codec(Discrete, "count flags", lambda count, flags: Discrete(count, tuple(flags))),
     "FeatureMap": Codec(
         FeatureMap,
         "module num_actions scaling mix skip projection flags:actions.flags tied",

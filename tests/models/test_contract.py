@@ -70,7 +70,7 @@ SMALL_NETWORKS = {
     "offline_rounds": 2,
     "min_updates": 150,
     "model_batch_size": 64,
-    "sac_batch_size": 64,
+    "td_batch_size": 64,
     "reward_width": 32,
     "reward_features": 16,
     "actor_critic_width": 32,

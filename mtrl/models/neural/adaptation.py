@@ -12,13 +12,17 @@ from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.fitting import fit_world_model
 from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.posterior import VectorPosterior
-from mtrl.models.neural.sac import SoftActorCritic
-from mtrl.models.neural.training import choose_depth, fit_model_and_prior, train_actor_critic
+from mtrl.models.neural.training import (
+    choose_depth,
+    fit_model_and_prior,
+    learner_of,
+    train_actor_critic,
+)
 
 
 @torch.no_grad()
 def optimistic_vector(
-    control: TrainedControl, posterior: VectorPosterior, observation: Tensor
+    control: TrainedControl, posterior: VectorPosterior, observation: Tensor, legal: Tensor | None
 ) -> Tensor:
     """The mean `[1, K]` of the component with the largest optimism·(1 − γ)·V − log(1 + Δ log p).
 
@@ -29,7 +33,7 @@ def optimistic_vector(
     """
     means, log_weights = posterior.components()
     states = control.model.normalizer.states(observation.to(means)).expand(len(means), -1)
-    values = control.actor_critic.value(states, control.prior.embed(means))
+    values = control.actor_critic.value(states, control.prior.embed(means), legal)
     bonuses = control.config.optimism * (1 - control.actor_critic.discount) * values
     return means[(bonuses - (log_weights.max() - log_weights).log1p()).argmax()][None]
 
@@ -61,7 +65,8 @@ def fit_single_task(
 def _fit_policy(
     control: TrainedControl, vector: Tensor, spec: Spec, rows: Transitions, updates: int
 ) -> TrainedControl:
-    sac = SoftActorCritic(control.actor_critic, control.config)
-    train_actor_critic(sac, control, vector, rows, updates)
+    learner = learner_of(control.actor_critic, control.config)
+    on_policy = torch.ones_like(rows.terminated)
+    train_actor_critic(learner, control, vector, rows, updates, on_policy=on_policy)
     depth = choose_depth(control.model, vector, rows, spec.horizon, control.config)
-    return replace(control, actor_critic=sac.actor_critic, depth=depth)
+    return replace(control, actor_critic=learner.networks, depth=depth)

@@ -11,12 +11,13 @@ from torch import Tensor
 
 from mtrl.core.batches import Transitions
 from mtrl.core.belief import UNLIKE, ActingBelief, Assessment
-from mtrl.core.experience import Experience, transitions_of
+from mtrl.core.experience import Experience, random_action, transitions_of
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource
 from mtrl.core.seeding import seeded_globally, stream
 from mtrl.core.simulator import Spec
 from mtrl.models.neural.adaptation import fine_tune, fit_single_task, optimistic_vector
+from mtrl.models.neural.behaviour import batch_of, one_action
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.normalizer import NormalizedBatch
 from mtrl.models.neural.planner import Controller, ControllerLevel, TrainedControl
@@ -39,13 +40,11 @@ class NeuralBelief(ActingBelief):
         self, spec: Spec, control: TrainedControl | None, config: NeuralConfig, seed: int = 0
     ) -> None:
         super().__init__(spec, seed, episodes=None)
-        assert spec.box is not None
         self.config = config
         self.informed = control is not None
         self.fine_tuning = control is None
         self.misfit = 0.0
         self._held_out_misfit = control.held_out_misfit if control else 0.0
-        self._box = spec.box
         # The sources' control, until fine-tuning replaces it and gives the task a vector.
         self._control = replace(control, config=config) if control else None
         self._vector: Tensor | None = None
@@ -55,20 +54,23 @@ class NeuralBelief(ActingBelief):
         self._given: list[Transitions] = []
         self._final: NeuralBelief | None = None
 
-    def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
-        generator = stream(self.seed, len(self.steps))
-        if self._control is None:
-            return self._box.sample(1, generator)[0].double().numpy()
-        observations = torch.from_numpy(observation)[None]
+    def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> Any:
+        generator, control, box = stream(self.seed, len(self.steps)), self._control, self.spec.box
+        # A model learns what actions do only if the state does not fix them.
+        strays = self.fine_tuning and not box
+        if control is None or (strays and _draw(generator) < self.config.exploration_rate):
+            return np.asarray(random_action(self.spec, mask, generator))[()]
+        observations = torch.from_numpy(observation)[None].to(control.device)
+        legal = batch_of(mask, observations)
         if self._posterior and not self.fine_tuning:
-            vector = optimistic_vector(self._control, self._posterior, observations)
+            vector = optimistic_vector(control, self._posterior, observations, legal)
         else:
-            vector = self._likeliest(self._control)
-        action = Controller(self._control, vector).act(observations, self.spec.horizon - self.time)
-        if self.fine_tuning:  # A model learns what actions do only if the state does not fix them.
+            vector = self._likeliest(control)
+        action = Controller(control, vector)(observations, self.spec.horizon - self.time, legal)
+        if self.fine_tuning and box:
             noise = self.config.fine_tune_noise * torch.randn(action.shape, generator=generator)
-            action = self._box.from_unit(self._box.to_unit(action) + noise)
-        return action[0].double().numpy()
+            action = box.from_unit(box.to_unit(action.cpu()) + noise)
+        return one_action(action)
 
     def update(self, step: Experience) -> None:
         self._infer(self._rows([step]))
@@ -92,7 +94,7 @@ class NeuralBelief(ActingBelief):
             return observations.new_zeros(len(observations))
         model, device = self._control.model, self._control.device
         states = model.normalizer.states(observations.to(device))
-        actions = model.normalizer.box.to_unit(actions.to(device))
+        actions = model.normalizer.space.to_unit(actions.to(device))
         deltas = model.deltas(model.encode(states, actions), self._posterior.likeliest())
         outcomes = states.new_zeros(len(states), 2)
         batch = NormalizedBatch(outcomes[:, 0].long(), states, actions, deltas, outcomes)
@@ -201,4 +203,9 @@ class NeuralBelief(ActingBelief):
     def _still(self) -> Transitions:
         """One step in which nothing happens."""
         zeros = np.zeros(self.spec.observation_shape, np.float32)
-        return self._rows([Experience(zeros, np.array(self._box.low), 0.0, zeros, False, True)])
+        action = np.array(self.spec.box.low) if self.spec.box else 0
+        return self._rows([Experience(zeros, action, 0.0, zeros, False, True)])
+
+
+def _draw(generator: torch.Generator) -> float:
+    return float(torch.rand((), generator=generator))

@@ -10,11 +10,13 @@ from mtrl.models.neural.actor_critic import ActorCritic
 from mtrl.models.neural.collection import Collected
 from mtrl.models.neural.planner import Controller, ControllerLevel, TrainedControl
 from mtrl.models.neural.posterior import VectorPrior
+from mtrl.models.neural.q_network import DuelingQ
 from mtrl.models.neural.rounds import Round
 from mtrl.models.neural.world_model import WorldModel
 
 # φ is stored as an object of its own, since it may be the user's.
 _REPRESENTATION = "representation."
+_NETWORKS = "input_dim action_dim discount config representation observation_shape"
 
 
 class _ModuleCodec(Codec):
@@ -29,14 +31,15 @@ class _ModuleCodec(Codec):
     def restore(self, stored: Mapping[str, Any]) -> Any:
         module = super().restore(stored)
         state = dict(stored["state_dict"])
-        if "representation" in stored:
+        if stored["representation"] is not None:
             state |= stored["representation"].state_dict(prefix=_REPRESENTATION)
         module.load_state_dict(state)
         return module
 
 
 CODECS: dict[str, Codec] = {
-    "ActorCritic": _ModuleCodec(ActorCritic, "input_dim action_dim discount config"),
+    "ActorCritic": _ModuleCodec(ActorCritic, _NETWORKS),
+    "DuelingQ": _ModuleCodec(DuelingQ, _NETWORKS),
     "Collected": Codec(Collected, "rows blind:task_agnostic"),
     "Controller": Codec(Controller, "control vector"),
     "ControllerLevel": Codec(ControllerLevel, "controller steps_left"),
@@ -50,7 +53,7 @@ CODECS: dict[str, Codec] = {
     ),
     "WorldModel": _ModuleCodec(
         WorldModel,
-        "representation box:normalizer.box observation_shape:normalizer.observation_shape "
-        "feature_dim ranks config",
+        "representation space:normalizer.space observation_shape:normalizer.observation_shape "
+        "feature_dim ranks config encoded_dim",
     ),
 }

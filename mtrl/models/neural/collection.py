@@ -77,11 +77,10 @@ class Collection:
     def _play(self, control: TrainedControl | None, task: int, taken: int, most: int) -> Collected:
         """One episode of at `most` so many steps, on a `task` that has had `taken` steps."""
         sources, spec = self._sources, self._sources.spec
-        assert spec.box is not None
         source = self._order[task]
         rng = np.random.default_rng(derive_seed(sources.seed, sources.indices[source], taken))
         guided = ExploringActor(control, task, spec.horizon, rng) if control else None
-        actor = guided or NoiseActor(spec.box, self._config.random_noise_time * spec.horizon, rng)
+        actor = guided or NoiseActor(spec.space, self._config.random_noise_time * spec.horizon, rng)
         episode = sources.episode(source, (taken,), actor, most)
         on_task = guided is not None and guided.on_task
         if (on_task or not guided) and (episode[-1].terminated or most >= spec.horizon):

@@ -11,7 +11,7 @@ _ORDERED = (
     ("log_std_min", "log_std_max"),
     ("min_lookahead", "max_lookahead"),
     ("min_rounds", "max_rounds"),
-    ("sac_update_ratio", "max_sac_update_ratio"),
+    ("td_update_ratio", "max_td_update_ratio"),
     ("search_elites", "search_samples"),
     ("min_search_iterations", "max_search_iterations"),
     ("min_search_depth", "max_search_depth"),
@@ -95,17 +95,31 @@ class NeuralConfig(ModelConfig):
     """The greatest log standard deviation of the actor's Gaussian."""
     lookahead_share: float = Field(default=0.2, gt=0)
     """The critic's effective horizon 1 / (1 − γ), as a share of an episode."""
+    discrete_lookahead_share: float = Field(default=0.5, gt=0)
+    """The same with discrete actions, whose tasks more often pay only at their end."""
     min_lookahead: float = Field(default=20.0, ge=1)
     """The shortest effective horizon, unless the task's own discount gives a shorter one."""
     max_lookahead: float = Field(default=200.0, ge=1, le=1e6)
     """The longest effective horizon."""
 
-    # Soft actor-critic
-    sac_lr: float = Field(default=1e-3, gt=0, le=1)
+    # Q-learning, for discrete actions
+    q_width: int = Field(default=192, ge=1, le=4096)
+    """The width of the Q-network's hidden layers."""
+    advantage_weight: float = Field(default=0.5, ge=0, lt=1)
+    """β: the share of an action's regret by which its TD target is lowered."""
+    td_steps: int = Field(default=3, ge=1, le=100)
+    """The most steps of a source's own policy that one TD target spans."""
+    exploration_rate: float = Field(default=0.05, ge=1e-6, lt=1)
+    """ε: the share of random actions, while sources are collected or a target is fine-tuned."""
+    q_temperature: float = Field(default=0.1, gt=0)
+    """The temperature of behaviour cloning's softmax, in standard deviations of Q."""
+
+    # Temporal-difference learning
+    td_lr: float = Field(default=1e-3, gt=0, le=1)
     """Adam's learning rate for the actor and the critics."""
-    sac_batch_size: int = Field(default=256, ge=1, le=65_536)
+    td_batch_size: int = Field(default=256, ge=1, le=65_536)
     """The transitions in one replay batch."""
-    sac_warmup: int = Field(default=50, ge=1)
+    td_warmup: int = Field(default=50, ge=1)
     """The updates over which the learning rate rises whenever the optimiser starts afresh."""
     polyak_tau: float = Field(default=0.03, gt=0, le=1)
     """Polyak τ: the share by which the target critics move to the critics at each actor update."""
@@ -163,11 +177,11 @@ class NeuralConfig(ModelConfig):
     """The world model's updates for each new step."""
     final_model_factor: int = Field(default=2, ge=1)
     """The factor on the world model's updates in the last live round."""
-    sac_update_ratio: float = Field(default=0.12, ge=0)
+    td_update_ratio: float = Field(default=0.12, ge=0)
     """SAC's updates for each new step, before those for the size of the task."""
-    sac_update_ratio_per_dim: float = Field(default=0.02, ge=0)
+    td_update_ratio_per_dim: float = Field(default=0.02, ge=0)
     """SAC's further updates for each new step and each dimension of observation and action."""
-    max_sac_update_ratio: float = Field(default=0.5, ge=0)
+    max_td_update_ratio: float = Field(default=0.5, ge=0)
     """SAC's most updates for each new step."""
     annealing_share: float = Field(default=0.35, ge=0)
     """The share of SAC's updates that the last live round repeats at a falling learning rate."""

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from mtrl.core.batches import Transitions
-from mtrl.core.box import Box
 from mtrl.core.errors import DivergenceError
+from mtrl.core.simulator import Spec
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.layers import initialize
 from mtrl.models.neural.normalizer import NormalizedBatch
 from mtrl.models.neural.world_model import WorldModel
+from mtrl.representations.checks import takes_actions
 
 
 def validation_rows(count: int, vectors: Tensor, config: NeuralConfig) -> Tensor:
@@ -29,18 +30,25 @@ def validation_rows(count: int, vectors: Tensor, config: NeuralConfig) -> Tensor
 
 @torch.no_grad()
 def build_world_model(
-    module: nn.Module, box: Box, rows: Transitions, config: NeuralConfig
+    module: nn.Module, spec: Spec, rows: Transitions, config: NeuralConfig
 ) -> tuple[WorldModel, Tensor]:
     """An untrained model of `rows` around a copy of φ, and their tasks' vectors `[T, K]`."""
     device, shape = rows.observations.device, rows.observations.shape[1:]
     module = copy.deepcopy(module).to(device).eval()
-    example = torch.zeros(2, *shape, device=device), torch.zeros(2, box.size, device=device)
-    feature_dim = module(*example).shape[1]
+    space, observations = spec.space, torch.zeros(2, *shape, device=device)
+    if takes_actions(module, spec):
+        encoded_dim = 0
+        feature_dim = module(observations, observations.new_zeros(2, space.size)).shape[1]
+    else:
+        encoded_dim = module(observations)[0].numel()
+        feature_dim = config.reward_features + encoded_dim + space.size
     # T tasks span T − 1 dimensions, and as many tasks again may join later.
     ranks = [min(k, 2 * rows.num_tasks - 1) for k in (config.dynamics_rank, config.reward_rank)]
-    model = WorldModel(module, box, shape, feature_dim, ranks, config).to(device)
+    model = WorldModel(module, space, shape, feature_dim, ranks, config, encoded_dim).to(device)
     model.normalizer.fit(rows)
     initialize(model.reward_encoder)
+    if encoded_dim:
+        initialize(model.trunk)
     vectors = config.init_scale * torch.randn(rows.num_tasks, sum(ranks)).to(device)
     for heads in (model.dynamics_heads, model.reward_heads):
         heads.copy_(config.init_scale / len(heads) ** 0.5 * torch.randn(heads.shape))
@@ -56,7 +64,7 @@ def fit_world_model(
     unknown noise, so an output that cannot be predicted takes no capacity from one that can.
     """
     vectors = vectors.clone().requires_grad_()
-    parameters = list(model.parameters())
+    parameters = [each for each in model.parameters() if each.requires_grad]
     optimizer, schedule = _build_optimizer(parameters, vectors, updates, config)
     size = model.normalizer.state_dim
     weights = vectors.new_tensor([1 / size] * size + [1, config.termination_weight])

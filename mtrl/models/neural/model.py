@@ -67,10 +67,6 @@ class NeuralModel(Model):
     def reason(self, spec: Spec, unit: Unit) -> str | None:
         return None if spec.box is None else "the actions are continuous"
 
-    def check(self, spec: Spec, unit: Unit) -> None:
-        if spec.box is None:
-            raise InputError("model=neural needs continuous actions. Leave model at auto.")
-
     def check_sampling(self, spec: Spec, sources: int, sampling: Sampling) -> None:
         if sampling.samples is not None:
             held_out(sources, sampling.samples, spec.horizon, sampling.held_out)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from mtrl.core.actions import Discrete
 from mtrl.core.batches import Transitions
 from mtrl.core.box import Box
 from mtrl.core.features import Scaling
@@ -20,9 +21,10 @@ class NormalizedBatch:
     Attributes:
         tasks: `[B]`, int64.
         states: x, the standardised observations, `[B, n]`.
-        actions: u in [−1, 1], `[B, m]`.
+        actions: u, within [−1, 1] or one-hot, `[B, m]`.
         deltas: The standardised x′ − x, `[B, n]`.
         outcomes: `[B, 2]`: the standardised reward, and whether the step terminated.
+        legal: `[B, m]`, Boolean, if only some discrete actions are. `next_legal` likewise.
     """
 
     tasks: Tensor
@@ -30,12 +32,14 @@ class NormalizedBatch:
     actions: Tensor
     deltas: Tensor
     outcomes: Tensor
+    legal: Tensor | None = None
+    next_legal: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.tasks)
 
     def __getitem__(self, index: Tensor | slice) -> "NormalizedBatch":
-        return NormalizedBatch(*(column[index] for column in vars(self).values()))
+        return NormalizedBatch(*(each[index] for each in vars(self).values() if each is not None))
 
     @property
     def outputs(self) -> Tensor:
@@ -60,9 +64,9 @@ class Normalizer(nn.Module):
     reward_std: Tensor
     limits: Tensor
 
-    def __init__(self, box: Box, observation_shape: Sequence[int]) -> None:
+    def __init__(self, space: Discrete | Box, observation_shape: Sequence[int]) -> None:
         super().__init__()
-        self.box = box
+        self.space = space
         self.observation_shape = tuple(observation_shape)
         self.state_dim = math.prod(observation_shape)
         self.observation_mean = nn.Buffer(torch.zeros(self.observation_shape))
@@ -114,10 +118,24 @@ class Normalizer(nn.Module):
         return NormalizedBatch(
             tasks=rows.tasks,
             states=states,
-            actions=self.box.to_unit(rows.actions),
+            actions=self.space.to_unit(rows.actions),
             deltas=(deltas - self.delta_mean) / self.delta_std,
             outcomes=torch.stack([rewards.float(), rows.terminated.float()], 1),
+            legal=self.legal(rows.observations, rows.legal),
+            next_legal=self.legal(rows.next_observations, rows.next_legal),
         )
+
+    def legal(self, observations: Tensor, mask: Tensor | None) -> Tensor | None:
+        """The actions `[B, m]` that the observations' flags and a `mask` allow. None is all."""
+        flagged = self.space.legal(observations) if isinstance(self.space, Discrete) else None
+        if mask is None or flagged is None:
+            return flagged if mask is None else mask
+        return flagged & mask
+
+    def reward_units(self, earlier: "Normalizer") -> tuple[float, float]:
+        """The factor and the offset that turn the `earlier` standardised rewards into these."""
+        offset = (earlier.reward_mean - self.reward_mean) / self.reward_std
+        return float(earlier.reward_std / self.reward_std), float(offset)
 
     @property
     def zero_reward(self) -> Tensor:

@@ -6,12 +6,14 @@ smooth offset δ to the actor's actions for D steps, and scores
     Σₜ γᵗ·r(xₜ, π(xₜ) + δₜ) + γᴰ·V(x_D) − offset_penalty·Σₜ |δₜ|²
 
 in the world model. Its random numbers are fixed, so an action depends on the observation and the
-steps left alone.
+steps left alone. With discrete actions there is one candidate for each first action, after which
+the actor's own follow.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -20,13 +22,16 @@ from torch.nn import functional
 from mtrl.core.errors import InputError
 from mtrl.core.reprs import brief
 from mtrl.core.seeding import stream
-from mtrl.models.neural.actor_critic import ActorCritic
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.networks import PolicyNetworks
 from mtrl.models.neural.posterior import VectorPosterior, VectorPrior
+from mtrl.models.neural.q_network import DuelingQ, greedy
 from mtrl.models.neural.world_model import WorldModel, termination_probability
 
 # `act` searches from so many observations at a time.
 _CHUNK = 64
+# An offset that makes an action the greedy one, whatever the Q-values.
+_CERTAIN = 1e30
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +46,7 @@ class TrainedControl:
 
     model: WorldModel
     prior: VectorPrior
-    actor_critic: ActorCritic
+    actor_critic: PolicyNetworks
     config: NeuralConfig
     depth: int = 0
     held_out_misfit: float = 0.0
@@ -83,33 +88,73 @@ class Controller(nn.Module):
         self.actor_critic = control.actor_critic
         self.register_buffer("vector", vector)
         self.register_buffer("embedding", control.prior.embed(vector))
-        if control.depth:
+        if control.depth and not self.discrete:
             noise = _search_noise(control.depth, self.actor_critic.action_dim, control.config)
             self.register_buffer("noise", noise.to(vector, copy=True))
 
+    @property
+    def discrete(self) -> bool:
+        return isinstance(self.actor_critic, DuelingQ)
+
     @torch.no_grad()
-    def forward(self, observations: Tensor, steps_left: Tensor | int) -> Tensor:
-        """Actions `[B, m]` within the box and in its dtype, for `observations [B, ...]`.
+    def forward(
+        self, observations: Tensor, steps_left: Tensor | int, mask: Tensor | None = None
+    ) -> Tensor:
+        """Actions `[B]` that a `mask` allows, or `[B, m]` within the box, for `observations`.
 
         `steps_left` counts the present step, so it is 1 at the last. It broadcasts to `[B]`.
         """
+        space = self.model.normalizer.space
+        if self.discrete:
+            return space.from_unit(greedy(self.q_values(observations, steps_left), mask))
+        if mask is not None:
+            raise InputError("Continuous actions take no mask.")
         states = self.model.normalizer.states(observations)
         actions = self.actor_critic.act(states, self.embedding)
         if self.control.depth:
             actions = actions + self.search(states, _for_each_row(steps_left, states))
-        return self.model.normalizer.box.from_unit(actions)
+        return space.from_unit(actions)
+
+    @torch.no_grad()
+    def q_values(self, observations: Tensor, steps_left: Tensor | int) -> Tensor:
+        """Q `[B, A]` in the task's own rewards, and −∞ where the observation's flags say so."""
+        normalizer, networks = self.model.normalizer, cast(DuelingQ, self.actor_critic)
+        states = normalizer.states(observations)
+        if self.control.depth:
+            q_values = self._try_each_action(states, _for_each_row(steps_left, states))
+        else:
+            q_values = networks.q_values(states, self.embedding)
+        q_values = q_values - normalizer.zero_reward / (1 - networks.discount)
+        q_values = q_values * normalizer.reward_std.float()
+        legal = normalizer.legal(observations, None)
+        return q_values if legal is None else q_values.where(legal, -torch.inf)
+
+    def _try_each_action(self, states: Tensor, steps_left: Tensor) -> Tensor:
+        """The returns `[B, A]` of each first action, with the actor's after it."""
+        count = self.actor_critic.action_dim
+        starts = states[:, None].expand(-1, count, -1).flatten(0, 1)
+        lefts = steps_left[:, None].expand(-1, count).flatten()
+        forced = _CERTAIN * torch.eye(count, device=states.device).repeat(states.shape[0], 1)
+        offsets = functional.pad(forced[None], (0, 0, 0, 0, 0, self.control.depth - 1))
+        return self.estimate_returns(starts, offsets, lefts).unflatten(0, (-1, count))
 
     def act(self, observations: Tensor, steps_left: Tensor | int) -> Tensor:
         """`forward` in bounded memory, for `observations` on any device, which the result is on."""
+        space = self.model.normalizer.space
+        if not len(observations):
+            return space.from_unit(observations.new_zeros(0, space.size))
+        return self.in_chunks(self.forward, observations, steps_left)
+
+    def in_chunks(
+        self, call: Callable[[Tensor, Any], Tensor], observations: Tensor, steps_left: Tensor | int
+    ) -> Tensor:
+        """`call`, which is `forward` or `q_values`, with the result on the observations' device."""
         inputs = observations.to(self.vector.device)
-        if not len(inputs):
-            box = self.model.normalizer.box
-            return box.from_unit(observations.new_zeros(0, box.size))
         if not self.control.depth:
-            return self.forward(inputs, steps_left).to(observations.device)
+            return call(inputs, steps_left).to(observations.device)
         lefts = _for_each_row(steps_left, inputs).split(_CHUNK)
-        actions = [self(*part) for part in zip(inputs.split(_CHUNK), lefts, strict=True)]
-        return torch.cat(actions).to(observations.device)
+        results = [call(*part) for part in zip(inputs.split(_CHUNK), lefts, strict=True)]
+        return torch.cat(results).to(observations.device)
 
     def search(self, states: Tensor, steps_left: Tensor) -> Tensor:
         """The first offsets `[B, m]` of the best plans from `states [B, n]`."""
@@ -156,7 +201,7 @@ class Controller(nn.Module):
         """The predicted rewards and terminations `[D, N, 2]`, and the last states `[N, n]`."""
         model, steps = self.model, []
         for offset in offsets.unbind():
-            actions = (self.actor_critic.act(states, self.embedding) + offset).clamp(-1, 1)
+            actions = self.actor_critic.act(states, self.embedding, offsets=offset)
             features = model.encode(states, actions)
             deltas = model.deltas(features, self.vector)
             steps.append((features, states, actions, deltas))
@@ -187,6 +232,10 @@ class ControllerLevel:
     def act(self, observations: Tensor) -> Tensor:
         return self.controller.act(observations, self.steps_left)
 
+    def at(self, observations: Tensor) -> Tensor:
+        """Q `[B, A]` of discrete actions."""
+        return self.controller.in_chunks(self.controller.q_values, observations, self.steps_left)
+
     @classmethod
     def stack(cls, levels: Sequence["ControllerLevel"]) -> nn.Module:
         """See `Level.stack`."""
@@ -202,10 +251,8 @@ class StackedController(nn.Module):
         self._steps_left = [level.steps_left for level in levels]
 
     def forward(self, observations: Tensor, index: Tensor, mask: Tensor | None) -> Tensor:
-        if mask is not None:
-            raise InputError("Continuous actions take no mask.")
         steps_left = index.new_tensor(self._steps_left).index_select(0, index)
-        actions: Tensor = self.controller(observations, steps_left)
+        actions: Tensor = self.controller(observations, steps_left, mask)
         return actions
 
 

@@ -15,7 +15,7 @@ from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.normalizer import NormalizedBatch
 from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.posterior import VectorPrior
-from mtrl.models.neural.sac import ReplayBatch
+from mtrl.models.neural.temporal_difference import ReplayBatch
 from mtrl.models.neural.world_model import WorldModel, termination_probability
 
 
@@ -26,15 +26,19 @@ def sample_replay(
     data: NormalizedBatch,
     size: int,
     imagined_share: float = 0.0,
+    follows: Tensor | None = None,
 ) -> ReplayBatch:
     """`size` rows of `data`, whose tasks have these `vectors [T, K]`, partly relabelled.
 
-    The `imagined_share` of the rows gets the actor's action, and the model's outcome of that.
+    The `imagined_share` of the rows gets the actor's action, and the model's outcome of that. A
+    row that is not relabelled goes on for up to `td_steps`, through those that `follows [M]` marks.
     """
     model, prior, config = control.model, control.prior, control.config
-    batch = data[torch.randint(len(data), [size], device=vectors.device)]
+    places = torch.randint(len(data), [size], device=vectors.device)
+    batch = data[places]
     row_vectors = vectors[batch.tasks]
-    if len(vectors) > 1 and (count := int(config.relabel_share * size)):
+    count = int(config.relabel_share * size) if len(vectors) > 1 else 0
+    if count:
         drawn = _draw_tasks(prior, vectors, count, config)
         relabelled = relabel(model, prior, batch[:count], row_vectors[:count], drawn)
         row_vectors[:count] = drawn
@@ -48,16 +52,47 @@ def sample_replay(
         batch.actions[rows] = imagined.actions
         batch.deltas[rows] = imagined.deltas
         batch.outcomes[rows] = imagined.outcomes
-    ends = termination_probability(batch.outcomes[:, 1], config.termination_margin)
-    discount = control.actor_critic.discount
+    replay = _as_replay(control, batch, prior.embed(row_vectors))
+    if follows is not None:
+        _prolong(control, replay, data, follows, places[order], order >= count)
+    return replay
+
+
+def _prolong(
+    control: TrainedControl,
+    replay: ReplayBatch,
+    data: NormalizedBatch,
+    follows: Tensor,
+    places: Tensor,
+    real: Tensor,
+) -> None:
+    """Add, in place, the steps after the `places [B]` in `data` of the rows that are `real [B]`."""
+    rows = real.nonzero()[:, 0]
+    places = places[rows]
+    for _ in range(control.config.td_steps - 1):
+        rows, places = rows[follows[places]], places[follows[places]] + 1
+        step = _as_replay(control, data[places], replay.embeddings[rows])
+        weights = control.actor_critic.discount * replay.continues[rows]
+        replay.rewards[rows] += weights * step.rewards
+        replay.continues[rows] = weights * step.continues
+        replay.next_states[rows] = step.next_states
+        if replay.next_legal is not None and step.next_legal is not None:
+            replay.next_legal[rows] = step.next_legal
+
+
+def _as_replay(control: TrainedControl, batch: NormalizedBatch, embeddings: Tensor) -> ReplayBatch:
+    model, discount = control.model, control.actor_critic.discount
+    ends = termination_probability(batch.outcomes[:, 1], control.config.termination_margin)
     value_after_end = model.normalizer.zero_reward * discount / (1 - discount)
     return ReplayBatch(
         states=batch.states,
-        embeddings=prior.embed(row_vectors),
+        embeddings=embeddings,
         actions=batch.actions,
         rewards=batch.outcomes[:, 0] + ends * value_after_end,
         next_states=model.normalizer.next_states(batch.states, batch.deltas),
         continues=1 - ends,
+        legal=batch.legal,
+        next_legal=batch.next_legal,
     )
 
 

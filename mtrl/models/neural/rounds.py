@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -21,12 +22,17 @@ from mtrl.core.simulator import Spec
 from mtrl.models.neural.collection import Collected, Collection
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.planner import TrainedControl
-from mtrl.models.neural.sac import SoftActorCritic
-from mtrl.models.neural.training import choose_depth, fit_model_and_prior, train_actor_critic
+from mtrl.models.neural.temporal_difference import TemporalDifference
+from mtrl.models.neural.training import (
+    choose_depth,
+    fit_model_and_prior,
+    learner_of,
+    train_actor_critic,
+)
 from mtrl.models.neural.trials import SearchTrials, held_out
 from mtrl.rehearsal.driver import rehearse
 from mtrl.rehearsal.record import Rehearsal
-from mtrl.representations.checks import check_representation
+from mtrl.representations.checks import check_module
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +58,11 @@ class Round:
         return len(self.collected.rows) if self.collected else self.step
 
 
-def sac_update_ratio(spec: Spec, config: NeuralConfig) -> float:
+def td_update_ratio(spec: Spec, config: NeuralConfig) -> float:
     """SAC's updates for each step. A larger body takes more to learn."""
     dims = math.prod(spec.observation_shape) + spec.num_actions
-    ratio = config.sac_update_ratio + config.sac_update_ratio_per_dim * dims
-    return min(ratio, config.max_sac_update_ratio)
+    ratio = config.td_update_ratio + config.td_update_ratio_per_dim * dims
+    return min(ratio, config.max_td_update_ratio)
 
 
 def fixed_rounds(
@@ -68,22 +74,24 @@ def fixed_rounds(
     resume: Round | None = None,
 ) -> Iterator[Round]:
     """Learn from `rows` alone. The actor keeps close to their actions, and nothing is imagined."""
-    check_representation(module, spec.observation_shape, spec.num_actions, continuous=True)
+    check_module(module, spec)
     rounds = config.offline_rounds
     size = min(len(rows), config.offline_max_steps) / rounds
     model_updates = max(round(config.model_update_ratio * size), config.min_updates)
-    sac_updates = max(round(sac_update_ratio(spec, config) * size), config.min_updates)
+    td_updates = max(round(td_update_ratio(spec, config) * size), config.min_updates)
     control = resume.control if resume else None
     for step in range(resume.step if resume else 0, rounds):
         with seeded_globally(seed, "round", step):
             earlier = control or module
             control, losses = fit_model_and_prior(earlier, spec, rows, model_updates, config)
             vectors = control.prior.vectors
-            sac = SoftActorCritic(control.actor_critic, config, config.imitation_weight)
-            train_actor_critic(sac, control, vectors, rows, sac_updates, anneal=step + 1 == rounds)
+            learner = learner_of(control.actor_critic, config, config.imitation_weight)
+            train_actor_critic(
+                learner, control, vectors, rows, td_updates, anneal=step + 1 == rounds
+            )
         depth = choose_depth(control.model, vectors, rows, spec.horizon, config)
-        control = replace(control, actor_critic=sac.actor_critic, depth=depth)
-        yield Round(step + 1, rounds, control, None, _loss_figures(losses, sac))
+        control = replace(control, actor_critic=learner.networks, depth=depth)
+        yield Round(step + 1, rounds, control, None, _loss_figures(losses, learner))
 
 
 class LiveRounds:
@@ -105,7 +113,7 @@ class LiveRounds:
         advance: Advance = silent,
     ) -> None:
         spec = sources.spec
-        check_representation(module, spec.observation_shape, spec.num_actions, continuous=True)
+        check_module(module, spec)
         self._module = module
         self._sources = sources
         self._spec = spec
@@ -159,26 +167,28 @@ class LiveRounds:
         config = self._config
         last = step == self._rounds
         before = len(steps)
-        ratio = sac_update_ratio(self._spec, config)
-        sac = SoftActorCritic(control.actor_critic, config) if control else None
-        guide = replace(control, actor_critic=sac.actor_critic) if control and sac else None
+        ratio = td_update_ratio(self._spec, config)
+        learner = learner_of(control.actor_critic, config) if control else None
+        guide = replace(control, actor_critic=learner.networks) if control and learner else None
         tasks = len(self._order) if last else len(self._order) - len(self._held)
         for count in steps.collect(guide, tasks, *self._quota(step)):
-            if control and sac:
-                self._train(sac, control, steps.kept, round(ratio * count))
+            if control and learner:
+                self._train(learner, control, steps.kept, round(ratio * count))
             self._advance("Learning to act", len(steps), self._samples * len(self._order))
         updates = max(round(config.model_update_ratio * (len(steps) - before)), config.min_updates)
         updates *= config.final_model_factor if last else 1
         trained, losses = self._fit_model(control, steps.kept, updates)
-        sac = sac or SoftActorCritic(trained.actor_critic, config)
+        if control and learner:
+            learner.change_units(*trained.model.normalizer.reward_units(control.model.normalizer))
+        learner = learner or learner_of(trained.actor_critic, config)
         # The first round has no actor to train while it collects, and none follows the last.
         if last or control is None:
             updates = round(ratio * len(steps) * (config.annealing_share if last else 1))
-            self._train(sac, trained, steps.kept, max(updates, config.min_updates), anneal=last)
-        figures = _loss_figures(losses, sac)
+            self._train(learner, trained, steps.kept, max(updates, config.min_updates), anneal=last)
+        figures = _loss_figures(losses, learner)
         if steps.returns:
             figures["return/source"] = fmean(steps.returns)
-        return replace(trained, actor_critic=sac.actor_critic), figures
+        return replace(trained, actor_critic=learner.networks), figures
 
     def _quota(self, step: int) -> tuple[int, int]:
         """The fewest and the most steps that a source has had at the end of this round."""
@@ -197,18 +207,19 @@ class LiveRounds:
 
     def _train(
         self,
-        sac: SoftActorCritic,
+        learner: TemporalDifference[Any],
         control: TrainedControl,
         kept: Collected,
         updates: int,
         anneal: bool = False,
     ) -> None:
-        vectors, share = control.prior.vectors, self._config.imagined_share
+        vectors, rows, own = control.prior.vectors, kept.rows, ~kept.task_agnostic
         train_actor_critic(
-            sac, control, vectors, kept.rows, updates, anneal=anneal, imagined_share=share
+            learner, control, vectors, rows, updates, anneal=anneal, live=True, on_policy=own
         )
 
 
-def _loss_figures(losses: Mapping[str, float], sac: SoftActorCritic) -> dict[str, float]:
-    losses = {**losses, "critic": sac.critic_loss}
-    return {f"loss/source/{name}": value for name, value in losses.items()}
+def _loss_figures(
+    losses: Mapping[str, float], learner: TemporalDifference[Any]
+) -> dict[str, float]:
+    return {f"loss/source/{name}": value for name, value in losses.items()} | learner.figures

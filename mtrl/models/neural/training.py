@@ -2,21 +2,27 @@
 
 import copy
 from dataclasses import replace
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
+from mtrl.core.actions import Discrete
 from mtrl.core.batches import Transitions
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec
-from mtrl.models.neural.actor_critic import ActorCritic, training_discount
+from mtrl.models.neural.actor_critic import ActorCritic
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.double_q import DoubleQ
 from mtrl.models.neural.fitting import build_world_model, fit_world_model
 from mtrl.models.neural.learning import fit_prior
+from mtrl.models.neural.networks import PolicyNetworks, training_discount
 from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.posterior import VectorPosterior
+from mtrl.models.neural.q_network import DuelingQ
 from mtrl.models.neural.relabelling import sample_replay
 from mtrl.models.neural.sac import SoftActorCritic
+from mtrl.models.neural.temporal_difference import TemporalDifference
 from mtrl.models.neural.world_model import WorldModel
 
 # Replay is sampled for so many updates at a time.
@@ -38,7 +44,6 @@ def fit_model_and_prior(
     `earlier` is what is known so far, of the first of these tasks, or else the untrained φ. It is
     left as it is. See `fit_prior` for `task_agnostic`.
     """
-    assert spec.box is not None
     if isinstance(earlier, TrainedControl):
         model = copy.deepcopy(earlier.model)
         model.normalizer.fit(rows)
@@ -48,51 +53,90 @@ def fit_model_and_prior(
             for task in range(len(earlier.prior.vectors), rows.num_tasks)
         )
         vectors = torch.cat([earlier.prior.vectors, *(each.likeliest() for each in joining)])
-        actor_critic = earlier.actor_critic
+        actor_critic = copy.deepcopy(earlier.actor_critic)
+        actor_critic.change_units(*model.normalizer.reward_units(earlier.model.normalizer))
     else:
-        model, vectors = build_world_model(earlier, spec.box, rows, config)
+        model, vectors = build_world_model(earlier, spec, rows, config)
         data = model.normalizer.batch(rows)
-        input_dim = data.states.shape[1] + vectors.shape[1]
-        discount = training_discount(spec, config)
-        actor_critic = ActorCritic(input_dim, spec.box.size, discount, config).to(vectors.device)
-        actor_critic.reset_parameters()
+        actor_critic = _untrained_networks(model, spec, config).to(vectors.device)
     vectors, losses = fit_world_model(model, vectors, data, updates, config)
+    if model.encoded_dim and not isinstance(earlier, TrainedControl):
+        actor_critic.representation = copy.deepcopy(model.representation)
     prior = fit_prior(model, vectors, data, config, task_agnostic)
     return TrainedControl(model, prior, actor_critic, config), losses
 
 
+def _untrained_networks(model: WorldModel, spec: Spec, config: NeuralConfig) -> PolicyNetworks:
+    networks = (ActorCritic if spec.box else DuelingQ)(
+        input_dim=(model.encoded_dim or model.normalizer.state_dim) + sum(model.ranks),
+        action_dim=spec.space.size,
+        discount=training_discount(spec, config),
+        config=config,
+        observation_shape=model.normalizer.observation_shape,
+    )
+    networks.reset_parameters()
+    return networks
+
+
+def learner_of(
+    networks: PolicyNetworks, config: NeuralConfig, imitation: float = 0.0
+) -> TemporalDifference[Any]:
+    """What trains a copy of the `networks`."""
+    if isinstance(networks, DuelingQ):
+        return DoubleQ(networks, config, imitation)
+    return SoftActorCritic(cast(ActorCritic, networks), config, imitation)
+
+
 def train_actor_critic(
-    sac: SoftActorCritic,
+    learner: TemporalDifference[Any],
     control: TrainedControl,
     vectors: Tensor,
     rows: Transitions,
     updates: int,
     *,
     anneal: bool = False,
-    imagined_share: float = 0.0,
+    live: bool = False,
+    on_policy: Tensor | None = None,
 ) -> None:
-    """Update `sac` on replay of `rows`, by the model and the prior of `control`.
+    """Update `learner` on replay of `rows`, by the model and the prior of `control`.
 
     Args:
         vectors: `[T, K]`, of the tasks of `rows`.
         anneal: Lower the learning rate linearly to 0.
+        live: Whether more steps can correct what the model imagines.
+        on_policy: `[M]`, Boolean: the rows that followed their own task's policy.
     """
     data = control.model.normalizer.batch(rows)
-    batch_size = sac.config.sac_batch_size
+    config, continuous = learner.config, isinstance(learner, SoftActorCritic)
+    batch_size = config.td_batch_size
+    imagined = config.imagined_share if live and continuous else 0.0
+    follows = None if continuous or on_policy is None else _follows(rows) & on_policy
     for done in range(0, updates, _CHUNK):
-        control = replace(control, actor_critic=sac.actor_critic)
+        control = replace(control, actor_critic=learner.networks)
         size = batch_size * min(_CHUNK, updates - done)
-        for batch in sample_replay(control, vectors, data, size, imagined_share).split(batch_size):
-            sac.update(batch, lr_scale=1 - done / updates if anneal else 1.0)
+        replay = sample_replay(control, vectors, data, size, imagined, follows)
+        for batch in replay.split(batch_size):
+            learner.update(batch, lr_scale=1 - done / updates if anneal else 1.0)
 
 
 @torch.no_grad()
 def choose_depth(
     model: WorldModel, vectors: Tensor, rows: Transitions, horizon: int, config: NeuralConfig
 ) -> int:
-    """How many steps a search should look ahead."""
+    """How many steps a search should look ahead. It cannot foresee which actions will be legal."""
+    space = model.normalizer.space
+    masked = rows.legal is not None or (isinstance(space, Discrete) and space.flags)
+    if masked or (isinstance(space, Discrete) and space.count > config.search_samples):
+        return 0
     depth = max(_accurate_steps(model, vectors, rows, config), config.min_search_depth)
     return min(depth, config.max_search_depth, horizon)
+
+
+def _follows(rows: Transitions) -> Tensor:
+    """`[M]`: whether the next row is the next step of the same episode."""
+    follows = (rows.observations[1:] == rows.next_observations[:-1]).flatten(1).all(1)
+    follows &= (rows.tasks[1:] == rows.tasks[:-1]) & ~rows.terminated[:-1]
+    return torch.cat([follows, follows.new_zeros(1)])
 
 
 def _accurate_steps(
@@ -101,8 +145,7 @@ def _accurate_steps(
     """For how many steps the model's open-loop error stays within `max_rollout_error`."""
     normalizer = model.normalizer
     data = normalizer.batch(rows)
-    follows = (rows.observations[1:] == rows.next_observations[:-1]).flatten(1).all(1)
-    follows = torch.cat([follows & (rows.tasks[1:] == rows.tasks[:-1]), follows.new_zeros(1)])
+    follows = _follows(rows)
     places = torch.randperm(len(data), generator=stream("depth"))[:_ROLLOUTS].to(vectors.device)
     states = data.states[places]
     for depth in range(1, config.max_search_depth + 1):

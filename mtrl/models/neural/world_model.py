@@ -3,9 +3,10 @@
     x′ − x           = φ(x, u)ᵀ·(W₀ + Σᵢ zᵢ·Wᵢ)                  over the first k numbers of z
     (r, terminated)  = [φ(x, u), ψ(x, u, x′)]ᵀ·(V₀ + Σⱼ zⱼ·Vⱼ)   over the other K − k
 
-Here x is the standardised observation, with n numbers, and u the action in [−1, 1]ᵐ. The n + 2
-outputs are standardised too. φ is the representation, and ψ lets a reward depend on where a step
-leads.
+Here x is the standardised observation, with n numbers, and u the action: within [−1, 1]ᵐ, or
+one-hot. The n + 2 outputs are standardised too. φ is the representation, and ψ lets a reward depend
+on where a step leads. Where the representation is an encoder e(x), φ is a network of (e(x), u), and
+ψ one of φ and e(x′).
 """
 
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mtrl.core.actions import Discrete
 from mtrl.core.box import Box
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.layers import mlp
@@ -26,9 +28,11 @@ class WorldModel(nn.Module):
     `build_world_model` draws its initial weights.
 
     Args:
-        representation: φ, from observations `[B, ...]` and actions `[B, m]` to `[B, d]`.
+        representation: φ, from observations `[B, ...]` and actions `[B, m]` to `[B, d]`, or an
+            encoder of the observations alone.
         feature_dim: d.
         ranks: k and K − k.
+        encoded_dim: The width of the encoder's output, or 0 if the representation is none.
 
     Attributes:
         reward_encoder: ψ, to `[B, e]`.
@@ -39,22 +43,26 @@ class WorldModel(nn.Module):
     def __init__(
         self,
         representation: nn.Module,
-        box: Box,
+        space: Discrete | Box,
         observation_shape: Sequence[int],
         feature_dim: int,
         ranks: Sequence[int],
         config: NeuralConfig,
+        encoded_dim: int = 0,
     ) -> None:
         super().__init__()
         self.config = config
         self.feature_dim = feature_dim
         self.ranks = list(ranks)
-        self.normalizer = Normalizer(box, observation_shape)
+        self.normalizer = Normalizer(space, observation_shape)
         self.representation = representation
         size, extra = self.normalizer.state_dim, config.reward_features
-        self.reward_encoder = mlp(
-            2 * size + box.size, config.reward_width, config.reward_layers, extra
-        )
+        self.encoded_dim = encoded_dim
+        inputs = 2 * size + space.size
+        if encoded_dim:
+            self.trunk = mlp(encoded_dim + space.size, config.reward_width, 2, extra)
+            inputs = feature_dim + 1 + encoded_dim
+        self.reward_encoder = mlp(inputs, config.reward_width, config.reward_layers, extra)
         self.dynamics_heads = nn.Parameter(torch.zeros(feature_dim + 1, 1 + ranks[0], size))
         self.reward_heads = nn.Parameter(torch.zeros(feature_dim + 1 + extra, 1 + ranks[1], 2))
         self.eval()
@@ -67,8 +75,13 @@ class WorldModel(nn.Module):
 
     def encode(self, states: Tensor, actions: Tensor) -> Tensor:
         """φ(x, u) and a 1, `[B, d + 1]`."""
-        observations = states.unflatten(1, self.normalizer.observation_shape)
-        return functional.pad(self.representation(observations, actions), (0, 1), value=1.0)
+        if self.encoded_dim:
+            pairs = torch.cat([self._encoded(states), actions], 1)
+            features = torch.cat([self.trunk(pairs), pairs], 1)
+        else:
+            observations = states.unflatten(1, self.normalizer.observation_shape)
+            features = self.representation(observations, actions)
+        return functional.pad(features, (0, 1), value=1.0)
 
     def deltas(self, features: Tensor, vectors: Tensor) -> Tensor:
         """The standardised x′ − x, `[B, n]`."""
@@ -96,8 +109,17 @@ class WorldModel(nn.Module):
     def _reward_features(
         self, features: Tensor, states: Tensor, actions: Tensor, deltas: Tensor
     ) -> Tensor:
-        inputs = torch.cat([self.normalizer.next_states(states, deltas), actions, deltas], 1)
-        return torch.cat([features, self.reward_encoder(inputs)], 1)
+        entered = self.normalizer.next_states(states, deltas)
+        inputs = (
+            [features, self._encoded(entered)] if self.encoded_dim else [entered, actions, deltas]
+        )
+        return torch.cat([features, self.reward_encoder(torch.cat(inputs, 1))], 1)
+
+    def _encoded(self, states: Tensor) -> Tensor:
+        encoded: Tensor = self.representation(
+            states.unflatten(1, self.normalizer.observation_shape)
+        )
+        return encoded.flatten(1)
 
 
 def termination_probability(predictions: Tensor, margin: float) -> Tensor:

@@ -52,11 +52,12 @@ def _world_model(old: dict[str, Any]) -> WorldModel:
     }
     stored = {
         "representation": old["features"],
-        "box": units["box"],
+        "space": units["box"],
         "observation_shape": units["observations"].mean.shape,
         "feature_dim": len(dynamics) - 1,
         "ranks": [dynamics.shape[1] - 1, rewards.shape[1] - 1],
         "config": _CONFIG,
+        "encoded_dim": 0,
         "state_dict": state,
     }
     model: WorldModel = CODECS["WorldModel"].restore(stored)

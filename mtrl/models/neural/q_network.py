@@ -1,0 +1,88 @@
+"""The Q-function of discrete actions, whose greedy policy is the actor."""
+
+from statistics import NormalDist
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mtrl.core.values import best_allowed
+from mtrl.models.neural.layers import initialize, mlp
+from mtrl.models.neural.networks import PolicyNetworks
+
+
+class DuelingQ(PolicyNetworks):
+    """Q = shift + scale·(V + A − mean A) (Wang et al., 2016).
+
+    The shift and the scale follow the TD targets, so the network's own outputs stay near 1 whether
+    rewards are dense, or rare and large (PopArt; van Hasselt et al., 2016).
+    """
+
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        width, depth = self.config.q_width, self.config.actor_critic_layers
+        self.layers = mlp(self.input_dim, width, depth, 1 + self.action_dim, norm=True)
+        self.shift = nn.Buffer(torch.zeros(()))
+        self.scale = nn.Buffer(torch.ones(()))
+        # The largest of m standard normal numbers exceeds this at the rate of exploration.
+        calm = (1 - self.config.exploration_rate) ** (1 / self.action_dim)
+        self._threshold = NormalDist().inv_cdf(calm)
+
+    def reset_parameters(self) -> None:
+        initialize(self.layers)
+
+    def q_values(self, states: Tensor, embeddings: Tensor) -> Tensor:
+        """`[B, m]`, in standardised rewards."""
+        outputs = self.layers(self.inputs(states, embeddings))
+        advantages = outputs[:, 1:] - outputs[:, 1:].mean(1, keepdim=True)
+        return self.shift + self.scale * (outputs[:, :1] + advantages)
+
+    def act(
+        self,
+        states: Tensor,
+        embeddings: Tensor,
+        legal: Tensor | None = None,
+        offsets: Tensor | None = None,
+    ) -> Tensor:
+        q_values = self.q_values(states, embeddings)
+        return greedy(q_values if offsets is None else q_values + offsets, legal)
+
+    def sample(
+        self,
+        states: Tensor,
+        embeddings: Tensor,
+        noise: Tensor | None = None,
+        legal: Tensor | None = None,
+    ) -> Tensor:
+        """ε-greedy. The `noise` chooses when and how to stray, so a slow one holds its action."""
+        q_values = self.q_values(states, embeddings)
+        noise = torch.randn_like(q_values) if noise is None else noise
+        return greedy(noise.where(noise.amax(1, keepdim=True) > self._threshold, q_values), legal)
+
+    def value(self, states: Tensor, embeddings: Tensor, legal: Tensor | None = None) -> Tensor:
+        q_values = self.q_values(states, embeddings)
+        return (q_values * greedy(q_values, legal)).sum(1)
+
+    def change_units(self, factor: float, offset: float) -> None:
+        self.shift.mul_(factor).add_(offset / (1 - self.discount))
+        self.scale.mul_(factor)
+
+    @torch.no_grad()
+    def renormalize(self, shift: Tensor, scale: Tensor) -> None:
+        """Take this `shift` and `scale`, and change the last layer so that Q stays as it is."""
+        last: Any = self.layers[-1]
+        last.weight.mul_(self.scale / scale)
+        last.bias.mul_(self.scale / scale)
+        last.bias[0] += (self.shift - shift) / scale
+        self.shift.copy_(shift)
+        self.scale.copy_(scale)
+
+
+def greedy(scores: Tensor, legal: Tensor | None) -> Tensor:
+    """The legal action with the best of `scores [B, m]`, one-hot."""
+    best = scores.argmax(1) if legal is None else best_allowed(scores, legal)
+    return functional.one_hot(best, scores.shape[1]).to(scores.dtype)

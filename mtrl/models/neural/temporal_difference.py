@@ -1,0 +1,111 @@
+"""What every learner of values shares: replay batches, target networks and a warm-up."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from mtrl.core.errors import DivergenceError
+from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.networks import PolicyNetworks
+
+# The step size of the running means that are only reported.
+_SMOOTHING = 0.02
+
+_Networks = TypeVar("_Networks", bound=PolicyNetworks)
+
+
+@dataclass(frozen=True, eq=False)
+class ReplayBatch:
+    """B transitions in the world model's units. One may span several steps.
+
+    Attributes:
+        embeddings: `[B, K]`, of each row's task.
+        rewards: `[B]`, discounted, with the value of all steps that follow a termination.
+        continues: `[B]`, the probability that no step terminated, times γ for each but the first.
+        legal: `[B, m]`, Boolean, if only some actions are. `next_legal` likewise.
+    """
+
+    states: Tensor
+    embeddings: Tensor
+    actions: Tensor
+    rewards: Tensor
+    next_states: Tensor
+    continues: Tensor
+    legal: Tensor | None = None
+    next_legal: Tensor | None = None
+
+    def split(self, size: int) -> list["ReplayBatch"]:
+        columns = (column.split(size) for column in vars(self).values() if column is not None)
+        return [ReplayBatch(*each) for each in zip(*columns, strict=True)]
+
+
+class TemporalDifference(ABC, Generic[_Networks]):
+    """Trains a copy of some `networks`.
+
+    Args:
+        imitation: λ, the weight of behaviour cloning, for data that cannot grow.
+
+    Attributes:
+        figures: Running means of the loss and the like, by their tags in TensorBoard.
+    """
+
+    def __init__(self, networks: _Networks, config: NeuralConfig, imitation: float = 0.0) -> None:
+        self.config = config
+        self.figures: dict[str, float] = {}
+        self._imitation = imitation
+        self._updates = 0
+        self._online = copy.deepcopy(networks)
+        self._target = copy.deepcopy(networks).requires_grad_(False)
+
+    @property
+    def networks(self) -> _Networks:
+        """Those in training, which further updates change."""
+        if not all(map(math.isfinite, self.figures.values())):
+            raise DivergenceError("The policy's training diverged.")
+        return self._online
+
+    def update(self, batch: ReplayBatch, lr_scale: float = 1.0) -> None:
+        self._updates += 1
+        # Adam's first steps are large whatever the gradient, and would upset a trained network.
+        warmup = min(self._updates / self.config.td_warmup, 1)
+        self._step(batch, self.config.td_lr * lr_scale * warmup)
+
+    def change_units(self, factor: float, offset: float) -> None:
+        """See `PolicyNetworks.change_units`."""
+        for networks in (self._online, self._target):
+            networks.change_units(factor, offset)
+
+    @abstractmethod
+    def _step(self, batch: ReplayBatch, lr: float) -> None: ...
+
+    def _report(self, tag: str, value: Tensor) -> None:
+        number = value.item()
+        self.figures[tag] = number + (1 - _SMOOTHING) * (self.figures.get(tag, number) - number)
+
+    def _lagging(self, parameters: Iterable[nn.Parameter]) -> list[tuple[Tensor, Tensor]]:
+        """Each of the online `parameters`, after its counterpart in the target networks."""
+        wanted = set(parameters)
+        pairs = zip(self._target.parameters(), self._online.parameters(), strict=True)
+        return [(target, online) for target, online in pairs if online in wanted]
+
+
+@torch.no_grad()
+def follow(pairs: Iterable[tuple[Tensor, Tensor]], tau: float) -> None:
+    """Polyak averaging: move the first of each pair toward the second by the share `tau`."""
+    for target, online in pairs:
+        target.lerp_(online, tau)
+
+
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor, lr: float) -> None:
+    """One step on the `optimizer`'s parameters. No other gradient is computed."""
+    (group,) = optimizer.param_groups
+    group["lr"] = lr
+    loss.backward(inputs=group["params"])
+    optimizer.step()
+    optimizer.zero_grad()

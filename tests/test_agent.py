@@ -202,8 +202,12 @@ def test_a_step_that_is_refused_changes_nothing(step, message):
 
 
 def test_an_env_with_other_spaces_is_refused():
-    with pytest.raises(InputError, match="2 actions"):
+    with pytest.raises(InputError, match="observations are not like the sources'"):
         Agent(rings(), gymnasium.make("CartPole-v1"))
+    fewer = ring(0)
+    fewer.action_space = gymnasium.spaces.Discrete(2)
+    with pytest.raises(InputError, match="2 actions"):
+        Agent(rings(), fewer)
 
 
 def test_the_same_targets_are_solved_through_transfer():

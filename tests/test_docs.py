@@ -64,7 +64,7 @@ def test_the_newcomers_commands_lead_to_a_forecast_and_then_to_verdicts():
     page = (ROOT / "docs/rehearsal.md").read_text().replace("\\\n", "")
     Path("my_sim.py").write_text(re.search(r"```python\n(.*?)```", page, re.S)[1])
     learn, solve = re.findall(r"^mtrl (.*)", page, re.M)
-    small = "source.samples=300 rehearsal.tasks=2 rehearsal.episodes=16 evaluation.episodes=0"
+    small = "source.samples=300 rehearsal.episodes=16 evaluation.episodes=0"
     assert "forecast [90%]" in succeed(f"{learn} {small}")
     assert re.search(r"\d+ of 100 .* 2 good", succeed(solve))
 

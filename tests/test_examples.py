@@ -9,7 +9,7 @@ from statistics import fmean
 import pytest
 
 import mtrl
-from tests.fixtures.commands import MDP, MDP_ENV, ROOT, succeed, train, working_directory  # noqa: F401
+from tests.fixtures.commands import GRID, MDP, MDP_ENV, ROOT, succeed, train, working_directory  # noqa: F401
 from tests.fixtures.events import scalars
 
 
@@ -45,10 +45,10 @@ def test_the_terms_of_the_custom_loss_are_logged():
     assert "loss/source/squared_error" not in points
 
 
-def test_the_custom_sampler_spans_the_features_with_as_many_pairs():
-    rows = run_example("custom_sampler", f"{MDP} transfer.queries=24 baselines=[scratch]")
+def test_the_custom_sampler_spans_a_new_direction_with_each_pair():
+    rows = run_example("custom_sampler", f"{GRID} transfer.queries=24 baselines=[scratch]")
     assert (rows[-1]["method"], rows[-1]["sampler"]) == ("scratch", "custom")
-    assert rows[-1]["rank"] == rows[-1]["dim"] == [24, 24, 24]
+    assert rows[-1]["rank"] == [24] * 4
 
 
 def test_the_custom_model_is_rehearsed_scored_beside_scratch_and_stored():
@@ -82,10 +82,10 @@ def test_the_custom_method_learns_from_a_simulator_what_zero_shot_misses():
 
 def test_the_custom_method_beats_the_collector_of_a_log():
     succeed(f"collect {MDP_ENV} source.tasks=6 --samples 300 --out old.npz")
-    succeed(f"collect {MDP_ENV} source.tasks=6 --targets --episodes 200 --out new.npz")
+    succeed(f"collect {MDP_ENV} source.tasks=6 --targets --episodes 300 --out new.npz")
     files = "env=logged env.source=old.npz env.target=new.npz env.horizon=3 baselines=[]"
     rows = run_example("custom_method", files)
-    assert [row["queries"] for row in rows] == [600, 600]
+    assert [row["queries"] for row in rows] == [900, 900]
     assert all(row["estimated_value_low"] > row["logged_return"] for row in rows)
 
 

@@ -51,7 +51,7 @@ def rehearse(
         >>> import mtrl
         >>> from mtrl.envs import NoisyGrid
         >>> env = NoisyGrid(num_sources=40, num_targets=1, observation_dim=20, horizon=5)
-        >>> knowledge = mtrl.rehearse(mtrl.Tasks(env, range(40)), 80, samples=400, tasks=3)
+        >>> knowledge = mtrl.rehearse(mtrl.Tasks(env, range(40)), 80, samples=400, tasks=9)
         >>> knowledge.rehearsal.forecast(80).normalized_gap < 0.1
         True
         >>> (solution,) = mtrl.transfer(knowledge, mtrl.Tasks(env, [40], purpose="target"), 80)

@@ -37,7 +37,7 @@ def counted():
 
 def test_a_run_learns_forecasts_and_judges_and_counts_every_step():
     baselines = "baselines=[scratch,zero_shot,lsvi_ucb] evaluation.episodes=2"
-    results = train(f"{RINGS} {baselines} rehearsal.tasks=4", "run")
+    results = train(f"{RINGS} {baselines} rehearsal.tasks=9", "run")
     assert (
         results["cost"] == counted() == {"source": 480 + 10 * 32, "target": [3 * 24 + 4 * 16] * 2}
     )

@@ -67,7 +67,7 @@ def test_help_lists_the_models():
         (f"{RINGS} model=tabular {MODULE}", "would mostly ignore your Features"),
         (f"{ROOMS} model=tabular rehearsal.tasks=2", "which is rehearsed in episodes"),
         (f"{ROOMS} {TABULAR} transfer.caution=1", "no effect with model=tabular"),
-        (f"{ROOMS} model.feature_probes=3", "model.feature_probes is not a setting"),
+        (f"{ROOMS} model.feature_probes=3", "model.feature_probes needs model=linear"),
         (f"{ROOMS} +model.feature_probes=3", "Choose a model"),
         (f"{ROOMS} model=linear model.feature_probes=-1", "model.feature_probes is -1"),
     ],

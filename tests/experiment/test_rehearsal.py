@@ -18,7 +18,7 @@ from tests.fixtures.rooms import Room, calls, no_calls_yet, room, true_gap  # no
 from tests.runs.test_resume import assert_same
 
 TARGETS = f"{room()} transfer.queries=30 target.tasks=2"
-TRAINING = "source.samples=300 trainer.sweeps=2 rehearsal.tasks=2"
+TRAINING = "source.samples=300 trainer.sweeps=2 rehearsal.tasks=9"
 RUN = f"{TARGETS} {TRAINING} baselines=[scratch]"
 QUICK = f"{room(horizon=2)} source.tasks=8 source.samples=200 target.tasks=1 baselines=[]"
 

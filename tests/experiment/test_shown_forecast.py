@@ -21,7 +21,7 @@ def results_with(targets, kappa=None):
     """Each target is its queries, gap, bound and verdict at a budget of 10,000."""
     common = {"method": "learned", "budget": 10_000, "sampler": "variance", "kappa": [kappa]}
     common |= {"value": -12345.6, "gap": 1234.5, "terminated": 1.0} | dict.fromkeys(LEVELS, (None,))
-    common["reason"] = "Its bound says so."
+    common |= {"reason": "Its bound says so.", "value_stderr": None}
     keys = ("queries", "normalized_gap", "gap_bound", "verdict")
     rows = [common | {"task": i, **dict(zip(keys, t, strict=True))} for i, t in enumerate(targets)]
     choice = {"chosen": "radial", "pin": "representation=radial"}

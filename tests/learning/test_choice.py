@@ -108,7 +108,7 @@ def test_where_no_policy_beats_random_actions_the_rehearsal_says_so_and_vouches_
 
 @pytest.mark.parametrize("env", [Room(horizon=1), Room(horizon=2, level_dependent=True)])
 def test_a_single_level_or_levels_that_differ_are_forecast_and_solved(env):
-    knowledge = rehearsed(env, 40)
+    knowledge = rehearsed(env, 40, tasks=9)
     found = solved(knowledge, FAMILIAR, 120, env, tolerance=0.1)
     assert true_gap(env, FAMILIAR, found.policy) <= found.gap_bound <= 0.1
     assert knowledge.rehearsal.forecast(40).normalized_gap < 0.1

@@ -12,7 +12,8 @@ def trial(returns, informed=(10, 10), promised=10, random=0, noise=0.0, seed=0):
     """Sixteen episodes of policies with these mean returns."""
     means = torch.tensor([*returns, *informed, promised, random], dtype=torch.float64)
     each = means[:, None] + noise * torch.randn(len(means), 16, generator=stream("noise", seed))
-    return Trial(each[:-4], [None] * len(returns), each[-4:-2], each[-2], each[-1])
+    unknown = [None] * len(returns)
+    return Trial(each[:-4], unknown, unknown, each[-4:-2], each[-2], each[-1])
 
 
 def test_a_gap_is_a_share_of_the_way_from_random_actions_to_any_candidates_best_policy():

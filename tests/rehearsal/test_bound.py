@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from mtrl.models.linear.regret import Regret
+from mtrl.core.belief import Assessment, Regret
 from mtrl.rehearsal.bound import RESOLUTION, Calibration
+from mtrl.rehearsal.verdict import judge_gap
 
 STARTS = torch.zeros(1, 1)
 
@@ -18,6 +19,10 @@ STARTS = torch.zeros(1, 1)
 def regret(high, low=0.0):
     """Eleven draws, of which the second and the tenth are the quantiles."""
     return Regret(torch.tensor([low] * 5 + [high] * 6, dtype=torch.float64))
+
+
+def verdict_of(known, regret, queries, familiar=True, tolerance=0.1):
+    return judge_gap(Assessment(regret, familiar=familiar), known, queries, tolerance).verdict
 
 
 def calibrated(budgets, low, high, gaps):
@@ -55,9 +60,7 @@ def test_the_bound_is_the_worst_that_a_source_did_while_it_was_as_sure(quantile,
 def test_without_sources_the_belief_is_taken_at_its_word():
     bare = Calibration(STARTS)
     assert bare.bound(regret(0.3), 10, familiar=True) == pytest.approx(RESOLUTION + 0.3)
-    verdicts = [
-        bare.verdict(regret(*each), 10, True, 0.1) for each in ((0.05,), (0.3, 0.15), (0.3, 0.25))
-    ]
+    verdicts = [verdict_of(bare, regret(*each), 10) for each in ((0.05,), (0.3, 0.15), (0.3, 0.25))]
     assert verdicts == ["good", "unsure", "poor"]
 
 
@@ -75,7 +78,7 @@ def test_a_familiar_target_is_poor_only_if_it_looks_worse_than_every_good_source
     known = calibration(9, high=(0.8, 0.6), low=(0.3, 0.1))
 
     def verdict(high, low, familiar=True, tolerance=0.1):
-        return known.verdict(regret(high, low), 100, familiar, tolerance)
+        return verdict_of(known, regret(high, low), 100, familiar, tolerance)
 
     assert verdict(0.6, 0.0) == "good"
     assert verdict(0.6, 0.0, tolerance=0.05) == verdict(0.6, 0.0, familiar=False) == "unsure"

@@ -58,7 +58,7 @@ def test_a_task_is_unlike_the_sources_only_if_held_out_ones_were_fitted_far_bett
     control = control_of(knowledge)
 
     def belief_after(steps, held_out_misfit):
-        config = control.config.with_values(fine_tune_interval=HORIZON)
+        config = control.config.with_values(fine_tune_min_steps=HORIZON)
         belief = NeuralBelief(tasks.spec, replace(control, held_out_misfit=held_out_misfit), config)
         for step in steps:
             belief.observe(step)

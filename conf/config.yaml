@@ -83,6 +83,7 @@ hydra:
         mtrl collect ...                   write logged transitions
         mtrl predict RUN STATES ...        write a policy's actions for a file of states
         mtrl export RUN ...                write a policy as an ONNX model
+        mtrl render RUN ...                write an episode of a policy as a GIF
 
       == Options: GROUP=OPTION ==
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from mtrl.access.descriptors import checked_descriptor
 from mtrl.access.envs import layout_for_env, outcome_of
 from mtrl.access.interaction import Snapshot
 from mtrl.access.protocol import plain_layout
@@ -55,6 +56,7 @@ class Agent:
         episodes: How many it will have, if known. It explores less as they run out.
         seed: Decides between actions that are equally good.
         method: `Online(...)`, for other settings than the rehearsed ones.
+        descriptor: The numbers that you know about the task, if the sources were described alike.
 
     Example:
         >>> import mtrl
@@ -75,6 +77,7 @@ class Agent:
         episodes: int | None = None,
         seed: int = 0,
         method: Online | None = None,
+        descriptor: Any = None,
     ) -> None:
         if not isinstance(knowledge, Knowledge):
             raise InputError(f"The knowledge is {knowledge!r:.80}; it must come from mtrl.explore.")
@@ -82,6 +85,8 @@ class Agent:
         layout = layout_for(spec, knowledge.layout or plain_layout(spec), env)
         episodes = None if episodes is None else check_int("episodes", episodes)
         learner = method.learner(knowledge, spec, method.unit, episodes)
+        if descriptor is not None:
+            learner = learner.described(checked_descriptor(descriptor))
         self._begin(learner, layout, check_int("seed", seed, 0))
 
     def _begin(self, learner: Learner, layout: Layout, seed: int) -> None:

@@ -29,7 +29,7 @@ from mtrl.knowledge import Knowledge
 from mtrl.methods import Bayes, Online
 from mtrl.methods.method import Method, Solution, check_method, solve_checked
 from mtrl.models.base import Checkpoint, Model, Sampling
-from mtrl.models.choice import choose_model, named_model, sharing_a_fit
+from mtrl.models.choice import choose_model, named_model, reason_against_table, sharing_a_fit
 from mtrl.models.linear.model import LinearModel, LinearPrior
 from mtrl.representations import Linear
 from mtrl.representations.radial import Radial, placed
@@ -49,10 +49,11 @@ class Trainer:
 
     Args:
         representation: Maps observations `[B, ...]` to `[B, k]` or `[B, A, d]`. A copy is trained.
-            Under the neural model it maps observations and actions `[B, m]` to `[B, d]`.
+            For the neural model it may also map observations and actions `[B, m]` to `[B, d]`.
         fitter: Solves line 11. See `default_fitter`.
         model: "linear", "tabular" or "neural", or a `Model` with its hyperparameters. "auto"
-            chooses by the sources. The neural model takes no other argument but the `seed`.
+            chooses by the sources and the module. The neural model takes no other argument but
+            the `seed`.
         shared: One representation for all levels, trained in sweeps over reused transitions.
             Otherwise each level gets its own, as in the paper.
         sweeps: With `shared`, how often the labels are renewed and the features fitted to them.
@@ -132,7 +133,9 @@ class Trainer:
             resume: Go on from this report to `on_progress`.
             on_progress: Is given a checkpoint after each level, sweep or round.
         """
-        model, _ = choose_model(self.model, sources.spec, unit_of(sources) or "queries")
+        model = self.model_for(sources) if prior else self._model_of_features(sources)
+        if getattr(sources, "describe", None):
+            model.check_descriptors()
         self.check_used(model, *([] if prior else ["prior"]))
         if resume is not None and not isinstance(resume, model.checkpoint_type):
             raise InputError(
@@ -162,13 +165,25 @@ class Trainer:
             raise InputError("Nothing has been learned yet: call fit before transfer.")
         return transfer(self.knowledge, targets, budget, method, sampler)
 
-    def check_used(self, model: Model, *others: str) -> None:
-        """Refuse arguments that were changed, and `others` of `fit`, if `model` ignores them."""
+    def model_for(self, sources: AnyTasks) -> Model:
+        """The one that was named, or that suits the `sources`, the module and the settings."""
+        free = self.model is None and not self._changed()
+        network = not isinstance(self.representation, Linear | Radial)
+        against = reason_against_table(sources, network) if free and network else None
+        return choose_model(self.model, sources.spec, unit_of(sources) or "queries", against)[0]
+
+    def _model_of_features(self, sources: AnyTasks) -> Model:
+        return choose_model(self.model, sources.spec, unit_of(sources) or "queries")[0]
+
+    def _changed(self) -> list[str]:
+        """The arguments of Algorithm 1 that do not have their defaults."""
         defaults = inspect.signature(Trainer).parameters
         changed = [name for name in _SETTINGS if getattr(self, name) != defaults[name].default]
-        if self._fitter_given:
-            changed.append("fitter")
-        for name in (*changed, *others):
+        return [*changed, "fitter"] if self._fitter_given else changed
+
+    def check_used(self, model: Model, *others: str) -> None:
+        """Refuse arguments that were changed, and `others` of `fit`, if `model` ignores them."""
+        for name in (*self._changed(), *others):
             if is_below(f"trainer.{name}", model.ignored):
                 raise InputError(f"{name} was set, but it has no effect with model={model.name}.")
 

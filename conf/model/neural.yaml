@@ -1,4 +1,4 @@
-# For continuous actions, from live sources or from logs.
+# For continuous actions, and for live tasks whose states are too many for a table.
 name: neural
 _target_: mtrl.models.NeuralModel
 
@@ -22,6 +22,21 @@ init_scale: 0.1
 
 # A predicted termination within this margin of 0 or 1 is rounded to it.
 termination_margin: 0.05
+
+# An observation of more numbers is encoded, and the world model predicts the latent state.
+max_predicted: 512
+
+# The numbers in that latent state.
+latent_dim: 12
+
+# Adam's peak learning rate for the encoder.
+encoder_lr: 0.001
+
+# The transitions in one update of the encoder, which has as many as the world model.
+encoder_batch_size: 64
+
+# The weight of the penalty that keeps the latent state's covariance near the identity.
+whitening_weight: 0.3
 
 # AdamW's peak learning rate for φ, ψ and the heads.
 model_lr: 0.004
@@ -74,6 +89,9 @@ broad_weight: 0.3
 # That component's covariance, as a multiple of the sources'.
 broad_inflation: 2.0
 
+# The most prior probability of the component that a task's descriptor gives.
+max_descriptor_weight: 0.95
+
 # The multiple of an output's variance between neighbouring sources that counts as noise.
 local_noise: 2.0
 
@@ -98,11 +116,29 @@ log_std_max: 1.0
 # The critic's effective horizon 1 / (1 − γ), as a share of an episode.
 lookahead_share: 0.2
 
+# The same with discrete actions, whose tasks more often pay only at their end.
+discrete_lookahead_share: 0.5
+
 # The shortest effective horizon, unless the task's own discount gives a shorter one.
 min_lookahead: 20.0
 
 # The longest effective horizon.
 max_lookahead: 200.0
+
+# The width of the Q-network's hidden layers.
+q_width: 192
+
+# β: the share of an action's regret by which its TD target is lowered.
+advantage_weight: 0.5
+
+# The most steps of a source's own policy that one TD target spans.
+td_steps: 3
+
+# ε: the share of random actions, while sources are collected or a target is fine-tuned.
+exploration_rate: 0.05
+
+# The temperature of behaviour cloning's softmax, in standard deviations of Q.
+q_temperature: 0.1
 
 # Adam's learning rate for the actor and the critics.
 td_lr: 0.001

@@ -4,7 +4,7 @@ import math
 import numbers
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -15,13 +15,15 @@ import numpy as np
 from mtrl.core.bulk import LARGE
 from mtrl.core.errors import InputError
 from mtrl.files.layout import Layout
-from mtrl.files.spaces import is_exact
+from mtrl.files.spaces import has_fractions, is_exact
 
 Env = gymnasium.Env[Any, Any]
 # An encoded observation, and the actions `[A]` that are legal there if the env says.
 Seen = tuple[np.ndarray, np.ndarray | None]
 # Beyond this, float32 skips whole numbers.
 _WHOLE = 2**24
+# Of a few hundred states, so many draws would probably show one twice.
+_RESETS = 32
 
 
 class EnvError(InputError):
@@ -119,6 +121,18 @@ class Envs:
                 self.knows_origin = bool(abs(self.layout.encode_exactly(observation)).max() < LARGE)
             return self._see(task, observation, info, acting=True)
 
+    def starts_in_a_continuum(self, task: int) -> bool:
+        """Whether a few resets show fractional numbers, and none twice. No step is taken."""
+        env = self[task]
+        if not has_fractions(env.observation_space):
+            return False
+        with _blaming(task, "reset"):
+            answers = (
+                _parts(env.reset(seed=seed), "observation", "info") for seed in range(_RESETS)
+            )
+            starts = np.concatenate([self.layout.encode_exactly(each) for each, _ in answers])
+        return len(np.unique(starts, axis=0)) == _RESETS and bool((starts % 1).any())
+
     def step(self, task: int, action: Any, number: int) -> tuple[Seen, float, bool, bool]:
         """What follows the env's own `action`: also the reward, terminated and truncated."""
         names = ("observation", "reward", "terminated", "truncated", "info")
@@ -188,6 +202,25 @@ class Envs:
 
     def _layout_of(self, env: Env) -> Layout:
         return layout_for_env(env, self._known, self._action_bounds)
+
+
+def maker_of(given: Any) -> tuple[Callable[[int], Env], int | None]:
+    """What gives each task's env, and the last task's number if the envs are already there."""
+    if isinstance(given, gymnasium.vector.SyncVectorEnv):
+        given = given.envs  # Each is reset here, so the autoreset mode does not matter.
+    elif isinstance(given, gymnasium.vector.VectorEnv):
+        raise InputError(
+            f"The envs of a {type(given).__name__} cannot be played one by one. Give a "
+            "SyncVectorEnv without vector wrappers, a list of envs, or a function that makes one."
+        )
+    if isinstance(given, Sequence):
+        return given.__getitem__, len(given) - 1
+    if not callable(given):
+        raise InputError(
+            f"The envs are {given!r:.80}; give a function from a task's number to its env, or a "
+            "list of envs."
+        )
+    return given, None
 
 
 def layout_for_env(env: Env, known: Layout | None, action_bounds: Any = None) -> Layout:

@@ -7,8 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from gymnasium.vector import VectorEnv
 
-from mtrl.access.envs import Env, Envs
+from mtrl.access.descriptors import descriptors_of
+from mtrl.access.envs import Env, Envs, maker_of
 from mtrl.access.interaction import Learns, Paths, Snapshot
 from mtrl.access.journal import Journal, Key, Record
 from mtrl.access.meter import LimitError, Meter
@@ -43,12 +45,14 @@ class LiveTasks(TaskSet):
     gives the layout its origin. Targets take the origin of their sources.
 
     Args:
-        make: Gives a new env for a task. It is called once for each, when that is first needed.
+        make: Gives a new env for a task. It is called once for each, when that is first needed. It
+            may also be a list of envs, or a `SyncVectorEnv`, whose positions are the tasks.
         indices: The tasks that these are.
         seed: With `purpose`, decides the seed of every `reset`.
         layout: How observations are encoded. By default it follows from the env's spaces.
         meter: Is charged for each step, and may refuse it.
         action_bounds: `(low, high)`, for a Box of actions that has no bounds of its own.
+        describe: Gives the numbers that you know about a task, such as its masses, in any units.
 
     Attributes:
         queries: How many steps each task has taken.
@@ -64,7 +68,7 @@ class LiveTasks(TaskSet):
 
     def __init__(
         self,
-        make: Callable[[int], Env],
+        make: Callable[[int], Env] | Sequence[Env] | VectorEnv[Any, Any, Any],
         indices: Iterable[int],
         horizon: int,
         discount: float = 1.0,
@@ -74,8 +78,12 @@ class LiveTasks(TaskSet):
         layout: Layout | None = None,
         meter: Meter | None = None,
         action_bounds: Any = None,
+        describe: Callable[[int], Any] | None = None,
     ) -> None:
-        super().__init__(indices, None, seed, purpose, None, meter)
+        make, last = maker_of(make)
+        super().__init__(indices, last, seed, purpose, None, meter)
+        self.describe = describe
+        self._descriptors = descriptors_of(describe, self.indices) if describe else {}
         self.device = torch.device("cpu")
         self.task_id: Callable[[int], str | None] = lambda index: None
         self.envs = Envs(make, self.indices[0], layout, action_bounds)
@@ -95,6 +103,10 @@ class LiveTasks(TaskSet):
     @property
     def layout(self) -> Layout:
         return self.envs.layout
+
+    def descriptor(self, task: int) -> torch.Tensor | None:
+        """`[p]`, if the tasks are described."""
+        return self._descriptors.get(self.indices[task])
 
     def use_origin(self, layout: Layout | None) -> None:
         """Centre observations as `layout` does, here and in every view of these tasks."""
@@ -133,7 +145,8 @@ class LiveTasks(TaskSet):
         """Have `learner` play each task, with a snapshot after each of `stops` episodes."""
 
         def path(task: int) -> Iterator[Snapshot]:
-            belief = learner.belief(derive_seed(self.seed, "agent", self.indices[task]))
+            seed = derive_seed(self.seed, "agent", self.indices[task])
+            belief = learner.described(self.descriptor(task)).belief(seed)
             returns: list[float] = []
             for value in self.returns(task, belief, stops[-1]):
                 returns.append(value)

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from torch import Tensor
+
 from mtrl.core.belief import TaskBelief, Typical
 from mtrl.core.protocols import DataSource
 
@@ -33,6 +35,10 @@ class Learns(Protocol):
 
     def belief(self, seed: int = 0, typical: Typical = dict) -> Any:
         """The `TaskBelief` about a target of which nothing is known yet."""
+        ...
+
+    def described(self, descriptor: Tensor | None) -> "Learns":
+        """The learner of a target about which the user knows these numbers `[p]`, if any."""
         ...
 
     def acquire(self, tasks: Any, stops: Sequence[int]) -> Paths:

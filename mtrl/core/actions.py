@@ -34,12 +34,13 @@ class Discrete:
         """Undo `to_unit`."""
         return actions.argmax(1)
 
-    def legal(self, observations: Tensor) -> Tensor | None:
-        """Which actions are, `[B, A]`, at `observations [B, n]`. None stands for all."""
+    def legal(self, observations: Tensor, mask: Tensor | None = None) -> Tensor | None:
+        """Which actions are, `[B, A]`, at `observations [B, n]` with any `mask`. None is all."""
         if not self.flags:
-            return None
+            return mask
         places = torch.tensor(self.flags, device=observations.device)
-        return (observations[:, places.clamp(min=0)] > 0.5) | (places < 0)
+        flagged = (observations[:, places.clamp(min=0)] > 0.5) | (places < 0)
+        return flagged if mask is None else flagged & mask
 
     def sample(self, size: int, generator: torch.Generator) -> Tensor:
         """Uniform actions `[size]`, on the generator's device."""

@@ -155,6 +155,14 @@ class Transitions:
     def to(self, device: torch.device) -> "Transitions":
         return self._with_columns(lambda column: column.to(device))
 
+    def as_bytes(self) -> "Transitions":
+        """The same rows with observations of uint8, if that loses nothing."""
+        both = (self.observations, self.next_observations)
+        here, ahead = (each.clamp(0, 255).to(torch.uint8) for each in both)
+        if (here != both[0]).any() or (ahead != both[1]).any():
+            return self
+        return replace(self, observations=here, next_observations=ahead)
+
     def encoded(self, features: FeatureMap) -> "Transitions":
         """The same rows with features in place of observations, whose flags become masks."""
         here = features(self.observations)

@@ -67,6 +67,7 @@ class Assessment:
         warnings: What the belief noticed, in plain words.
         unbounded: Whether no rehearsal could bound the gap. The verdict is then "unsure".
         pairs: The pairs behind each level, and `plans` their plans, if κ is to be measured.
+        kappa: κ of the information about the task's vector, where a model has no such pairs.
     """
 
     regret: Regret | None = None
@@ -79,6 +80,7 @@ class Assessment:
     unbounded: bool = False
     pairs: Sequence[Pairs] = ()
     plans: Sequence[Plan | None] = ()
+    kappa: float | None = None
 
 
 class TaskBelief(ABC):

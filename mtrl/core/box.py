@@ -75,6 +75,9 @@ class Box:
         low, high = self._bounds.to(actions.device)
         return self.nearest(low.lerp(high, (actions.double() + 1) / 2))
 
+    def legal(self, observations: Tensor, mask: Tensor | None = None) -> None:
+        """All are, as for `Discrete.legal`."""
+
     def nearest(self, actions: Tensor) -> Tensor:
         """The box's closest actions to `actions [B, m]`, in its dtype."""
         import torch

@@ -119,7 +119,7 @@ class Policy(nn.Module, Generic[_Level]):
         return values
 
     def act(self, observations: Any, level: int | None = None, mask: Any = None) -> Tensor:
-        """The greedy actions `[B]`, or continuous ones `[B, m]`. See `q_values`.
+        """The greedy actions `[B]`, or those of several numbers `[B, m]`. See `q_values`.
 
         A `mask`, `[B, A]` or `[A]`, is false for the actions that may not be taken.
         """
@@ -133,6 +133,8 @@ class Policy(nn.Module, Generic[_Level]):
         """A level's `actions` as the user numbers them, or in the dtype of their box."""
         if self.spec.box is not None:
             return self.spec.box.nearest(actions)
+        if self.layout is not None and self.layout.action_grid:
+            return torch.tensor(self.layout.combinations.tolist(), device=actions.device)[actions]
         if self.action_values:
             return torch.tensor(self.action_values, device=actions.device)[actions]
         return actions + self.first_action

@@ -1,6 +1,5 @@
 """The generative model: what a task family offers to the learner and to the evaluation."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,6 @@ from mtrl.core.reprs import brief
 
 MAX_ACTIONS = 10_000
 MAX_HORIZON = 100_000
-MAX_PREDICTED = 512
 
 
 @dataclass(frozen=True)
@@ -67,11 +65,6 @@ class Spec:
             raise InputError(
                 "Continuous actions need the same dynamics at every level. Put the level into the "
                 "observation instead of setting level_dependent."
-            )
-        if (size := math.prod(self.observation_shape)) > MAX_PREDICTED:
-            raise InputError(
-                f"An observation has {size:,} numbers. With continuous actions the model predicts "
-                f"each of them, so there may be at most {MAX_PREDICTED}. Encode images first."
             )
 
     @property

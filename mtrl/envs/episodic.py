@@ -24,6 +24,7 @@ class Episodic:
         kwargs: Keyword arguments that all tasks share.
         action_bounds: `[low, high]`, for a Box of actions that has no bounds of its own.
         controller: The path of the user's present way to act, which is a `Controller`.
+        describe: The path of a function from a task's number to the numbers known about it.
         num_sources: How many the run asks for, if it says, as for `num_targets`.
 
     Example:
@@ -44,6 +45,7 @@ class Episodic:
         discount: float = 1.0,
         action_bounds: Any = None,
         controller: str | None = None,
+        describe: str | None = None,
         seed: int = 0,
         num_sources: int | None = None,
         num_targets: int = 0,
@@ -52,6 +54,9 @@ class Episodic:
         self.discount = discount
         self.action_bounds = action_bounds
         self.controller = None if controller is None else locate("env", controller, "controller")
+        self.describe = None if describe is None else locate("env", describe, "describe")
+        if self.describe and "seed" in parameters_of(self.describe):
+            self.describe = partial(self.describe, seed=seed)
         if not all(isinstance(each, Mapping) for each in [kwargs or {}, *tasks]):
             raise InputError("env.kwargs and each of env.tasks must be keywords, as {size: 5}.")
         shared = dict(kwargs or {})

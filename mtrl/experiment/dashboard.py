@@ -9,6 +9,7 @@ from mtrl.evaluation.exact import ExactEvaluator
 from mtrl.experiment.environment import Targets
 from mtrl.experiment.maze_picture import maze_picture
 from mtrl.experiment.results import Group, groups_of
+from mtrl.experiment.vector_picture import vector_picture
 from mtrl.report.outlook import outlooks_in
 from mtrl.report.outlook_figure import drawable, outlook_figure
 from mtrl.report.runs import VERDICTS
@@ -29,6 +30,7 @@ _BY_QUERIES = {
     "gap/bound_by_queries": "gap_bound",
     "gap/value_by_queries": "value",
     "gap/estimated_value_by_queries": "estimated_value",
+    "kappa/vector_by_queries": "vector_kappa",
     "loss/bellman_by_queries": "bellman_error",
 }
 
@@ -62,6 +64,8 @@ def log_results(board: Board, results: Mapping[str, Any], config: Mapping[str, A
         final[f"kappa/final/{method}"] = group.worst_kappa
     _log_forecast(board, results, config)
     _log_representation(board, results["source"].get("levels", []))
+    if len(embeddings := results["source"].get("control", {}).get("embeddings", ())) > 1:
+        board.image("representation/task_vectors", pixels_of(vector_picture(embeddings)))
     for name, value in (results["theory"] or {}).get("terms_up_to_constants", {}).items():
         board.scalar(f"representation/bound_up_to_constants/{name}", value, 0)
     board.finish(config, final)

@@ -146,6 +146,12 @@ def build_simulator(config: Mapping[str, Any], device: torch.device) -> Simulato
     return simulator
 
 
+def build_family(config: Mapping[str, Any]) -> Episodic:
+    """The live envs of a config."""
+    family: Episodic = build("env", config["env"], **_offered(config))
+    return family
+
+
 def _offered(config: Mapping[str, Any]) -> dict[str, Any]:
     """What a family is told of the run, if its constructor asks."""
     count = config["source"]["tasks"]
@@ -273,7 +279,7 @@ def _played(tasks: LiveTasks, job: Job, controller: Controller | None = None) ->
 
 def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None) -> Environment:
     config, resources = job.config, ExitStack()
-    family = build("env", config["env"], **_offered(config))
+    family = build_family(config)
     old, new = split_tasks(config, family, learning=pretrained is None)
     meter, sources, targets = Meter(new, config["target"]["limit"]), None, None
     known = pretrained.layout if pretrained else None
@@ -282,7 +288,13 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
     def live(indices: range, purpose: str) -> LiveTasks:
         place = (family.horizon, family.discount, config["seed"], purpose)
         tasks = LiveTasks(
-            family, indices, *place, layout=known, meter=meter, action_bounds=family.action_bounds
+            family,
+            indices,
+            *place,
+            layout=known,
+            meter=meter,
+            action_bounds=family.action_bounds,
+            describe=family.describe,
         )
         resources.callback(tasks.close)
         tasks.device = device

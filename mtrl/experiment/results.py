@@ -50,6 +50,7 @@ def row_of(
         "reason": solution.reason,
         "value_low": solution.value_low,
         **_episodes(solution.returns),
+        **({} if solution.kappa is None else {"vector_kappa": solution.kappa}),
         **score.extras,
         **{key: values for key, values in by_level.items() if values},
         "warnings": [*solution.warnings, *score.warnings],

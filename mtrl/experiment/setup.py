@@ -18,6 +18,7 @@ from mtrl.core.recipes import (
     Unit,
     build,
     foreign_code,
+    is_below,
     locate,
     parameters_of,
 )
@@ -32,15 +33,20 @@ from mtrl.learning.stage import Trainers
 from mtrl.methods.baselines import Scratch
 from mtrl.methods.method import Method
 from mtrl.models.base import FeatureModel, Model
-from mtrl.models.choice import AUTO, choose_model
+from mtrl.models.choice import AUTO, choose_model, reason_against_table
+from mtrl.models.neural.model import NeuralModel
 from mtrl.rehearsal.record import OWN
 from mtrl.representations import Linear
 from mtrl.representations.building import build_representation
-from mtrl.representations.checks import check_representation, check_restorable
+from mtrl.representations.checks import check_restorable
 from mtrl.runs.checkpoint import MANIFEST, SavedRun, load_run
 from mtrl.runs.folder import require_trust
 from mtrl.runs.migrations.settings import upgrade_config
 from mtrl.trainer import Trainer
+
+_NETWORKS = ("mlp", "cnn", "custom")
+# A user who sets one of these asks for the table.
+_TABLE_KEYS = (*NeuralModel.ignored, "transfer.impatience", "transfer.tolerance")
 
 
 @dataclass(frozen=True)
@@ -127,12 +133,16 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
     env = build_environment(job, device, named, pretrained.manifest if pretrained else None)
     if pretrained is not None:
         pretrained.knowledge.check_fits(env.spec)
-    model, reason = choose_model(named, env.spec, job.unit)
+    against = None if named else _against_table(job, env, pretrained, earlier or {})
+    model, reason = choose_model(named, env.spec, job.unit, against)
     if pretrained is not None:
         model = _lent_model(pretrained, model, job.unit)
     job.refuse(model.ignored, f"with model={model.name}")
+    if config["env"].get("describe"):
+        model.check_descriptors()
     method = method_of(job, model)
-    recipe = model.recipe(training["representation"], "representation=linear" in job.overrides)
+    linear = "representation=linear" in job.overrides
+    recipe = model.recipe(training["representation"], linear, env.spec)
     training = training | {"representation": dict(recipe)}
     setup = Setup(
         job=job,
@@ -157,6 +167,24 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
         setup = _with_rehearsal(setup, env.sources)
     method.check(env.spec, setup.sampler, _calibrated(setup))
     return setup
+
+
+def _against_table(
+    job: Job, env: Environment, pretrained: SavedRun | None, earlier: Mapping[str, Any]
+) -> str | None:
+    """Why `model=auto` is neural, if the actions are discrete. What was learned keeps its model."""
+    if pretrained is not None:
+        lent = NeuralModel.name in pretrained.knowledge.priors
+        return "the pretrained run's is" if lent else None
+    if "config" in earlier:
+        reason: str | None = earlier.get("against_table")
+        return reason
+    of_table = any(is_below(key, _TABLE_KEYS) for key in (*job.given, *job.written))
+    kind = job.choices.get("representation")
+    if of_table or kind not in ("auto", *_NETWORKS) or "lsvi_ucb" in job.baselines:
+        return None
+    side = env.sources or env.targets
+    return reason_against_table(side.access, kind in _NETWORKS) if side else None
 
 
 def chosen_in(summary: Mapping[str, Any]) -> str:
@@ -284,7 +312,7 @@ def _trainer(
     spec, seed = env.spec, job.config["seed"]
     recipe = config["representation"]
     module = build_representation(recipe, spec, seed)
-    check_representation(module, spec.observation_shape, spec.num_actions, bool(spec.box))
+    model.check_features(module, spec)
     check_restorable(module, build_representation(recipe, spec, seed + 1), spec)
     auto = recipe["dim"] == "auto"
     if not auto and "dim" not in parameters_of(locate("representation", recipe["_target_"])):

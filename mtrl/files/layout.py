@@ -1,5 +1,6 @@
 """How a user's records become the vectors that a run works on."""
 
+import itertools
 import json
 import math
 from collections.abc import Callable, Sequence
@@ -37,6 +38,8 @@ class Layout:
         legal: For each action, the one of `columns` that says whether it is allowed, or "".
         ranges: The origin and the usual value of an observation's numbers.
         missing: The codes that stand for a missing value. None if the user has not said.
+        action_grid: The first value and the count of each part of a MultiDiscrete action. The
+            actions from 0 are then its `combinations`.
 
     Example:
         >>> from gymnasium.spaces import Box, Dict, Discrete
@@ -55,6 +58,7 @@ class Layout:
     legal: tuple[str, ...] = ()
     ranges: tuple[Range, ...] = ()
     missing: tuple[float, ...] | None = dataclass_field(default=None, compare=False)
+    action_grid: tuple[tuple[int, int], ...] = ()
 
     def __post_init__(self) -> None:
         if self.first_action and not self.action_values:
@@ -81,6 +85,8 @@ class Layout:
         fields = spaces.fields_from_space(observation_space)
         if box is not None:
             return cls(fields, box.size, box=box)
+        if grid := spaces.action_grid(action_space):
+            return cls(fields, math.prod(count for _, count in grid), action_grid=grid)
         count = int(action_space.n)
         mask = next((field for field in fields if field.name == f"{OBS}.{MASK}"), None)
         if mask is not None and mask.shape != (count,):
@@ -120,7 +126,13 @@ class Layout:
                     f"The env's {given.name} can be {listing(sorted(unknown))}, which the sources' "
                     f"{quoted(learned.name)} never was. Learn from that column as a number instead."
                 )
-        return replace(self, first_action=env.first_action, box=env.box, action_values=())
+        return replace(
+            self,
+            first_action=env.first_action,
+            box=env.box,
+            action_values=(),
+            action_grid=env.action_grid,
+        )
 
     @classmethod
     def from_json(cls, text: str) -> "Layout":
@@ -302,12 +314,20 @@ class Layout:
             cells += [np.array(field.categories)[part.argmax(1)]] if field.categories else [*part.T]
         return cells
 
+    @cached_property
+    def combinations(self) -> np.ndarray:
+        """The parts `[A, m]` of each action of the `action_grid`. The last changes fastest."""
+        ranges = (range(first, first + count) for first, count in self.action_grid)
+        return np.array([*itertools.product(*ranges)])
+
     def env_action(self, action: Any) -> Any:
         """An action from 0, or a flat continuous one, as the env takes it."""
         if self.box is not None:
             return self.box.for_env(action)
         if np.ndim(action):
             return np.array(self.action_values)[action] if self.action_values else action
+        if self.action_grid:
+            return self.combinations[action].copy()
         # Python's int is in a Discrete space of any dtype.
         return self.action_values[action] if self.action_values else int(action)
 
@@ -315,6 +335,8 @@ class Layout:
         """Undo `env_action`. A continuous action becomes `[m]` of float64."""
         if self.box is not None:
             return np.array(action, np.float64).reshape(-1)
+        if self.action_grid:
+            return int((self.combinations == action).all(1).argmax())
         if not self.action_values:
             return action
         indices = np.searchsorted(self.action_values, action)
@@ -325,6 +347,13 @@ class Layout:
         given = as_array(action, "An action")
         if self.box is not None:
             return self.box.checked(given.tolist(), 1)[0].numpy()
+        if self.action_grid:
+            if given.tolist() not in self.combinations.tolist():
+                first, last = self.combinations[[0, -1]].tolist()
+                raise InputError(
+                    f"The action is {action!r:.80}; it must be whole numbers, {first} to {last}."
+                )
+            return self.own_action(given)
         values = self.action_values or range(self.num_actions)
         if given.shape in ((), (1,)) and given.dtype.kind in "biu" and given.item() in values:
             return values.index(given.item())
@@ -342,8 +371,8 @@ class Layout:
     def action_columns(self, actions: np.ndarray) -> dict[str, np.ndarray]:
         """The columns of a CSV file for a log's `actions [B]`, or for continuous ones `[B, m]`."""
         name = self.column("action")
-        if self.box is None:
+        if actions.ndim == 1:
             return {name: self.name_actions(actions)}
-        numbered = (f"{name}_{place}" for place in range(self.num_actions))
-        names = self.action_names or ([name] if self.num_actions == 1 else numbered)
+        numbered = (f"{name}_{place}" for place in range(actions.shape[1]))
+        names = self.action_names or ([name] if actions.shape[1] == 1 else numbered)
         return dict(zip(names, actions.T, strict=True))

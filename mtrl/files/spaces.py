@@ -3,6 +3,7 @@
 Gymnasium is imported late, since readers of files do without it.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,8 @@ from mtrl.files.vectorize import as_array
 
 # A number that passes its bound by less than this share was merely rounded.
 _ROUNDING = 1e-5
+# An action of several parts that has more combinations is taken for a Box of whole numbers.
+_MOST_COMBINATIONS = 256
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,14 @@ def is_exact(space: Any) -> bool:
     return any(not np.can_cast(box.dtype, np.float32) for box in boxes)
 
 
+def has_fractions(space: Any) -> bool:
+    """Whether `space` has a Box of floating-point numbers."""
+    from gymnasium import spaces
+
+    boxes = (part.space for part in _parts(space) if isinstance(part.space, spaces.Box))
+    return any(np.dtype(box.dtype).kind == "f" for box in boxes)
+
+
 def bounds_check(space: Any) -> Callable[[Any], str | None]:
     """See `Layout.bounds_check`."""
     from gymnasium import spaces
@@ -153,17 +164,35 @@ def _box_check(part: _Part) -> Callable[[Any], str | None]:
     return check
 
 
-def action_box(space: Any, bounds: Any) -> Box | None:
-    """The actions of `space` within `bounds = (low, high)`, or None if it is Discrete."""
+def action_grid(space: Any) -> tuple[tuple[int, int], ...]:
+    """The first value and the count of each part of an action, if all combinations are listed."""
     from gymnasium import spaces
 
-    if isinstance(space, spaces.Discrete):
+    if isinstance(space, spaces.MultiBinary) and len(space.shape) == 1:
+        grid = ((0, 2),) * space.shape[0]
+    elif isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1:
+        grid = tuple(zip(space.start.tolist(), space.nvec.tolist(), strict=True))
+    else:
+        return ()
+    return grid if math.prod(count for _, count in grid) <= _MOST_COMBINATIONS else ()
+
+
+def action_box(space: Any, bounds: Any) -> Box | None:
+    """The actions of `space` within `bounds = (low, high)`, or None if they are listed."""
+    from gymnasium import spaces
+
+    if isinstance(space, spaces.Discrete) or action_grid(space):
         if bounds is not None:
             raise InputError(f"env.action_bounds is set, but the actions are {space}.")
         return None
+    if isinstance(space, spaces.MultiBinary):
+        space = spaces.Box(0, 1, space.shape, np.int8)
+    elif isinstance(space, spaces.MultiDiscrete):
+        space = spaces.Box(space.start, space.start + space.nvec - 1, dtype=space.dtype)
     if not isinstance(space, spaces.Box):
         raise InputError(
-            f"The action space is {space}; it must be one Discrete or one bounded Box."
+            f"The action space is {space}; it must be one Discrete, MultiDiscrete, MultiBinary or "
+            "bounded Box."
         )
     low, high = (space.low, space.high) if bounds is None else _narrowed(space, bounds)
     if not (np.abs(np.array([low, high], np.float64)) < LARGEST_BOUND).all():

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +14,11 @@ from mtrl.core.errors import InputError, check_int
 from mtrl.core.protocols import Sampler
 from mtrl.knowledge import Knowledge
 from mtrl.learning.script import script_for
-from mtrl.learning.stage import SourceStage, rehearse_prior, trainers_for
+from mtrl.learning.stage import Recorder, SourceStage, rehearse_prior, trainers_for
 from mtrl.methods.bayes import Bayes
 from mtrl.methods.method import Method, check_method
 from mtrl.models.base import Model, Sampling
-from mtrl.models.choice import choose_model, named_model
+from mtrl.models.choice import choose_model, named_model, reason_against_table
 from mtrl.samplers import Variance
 from mtrl.trainer import Trainer
 
@@ -84,6 +85,7 @@ def explore(
     episodes: int = 10,
     trainer: Trainer | None = None,
     model: Model | str = "auto",
+    on_progress: Callable[[Any], None] = lambda checkpoint: None,
 ) -> Knowledge:
     """Explore live `sources`, learn from their steps, and rehearse an agent on them.
 
@@ -92,10 +94,11 @@ def explore(
 
     Args:
         samples: The steps on each source. No other step is taken.
-        episodes: How many a new task will have. Continuous actions are rehearsed for two.
+        episodes: How many a new task will have. The neural model is rehearsed for two.
         trainer: Learns the features. By default their class is the cheapest that suits the steps.
-            With continuous actions only its module is used, and the seed is the sources'.
+            The neural model uses only its module, and the seed of the sources.
         model: As for `Trainer`, if none is given.
+        on_progress: Is given each round's checkpoint, whose `figures` are its losses and returns.
 
     Example:
         >>> import mtrl
@@ -108,11 +111,23 @@ def explore(
         raise InputError("The sources must be mtrl.LiveTasks. For a simulator, see mtrl.rehearse.")
     budgets = [check_int("episodes", episodes)]
     named = _named(model, trainer)
-    chosen, _ = choose_model(named, sources.spec, sources.unit)
+    if trainer is None:
+        against = None if named else reason_against_table(sources, network=False)
+        chosen, _ = choose_model(named, sources.spec, sources.unit, against)
+    else:
+        chosen = trainer.model_for(sources)
+    if sources.describe:
+        chosen.check_descriptors()
     trainers = trainers_for(chosen, sources.spec, trainer, sources.seed, named)
     with sources.resumable((repr(chosen), samples)) as tasks:
         stage = SourceStage(
-            chosen, tasks, trainers, Sampling(samples), episodes=budgets, seed=sources.seed
+            chosen,
+            tasks,
+            trainers,
+            Sampling(samples),
+            episodes=budgets,
+            seed=sources.seed,
+            recorder=Recorder(on_progress),
         )
         knowledge = replace(stage.run().knowledge, layout=sources.layout)
     if trainer is not None:

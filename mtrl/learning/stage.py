@@ -24,13 +24,16 @@ Trainers = Trainer | Callable[[str], Trainer]
 
 
 class Recorder:
-    """Keeps the checkpoints of each class of features. This one keeps none."""
+    """Keeps the checkpoints of each class of features. This one only hands them on."""
+
+    def __init__(self, on_progress: Callable[[Any], None] = lambda checkpoint: None) -> None:
+        self._on_progress = on_progress
 
     def latest(self, name: str, trainer: Trainer) -> Checkpoint | None:
         return None
 
     def record(self, name: str, checkpoint: Checkpoint) -> None:
-        pass
+        self._on_progress(checkpoint)
 
 
 @dataclass(frozen=True)

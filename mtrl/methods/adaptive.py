@@ -4,6 +4,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar, cast
 
+from torch import Tensor
+
 from mtrl.access.interaction import Snapshot
 from mtrl.access.protocol import AnyTasks, interact, unit_of
 from mtrl.core.belief import UNLIKE
@@ -124,10 +126,15 @@ class Adaptive(Method):
         for snapshots in interact(targets, learner, stops):
             yield (judge(each, learner) for each in snapshots)
 
-    def zero_shot(self, knowledge: Knowledge, spec: Spec) -> Policy[Any]:
-        """The policy of the belief with no data."""
+    def zero_shot(
+        self, knowledge: Knowledge, spec: Spec, descriptor: Tensor | None = None
+    ) -> Policy[Any]:
+        """The policy of the belief with no data, about a task that may have a `descriptor [p]`."""
         prior = knowledge.prior_for(self.unit)
-        return prior.zero_shot(Learner(prior, spec, self.settings))
+        learner = Learner(prior, spec, self.settings)
+        if descriptor is None:
+            return prior.zero_shot(learner)
+        return learner.described(descriptor).belief().plan()
 
 
 def judge(snapshot: Snapshot, learner: Learner) -> Solution:
@@ -151,6 +158,7 @@ def judge(snapshot: Snapshot, learner: Learner) -> Solution:
         reason=judgement.reason,
         value_low=assessment.proof.value_low if assessment.proof else None,
         evidence=assessment.evidence,
+        kappa=assessment.kappa,
     )
 
 

@@ -6,12 +6,14 @@ from typing import cast
 
 from torch import Tensor, nn
 
+from mtrl.access.episodic import LiveTasks
 from mtrl.access.generative import Tasks
 from mtrl.core.features import FeatureMap, Scaling
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.simulator import Spec
 from mtrl.knowledge import Knowledge
+from mtrl.methods.adaptive import Adaptive
 from mtrl.methods.method import Method, OnFeatures, Solution, solve_checked
 from mtrl.methods.ridge import Ridge
 from mtrl.models.base import Model
@@ -121,4 +123,9 @@ class ZeroShot(Method):
     def solve(
         self, knowledge: Knowledge, targets: Targets, budget: int | None, sampler: Sampler
     ) -> list[Solution]:
-        return [Solution(self.method.zero_shot(knowledge, targets.spec))] * targets.num_tasks
+        method, spec, tasks = self.method, targets.spec, range(targets.num_tasks)
+        if isinstance(method, Adaptive) and isinstance(targets, LiveTasks) and targets.describe:
+            return [
+                Solution(method.zero_shot(knowledge, spec, targets.descriptor(t))) for t in tasks
+            ]
+        return [Solution(method.zero_shot(knowledge, spec))] * len(tasks)

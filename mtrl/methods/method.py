@@ -38,6 +38,8 @@ class Solution:
         value_low: With a goal, a lower bound on the policy's mean return from its own episodes,
             which holds 9 times in 10. The verdict is then "good" if it reaches the goal.
         evidence: The belief's log evidence for each row of the target's data.
+        kappa: Under the neural model, the variance that the target's data leaves in the worst
+            direction of its vector, as a share of the sources'.
     """
 
     policy: Policy[Any]
@@ -52,6 +54,7 @@ class Solution:
     reason: str | None = None
     value_low: float | None = None
     evidence: float | None = None
+    kappa: float | None = None
 
     __repr__ = brief
 

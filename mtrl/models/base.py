@@ -26,6 +26,7 @@ from mtrl.data.reused import Reused
 from mtrl.data.schedule import Schedule
 from mtrl.induction import Progress
 from mtrl.rehearsal.record import Rehearsal
+from mtrl.representations.checks import check_representation
 from mtrl.samplers import Uniform
 
 if TYPE_CHECKING:
@@ -91,6 +92,7 @@ class Model(ABC):
         ignored: The sections and keys of the config that have no effect with it.
         bounded: Whether a rehearsal can give its policies a bound on the gap.
         learns_while_acting: Whether it plays its sources while it learns, and so in one process.
+        takes_descriptors: Whether its beliefs start from what the user knows about a task.
     """
 
     name: ClassVar[str]
@@ -101,6 +103,7 @@ class Model(ABC):
     ignored: ClassVar[Sequence[str]] = ()
     bounded: ClassVar[bool] = True
     learns_while_acting: ClassVar[bool] = False
+    takes_descriptors: ClassVar[bool] = False
 
     def __init__(self, **hyperparameters: Any) -> None:
         self.config: Any = self.config_type(**hyperparameters)
@@ -132,10 +135,22 @@ class Model(ABC):
     def check_module(self, module: nn.Module) -> None:  # noqa: B027
         """Refuse a user's own `module` that it would ignore, if the user has named this model."""
 
+    def check_features(self, module: nn.Module, spec: Spec) -> None:
+        """Refuse a `module` that does not give the features that it needs for such tasks."""
+        check_representation(module, spec.observation_shape, spec.num_actions)
+
+    def check_descriptors(self) -> None:
+        """Refuse tasks with descriptors, if it would ignore them."""
+        if not self.takes_descriptors:
+            raise InputError(
+                f"model={self.name} makes no use of descriptors. Leave them out, or use "
+                "model=neural."
+            )
+
     def check_sampling(self, spec: Spec, sources: int, sampling: Sampling) -> None:  # noqa: B027
         """Refuse, before any step, a `sampling` of so many sources that it could not learn from."""
 
-    def recipe(self, recipe: Mapping[str, Any], named: bool) -> Mapping[str, Any]:
+    def recipe(self, recipe: Mapping[str, Any], named: bool, spec: Spec) -> Mapping[str, Any]:
         """Its module for the recipe of `representation=`, which the user may have `named`."""
         return recipe
 

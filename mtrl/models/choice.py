@@ -1,5 +1,6 @@
 """Which model serves some tasks."""
 
+from mtrl.access.episodic import LiveTasks
 from mtrl.core.errors import check_choice
 from mtrl.core.recipes import Unit
 from mtrl.core.simulator import Spec
@@ -21,13 +22,36 @@ def named_model(model: Model | str) -> Model | None:
     return None if check_choice("model", model, [AUTO, *MODELS]) == AUTO else MODELS[model]()
 
 
-def choose_model(named: Model | None, spec: Spec, unit: Unit) -> tuple[Model, str | None]:
-    """The `named` model if it can serve such targets, or else the one that suits them and why."""
+def choose_model(
+    named: Model | None, spec: Spec, unit: Unit, against_table: str | None = None
+) -> tuple[Model, str | None]:
+    """The `named` model if it can serve such targets, or else the one that suits them and why.
+
+    `against_table` is what `reason_against_table` has said of the sources.
+    """
     if named is not None:
         named.check(spec, unit)
         return named, None
+    if against_table and spec.box is None:
+        return NeuralModel(), against_table
     models = (kind() for kind in MODELS.values())
     return next((model, reason) for model in models if (reason := model.reason(spec, unit)))
+
+
+def reason_against_table(sources: object, network: bool) -> str | None:
+    """Why live `sources` of discrete actions need the neural model, if they do. It takes no step.
+
+    `network` says whether the user has named one, which a table would ignore.
+    """
+    if not isinstance(sources, LiveTasks) or sources.spec.box is not None:
+        return None
+    if network:
+        return "a network was named"
+    if sources.describe is not None:
+        return "the tasks have descriptors"
+    if sources.envs.starts_in_a_continuum(sources.indices[0]):
+        return "the sources' observations do not recur"
+    return None
 
 
 def sharing_a_fit(model: Model) -> list[Model]:

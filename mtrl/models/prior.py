@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import torch
+from torch import Tensor
 
 from mtrl.access.generative import Tasks
 from mtrl.access.interaction import Paths
@@ -101,6 +102,7 @@ class Learner:
         goal: The mean return that a policy's own episodes are to prove, if any.
         floor: The least return of the sources, if that is known.
         tolerance: The bound on the gap at which a target stops, if any.
+        descriptor: `[p]`, what the user knows about the target, if anything.
     """
 
     prior: Prior
@@ -112,6 +114,7 @@ class Learner:
     goal: float | None = None
     floor: float | None = None
     tolerance: float | None = None
+    descriptor: Tensor | None = None
 
     @property
     def needs_own_bound(self) -> bool:
@@ -119,6 +122,13 @@ class Learner:
         if self.tolerance is None or self.calibration is None:
             return False
         return 0 < len(self.calibration.gaps) < VOUCHING
+
+    def described(self, descriptor: Tensor | None) -> "Learner":
+        """The learner of a task with this `descriptor [p]`. Without sources that tells nothing."""
+        if descriptor is None or not self.prior.num_sources:
+            return self
+        self.prior.model.check_descriptors()
+        return replace(self, descriptor=descriptor)
 
     def belief(self, seed: int = 0, typical: Typical = dict) -> TaskBelief:
         belief = self.prior.belief(self, seed, typical)

@@ -12,7 +12,7 @@ from mtrl.core.simulator import Spec
 
 # With dim=auto a module starts with this many features for each action, and a fitter trims them.
 _AUTO_WIDTH = 32
-# With continuous actions, dim=auto is this many.
+# For features of observations and actions, dim=auto is this many.
 _BOX_WIDTH = 48
 ACTION_MLP = "mtrl.representations.ActionMLP"
 
@@ -21,7 +21,7 @@ def build_representation(recipe: Mapping[str, Any], spec: Spec, seed: int = 0) -
     """The recipe's module, given those of the contract's arguments that its constructor names."""
     settings = dict(recipe)
     dim = settings.pop("dim", None)
-    if dim == "auto" and (spec.box is not None or settings["_target_"] == ACTION_MLP):
+    if dim == "auto" and (spec.box is not None or settings.get("_target_") == ACTION_MLP):
         dim = _BOX_WIDTH
     elif dim == "auto":
         width = _AUTO_WIDTH
@@ -37,8 +37,3 @@ def build_representation(recipe: Mapping[str, Any], spec: Spec, seed: int = 0) -
     with seeded_globally(seed, "representation"):
         module: nn.Module = build("representation", settings, **offered, intercept=spec.standardize)
     return module
-
-
-def default_module(spec: Spec, seed: int = 0) -> nn.Module:
-    """The neural model's φ, where the user gives none."""
-    return build_representation({"_target_": ACTION_MLP, "dim": "auto"}, spec, seed)

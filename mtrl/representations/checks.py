@@ -87,12 +87,6 @@ def takes_actions(module: nn.Module, spec: Spec) -> bool:
     return _binds(module, 2) if spec.box else not _binds(module, 1)
 
 
-def check_module(module: nn.Module, spec: Spec) -> None:
-    """`check_representation`, for a module of either kind."""
-    paired = isinstance(module, nn.Module) and takes_actions(module, spec)
-    check_representation(module, spec.observation_shape, spec.num_actions, paired)
-
-
 def _binds(module: nn.Module, count: int) -> bool:
     try:
         inspect.signature(module.forward).bind(*[None] * count)

@@ -1,6 +1,7 @@
 """Writes TensorBoard events."""
 
 import math
+import re
 import shutil
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,28 +15,38 @@ from torch.utils.tensorboard import summary
 
 from mtrl.core.recipes import flatten
 
-_LAYOUT = {
+# The charts of TensorBoard's custom scalars, by their sections. A run shows those that it has.
+_LAYOUT: dict[str, dict[str, tuple[str, list[str]]]] = {
     "κ and value gaps": {
-        "κ of the sampling distribution, by level": ["Multiline", ["kappa/distribution$"]],
-        "κ of the drawn sample, by level": ["Multiline", ["kappa/sample$"]],
-        "Normalised gap, by queries": ["Multiline", ["gap/normalized_by_queries$"]],
-        "Value gap, by level": ["Multiline", ["gap/by_level$"]],
+        "κ of the sampling distribution, by level": ("Multiline", ["kappa/distribution$"]),
+        "κ of the drawn sample, by level": ("Multiline", ["kappa/sample$"]),
+        "κ of the task vector, by steps": ("Multiline", ["kappa/vector_by_queries$"]),
+        "Normalised gap, by queries": ("Multiline", ["gap/normalized_by_queries$"]),
+        "Value gap, by level": ("Multiline", ["gap/by_level$"]),
     },
-    "Learning while acting": {"Return, by episode": ["Multiline", ["return/by_episode$"]]},
+    "Learning while acting": {"Return, by episode": ("Multiline", ["return/by_episode$"])},
+    "Learning the sources, by steps": {
+        "Mean return": ("Multiline", ["return/source$"]),
+        "Each source's return": ("Multiline", ["return_by_source/"]),
+        "The critics' mean value": ("Multiline", ["policy/value$"]),
+        "The actor's entropy": ("Multiline", ["policy/entropy$"]),
+        "Losses of the world model": ("Multiline", ["loss/source/(moves|reward)$"]),
+        "Loss of the critics": ("Multiline", ["loss/source/critic$"]),
+    },
     "Forecast and verdicts": {
-        "Forecast of the normalised gap, with its 90% interval": [
+        "Forecast of the normalised gap, with its 90% interval": (
             "Margin",
             ["forecast/normalized_gap", "forecast/low", "forecast/high"],
-        ],
-        "Forecast of a new task's return, with its 90% interval": [
+        ),
+        "Forecast of a new task's return, with its 90% interval": (
             "Margin",
             ["forecast/value", "forecast/value_low", "forecast/value_high"],
-        ],
-        "Bound and normalised gap, by queries": [
+        ),
+        "Bound and normalised gap, by queries": (
             "Multiline",
             ["gap/bound_by_queries$", "gap/normalized_by_queries/learned"],
-        ],
-        "Shares of the verdicts, by queries": ["Multiline", ["verdict/[a-z]+$"]],
+        ),
+        "Shares of the verdicts, by queries": ("Multiline", ["verdict/[a-z]+$"]),
     },
 }
 
@@ -52,7 +63,8 @@ class Board:
             shutil.rmtree(folder, ignore_errors=True)
         self._folder = folder
         self._files = dict[str, BinaryIO]()
-        self._write(summary=summary.custom_scalars(_LAYOUT))
+        self._tags = set[str]()
+        self._write()
 
     def scalar(self, tag: str, value: float | None, step: int, method: str = "") -> None:
         """Log one point, unless it is unknown or infinite.
@@ -61,6 +73,7 @@ class Board:
         of its own, where one chart shows all methods, and under `tag/method` for scripts.
         """
         if value is not None and math.isfinite(value):
+            self._tags.add(tag)
             self._write(method, summary=summary.scalar(tag, value), step=step)
             if method:
                 self._write(summary=summary.scalar(f"{tag}/{method}", value), step=step)
@@ -88,8 +101,18 @@ class Board:
             self.scalar(tag, value, 0)
 
     def close(self) -> None:
+        """Lay out the charts that have a curve. TensorBoard reads only a run's first layout."""
+        layout = {
+            section: shown
+            for section, charts in _LAYOUT.items()
+            if (shown := {title: each for title, each in charts.items() if self._has(each[1][0])})
+        }
+        self._write(summary=summary.custom_scalars(layout))
         for file in self._files.values():
             file.close()
+
+    def _has(self, pattern: str) -> bool:
+        return any(re.match(pattern, tag) for tag in self._tags)
 
     def _write(self, run: str = "", **content: Any) -> None:
         if self._folder is None:

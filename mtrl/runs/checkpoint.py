@@ -138,7 +138,9 @@ class SavedRun:
         spec = self.manifest.spec
         saved = self._policies.get(method, [])
         if method == "zero_shot":  # Only a run with that baseline has stored it.
-            policy = Policy(spec, saved[0]) if saved else self.knowledge.zero_shot_policy()
+            # There is one for each target if they were described, and else one for them all.
+            place = check_int(_POSITION, task, 0, len(saved) - 1) if len(saved) > 1 else 0
+            policy = Policy(spec, saved[place]) if saved else self.knowledge.zero_shot_policy()
         elif method == "source":
             last = self.knowledge.num_sources - 1
             policy = self.knowledge.source_policy(check_int(_POSITION, task, 0, last))
@@ -154,7 +156,11 @@ class SavedRun:
         return list(dict.fromkeys(names))
 
     def agent(
-        self, episodes: int | None = None, seed: int = 0, env: gymnasium.Env[Any, Any] | None = None
+        self,
+        episodes: int | None = None,
+        seed: int = 0,
+        env: gymnasium.Env[Any, Any] | None = None,
+        descriptor: Any = None,
     ) -> Agent:
         """An agent for a new task. See `Agent`.
 
@@ -162,7 +168,7 @@ class SavedRun:
         Discrete observations for a simulator's one-hot vectors, or actions that start from 1.
         """
         layout = layout_for(self.manifest.spec, self.layout, env)
-        agent = Agent(self.knowledge, layout, episodes=episodes, seed=seed)
+        agent = Agent(self.knowledge, layout, episodes=episodes, seed=seed, descriptor=descriptor)
         agent.recipes = {
             "representation": self.manifest.representation,
             "model": self.manifest.model,

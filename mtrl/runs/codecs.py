@@ -95,7 +95,9 @@ CODECS: dict[str, Codec] = {
     "Fit": Codec(Fit, "features heads losses state bounds caution"),
     "Knowledge": Codec(Knowledge, "spec priors rehearsals model layout floor"),
     "Layout": _LayoutCodec(Layout, ""),
-    "Learner": Codec(Learner, "prior spec settings calibration episodes goal floor tolerance"),
+    "Learner": Codec(
+        Learner, "prior spec settings calibration episodes goal floor tolerance descriptor"
+    ),
     "Linear": Codec(Linear, "basis intercept:inputs.intercept", _linear),
     "Progress": Codec(Progress, "step fit levels"),
     "QFunction": Codec(QFunction, "features heads bounds caution"),

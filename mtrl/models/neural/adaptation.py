@@ -32,7 +32,7 @@ def optimistic_vector(
     component until it is refuted.
     """
     means, log_weights = posterior.components()
-    states = control.model.normalizer.states(observation.to(means)).expand(len(means), -1)
+    states = control.states(observation.to(means)).expand(len(means), -1)
     values = control.actor_critic.value(states, control.prior.embed(means), legal)
     bonuses = control.config.optimism * (1 - control.actor_critic.discount) * values
     return means[(bonuses - (log_weights.max() - log_weights).log1p()).argmax()][None]
@@ -41,8 +41,11 @@ def optimistic_vector(
 def fine_tune(
     control: TrainedControl, vector: Tensor, spec: Spec, rows: Transitions, updates: int
 ) -> tuple[TrainedControl, Tensor]:
-    """Train copies of the model, the actor-critic and the `vector [1, K]` on one task's `rows`."""
-    model = copy.deepcopy(control.model)
+    """Train copies of the model, the actor-critic and the `vector [1, K]` on one task's `rows`.
+
+    An encoder stays as it is.
+    """
+    model, rows = copy.deepcopy(control.model), control.encoded(rows)
     model.normalizer.widen_limits(rows)
     data = model.normalizer.batch(rows)
     vector, _ = fit_world_model(model, vector, data, updates, control.config)
@@ -59,7 +62,7 @@ def fit_single_task(
     """Learn one task's `rows` without sources, from the `earlier` result or the untrained φ."""
     control, _ = fit_model_and_prior(earlier, spec, rows, updates, config)
     vector = control.prior.vectors
-    return _fit_policy(control, vector, spec, rows, updates), vector
+    return _fit_policy(control, vector, spec, control.encoded(rows), updates), vector
 
 
 def _fit_policy(

@@ -83,7 +83,7 @@ class ExploringActor:
             return self._noise.act(observation, mask)
         control = self._control
         vector = control.prior.vectors[self._followed_task][None]
-        state = control.model.normalizer.states(torch.from_numpy(observation)[None].to(vector))
+        state = control.states(torch.from_numpy(observation)[None].to(vector))
         noise = self._noise.next_noise().to(state)
         embedding, legal = control.prior.embed(vector), batch_of(mask, state)
         action = control.actor_critic.sample(state, embedding, noise, legal)

@@ -19,10 +19,10 @@ from mtrl.core.simulator import Spec
 from mtrl.models.neural.adaptation import fine_tune, fit_single_task, optimistic_vector
 from mtrl.models.neural.behaviour import batch_of, one_action
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.modules import default_module
 from mtrl.models.neural.normalizer import NormalizedBatch
 from mtrl.models.neural.planner import Controller, ControllerLevel, TrainedControl
 from mtrl.models.neural.training import fit_model_and_prior
-from mtrl.representations.building import default_module
 
 
 class NeuralBelief(ActingBelief):
@@ -37,7 +37,12 @@ class NeuralBelief(ActingBelief):
     """
 
     def __init__(
-        self, spec: Spec, control: TrainedControl | None, config: NeuralConfig, seed: int = 0
+        self,
+        spec: Spec,
+        control: TrainedControl | None,
+        config: NeuralConfig,
+        seed: int = 0,
+        descriptor: Tensor | None = None,
     ) -> None:
         super().__init__(spec, seed, episodes=None)
         self.config = config
@@ -48,7 +53,7 @@ class NeuralBelief(ActingBelief):
         # The sources' control, until fine-tuning replaces it and gives the task a vector.
         self._control = replace(control, config=config) if control else None
         self._vector: Tensor | None = None
-        self._posterior = self._control.posterior() if self._control else None
+        self._posterior = self._control.posterior(descriptor) if self._control else None
         self._reviewed_steps = 0
         # Transitions that came from `condition`, and wait for a review.
         self._given: list[Transitions] = []
@@ -93,7 +98,7 @@ class NeuralBelief(ActingBelief):
         if self._control is None or self._posterior is None:
             return observations.new_zeros(len(observations))
         model, device = self._control.model, self._control.device
-        states = model.normalizer.states(observations.to(device))
+        states = self._control.states(observations.to(device))
         actions = model.normalizer.space.to_unit(actions.to(device))
         deltas = model.deltas(model.encode(states, actions), self._posterior.likeliest())
         outcomes = states.new_zeros(len(states), 2)
@@ -108,7 +113,7 @@ class NeuralBelief(ActingBelief):
         control = belief._control
         if control is None:
             with seeded_globally(self.seed, "untrained"):
-                module = default_module(self.spec, self.seed)
+                module = default_module(self.spec, self.config, self.seed)
                 control, _ = fit_model_and_prior(module, self.spec, self._still(), 1, self.config)
         return Policy(self.spec, control.levels(belief._likeliest(control), self.spec.horizon))
 
@@ -123,7 +128,11 @@ class NeuralBelief(ActingBelief):
         warnings = [UNLIKE] if unlike else []
         doubts = self.check_horizon()
         return Assessment(
-            doubts=doubts, familiar=not unlike, warnings=warnings, unbounded=self.informed
+            doubts=doubts,
+            familiar=not unlike,
+            warnings=warnings,
+            unbounded=self.informed,
+            kappa=self._posterior.kappa() if self._posterior else None,
         )
 
     def state(self) -> dict[str, Any]:
@@ -152,7 +161,7 @@ class NeuralBelief(ActingBelief):
     def _infer(self, rows: Transitions) -> None:
         self._final = None
         if self._control and self._posterior and not self.fine_tuning:
-            batch = self._control.model.normalizer.batch(rows)
+            batch = self._control.model.normalizer.batch(self._control.encoded(rows))
             self._posterior = self._posterior.condition(batch)
 
     def _reviewed(self) -> "NeuralBelief":
@@ -182,7 +191,7 @@ class NeuralBelief(ActingBelief):
         control = self._control
         self._reviewed_steps = len(self.steps)
         if control and self._posterior and not self.fine_tuning:
-            batch = control.model.normalizer.batch(rows)
+            batch = control.model.normalizer.batch(control.encoded(rows))
             errors = self._posterior.relative_errors(batch)
             self.fine_tuning = bool((errors.mean(0) > 1).any())
             self.misfit = float(errors.median(0).values.max())
@@ -192,7 +201,7 @@ class NeuralBelief(ActingBelief):
             if control and self.informed:
                 trained = fine_tune(control, self._likeliest(control), self.spec, rows, updates)
             else:
-                earlier = control or default_module(self.spec, self.seed)
+                earlier = control or default_module(self.spec, self.config, self.seed)
                 trained = fit_single_task(earlier, self.spec, rows, updates, self.config)
         self._control, self._vector = trained
 

@@ -8,6 +8,7 @@ from torch import nn
 from mtrl.core.codec import Codec
 from mtrl.models.neural.actor_critic import ActorCritic
 from mtrl.models.neural.collection import Collected
+from mtrl.models.neural.encoder import LatentEncoder
 from mtrl.models.neural.planner import Controller, ControllerLevel, TrainedControl
 from mtrl.models.neural.posterior import VectorPrior
 from mtrl.models.neural.q_network import DuelingQ
@@ -43,13 +44,17 @@ CODECS: dict[str, Codec] = {
     "Collected": Codec(Collected, "rows blind:task_agnostic"),
     "Controller": Codec(Controller, "control vector"),
     "ControllerLevel": Codec(ControllerLevel, "controller steps_left"),
+    "LatentEncoder": _ModuleCodec(
+        LatentEncoder, "representation observation_shape encoded_dim space num_tasks config"
+    ),
     "Round": Codec(Round, "step steps control collected figures rehearsal"),
     "TaskPrior": Codec(
         VectorPrior,
-        "vectors nearby:local_covariance noise varies worst:worst_errors coding:projection",
+        "vectors nearby:local_covariance noise varies worst:worst_errors coding:projection "
+        "descriptors",
     ),
     "TrainedControl": Codec(
-        TrainedControl, "model prior actor_critic config depth held_out_misfit"
+        TrainedControl, "model prior actor_critic config depth held_out_misfit encoder"
     ),
     "WorldModel": _ModuleCodec(
         WorldModel,

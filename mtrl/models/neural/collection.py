@@ -13,6 +13,7 @@ from mtrl.core.experience import Experience, return_of, transitions_of
 from mtrl.core.seeding import derive_seed
 from mtrl.models.neural.behaviour import ExploringActor, NoiseActor
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.encoder import LatentEncoder, is_wide
 from mtrl.models.neural.planner import TrainedControl
 
 
@@ -28,7 +29,8 @@ class Collection:
     """Numbers the `sources` as in `order`.
 
     Attributes:
-        returns: Those of the last `collect`, of whole episodes that did their best for their task.
+        returns: For each source, those of the whole episodes in the last `collect` that did their
+            best for it.
     """
 
     def __init__(
@@ -38,7 +40,8 @@ class Collection:
         self._order = order
         self._kept = kept
         self._config = config
-        self.returns: list[float] = []
+        self._encoded: tuple[LatentEncoder, Transitions] | None = None
+        self.returns: dict[int, list[float]] = {}
 
     def __len__(self) -> int:
         return len(self._kept.rows) if self._kept else 0
@@ -47,6 +50,17 @@ class Collection:
     def kept(self) -> Collected:
         assert self._kept is not None
         return self._kept
+
+    def encoded(self, control: TrainedControl) -> Transitions:
+        """`control.encoded` of the kept rows. No row passes through the same encoder twice."""
+        rows, encoder = self.kept.rows, control.encoder
+        if encoder is None:
+            return rows
+        done = [self._encoded[1]] if self._encoded and self._encoded[0] is encoder else []
+        if len(new := rows[sum(map(len, done)) :]):
+            done.append(encoder.encode(new))
+        self._encoded = (encoder, Transitions.join(done))
+        return self._encoded[1]
 
     def collect(
         self, control: TrainedControl | None, tasks: int, share: int, limit: int
@@ -57,7 +71,7 @@ class Collection:
         """
         config = self._config
         counts = self.kept.rows.tasks.bincount(minlength=tasks).tolist() if self else [0] * tasks
-        self.returns = []
+        self.returns = {}
         chunk: list[Collected] = []
         while behind := [task for task in range(tasks) if counts[task] < share]:
             for task in behind:
@@ -84,13 +98,17 @@ class Collection:
         episode = sources.episode(source, (taken,), actor, most)
         on_task = guided is not None and guided.on_task
         if (on_task or not guided) and (episode[-1].terminated or most >= spec.horizon):
-            self.returns.append(return_of(episode, spec.discount))
+            self.returns.setdefault(sources.indices[source], []).append(
+                return_of(episode, spec.discount)
+            )
         return self._collected({task: episode}, task_agnostic=not on_task)
 
     def _collected(
         self, steps: Mapping[int, Sequence[Experience]], task_agnostic: bool
     ) -> Collected:
         rows = transitions_of([steps.get(task, ()) for task in range(max(steps) + 1)])
+        if is_wide(self._sources.spec, self._config):
+            rows = rows.as_bytes()
         rows = rows.to(self._sources.device)
         return Collected(rows, torch.full_like(rows.terminated, task_agnostic))
 

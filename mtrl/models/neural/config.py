@@ -40,6 +40,18 @@ class NeuralConfig(ModelConfig):
     termination_margin: float = Field(default=0.05, ge=0, lt=0.5)
     """A predicted termination within this margin of 0 or 1 is rounded to it."""
 
+    # Images, and other wide observations
+    max_predicted: int = Field(default=512, ge=1, le=4096)
+    """An observation of more numbers is encoded, and the world model predicts the latent state."""
+    latent_dim: int = Field(default=12, ge=2, le=512)
+    """The numbers in that latent state."""
+    encoder_lr: float = Field(default=1e-3, gt=0, le=1)
+    """Adam's peak learning rate for the encoder."""
+    encoder_batch_size: int = Field(default=64, ge=2, le=65_536)
+    """The transitions in one update of the encoder, which has as many as the world model."""
+    whitening_weight: float = Field(default=0.3, gt=0)
+    """The weight of the penalty that keeps the latent state's covariance near the identity."""
+
     # Fitting the world model
     model_lr: float = Field(default=4e-3, gt=0, le=1)
     """AdamW's peak learning rate for φ, ψ and the heads."""
@@ -77,6 +89,8 @@ class NeuralConfig(ModelConfig):
     """The prior probability of the mixture component that spans all sources."""
     broad_inflation: float = Field(default=2.0, gt=0)
     """That component's covariance, as a multiple of the sources'."""
+    max_descriptor_weight: float = Field(default=0.95, gt=0, lt=1)
+    """The most prior probability of the component that a task's descriptor gives."""
     local_noise: float = Field(default=2.0, ge=0)
     """The multiple of an output's variance between neighbouring sources that counts as noise."""
     max_local_noise: float = Field(default=4.0, ge=0)

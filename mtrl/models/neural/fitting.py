@@ -1,7 +1,6 @@
 """Fits φ jointly with the T task heads, which are of low rank: one vector z for each task."""
 
 import copy
-import math
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from mtrl.core.batches import Transitions
 from mtrl.core.errors import DivergenceError
 from mtrl.core.simulator import Spec
 from mtrl.models.neural.config import NeuralConfig
-from mtrl.models.neural.layers import initialize
+from mtrl.models.neural.layers import initialize, one_cycle
 from mtrl.models.neural.normalizer import NormalizedBatch
 from mtrl.models.neural.world_model import WorldModel
 from mtrl.representations.checks import takes_actions
@@ -92,12 +91,7 @@ def fit_world_model(
 def _build_optimizer(
     parameters: list[nn.Parameter], vectors: Tensor, updates: int, config: NeuralConfig
 ) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler]:
-    """AdamW, with a linear warm-up and a cosine decay over so many `updates`."""
-
-    def lr_scale(update: int) -> float:
-        warmup = min((update + 1) / config.model_warmup, 1)
-        return warmup * (1 + math.cos(math.pi * update / updates)) / 2
-
+    """AdamW, with `one_cycle` over so many `updates`."""
     groups: list[dict[str, Any]] = [
         {"params": parameters, "lr": config.model_lr},
         {"params": [vectors], "lr": config.vector_lr},
@@ -106,4 +100,4 @@ def _build_optimizer(
     optimizer = torch.optim.AdamW(
         groups, betas=betas, weight_decay=config.model_weight_decay, fused=True
     )
-    return optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, lr_scale)
+    return optimizer, one_cycle(optimizer, updates, config.model_warmup)

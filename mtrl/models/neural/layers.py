@@ -1,5 +1,6 @@
-"""Multilayer perceptrons, and their initial weights."""
+"""Multilayer perceptrons, their initial weights, and their learning rates."""
 
+import math
 from itertools import pairwise
 
 import torch
@@ -18,7 +19,7 @@ def mlp(inputs: int, width: int, depth: int, outputs: int, norm: bool = False) -
             if norm and layer == 0:
                 network.append(nn.LayerNorm(width, elementwise_affine=False))
             network.append(nn.ReLU(inplace=True))
-        return network.append(nn.Linear(width, outputs))
+        return network.append(nn.Linear(width if depth else inputs, outputs))
 
 
 @torch.no_grad()
@@ -30,3 +31,14 @@ def initialize(*networks: nn.Module) -> None:
             for layer in members:
                 parameter = getattr(layer, name).t()
                 parameter.copy_((2 * torch.rand(parameter.shape) - 1) / layer.in_features**0.5)
+
+
+def one_cycle(
+    optimizer: torch.optim.Optimizer, updates: int, warmup: int
+) -> torch.optim.lr_scheduler.LRScheduler:
+    """A linear warm-up, and a cosine decay over so many `updates`."""
+
+    def lr_scale(update: int) -> float:
+        return min((update + 1) / warmup, 1) * (1 + math.cos(math.pi * update / updates)) / 2
+
+    return torch.optim.lr_scheduler.LambdaLR(optimizer, lr_scale)

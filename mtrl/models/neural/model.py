@@ -15,19 +15,19 @@ from mtrl.core.codec import Codec
 from mtrl.core.errors import InputError
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import Advance
-from mtrl.core.recipes import Unit, foreign_code
+from mtrl.core.recipes import Unit
 from mtrl.core.simulator import Spec
 from mtrl.data.reused import Reused
 from mtrl.models.base import Model, Sampling, Training, check_live
 from mtrl.models.neural.belief import NeuralBelief
 from mtrl.models.neural.codecs import CODECS
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.modules import check_module, default_module, recipe_for
 from mtrl.models.neural.planner import ControllerLevel, TrainedControl
 from mtrl.models.neural.rounds import LiveRounds, Round, fixed_rounds
 from mtrl.models.neural.trials import held_out
 from mtrl.models.prior import Learner, Prior
 from mtrl.rehearsal.record import Rehearsal
-from mtrl.representations.building import ACTION_MLP, default_module
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class _Unplayed:
 
 
 class NeuralModel(Model):
-    """For continuous actions, from live sources or from logs.
+    """For continuous actions, and for live tasks whose states are too many for a table.
 
     Its keyword arguments are the keys of `model=neural`.
     """
@@ -58,6 +58,7 @@ class NeuralModel(Model):
     )
     bounded = False
     learns_while_acting = True
+    takes_descriptors = True
 
     @classmethod
     def codecs(cls) -> dict[str, Codec]:
@@ -67,27 +68,25 @@ class NeuralModel(Model):
     def reason(self, spec: Spec, unit: Unit) -> str | None:
         return None if spec.box is None else "the actions are continuous"
 
+    def check(self, spec: Spec, unit: Unit) -> None:
+        if spec.level_dependent:
+            raise InputError(
+                "model=neural needs the same dynamics at every level. Put the level into the "
+                "observation instead of setting level_dependent."
+            )
+
     def check_sampling(self, spec: Spec, sources: int, sampling: Sampling) -> None:
         if sampling.samples is not None:
             held_out(sources, sampling.samples, spec.horizon, sampling.held_out)
 
-    def recipe(self, recipe: Mapping[str, Any], named: bool) -> Mapping[str, Any]:
-        """The user's own module, or else a network of observations and actions."""
-        target = recipe["_target_"]
-        if target == ACTION_MLP or any(foreign_code(recipe)):
-            return recipe
-        if target == "mtrl.representations.MLP":
-            settings = {key: value for key, value in recipe.items() if key != "blocks"}
-            return settings | {"_target_": ACTION_MLP}
-        if target != "mtrl.representations.Linear" or named:
-            raise InputError(
-                "With continuous actions, representation is auto, mlp or custom. For linear "
-                "features, use representation=mlp 'representation.hidden=[]'."
-            )
-        return {"_target_": ACTION_MLP, "dim": recipe["dim"]}
+    def recipe(self, recipe: Mapping[str, Any], named: bool, spec: Spec) -> Mapping[str, Any]:
+        return recipe_for(recipe, named, spec, self.config)
 
     def default_module(self, spec: Spec, seed: int) -> nn.Module:
-        return default_module(spec, seed)
+        return default_module(spec, self.config, seed)
+
+    def check_features(self, module: nn.Module, spec: Spec) -> None:
+        check_module(module, spec, self.config)
 
     def gather(self, sources: AnyTasks, sampling: Sampling, advance: Advance) -> Any:
         if isinstance(sources, LiveTasks):
@@ -103,7 +102,7 @@ class NeuralModel(Model):
             yield from live.run(resume)
             return
         if not isinstance(data, Reused):
-            raise InputError("Continuous actions need reused transitions: set source.reuse=true.")
+            raise InputError("model=neural needs reused transitions: set source.reuse=true.")
         rows = data.transitions(1)
         for checkpoint in fixed_rounds(module, data.spec, rows, training.seed, config, resume):
             yield checkpoint
@@ -146,7 +145,7 @@ class NeuralPrior(Prior):
         config = self.model.config
         if "optimism" in learner.settings:
             config = config.with_values(optimism=learner.settings["optimism"])
-        return NeuralBelief(learner.spec, self.control, config, seed)
+        return NeuralBelief(learner.spec, self.control, config, seed, learner.descriptor)
 
     def source_policy(self, task: int) -> Policy[ControllerLevel]:
         assert self.control is not None
@@ -173,6 +172,7 @@ class NeuralPrior(Prior):
             "dim": self.control.model.feature_dim,
             "varies": varies,
             "depth": depth,
+            "embeddings": self.control.prior.embed(self.control.prior.vectors).tolist(),
             "tried": dict(rehearsal.tried) if rehearsal else {},
         }
         tasks = f"differ in their {' and '.join(varies)}" if varies else "seem to be alike"

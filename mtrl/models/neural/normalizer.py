@@ -121,16 +121,13 @@ class Normalizer(nn.Module):
             actions=self.space.to_unit(rows.actions),
             deltas=(deltas - self.delta_mean) / self.delta_std,
             outcomes=torch.stack([rewards.float(), rows.terminated.float()], 1),
-            legal=self.legal(rows.observations, rows.legal),
-            next_legal=self.legal(rows.next_observations, rows.next_legal),
+            legal=self.space.legal(rows.observations, rows.legal),
+            next_legal=self.space.legal(rows.next_observations, rows.next_legal),
         )
 
-    def legal(self, observations: Tensor, mask: Tensor | None) -> Tensor | None:
-        """The actions `[B, m]` that the observations' flags and a `mask` allow. None is all."""
-        flagged = self.space.legal(observations) if isinstance(self.space, Discrete) else None
-        if mask is None or flagged is None:
-            return flagged if mask is None else mask
-        return flagged & mask
+    def raw_values(self, values: Tensor, discount: float) -> Tensor:
+        """Discounted sums of standardised rewards, as sums of the task's own."""
+        return (values - self.zero_reward / (1 - discount)) * self.reward_std.float()
 
     def reward_units(self, earlier: "Normalizer") -> tuple[float, float]:
         """The factor and the offset that turn the `earlier` standardised rewards into these."""

@@ -19,10 +19,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError
 from mtrl.core.reprs import brief
 from mtrl.core.seeding import stream
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.encoder import LatentEncoder
 from mtrl.models.neural.networks import PolicyNetworks
 from mtrl.models.neural.posterior import VectorPosterior, VectorPrior
 from mtrl.models.neural.q_network import DuelingQ, greedy
@@ -42,6 +44,7 @@ class TrainedControl:
         config: How it infers z and searches. Each module keeps the config that it was built with.
         depth: D, the steps that a search looks ahead. At 0 the actor acts alone.
         held_out_misfit: The largest misfit on sources that the model had not seen, or 0 if none.
+        encoder: Gives the latent states that stand for wide observations in all other modules.
     """
 
     model: WorldModel
@@ -50,6 +53,7 @@ class TrainedControl:
     config: NeuralConfig
     depth: int = 0
     held_out_misfit: float = 0.0
+    encoder: LatentEncoder | None = None
 
     __repr__ = brief
 
@@ -57,9 +61,23 @@ class TrainedControl:
     def device(self) -> torch.device:
         return self.prior.vectors.device
 
-    def posterior(self) -> VectorPosterior:
+    @property
+    def representation(self) -> nn.Module:
+        """The trained copy of the module that it was given."""
+        return (self.encoder or self.model).representation
+
+    def states(self, observations: Tensor) -> Tensor:
+        """x `[B, n]`, from `observations [B, ...]`."""
+        seen = self.encoder(observations) if self.encoder else observations
+        return self.model.normalizer.states(seen)
+
+    def encoded(self, rows: Transitions) -> Transitions:
+        """The `rows` as the world model takes them."""
+        return self.encoder.encode(rows) if self.encoder else rows
+
+    def posterior(self, descriptor: Tensor | None = None) -> VectorPosterior:
         """That of a new task, before any of its transitions."""
-        return VectorPosterior(self.model, self.prior, self.config)
+        return VectorPosterior(self.model, self.prior, self.config, descriptor)
 
     def levels(self, vector: Tensor, horizon: int) -> list["ControllerLevel"]:
         """The policy of the task with this `vector [1, K]`, at each level from 1 to H."""
@@ -84,6 +102,7 @@ class Controller(nn.Module):
         super().__init__()
         self.training = False
         self.control = control
+        self.encoder = control.encoder
         self.model = control.model
         self.actor_critic = control.actor_critic
         self.register_buffer("vector", vector)
@@ -109,7 +128,7 @@ class Controller(nn.Module):
             return space.from_unit(greedy(self.q_values(observations, steps_left), mask))
         if mask is not None:
             raise InputError("Continuous actions take no mask.")
-        states = self.model.normalizer.states(observations)
+        states = self.control.states(observations)
         actions = self.actor_critic.act(states, self.embedding)
         if self.control.depth:
             actions = actions + self.search(states, _for_each_row(steps_left, states))
@@ -119,14 +138,13 @@ class Controller(nn.Module):
     def q_values(self, observations: Tensor, steps_left: Tensor | int) -> Tensor:
         """Q `[B, A]` in the task's own rewards, and −∞ where the observation's flags say so."""
         normalizer, networks = self.model.normalizer, cast(DuelingQ, self.actor_critic)
-        states = normalizer.states(observations)
+        states = self.control.states(observations)
         if self.control.depth:
             q_values = self._try_each_action(states, _for_each_row(steps_left, states))
         else:
             q_values = networks.q_values(states, self.embedding)
-        q_values = q_values - normalizer.zero_reward / (1 - networks.discount)
-        q_values = q_values * normalizer.reward_std.float()
-        legal = normalizer.legal(observations, None)
+        q_values = normalizer.raw_values(q_values, networks.discount)
+        legal = (self.encoder or normalizer).space.legal(observations)
         return q_values if legal is None else q_values.where(legal, -torch.inf)
 
     def _try_each_action(self, states: Tensor, steps_left: Tensor) -> Tensor:
@@ -136,7 +154,13 @@ class Controller(nn.Module):
         lefts = steps_left[:, None].expand(-1, count).flatten()
         forced = _CERTAIN * torch.eye(count, device=states.device).repeat(states.shape[0], 1)
         offsets = functional.pad(forced[None], (0, 0, 0, 0, 0, self.control.depth - 1))
-        return self.estimate_returns(starts, offsets, lefts).unflatten(0, (-1, count))
+        returns = self.estimate_returns(starts, offsets, lefts).view(-1, count)
+        # The steps after the episode's end pay a raw reward of 0.
+        discount = self.actor_critic.discount
+        beyond = (
+            (steps_left <= self.control.depth) * discount ** steps_left.float() / (1 - discount)
+        )
+        return returns + beyond[:, None] * self.model.normalizer.zero_reward
 
     def act(self, observations: Tensor, steps_left: Tensor | int) -> Tensor:
         """`forward` in bounded memory, for `observations` on any device, which the result is on."""
@@ -227,7 +251,7 @@ class ControllerLevel:
 
     @property
     def module(self) -> nn.Module:
-        return self.controller.model.representation
+        return self.controller.control.representation
 
     def act(self, observations: Tensor) -> Tensor:
         return self.controller.act(observations, self.steps_left)

@@ -4,7 +4,7 @@ The prior is a mixture of Gaussians: one broad one, and one around each source. 
 in z, so each component is updated as by a Kalman filter and weighed by its marginal likelihood.
 That is exact, and independent of the order of the rows. The broad component finds tasks that lie
 between or beyond the sources, and the narrow ones keep modes apart, such as the places where a
-hidden goal may be.
+hidden goal may be. A task's descriptor adds a component, which data can outweigh like any other.
 """
 
 import copy
@@ -15,12 +15,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from mtrl.core.errors import InputError
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.descriptors import guess_vector
 from mtrl.models.neural.normalizer import NormalizedBatch
 from mtrl.models.neural.world_model import WorldModel
 
 # The slopes of so many rows are held at a time.
 _CHUNK = 4096
+# A direction of z counts for κ if the sources spread in it by this share of the widest.
+_NEGLIGIBLE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,7 @@ class VectorPrior:
         varies: `[O]`, Boolean: the outputs that differ between tasks.
         worst_errors: `[O]`, the largest mean squared error of any source.
         projection: `[K, K]`. Its product with z − z̄ measures tasks by how their outputs differ.
+        descriptors: `[T, p]`, what the user knows about each source, if anything.
     """
 
     vectors: Tensor
@@ -42,6 +47,7 @@ class VectorPrior:
     varies: Tensor
     worst_errors: Tensor
     projection: Tensor
+    descriptors: Tensor | None = None
 
     def embed(self, vectors: Tensor) -> Tensor:
         """The task embeddings `[B, K]` that the actor-critic gets for `vectors [B, K]`."""
@@ -55,7 +61,20 @@ class VectorPosterior:
     A = Σ J·R⁻¹·Jᵀ and the score b = Σ J·R⁻¹·(y − y₀).
     """
 
-    def __init__(self, model: WorldModel, prior: VectorPrior, config: NeuralConfig) -> None:
+    def __init__(
+        self,
+        model: WorldModel,
+        prior: VectorPrior,
+        config: NeuralConfig,
+        descriptor: Tensor | None = None,
+    ) -> None:
+        self._guess = None
+        if descriptor is not None:
+            if prior.descriptors is None:
+                raise InputError("The task has a descriptor, but the sources had none.")
+            self._guess = guess_vector(
+                prior.descriptors, prior.vectors, prior.projection, descriptor
+            )
         self._model = model
         self._prior = prior
         self._config = config
@@ -84,18 +103,37 @@ class VectorPosterior:
         return posterior
 
     def components(self) -> tuple[Tensor, Tensor]:
-        """Their means `[1 + T, K]`, float32, and log probabilities. The first is the broad one."""
+        """Their means `[C, K]`, float32, and log probabilities. The first is the broad one."""
         vectors, weight = self._vectors, self._config.broad_weight
         local_covariance = self._prior.local_covariance.double()
         broad = self._components(vectors.mean(0, keepdim=True), self._broad_covariance, weight)
         narrow = self._components(vectors, local_covariance, (1 - weight) / len(vectors))
-        means, log_weights = map(torch.cat, zip(broad, narrow, strict=True))
+        parts = [broad, narrow]
+        if guess := self._guess:
+            share = min(guess.explains, self._config.max_descriptor_weight)
+            covariance = self._config.broad_inflation * guess.covariance
+            parts.append(self._components(guess.mean, covariance, share / (1 - share)))
+        means, log_weights = map(torch.cat, zip(*parts, strict=True))
         return means.float(), log_weights.log_softmax(0).float()
 
     def likeliest(self) -> Tensor:
         """The mean `[1, K]` of the most probable component."""
         means, log_weights = self.components()
         return means[log_weights.argmax()][None]
+
+    def kappa(self) -> float | None:
+        """1 / λ_min of the information about z, in units of the sources' spread.
+
+        It is the variance that the data alone leaves in their worst direction, as a share of the
+        sources' own. Directions in which the sources hardly differ do not count. None is infinite.
+        """
+        centred = self._vectors - self._vectors.mean(0)
+        scores, values, _ = torch.linalg.svd(centred @ self._prior.projection.double(), False)
+        root = scores[:, values > _NEGLIGIBLE * values[0]].T @ centred / len(centred) ** 0.5
+        if not len(root):
+            return None
+        least = float(torch.linalg.eigvalsh(root @ self.evidence[0] @ root.T)[0])
+        return 1 / least if least > 1e-12 else None
 
     @torch.no_grad()
     def information_gain(self, batch: NormalizedBatch) -> Tensor:

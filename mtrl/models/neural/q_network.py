@@ -37,7 +37,7 @@ class DuelingQ(PolicyNetworks):
 
     def q_values(self, states: Tensor, embeddings: Tensor) -> Tensor:
         """`[B, m]`, in standardised rewards."""
-        outputs = self.layers(self.inputs(states, embeddings))
+        outputs: Tensor = self.layers(self.inputs(states, embeddings))
         advantages = outputs[:, 1:] - outputs[:, 1:].mean(1, keepdim=True)
         return self.shift + self.scale * (outputs[:, :1] + advantages)
 

@@ -1,17 +1,18 @@
-"""Learns a family with continuous actions in rounds, from live sources or from fixed data.
+"""Learns a family in rounds, from live sources or from fixed data.
 
 With live sources a round collects steps by the actor as it improves, and then fits the model
 anew. Some sources sit out until the last round. Just before it the agent is rehearsed on them.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from mtrl.access.episodic import LiveTasks
 from mtrl.core.batches import Transitions
@@ -21,18 +22,20 @@ from mtrl.core.seeding import seeded_globally
 from mtrl.core.simulator import Spec
 from mtrl.models.neural.collection import Collected, Collection
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.encoder import is_wide, latent_spec
+from mtrl.models.neural.modules import check_module
 from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.temporal_difference import TemporalDifference
 from mtrl.models.neural.training import (
     choose_depth,
     fit_model_and_prior,
     learner_of,
+    mean_value,
     train_actor_critic,
 )
 from mtrl.models.neural.trials import SearchTrials, held_out
 from mtrl.rehearsal.driver import rehearse
 from mtrl.rehearsal.record import Rehearsal
-from mtrl.representations.checks import check_module
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +62,8 @@ class Round:
 
 
 def td_update_ratio(spec: Spec, config: NeuralConfig) -> float:
-    """SAC's updates for each step. A larger body takes more to learn."""
-    dims = math.prod(spec.observation_shape) + spec.num_actions
+    """The critics' updates for each step. A larger body takes more to learn."""
+    dims = math.prod(latent_spec(spec, config).observation_shape) + spec.num_actions
     ratio = config.td_update_ratio + config.td_update_ratio_per_dim * dims
     return min(ratio, config.max_td_update_ratio)
 
@@ -74,7 +77,7 @@ def fixed_rounds(
     resume: Round | None = None,
 ) -> Iterator[Round]:
     """Learn from `rows` alone. The actor keeps close to their actions, and nothing is imagined."""
-    check_module(module, spec)
+    check_module(module, spec, config)
     rounds = config.offline_rounds
     size = min(len(rows), config.offline_max_steps) / rounds
     model_updates = max(round(config.model_update_ratio * size), config.min_updates)
@@ -84,12 +87,12 @@ def fixed_rounds(
         with seeded_globally(seed, "round", step):
             earlier = control or module
             control, losses = fit_model_and_prior(earlier, spec, rows, model_updates, config)
-            vectors = control.prior.vectors
+            vectors, encoded = control.prior.vectors, control.encoded(rows)
             learner = learner_of(control.actor_critic, config, config.imitation_weight)
             train_actor_critic(
-                learner, control, vectors, rows, td_updates, anneal=step + 1 == rounds
+                learner, control, vectors, encoded, td_updates, anneal=step + 1 == rounds
             )
-        depth = choose_depth(control.model, vectors, rows, spec.horizon, config)
+        depth = choose_depth(control.model, vectors, encoded, spec.horizon, config)
         control = replace(control, actor_critic=learner.networks, depth=depth)
         yield Round(step + 1, rounds, control, None, _loss_figures(losses, learner))
 
@@ -113,14 +116,16 @@ class LiveRounds:
         advance: Advance = silent,
     ) -> None:
         spec = sources.spec
-        check_module(module, spec)
+        check_module(module, spec, config)
         self._module = module
         self._sources = sources
         self._spec = spec
         self._samples = check_int("source.samples", samples)
         self._config = config
         self._advance = advance
-        size = 60 * math.prod(spec.observation_shape) + 30 * spec.num_actions
+        # Wide observations are kept once, as bytes if they can be, and copied when more are added.
+        copies = 6 if is_wide(spec, config) else 60
+        size = copies * math.prod(spec.observation_shape) + 30 * spec.num_actions
         check_memory("The sources' steps", size * samples * len(sources), "Lower source.samples.")
         self._held = held_out(len(sources), samples, spec.horizon, rehearsed)
         # Rows and vectors number the sources in this order, so that the held-out ones can join.
@@ -143,11 +148,20 @@ class LiveRounds:
                 depth = control.depth
                 trained = replace(trained, held_out_misfit=control.held_out_misfit)
             else:
-                depth = choose_depth(trained.model, vectors, steps.kept.rows, horizon, config)
+                depth = choose_depth(
+                    trained.model, vectors, steps.encoded(trained), horizon, config
+                )
+            order = self._order[: len(vectors)]
             if step == self._rounds:
-                vectors = vectors[np.argsort(self._order)]
-            control = replace(trained, prior=replace(trained.prior, vectors=vectors), depth=depth)
+                vectors, order = vectors[np.argsort(order)], sorted(order)
+            prior = replace(trained.prior, vectors=vectors, descriptors=self._descriptors(order))
+            control = replace(trained, prior=prior, depth=depth)
             yield Round(step, self._rounds, control, steps.kept, figures, rehearsal)
+
+    def _descriptors(self, tasks: Sequence[int]) -> Tensor | None:
+        if self._sources.describe is None:
+            return None
+        return torch.stack([cast(Tensor, self._sources.descriptor(task)) for task in tasks])
 
     def _rehearse(
         self, control: TrainedControl, steps: Collection
@@ -163,7 +177,7 @@ class LiveRounds:
     def _run_round(
         self, control: TrainedControl | None, steps: Collection, step: int
     ) -> tuple[TrainedControl, dict[str, float]]:
-        """Collect this round's steps while SAC learns from them, and fit the model anew."""
+        """Collect this round's steps while the critics learn from them, and fit the model anew."""
         config = self._config
         last = step == self._rounds
         before = len(steps)
@@ -173,7 +187,7 @@ class LiveRounds:
         tasks = len(self._order) if last else len(self._order) - len(self._held)
         for count in steps.collect(guide, tasks, *self._quota(step)):
             if control and learner:
-                self._train(learner, control, steps.kept, round(ratio * count))
+                self._train(learner, control, steps, round(ratio * count))
             self._advance("Learning to act", len(steps), self._samples * len(self._order))
         updates = max(round(config.model_update_ratio * (len(steps) - before)), config.min_updates)
         updates *= config.final_model_factor if last else 1
@@ -184,11 +198,10 @@ class LiveRounds:
         # The first round has no actor to train while it collects, and none follows the last.
         if last or control is None:
             updates = round(ratio * len(steps) * (config.annealing_share if last else 1))
-            self._train(learner, trained, steps.kept, max(updates, config.min_updates), anneal=last)
-        figures = _loss_figures(losses, learner)
-        if steps.returns:
-            figures["return/source"] = fmean(steps.returns)
-        return replace(trained, actor_critic=learner.networks), figures
+            self._train(learner, trained, steps, max(updates, config.min_updates), anneal=last)
+        trained = replace(trained, actor_critic=learner.networks)
+        figures = _loss_figures(losses, learner) | _return_figures(steps.returns)
+        return trained, figures | {"policy/value": mean_value(trained, steps.encoded(trained))}
 
     def _quota(self, step: int) -> tuple[int, int]:
         """The fewest and the most steps that a source has had at the end of this round."""
@@ -209,11 +222,15 @@ class LiveRounds:
         self,
         learner: TemporalDifference[Any],
         control: TrainedControl,
-        kept: Collected,
+        steps: Collection,
         updates: int,
         anneal: bool = False,
     ) -> None:
-        vectors, rows, own = control.prior.vectors, kept.rows, ~kept.task_agnostic
+        vectors, rows, own = (
+            control.prior.vectors,
+            steps.encoded(control),
+            ~steps.kept.task_agnostic,
+        )
         train_actor_critic(
             learner, control, vectors, rows, updates, anneal=anneal, live=True, on_policy=own
         )
@@ -223,3 +240,10 @@ def _loss_figures(
     losses: Mapping[str, float], learner: TemporalDifference[Any]
 ) -> dict[str, float]:
     return {f"loss/source/{name}": value for name, value in losses.items()} | learner.figures
+
+
+def _return_figures(returns: Mapping[int, Sequence[float]]) -> dict[str, float]:
+    if not returns:
+        return {}
+    each = {f"return_by_source/{task}": fmean(values) for task, values in returns.items()}
+    return {"return/source": fmean(value for row in returns.values() for value in row)} | each

@@ -14,8 +14,10 @@ from mtrl.core.simulator import Spec
 from mtrl.models.neural.actor_critic import ActorCritic
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.double_q import DoubleQ
+from mtrl.models.neural.encoder import fit_encoder, is_wide, latent_spec
 from mtrl.models.neural.fitting import build_world_model, fit_world_model
 from mtrl.models.neural.learning import fit_prior
+from mtrl.models.neural.modules import default_module
 from mtrl.models.neural.networks import PolicyNetworks, training_discount
 from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.posterior import VectorPosterior
@@ -44,6 +46,13 @@ def fit_model_and_prior(
     `earlier` is what is known so far, of the first of these tasks, or else the untrained φ. It is
     left as it is. See `fit_prior` for `task_agnostic`.
     """
+    encoder, figures = None, dict[str, float]()
+    if is_wide(spec, config):
+        start = earlier.encoder if isinstance(earlier, TrainedControl) else earlier
+        encoder, figures = fit_encoder(cast(nn.Module, start), spec, rows, updates, config)
+        spec, rows = latent_spec(spec, config), encoder.encode(rows)
+        if not isinstance(earlier, TrainedControl):
+            earlier = default_module(spec, config, int(torch.randint(2**31, ())))
     if isinstance(earlier, TrainedControl):
         model = copy.deepcopy(earlier.model)
         model.normalizer.fit(rows)
@@ -53,17 +62,17 @@ def fit_model_and_prior(
             for task in range(len(earlier.prior.vectors), rows.num_tasks)
         )
         vectors = torch.cat([earlier.prior.vectors, *(each.likeliest() for each in joining)])
-        actor_critic = copy.deepcopy(earlier.actor_critic)
-        actor_critic.change_units(*model.normalizer.reward_units(earlier.model.normalizer))
+        networks = copy.deepcopy(earlier.actor_critic)
+        networks.change_units(*model.normalizer.reward_units(earlier.model.normalizer))
     else:
         model, vectors = build_world_model(earlier, spec, rows, config)
         data = model.normalizer.batch(rows)
-        actor_critic = _untrained_networks(model, spec, config).to(vectors.device)
+        networks = _untrained_networks(model, spec, config).to(vectors.device)
     vectors, losses = fit_world_model(model, vectors, data, updates, config)
-    if model.encoded_dim and not isinstance(earlier, TrainedControl):
-        actor_critic.representation = copy.deepcopy(model.representation)
+    if model.encoded_dim and networks.representation is None:
+        networks.representation = copy.deepcopy(model.representation)
     prior = fit_prior(model, vectors, data, config, task_agnostic)
-    return TrainedControl(model, prior, actor_critic, config), losses
+    return TrainedControl(model, prior, networks, config, encoder=encoder), figures | losses
 
 
 def _untrained_networks(model: WorldModel, spec: Spec, config: NeuralConfig) -> PolicyNetworks:
@@ -98,7 +107,7 @@ def train_actor_critic(
     live: bool = False,
     on_policy: Tensor | None = None,
 ) -> None:
-    """Update `learner` on replay of `rows`, by the model and the prior of `control`.
+    """Update `learner` on replay of encoded `rows`, by the model and the prior of `control`.
 
     Args:
         vectors: `[T, K]`, of the tasks of `rows`.
@@ -130,6 +139,16 @@ def choose_depth(
         return 0
     depth = max(_accurate_steps(model, vectors, rows, config), config.min_search_depth)
     return min(depth, config.max_search_depth, horizon)
+
+
+@torch.no_grad()
+def mean_value(control: TrainedControl, rows: Transitions) -> float:
+    """The critics' mean V at some of the encoded `rows`, in the tasks' own rewards."""
+    normalizer, networks = control.model.normalizer, control.actor_critic
+    batch = normalizer.batch(rows[:: -(-len(rows) // _ROLLOUTS)])
+    embeddings = control.prior.embed(control.prior.vectors[batch.tasks])
+    values = networks.value(batch.states, embeddings, batch.legal)
+    return float(normalizer.raw_values(values, networks.discount).mean())
 
 
 def _follows(rows: Transitions) -> Tensor:

@@ -102,7 +102,9 @@ class SearchTrials(Trials[np.ndarray]):
             seed = derive_seed(sources.seed, "rehearsal", sources.indices[task])
             if place == len(self._random):
                 self._random.append(self._play(place, RandomActor(sources.spec, seed), "chance"))
-            agent = NeuralBelief(sources.spec, control, control.config, seed)
+            agent = NeuralBelief(
+                sources.spec, control, control.config, seed, sources.descriptor(task)
+            )
             returns = [self._play(place, agent, f"{number}/{n}") for n in range(self._episodes)]
             self.misfits.append(agent.misfit)
             yield np.array(returns)

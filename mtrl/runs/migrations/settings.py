@@ -29,6 +29,7 @@ _NEUTRAL_VALUES = {
     "env.columns.propensity": None,
     "env.columns.time": None,
     "env.controller": None,
+    "env.describe": None,
     "env.missing": None,
     "env.target_tasks": None,
     "env.unconfounded": False,

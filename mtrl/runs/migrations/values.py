@@ -32,6 +32,7 @@ ADDED: dict[str, Stored] = {
     "Scaling": {"tails": None},
     "Spec": {"box": None, "flags": []},
     "Tally": {"legal": None, "next_legal": None},
+    "TaskPrior": {"descriptors": None},
     "Transitions": {"legal": None, "next_legal": None},
 }
 

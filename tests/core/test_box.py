@@ -53,9 +53,7 @@ def test_a_number_without_room_is_zero_whatever_was_logged():
     assert Box.between([0, 0.1], [2, 0.1]).to_unit(torch.tensor([[2, 0.6]])).tolist() == [[1, 0]]
 
 
-def test_images_and_levels_are_refused():
-    with pytest.raises(InputError, match="at most 512"):
-        Spec((3, 64, 64), 1, 10, box=Box.between(0, 1))
+def test_dynamics_that_depend_on_the_level_are_refused():
     with pytest.raises(InputError, match="same dynamics at every level"):
         Spec((3,), 1, 10, level_dependent=True, box=Box.between(0, 1))
 

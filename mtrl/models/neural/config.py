@@ -75,6 +75,8 @@ class NeuralConfig(ModelConfig):
     """The step size of the running mean squared error by which each output's loss is divided."""
     error_floor: float = Field(default=1e-4, gt=0)
     """The variance that is added to each output's mean squared error."""
+    student_degrees: float | None = Field(default=4.0, gt=0)
+    """The degrees of freedom of the dynamics' errors. Fewer discount outliers more, and null not."""
     validation_share: float = Field(default=0.05, gt=0, le=0.5)
     """The share of transitions that is held out, to test whether the tasks' dynamics differ."""
 
@@ -121,6 +123,8 @@ class NeuralConfig(ModelConfig):
     """The width of the Q-network's hidden layers."""
     advantage_weight: float = Field(default=0.5, ge=0, lt=1)
     """β: the share of an action's regret by which its TD target is lowered."""
+    q_update_ratio: float = Field(default=0.25, ge=0)
+    """The Q-network's updates for each new step."""
     td_steps: int = Field(default=3, ge=1, le=100)
     """The most steps of a source's own policy that one TD target spans."""
     exploration_rate: float = Field(default=0.05, ge=1e-6, lt=1)

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+from mtrl.models.neural import outliers
 
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import DivergenceError
@@ -60,7 +62,8 @@ def fit_world_model(
     """Train `model` in place. Gives the trained `vectors [T, K]`, and the mean squared errors.
 
     The loss is Σₒ weightₒ·log(MSEₒ + floor) over the outputs o. That is a Gaussian likelihood with
-    unknown noise, so an output that cannot be predicted takes no capacity from one that can.
+    unknown noise, so an output that cannot be predicted takes no capacity from one that can. The
+    dynamics' errors are weighed as `outliers` says. A plan needs the mean of the other outputs.
     """
     vectors = vectors.clone().requires_grad_()
     parameters = [each for each in model.parameters() if each.requires_grad]
@@ -74,7 +77,12 @@ def fit_world_model(
         picks = torch.randint(len(training_rows), [config.model_batch_size], device=vectors.device)
         batch = data[training_rows[picks]]
         predictions = model(batch, vectors.index_select(0, batch.tasks))
-        squares = (predictions - batch.outputs).square().mean(0)
+        squares = (predictions - batch.outputs).square()
+        if update:
+            moves, scales = squares.detach()[:, :size], errors[:size] + config.error_floor
+            shares = outliers.weights(moves, scales, config.student_degrees)
+            squares = squares * functional.pad(shares, (0, 2), value=1.0)
+        squares = squares.mean(0)
         errors = errors.lerp(squares.detach(), config.error_smoothing if update else 1.0)
         # ∇ log MSE = ∇MSE / MSE, with a running mean as the divisor.
         (squares / (errors + config.error_floor)).dot(weights).backward()

@@ -2,6 +2,8 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+from mtrl.models.neural.outliers import squared_scales, weights
 
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.fitting import validation_rows
@@ -29,7 +31,11 @@ def fit_prior(
     compared = validation_rows(len(data), vectors, config)
     if task_agnostic is not None:
         compared &= task_agnostic
-    dynamics_vary = _varying_outputs(model, vectors, _subsample(data[compared]), config)[:-2]
+    held_out = _subsample(data[compared])
+    dynamics_vary = _varying_outputs(model, vectors, held_out, config)[:-2]
+    if config.student_degrees and len(held_out):  # Tasks may differ at rare steps, or at usual ones.
+        usual = _varying_outputs(model, vectors, held_out, config, config.student_degrees)
+        dynamics_vary |= usual[:-2]
     data = _subsample(data)
     # A rare reward may be in no validation row, and to take a shared one for varying costs little.
     varies = torch.cat([dynamics_vary, _varying_outputs(model, vectors, data, config)[-2:]])
@@ -59,11 +65,11 @@ def _subsample(data: NormalizedBatch, rows: int = _ROWS) -> NormalizedBatch:
 
 
 def _varying_outputs(
-    model: WorldModel, vectors: Tensor, data: NormalizedBatch, config: NeuralConfig
+    model: WorldModel, vectors: Tensor, data: NormalizedBatch, config: NeuralConfig, degrees: float | None = None
 ) -> Tensor:
     """The outputs `[n + 2]` that a row's own vector predicts clearly better than the mean one."""
     with_task, with_mean = (
-        ((model(data, each) - data.outputs).square() + config.error_floor).sum(0)
+        squared_scales((model(data, each) - data.outputs).square(), degrees, config.error_floor)
         for each in (vectors[data.tasks], vectors.mean(0, keepdim=True))
     )
     return torch.gt(with_mean, config.variation_ratio * with_task)
@@ -74,6 +80,9 @@ def _effective_noise(errors: Tensor, config: NeuralConfig) -> Tensor:
 
     Independent errors of that variance would carry as much information as these AR(1) ones.
     """
+    squares, degrees = errors[:, :-2].square(), config.student_degrees
+    shares = weights(squares, squared_scales(squares, degrees, config.error_floor), degrees)
+    errors = errors * functional.pad(shares.sqrt(), (0, 2), value=1.0)
     variances = errors.square().mean(0) + config.error_floor
     correlations = ((errors[1:] * errors[:-1]).mean(0) / variances).clamp(0, 1)
     inflation = (1 + correlations).div(1 - correlations)

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from mtrl.core.errors import InputError
+from mtrl.models.neural import outliers
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.descriptors import guess_vector
 from mtrl.models.neural.normalizer import NormalizedBatch
@@ -94,7 +95,9 @@ class VectorPosterior:
         for start in range(0, len(batch), _CHUNK):
             part = batch[start : start + _CHUNK]
             base, slopes = (each.double() for each in self._model.linearize(part))
-            weights = self._prior.varies / self._noise(slopes)
+            noise = self._noise(slopes)
+            weights = self._prior.varies / noise
+            weights[:, :-2] *= self._plausibility(part.outputs - base, slopes, noise)[:, :-2]
             weighted = slopes * weights[:, None]
             information = information + torch.einsum("bko,blo->kl", weighted, slopes)
             score = score + torch.einsum("bko,bo->k", slopes, weights * (part.outputs - base))
@@ -161,6 +164,15 @@ class VectorPosterior:
         prior, config = self._prior, self._config
         local = config.local_noise * ((prior.local_covariance.double() @ slopes) * slopes).sum(1)
         return prior.noise + local.minimum(config.max_local_noise * prior.noise)
+
+    def _plausibility(self, residuals: Tensor, slopes: Tensor, noise: Tensor) -> Tensor:
+        """`[B, O]`, at most 1: the Student-t weight of each output under the broad component.
+
+        That is the prior's, so a row's weight does not depend on the rows before it.
+        """
+        errors = residuals - self._vectors.mean(0) @ slopes
+        variances = noise + ((self._broad_covariance @ slopes) * slopes).sum(1)
+        return outliers.weights(errors.square(), variances, self._config.student_degrees).clamp(max=1)
 
     def _covariance(self, prior: Tensor) -> tuple[Tensor, Tensor]:
         """(S⁻¹ + A)⁻¹ and log det(I + S·A), for a `prior` covariance S that may be singular."""

@@ -63,6 +63,8 @@ class Round:
 
 def td_update_ratio(spec: Spec, config: NeuralConfig) -> float:
     """The critics' updates for each step. A larger body takes more to learn."""
+    if spec.box is None:
+        return config.q_update_ratio
     dims = math.prod(latent_spec(spec, config).observation_shape) + spec.num_actions
     ratio = config.td_update_ratio + config.td_update_ratio_per_dim * dims
     return min(ratio, config.max_td_update_ratio)

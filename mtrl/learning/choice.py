@@ -1,6 +1,7 @@
 """The rehearsal by queries, in which one class of features after another challenges the best."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from mtrl.core.errors import InputError
 from mtrl.core.protocols import DataSource
 from mtrl.knowledge import Knowledge
 from mtrl.learning.candidates import CANDIDATES, DIRECTED, SAMPLE
+from mtrl.learning.checks import check_walks
 from mtrl.learning.gaps import Gaps, corrected, gaps_of
 from mtrl.learning.script import Script
 from mtrl.learning.trials import Trial, first_states, play_trials
@@ -100,16 +102,19 @@ class FeatureTrials(Trials[Trial]):
         # those. A model that cannot predict its return gives them away. One-hot features have none.
         likely, possible = (0.0, 0.0) if self._exact else (gaps.misfit, gaps.misjudged)
         other = "your own module" if len(self._names) > 1 else "representation=auto"
-        solved = gaps.solved.tolist()
+        solved, trials = gaps.solved.tolist(), race.outcomes[race.leader]
+        doubts = check_walks([each.walk for each in trials if each.walk], self._sources)
+        calibration = self._calibrate(trials, gaps, possible)
+        warnings = [] if mostly_unsolved(solved) else _misjudged(gaps, other)
         rehearsal = Rehearsal(
             budgets=self._script.budgets,
             gaps=corrected(gaps.means, likely),
             chosen=self._chosen,
             tried={n: float(self._scores(race, n).mean().clamp(min=0)) for n in race.outcomes},
-            warnings=[] if mostly_unsolved(solved) else _misjudged(gaps, other),
+            warnings=[*warnings, *(f"{doubt}." for doubt in doubts)],
             settings={"directed": race.leader == DIRECTED},
-            calibration=self._calibrate(race.outcomes[race.leader], gaps, possible),
-            returns=torch.stack([t.returns.double().mean(1) for t in race.outcomes[race.leader]]),
+            calibration=calibration and replace(calibration, doubts=doubts),
+            returns=torch.stack([t.returns.double().mean(1) for t in trials]),
         )
         lost = float((gaps.means[:, -1] - gaps.informed).mean())
         return Findings(rehearsal, solved, lost, remedy=f" Or try {other}.")

@@ -11,12 +11,17 @@ from mtrl.core.simulator import States
 
 
 def returns_of(
-    tasks: Tasks, task: int, act: Callable[[Tensor, int], Tensor], starts: States
+    tasks: Tasks,
+    task: int,
+    act: Callable[[Tensor, int], Tensor],
+    starts: States,
+    on_step: Callable[[Tensor, Tensor, dict[str, Tensor], Tensor], None] | None = None,
 ) -> Tensor:
     """The returns `[B]` of episodes from `starts`. `act` takes observations and their level.
 
     An episode has the same noise under every policy, so their difference is known precisely.
     To keep its place in the batch, one that has ended repeats the query of one that has not.
+    `on_step` is shown the observations, the actions, their answers, and which episodes still ran.
     """
     states, alive = starts, torch.ones(len(starts), dtype=torch.bool, device=tasks.device)
     returns, places = torch.zeros_like(alive, dtype=torch.float64), alive.nonzero()[:, 0]
@@ -25,6 +30,8 @@ def returns_of(
         draw = Draw(states, act(states.observations, level), torch.ones_like(places))
         records = [each for _, each in tasks.ask(task, draw, level, ("play", time), step_record)]
         step = {name: torch.cat([each[name] for each in records]) for name in records[0]}
+        if on_step:
+            on_step(states.observations, draw.actions, step, alive)
         returns += tasks.spec.discount**time * step["rewards"] * alive
         alive = alive & ~step["terminated"]
         if not alive.any():

@@ -14,6 +14,7 @@ from mtrl.core.protocols import DataSource
 from mtrl.core.simulator import States
 from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
+from mtrl.learning.checks import Walk, WalkRecorder
 from mtrl.learning.episodes import returns_of
 from mtrl.learning.script import Script
 from mtrl.methods.bayes import Bayes
@@ -37,6 +38,7 @@ class Trial:
             belief, and that of Algorithm 1.
         promised: `[E]`, the value that the first of those gives each episode's start.
         random: `[E]`, of uniformly random actions.
+        walk: The steps of those.
     """
 
     returns: Tensor
@@ -45,6 +47,7 @@ class Trial:
     informed: Tensor
     promised: Tensor
     random: Tensor
+    walk: Walk | None = None
 
 
 def first_states(sources: Tasks) -> Tensor:
@@ -91,10 +94,13 @@ def _of_fold(
         policies = [each.policy for each in (*solutions, informed)]
         policies.append(knowledge.source_policy(task))
         returns = _returns(held, place, policies, starts).cpu()
-        random = returns_of(held, place, _at_random(held, place), starts).cpu()
+        recorder = WalkRecorder(len(starts), held.episode_length or spec.horizon)
+        random = returns_of(held, place, _at_random(held, place), starts, recorder).cpu()
         regrets = [each.regret for each in solutions]
         evidence = [each.evidence for each in solutions]
-        yield Trial(returns[:-2], regrets, evidence, returns[-2:], promised, random)
+        yield Trial(
+            returns[:-2], regrets, evidence, returns[-2:], promised, random, recorder.walk()
+        )
 
 
 def _returns(tasks: Tasks, task: int, policies: Sequence[Policy], starts: States) -> Tensor:

@@ -18,6 +18,7 @@ Array = np.ndarray[Any, Any]
 
 # A predictor is shrunk toward 0 by so many rows.
 _PSEUDOCOUNT = 2.0
+_FEWEST_FOR_A_TREND = 8
 
 
 def predictability(
@@ -43,6 +44,28 @@ def predictability(
     total = products.sum(0)
     variance = (products**2 + shared).sum(0)
     return total / np.sqrt(variance + 1e-300), np.sqrt(total.clip(0) / max(tested.sum(), 1))
+
+
+def trend(outcomes: Array, groups: Array, buckets: Array, times: Array) -> tuple[Array, Array]:
+    """The largest |z| `[K]` of a linear trend of the `outcomes [n, K]` in the `times [n]`.
+
+    It is sought within the groups, over all rows and over those of each bucket. Its variance is
+    that under a permutation of each group's times. Also gives the trend's root mean square `[K]`.
+    """
+    everywhere = np.ones(len(groups), bool)
+    centres, counts = _means(np.column_stack([times, outcomes]), groups, everywhere)
+    # An agent gives up a pair after a few poor draws, which would look like a decline.
+    lags = (times - centres[:, 0])[:, None] * (counts >= _FEWEST_FOR_A_TREND)[:, None]
+    errors = outcomes - centres[:, 1:]
+    spreads = _means(errors**2, groups, everywhere)[0] * (counts / (counts - 1).clip(1))[:, None]
+    terms = np.stack([lags * errors, lags**2 * spreads, np.broadcast_to(lags**2, errors.shape)], 1)
+    sums = np.zeros((buckets.max() + 2, *terms.shape[1:]))
+    np.add.at(sums, buckets, terms)
+    sums[-1] = terms.sum(0)
+    total, variance, squares = sums.swapaxes(0, 1)
+    z = abs(total) / np.sqrt(variance + 1e-300)
+    sizes = abs(total) / np.sqrt(squares * len(groups) + 1e-300)
+    return z.max(0), np.take_along_axis(sizes, z.argmax(0)[None], 0)[0]
 
 
 def _means(

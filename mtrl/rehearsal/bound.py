@@ -58,6 +58,7 @@ class Calibration:
         high: q_ir.
         gaps: g_ir.
         evidence: The log evidence for each row. It is empty where beliefs give none.
+        doubts: The assumptions of a bound that their episodes refuted. See `Assessment`.
     """
 
     starts: Tensor
@@ -67,6 +68,7 @@ class Calibration:
     high: Tensor = field(default_factory=_none)
     gaps: Tensor = field(default_factory=_none)
     evidence: Tensor = field(default_factory=_none)
+    doubts: Sequence[str] = ()
 
     __repr__ = brief
 

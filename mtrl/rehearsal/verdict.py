@@ -34,8 +34,8 @@ def judge_gap(
     unlike = not assessment.familiar
     if calibration is None and not assessment.unbounded:
         return Judgement(unlike=unlike)
-    if assessment.doubts:
-        return Judgement("unsure", f"{assessment.doubts[0]}.", unlike=unlike)
+    if doubts := [*assessment.doubts, *(calibration.doubts if calibration else ())]:
+        return Judgement("unsure", f"{doubts[0]}.", unlike=unlike)
     if not spent:
         return Judgement("unsure", "No episode has ended yet; play at least one.", unlike=unlike)
     if calibration is None or assessment.regret is None:

@@ -85,7 +85,7 @@ class _LayoutCodec(Codec):
 CODECS: dict[str, Codec] = {
     "ActionMLP": Codec(ActionMLP, "settings weights", _action_mlp),
     "Box": Codec(Box, "low high shape dtype", _box),
-    "Calibration": Codec(Calibration, "starts floor budgets low high gaps evidence"),
+    "Calibration": Codec(Calibration, "starts floor budgets low high gaps evidence doubts"),
     "FeatureMap": Codec(
         FeatureMap,
         "module num_actions scaling mix skip projection flags:actions.flags tied",

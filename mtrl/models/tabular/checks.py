@@ -7,12 +7,12 @@ import torch
 
 from mtrl.core.batches import Transitions
 from mtrl.core.simulator import Spec
-from mtrl.linalg.residuals import predictability
 from mtrl.linalg.sizes import affordable
 from mtrl.models.tabular.cells import StateAggregation, nearest
 from mtrl.models.tabular.components import Array
 from mtrl.models.tabular.config import TabularConfig
 from mtrl.models.tabular.visits import VisitCounts
+from mtrl.rehearsal.checks import Steps, above_mean, check_steps
 
 # The test reads at most so many rows, in runs of so many.
 _ROWS = 30_000
@@ -20,20 +20,10 @@ _RUN = 1000
 # It splits a cell along so many principal directions of its observations, found from so many.
 _DIRECTIONS = 4
 _SAMPLE = 500
-# It predicts the reward, and so many random functions of the next cell.
-_PROBES = 2
 
-_HIDDEN = (
-    "The observation hides state that matters, as outcomes also depend on {}; add that to the "
-    "observation, for example with gymnasium.wrappers.FrameStackObservation"
-)
 _LUMPED = (
     "Outcomes differ between observations that the agent takes for one state; rescale or "
     "discretise the number that matters, or set transfer.goal to judge by the policy's returns"
-)
-_DRIFTS = (
-    "Outcomes changed between early and late episodes, so the task drifts; add its cause to the "
-    "observation, or set transfer.goal to judge the policy by its own episodes"
 )
 
 
@@ -47,30 +37,18 @@ def check_state(
         nearest(cells.points(each), cells.centres).cpu().numpy()
         for each in (rows.observations, rows.next_observations)
     )
-    tasks, rewards = rows.tasks.cpu().numpy(), rows.rewards.cpu().numpy()
     episodes, times = (each.cpu().numpy() for each in rows.episodes(spec.horizon))
-    probes = np.random.default_rng(0).standard_normal((len(cells) + 1, _PROBES))
-    outcomes = np.column_stack([rewards, probes[np.where(rows.terminated.cpu(), -1, entered)]])
-    pairs = here * spec.num_actions + rows.actions.cpu().numpy()
-    groups = _number(tasks, pairs)
-    first = np.arange(len(times)) - times
-    earned = np.cumsum(rewards) - rewards
-    middles = np.bincount(tasks, episodes) / np.bincount(tasks).clip(1)
-    sides = [
-        (_DRIFTS, episodes > middles[tasks]),
-        (_HIDDEN.format("the previous step"), np.where(times, np.roll(pairs, 1), -1)),
-        (_HIDDEN.format("where the episode began"), here[first]),
-        (_HIDDEN.format("the time within the episode"), np.log2(times + 1).round()),
-        (_HIDDEN.format("the rewards so far"), _above_mean(earned - earned[first], groups)),
-        *((_LUMPED, _above_mean(each, here)) for each in _directions(rows, here)),
-    ]
-    for doubt, side in sides:
-        # An effect may be the same in all tasks, or each may have its own.
-        for buckets in (_number(pairs, side), _number(groups, side)):
-            z, size = predictability(outcomes, groups, buckets, episodes % 3)
-            if ((z > config.residual_z) & (size > config.residual_share * outcomes.std(0))).any():
-                return [doubt]
-    return []
+    steps = Steps(
+        tasks=rows.tasks.cpu().numpy(),
+        episodes=episodes,
+        times=times,
+        states=here,
+        actions=rows.actions.cpu().numpy(),
+        rewards=rows.rewards.cpu().numpy(),
+        entered=np.where(rows.terminated.cpu(), -1, entered),
+    )
+    lumps = ((_LUMPED, above_mean(each, here)) for each in _directions(rows, here))
+    return check_steps(steps, config.residual_z, config.residual_share, lumps)
 
 
 def check_exploration(counts: VisitCounts, spec: Spec, config: TabularConfig) -> list[str]:
@@ -99,21 +77,6 @@ def check_exploration(counts: VisitCounts, spec: Spec, config: TabularConfig) ->
         f"The sources' exploration is unfinished, as a policy could reach pairs that they hardly "
         f"tried in {chance:.0%} of its episodes; raise source.samples"
     ]
-
-
-def _number(*keys: Array) -> Array:
-    """A number from 0 for each combination of the `keys [n]`."""
-    joined = np.zeros(len(keys[0]), np.int64)
-    for key in keys:
-        values, index = np.unique(key, return_inverse=True)
-        joined = joined * len(values) + index
-    return np.unique(joined, return_inverse=True)[1]
-
-
-def _above_mean(values: Array, groups: Array) -> Array:
-    means = np.bincount(groups, values) / np.bincount(groups).clip(1)
-    above: Array = values - means[groups] > 1e-9 * np.abs(values).max()
-    return above
 
 
 def _directions(rows: Transitions, cells: Array) -> Iterator[Array]:

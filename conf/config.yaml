@@ -19,8 +19,9 @@ baselines: ${oc.select:env.recommended.baselines,${oc.create:[scratch,zero_shot]
 label: null         # this run's name in reports
 dry_run: false      # print the number of queries and stop
 pretrained: null    # a run folder to take the features from
+extend: null        # a finished run of the neural model to go on from, with more steps or sources
 resume: null        # an interrupted run folder to finish
-trust: false        # let pretrained and resume import the code that the folder names
+trust: false        # let pretrained, extend and resume import the code that the folder names
 allow_edits: false  # let resume go on although your code has changed
 study: null         # a preset's set of runs
 

@@ -71,6 +71,9 @@ error_smoothing: 0.02
 # The variance that is added to each output's mean squared error.
 error_floor: 0.0001
 
+# The degrees of freedom of the dynamics' errors. Fewer discount outliers more. 0 is Gaussian.
+student_degrees: 4.0
+
 # The share of transitions that is held out, to test whether the tasks' dynamics differ.
 validation_share: 0.05
 
@@ -130,6 +133,9 @@ q_width: 192
 
 # β: the share of an action's regret by which its TD target is lowered.
 advantage_weight: 0.5
+
+# The Q-network's updates for each new step.
+q_update_ratio: 0.25
 
 # The most steps of a source's own policy that one TD target spans.
 td_steps: 3

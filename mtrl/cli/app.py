@@ -6,6 +6,8 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import hydra
@@ -76,7 +78,7 @@ def _run_job(config: DictConfig, origin: Origin) -> float | None:
         anchor_paths(job.config, home)
         with _among_ranks(output_folder, hydra_config.mode == RunMode.MULTIRUN) as folder:
             if job.config["resume"] is None:
-                _dispatch(job, folder, home, trust=True)
+                _dispatch(_with_extended_config(job), folder, home, trust=True)
             else:
                 folder = Path(str(job.config["resume"])).expanduser()
                 _resume(job, folder, home)
@@ -141,6 +143,27 @@ def _dispatch(job: Job, folder: Path, home: Path | None, trust: bool) -> None:
 
 def _record_file(folder: Path) -> Path:
     return folder / ("study.json" if (folder / "study.json").exists() else "run.json")
+
+
+def _with_extended_config(job: Job) -> Job:
+    """A command with `extend=` that names no env takes all that it does not set from that run."""
+    if job.config["extend"] is None or job.flags or {"env", "experiment"} & {*job.given}:
+        return job
+    folder = Path(str(job.config["extend"])).expanduser()
+    record = read_json(folder / "run.json")
+    if not (isinstance(record.get("config"), dict) and isinstance(record.get("choices"), dict)):
+        raise InputError(f"{folder} holds no run that can be extended.")
+    require_trust(foreign_code(record["config"]), folder, check_flag("trust", job.config["trust"]))
+    config = upgrade_config(record["config"])
+    given, allowed = dict(flatten(job.config)), dict(flatten(config))
+    for key in {"extend", "trust", "allow_edits", "dry_run", *job.given} & given.keys():
+        if key not in allowed:
+            raise InputError(f"{key} is no setting of {folder}. Give its whole command instead.")
+        *sections, name = key.split(".")
+        reduce(getitem, sections, config)[name] = given[key]
+    for group in job.choices.keys() & {*job.given}:
+        raise InputError(f"To set {group} beside extend=, give the whole command of {folder}.")
+    return Job(config, record["choices"], job.given)
 
 
 def _resume(job: Job, folder: Path, home: Path | None) -> None:

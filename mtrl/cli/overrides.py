@@ -11,7 +11,7 @@ from hydra.errors import HydraException
 
 from mtrl.core.recipes import is_below
 
-_INPUTS = ("pretrained", "resume", "env.source", "env.target", "env.path")
+_INPUTS = ("pretrained", "extend", "resume", "env.source", "env.target", "env.path")
 _OUTPUTS = ("hydra.run.dir", "hydra.sweep.dir")
 _SOURCE_SAMPLER = "sampler@source.sampler"
 

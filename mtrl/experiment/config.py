@@ -243,7 +243,8 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
         ),
         "with pretrained=, which brings its own": (
             pretrained,
-            f"{' '.join(TRAINING_KEYS)} {hyperparameters} evaluation.source_tasks evaluation.alone",
+            f"{' '.join(TRAINING_KEYS)} {hyperparameters} evaluation.source_tasks evaluation.alone "
+            "extend",
         ),
         "with pretrained=, which was rehearsed when it learned": (
             pretrained and job.queried,
@@ -289,5 +290,8 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
         ),
         "with source.reuse=true": (source["reuse"], "source.aggregate"),
         "with transfer.reuse=true": (config["transfer"].get("reuse"), "transfer.aggregate"),
-        "in a preset, which sets it for each of its runs": (config["study"], "label pretrained"),
+        "in a preset, which sets it for each of its runs": (
+            config["study"],
+            "label pretrained extend",
+        ),
     }

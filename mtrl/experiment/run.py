@@ -65,8 +65,11 @@ def run(job: Job, folder: Path, quiet: bool = False) -> None:
             books.merge()
             write_json(folder / "results.json", results)
         books.discard()
-        for checkpoint in folder.glob(str(PROGRESS.with_stem("progress*"))):
-            checkpoint.unlink()
+        sources = setup.env.sources
+        # `extend=` goes on from the last checkpoint, where that holds the sources' steps.
+        if not (setup.model.learns_while_acting and sources and sources.journalled):
+            for checkpoint in folder.glob(str(PROGRESS.with_stem("progress*"))):
+                checkpoint.unlink()
         discard_drafts(folder)
         discard_drafts(folder / PROGRESS.parent)
     terminal.show_results(screen, results, setup, folder, needs_trust(record))

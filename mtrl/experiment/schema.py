@@ -112,6 +112,7 @@ class Config(_Section):
     label: Any
     dry_run: bool
     pretrained: Any
+    extend: Any
     resume: Any
     trust: bool
     allow_edits: bool

@@ -9,6 +9,7 @@ import torch
 
 from mtrl.access.generative import Tasks
 from mtrl.access.logged import REFINED
+from mtrl.access.protocol import use_origin
 from mtrl.core import ranks
 from mtrl.core.devices import device_of
 from mtrl.core.errors import InputError, check_int
@@ -26,6 +27,7 @@ from mtrl.core.seeding import seeded_globally
 from mtrl.experiment.allowance import Allowance, Attempts, allow
 from mtrl.experiment.config import TRAINING_KEYS, Job
 from mtrl.experiment.environment import Environment, Sources, Targets, build_environment
+from mtrl.experiment.extension import Extended, open_extended
 from mtrl.experiment.methods import baseline_of, method_of, model_of
 from mtrl.learning.candidates import CANDIDATES
 from mtrl.learning.script import Script, script_for
@@ -60,6 +62,7 @@ class Setup:
         script: The rehearsal by queries, if there is one.
         training: The config that trains the features: the job's, or the pretrained run's.
         attempts: Those of "learned", if there are features, and then the baselines.
+        extended: The run that it goes on from, if any.
         allowance: What those and their evaluation cost each target.
     """
 
@@ -75,6 +78,7 @@ class Setup:
     pretrained: SavedRun | None
     attempts: dict[str, Attempts] = field(default_factory=dict)
     allowance: Allowance = field(default_factory=Allowance)
+    extended: Extended | None = None
     chooses: bool = False
     script: Script | None = None
 
@@ -133,6 +137,9 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
     env = build_environment(job, device, named, pretrained.manifest if pretrained else None)
     if pretrained is not None:
         pretrained.knowledge.check_fits(env.spec)
+    extended = None
+    if config["extend"] is not None:
+        extended, env = _extend(job, env, device)
     against = None if named else _against_table(job, env, pretrained, earlier or {})
     model, reason = choose_model(named, env.spec, job.unit, against)
     if pretrained is not None:
@@ -155,6 +162,7 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
         sampler=build("sampler", config["sampler"]),
         training=training,
         pretrained=pretrained,
+        extended=extended,
     )
     if pretrained is not None:
         setup = setup.having_chosen(chosen_in(pretrained.manifest.source or {}))
@@ -169,6 +177,16 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
     return setup
 
 
+def _extend(job: Job, env: Environment, device: torch.device) -> tuple[Extended, Environment]:
+    """The run to go on from, and `env` with its origin and with the cost of the new steps alone."""
+    sources = env.sources
+    extended = open_extended(job.config, len(sources.access.indices) if sources else 0, device)
+    assert sources is not None
+    use_origin(sources.access, extended.layout)
+    job.notes.append("The networks have seen the sources, so an extension gives no forecast.")
+    return extended, replace(env, sources=replace(sources, cost=sources.cost - extended.steps))
+
+
 def _against_table(
     job: Job, env: Environment, pretrained: SavedRun | None, earlier: Mapping[str, Any]
 ) -> str | None:
@@ -176,6 +194,8 @@ def _against_table(
     if pretrained is not None:
         lent = NeuralModel.name in pretrained.knowledge.priors
         return "the pretrained run's is" if lent else None
+    if job.config["extend"] is not None:
+        return "the extended run's is"
     if "config" in earlier:
         reason: str | None = earlier.get("against_table")
         return reason

@@ -1,6 +1,7 @@
 """Runs in which `model=auto` takes the neural model for discrete actions."""
 
 import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium
@@ -9,6 +10,8 @@ import pytest
 from PIL import Image
 
 import mtrl
+from mtrl.evaluation.live import Greedy
+from tests.experiment.test_scored_sources import explode
 from tests.fixtures import drifters, live
 from tests.fixtures.commands import call, read, refusal, succeed, train, working_directory  # noqa: F401
 from tests.fixtures.events import scalars
@@ -100,3 +103,33 @@ def test_a_list_or_a_vector_of_envs_gives_what_their_function_gives(mode):
     assert steps(given) == steps(live.ring)
     with pytest.raises(mtrl.InputError, match="A task is 3"):
         mtrl.LiveTasks(given, [3], 8)
+
+
+def test_an_extension_pays_only_for_its_new_steps_and_learns_more():
+    rings = f"{RINGS} {QUICK} baselines=[] evaluation.source_tasks=0 evaluation.episodes=1"
+    live.steps.clear()
+    train(f"{rings} source.samples=6 source.tasks=4", "first")
+    before = {path: path.read_bytes() for path in Path("first").rglob("*") if path.is_file()}
+
+    live.steps.clear()
+    longer = train("extend=first trust=true source.samples=36", "longer")
+    assert [live.steps[task] for task in range(6)] == [30] * 4 + [0] * 2
+    assert longer["cost"]["source"] == longer["source"]["queries"] == 120
+
+    live.steps.clear()
+    live.faults[5] = (100, explode)
+    wider = f"{rings} extend=longer source.samples=240 hydra.run.dir=wider"
+    assert "the cable came loose" in call(wider).err
+    succeed("resume=wider trust=true")
+    assert [live.steps[task] for task in range(5)] == [204] * 4 + [240]
+    run = mtrl.load("wider")
+    for task in range(6):
+        tasks = mtrl.LiveTasks(live.ring, [task], 12)
+        steps = tasks.episode(0, (0,), Greedy(run.policy(task, "source").levels))
+        assert sum(step.reward for step in steps) == live.best_return(task, 12)
+    assert all(path.read_bytes() == content for path, content in before.items())
+
+    assert "lower neither" in refusal("extend=longer trust=true source.samples=12")
+    assert "seed is 1, but" in refusal("extend=longer trust=true source.samples=99 seed=1")
+    train(f"{RINGS} source.samples=12 baselines=[]", "table")
+    assert "cannot be extended" in refusal("extend=table trust=true source.samples=99")

@@ -65,7 +65,8 @@ class ExploringActor:
     def __init__(
         self, control: TrainedControl, task: int, horizon: int, rng: np.random.Generator
     ) -> None:
-        self.on_task = rng.random() < control.config.on_task_share
+        has_vector = task < len(control.prior.vectors)
+        self.on_task = rng.random() < control.config.on_task_share and has_vector
         self._control = control
         self._horizon = horizon
         self._rng = rng

@@ -47,7 +47,7 @@ CODECS: dict[str, Codec] = {
     "LatentEncoder": _ModuleCodec(
         LatentEncoder, "representation observation_shape encoded_dim space num_tasks config"
     ),
-    "Round": Codec(Round, "step steps control collected figures rehearsal"),
+    "Round": Codec(Round, "step steps control collected figures rehearsal order begun_at"),
     "TaskPrior": Codec(
         VectorPrior,
         "vectors nearby:local_covariance noise varies worst:worst_errors coding:projection "

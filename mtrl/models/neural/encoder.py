@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from mtrl.core.actions import Discrete
 from mtrl.core.batches import Transitions
@@ -44,7 +45,7 @@ class LatentEncoder(nn.Module):
 
     Args:
         representation: φ, whose output has `encoded_dim` numbers for each observation.
-        num_tasks: The most tasks that it can be trained on.
+        num_tasks: How many it is trained on.
     """
 
     mean: Tensor
@@ -92,6 +93,12 @@ class LatentEncoder(nn.Module):
             next_observations=by_chunks(self, rows.next_observations),
         )
 
+    def take_in(self, num_tasks: int) -> None:
+        """Give tasks that have joined an embedding of 0."""
+        known = self.embeddings.detach()
+        self.embeddings = nn.Parameter(functional.pad(known, (0, 0, 0, num_tasks - len(known))))
+        self.num_tasks = num_tasks
+
     def losses(self, rows: Transitions, actions: Tensor, outcomes: Tensor) -> dict[str, Tensor]:
         """For B `rows`, their `actions [B, m]`, and their rewards and terminations `[B, 2]`."""
         latents = self(torch.cat([rows.observations, rows.next_observations]))
@@ -120,6 +127,7 @@ def fit_encoder(
     encoder = copy.deepcopy(earlier).to(rows.rewards.device)
     if not isinstance(encoder, LatentEncoder):
         encoder = _untrained(encoder.eval(), spec, rows, config)
+    encoder.take_in(rows.num_tasks)
     rewards = Scaling.plain(rows.rewards[:, None])
     standard = (rows.rewards[:, None] - rewards.mean) / rewards.deviation
     outcomes = torch.cat([standard.float(), rows.terminated[:, None].float()], 1)
@@ -150,8 +158,7 @@ def _untrained(
 ) -> LatentEncoder:
     shape, device = spec.observation_shape, rows.rewards.device
     width = module(torch.zeros(2, *shape, device=device))[0].numel()
-    # As many tasks again may join later.
-    encoder = LatentEncoder(module, shape, width, spec.space, 2 * rows.num_tasks, config)
+    encoder = LatentEncoder(module, shape, width, spec.space, rows.num_tasks, config)
     for network in (encoder.projection, encoder.next_state, encoder.outcomes, encoder.action):
         initialize(network)
     encoder.embeddings.normal_(std=config.init_scale)

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from mtrl.models.neural import outliers
 
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import DivergenceError
 from mtrl.core.simulator import Spec
+from mtrl.models.neural import outliers
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.layers import initialize, one_cycle
 from mtrl.models.neural.normalizer import NormalizedBatch

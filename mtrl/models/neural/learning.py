@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 from torch.nn import functional
-from mtrl.models.neural.outliers import squared_scales, weights
 
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.fitting import validation_rows
 from mtrl.models.neural.normalizer import NormalizedBatch
+from mtrl.models.neural.outliers import squared_scales, weights
 from mtrl.models.neural.posterior import VectorPrior
 from mtrl.models.neural.world_model import WorldModel
 
@@ -33,7 +33,9 @@ def fit_prior(
         compared &= task_agnostic
     held_out = _subsample(data[compared])
     dynamics_vary = _varying_outputs(model, vectors, held_out, config)[:-2]
-    if config.student_degrees and len(held_out):  # Tasks may differ at rare steps, or at usual ones.
+    if config.student_degrees and len(
+        held_out
+    ):  # Tasks may differ at rare steps, or at usual ones.
         usual = _varying_outputs(model, vectors, held_out, config, config.student_degrees)
         dynamics_vary |= usual[:-2]
     data = _subsample(data)
@@ -65,7 +67,11 @@ def _subsample(data: NormalizedBatch, rows: int = _ROWS) -> NormalizedBatch:
 
 
 def _varying_outputs(
-    model: WorldModel, vectors: Tensor, data: NormalizedBatch, config: NeuralConfig, degrees: float | None = None
+    model: WorldModel,
+    vectors: Tensor,
+    data: NormalizedBatch,
+    config: NeuralConfig,
+    degrees: float = 0.0,
 ) -> Tensor:
     """The outputs `[n + 2]` that a row's own vector predicts clearly better than the mean one."""
     with_task, with_mean = (

@@ -8,14 +8,14 @@ from torch import Tensor
 _ITERATIONS = 12
 
 
-def weights(squares: Tensor, scales: Tensor, degrees: float | None) -> Tensor:
-    """(ν + 1) / (ν + error² / scale²), or 1 for Gaussian errors, which have no `degrees` ν."""
-    if degrees is None:
+def weights(squares: Tensor, scales: Tensor, degrees: float) -> Tensor:
+    """(ν + 1) / (ν + error² / scale²), or 1 for Gaussian errors, for which the `degrees` ν are 0."""
+    if not degrees:
         return squares.new_ones(squares.shape)
     return (degrees + 1) / (degrees + squares / scales)
 
 
-def squared_scales(squares: Tensor, degrees: float | None, floor: float) -> Tensor:
+def squared_scales(squares: Tensor, degrees: float, floor: float) -> Tensor:
     """The likeliest scale² `[O]` of each column of squared errors `[B, O]`, plus the `floor`."""
     scales = squares.mean(0) + floor
     for _ in range(_ITERATIONS):

@@ -172,7 +172,9 @@ class VectorPosterior:
         """
         errors = residuals - self._vectors.mean(0) @ slopes
         variances = noise + ((self._broad_covariance @ slopes) * slopes).sum(1)
-        return outliers.weights(errors.square(), variances, self._config.student_degrees).clamp(max=1)
+        return outliers.weights(errors.square(), variances, self._config.student_degrees).clamp(
+            max=1
+        )
 
     def _covariance(self, prior: Tensor) -> tuple[Tensor, Tensor]:
         """(S⁻¹ + A)⁻¹ and log det(I + S·A), for a `prior` covariance S that may be singular."""

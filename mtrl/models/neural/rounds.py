@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from mtrl.access.episodic import LiveTasks
 from mtrl.core.batches import Transitions
-from mtrl.core.errors import check_int, check_memory
+from mtrl.core.errors import InputError, check_int, check_memory
 from mtrl.core.protocols import Advance, silent
 from mtrl.core.seeding import seeded_globally
 from mtrl.core.simulator import Spec
@@ -45,6 +45,8 @@ class Round:
     Attributes:
         collected: The live sources' steps so far.
         figures: This round's losses and mean return, by their tags in TensorBoard.
+        order: The source that each task of the rows is.
+        begun_at: If it goes on from a finished fit, the steps that every source had had by then.
     """
 
     step: int
@@ -53,6 +55,8 @@ class Round:
     collected: Collected | None
     figures: Mapping[str, float]
     rehearsal: Rehearsal | None = None
+    order: Sequence[int] = ()
+    begun_at: int | None = None
 
     levels = ()
 
@@ -132,11 +136,22 @@ class LiveRounds:
         self._held = held_out(len(sources), samples, spec.horizon, rehearsed)
         # Rows and vectors number the sources in this order, so that the held-out ones can join.
         self._order = [t for t in range(len(sources)) if t not in self._held] + self._held
-        episodes = samples // spec.horizon
-        self._rounds = min(max(episodes, config.min_rounds), config.max_rounds, samples)
+        self._begun_at: int | None = None
+
+    @property
+    def _rounds(self) -> int:
+        config, samples = self._config, self._samples - (self._begun_at or 0)
+        return min(
+            max(samples // self._spec.horizon, config.min_rounds), config.max_rounds, samples
+        )
 
     def run(self, resume: Round | None = None) -> Iterator[Round]:
+        """If `resume` is the last round of fewer steps or sources, only the new ones are paid for."""
         config, horizon = self._config, self._spec.horizon
+        if resume and resume.step == resume.steps:
+            resume = self._extended(resume)
+        if resume and resume.begun_at is not None:
+            self._held, self._order, self._begun_at = [], [*resume.order], resume.begun_at
         steps = Collection(self._sources, self._order, resume.collected if resume else None, config)
         control = replace(resume.control, config=config) if resume else None
         rehearsal = resume.rehearsal if resume else None
@@ -144,9 +159,11 @@ class LiveRounds:
             with seeded_globally(self._sources.seed, "round", step):
                 if step == self._rounds and control and self._held:
                     control, rehearsal = self._rehearse(control, steps)
+                elif control and len(control.prior.vectors) < len(self._order) - len(self._held):
+                    control = self._join_new_sources(control, steps)
                 trained, figures = self._run_round(control, steps, step)
             vectors = trained.prior.vectors
-            if control and rehearsal:
+            if control and (rehearsal or self._begun_at is not None):
                 depth = control.depth
                 trained = replace(trained, held_out_misfit=control.held_out_misfit)
             else:
@@ -158,7 +175,43 @@ class LiveRounds:
                 vectors, order = vectors[np.argsort(order)], sorted(order)
             prior = replace(trained.prior, vectors=vectors, descriptors=self._descriptors(order))
             control = replace(trained, prior=prior, depth=depth)
-            yield Round(step, self._rounds, control, steps.kept, figures, rehearsal)
+            yield Round(
+                step,
+                self._rounds,
+                control,
+                steps.kept,
+                figures,
+                rehearsal,
+                self._order,
+                self._begun_at,
+            )
+
+    def _extended(self, last: Round) -> Round:
+        """The start of further rounds, unless `last` has had all steps. No source is held out."""
+        assert last.collected is not None
+        counts, sources = last.collected.rows.tasks.bincount(), len(self._sources)
+        if len(counts) > sources or counts.max() > self._samples:
+            raise InputError("The checkpoint has more sources or more steps than this fit.")
+        if len(last.collected.rows) == sources * self._samples:
+            return last
+        prior = replace(last.control.prior, vectors=last.control.prior.vectors[[*last.order]])
+        return Round(
+            step=0,
+            steps=0,
+            control=replace(last.control, prior=prior),
+            collected=last.collected,
+            figures={},
+            order=[*last.order, *range(len(counts), sources)],
+            begun_at=int(counts.min()) if len(counts) == sources else 0,
+        )
+
+    def _join_new_sources(self, control: TrainedControl, steps: Collection) -> TrainedControl:
+        """They have no vector to act on yet, so their first steps follow those of the others."""
+        share = max(self._samples // self._rounds, 1)
+        for _ in steps.collect(control, len(self._order), share, share):
+            self._advance("Learning to act", len(steps), self._samples * len(self._order))
+        joined, _ = self._fit_model(control, steps.kept, self._config.min_updates)
+        return replace(joined, depth=control.depth, held_out_misfit=control.held_out_misfit)
 
     def _descriptors(self, tasks: Sequence[int]) -> Tensor | None:
         if self._sources.describe is None:
@@ -207,8 +260,9 @@ class LiveRounds:
 
     def _quota(self, step: int) -> tuple[int, int]:
         """The fewest and the most steps that a source has had at the end of this round."""
-        share = self._samples * step // self._rounds
-        if step < self._rounds and self._samples >= self._rounds * self._spec.horizon:
+        begun = self._begun_at or 0
+        share = begun + (self._samples - begun) * step // self._rounds
+        if step < self._rounds and self._samples - begun >= self._rounds * self._spec.horizon:
             return share - self._spec.horizon // 2, self._samples  # Episodes can stay whole.
         return share, share
 

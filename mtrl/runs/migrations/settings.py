@@ -33,6 +33,7 @@ _NEUTRAL_VALUES = {
     "env.missing": None,
     "env.target_tasks": None,
     "env.unconfounded": False,
+    "extend": None,
     "target.limit": None,
     "trainer.tremble": 0.0,
     "transfer.directed": "auto",
@@ -61,7 +62,7 @@ def upgrade_json(name: str, content: dict[str, Any]) -> dict[str, Any]:
 
 def upgrade_config(config: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of a stored `config`, with today's keys. What is damaged is left to the schema."""
-    upgraded = copy.deepcopy(dict(config))
+    upgraded = {"extend": None} | copy.deepcopy(dict(config))
     for name, added in _ADDED.items():
         if isinstance(section := upgraded.setdefault(name, {}), dict):
             upgraded[name] = added | section

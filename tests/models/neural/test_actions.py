@@ -22,6 +22,7 @@ SMALL = {
     "td_batch_size": 64,
     "td_update_ratio": 0.6,
     "max_td_update_ratio": 0.6,
+    "q_update_ratio": 0.6,
     "td_lr": 3e-3,
     "reward_width": 32,
     "reward_features": 16,

@@ -130,8 +130,8 @@ class Trainer:
             sampler: Draws the pairs of tasks to query. By default `Uniform`.
             schedule: How they are queried. By default once, for all levels.
             prior: Learn the prior too, and not just the features and their heads.
-            resume: Go on from this report to `on_progress`. The neural model can also go on from its
-                last one, with more `samples` of live sources or with further ones after them.
+            resume: Go on from this report to `on_progress`. The neural model can also go on from
+                its last one, with more `samples` of live sources or with further ones after them.
             on_progress: Is given a checkpoint after each level, sweep or round.
         """
         model = self.model_for(sources) if prior else self._model_of_features(sources)

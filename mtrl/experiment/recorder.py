@@ -57,7 +57,8 @@ class RunRecorder(Recorder):
         history = self._load(path, trainer) if (self._folder / path).exists() else []
         self._histories[name] = history
         checkpoint: Checkpoint | None = history[-1] if history else self._saved["progress"]
-        return checkpoint or (self._setup.extended and self._setup.extended.checkpoint)
+        extended = self._setup.extended
+        return extended.checkpoint if extended and checkpoint is None else checkpoint
 
     def last(self, name: str) -> Checkpoint:
         """That of a fit that has ended."""

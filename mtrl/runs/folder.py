@@ -60,7 +60,8 @@ def require_trust(code: Iterable[str], folder: Path, trust: bool) -> None:
     if not check_flag("trust", trust) and (names := sorted(set(code))):
         raise InputError(
             f"{folder} may run code outside mtrl: {', '.join(names)}. If you trust the folder, add "
-            "trust=true (in Python: trust=True, or pass your module as module=)."
+            "trust=true, or --trust to a subcommand. In Python pass trust=True, or your module as "
+            "module=."
         )
 
 

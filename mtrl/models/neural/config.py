@@ -76,7 +76,7 @@ class NeuralConfig(ModelConfig):
     error_floor: float = Field(default=1e-4, gt=0)
     """The variance that is added to each output's mean squared error."""
     student_degrees: float = Field(default=4.0, ge=0)
-    """The degrees of freedom of the dynamics' errors. Fewer discount outliers more. 0 is Gaussian."""
+    """The degrees of freedom of the dynamics' errors. Fewer discount outliers; 0 is Gaussian."""
     validation_share: float = Field(default=0.05, gt=0, le=0.5)
     """The share of transitions that is held out, to test whether the tasks' dynamics differ."""
 

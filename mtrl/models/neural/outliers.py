@@ -9,7 +9,7 @@ _ITERATIONS = 12
 
 
 def weights(squares: Tensor, scales: Tensor, degrees: float) -> Tensor:
-    """(ν + 1) / (ν + error² / scale²), or 1 for Gaussian errors, for which the `degrees` ν are 0."""
+    """(ν + 1) / (ν + error² / scale²), for ν `degrees`. At ν = 0 it is 1, as for a Gaussian."""
     if not degrees:
         return squares.new_ones(squares.shape)
     return (degrees + 1) / (degrees + squares / scales)

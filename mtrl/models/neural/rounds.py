@@ -146,7 +146,7 @@ class LiveRounds:
         )
 
     def run(self, resume: Round | None = None) -> Iterator[Round]:
-        """If `resume` is the last round of fewer steps or sources, only the new ones are paid for."""
+        """`resume` may be the last round of fewer steps or sources. Only new steps are paid for."""
         config, horizon = self._config, self._spec.horizon
         if resume and resume.step == resume.steps:
             resume = self._extended(resume)

@@ -73,7 +73,7 @@ class ExploringActor:
         self._space = control.model.normalizer.space
         self._followed_task: int | None = task
         self._segment_left = horizon if self.on_task else 0
-        self._noise = NoiseActor(self._space, control.config.actor_noise_time, rng)
+        self._noise = self._actor_noise()
 
     @torch.no_grad()
     def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> Any:
@@ -93,12 +93,19 @@ class ExploringActor:
     def observe(self, step: Experience) -> None:
         pass
 
+    def _actor_noise(self) -> NoiseActor:
+        """A discrete action is rarely random, and may then be held for as long as without an actor."""
+        config = self._control.config
+        held = config.random_noise_time * self._horizon
+        time = config.actor_noise_time if isinstance(self._space, Box) else held
+        return NoiseActor(self._space, time, self._rng)
+
     def _start_segment(self) -> None:
         config, rng = self._control.config, self._rng
         self._segment_left = 1 + int(rng.integers(max(self._horizon // config.min_segments, 1)))
         if rng.random() < config.guided_share:
             self._followed_task = int(rng.integers(len(self._control.prior.vectors)))
-            self._noise = NoiseActor(self._space, config.actor_noise_time, rng)
+            self._noise = self._actor_noise()
         else:
             self._followed_task = None
             self._noise = NoiseActor(self._space, config.random_noise_time * self._horizon, rng)

@@ -123,6 +123,8 @@ class NeuralConfig(ModelConfig):
     """The width of the Q-network's hidden layers."""
     advantage_weight: float = Field(default=0.5, ge=0, lt=1)
     """β: the share of an action's regret by which its TD target is lowered."""
+    q_batch_size: int = Field(default=128, ge=1, le=65_536)
+    """The transitions in one of its replay batches."""
     q_update_ratio: float = Field(default=0.25, ge=0)
     """The Q-network's updates for each new step."""
     td_steps: int = Field(default=3, ge=1, le=100)
@@ -136,7 +138,7 @@ class NeuralConfig(ModelConfig):
     td_lr: float = Field(default=1e-3, gt=0, le=1)
     """Adam's learning rate for the actor and the critics."""
     td_batch_size: int = Field(default=256, ge=1, le=65_536)
-    """The transitions in one replay batch."""
+    """The transitions in one replay batch of the actor-critic."""
     td_warmup: int = Field(default=50, ge=1)
     """The updates over which the learning rate rises whenever the optimiser starts afresh."""
     polyak_tau: float = Field(default=0.03, gt=0, le=1)

@@ -108,8 +108,11 @@ def relabel(
     if dynamics_vary := prior.varies[:-2].any():
         deltas = deltas + model.deltas(features, new) - model.deltas(features, old)
     outcomes = model.outcomes(features, batch.states, batch.actions, deltas, new)
-    outcomes = outcomes.where(prior.varies[-2:] | dynamics_vary, batch.outcomes)
-    return replace(batch, deltas=deltas, outcomes=outcomes)
+    shared = batch.outcomes
+    if dynamics_vary:  # It keeps what the model cannot predict, such as a rare bonus.
+        before = model.outcomes(features, batch.states, batch.actions, batch.deltas, new)
+        shared = shared + outcomes - before
+    return replace(batch, deltas=deltas, outcomes=outcomes.where(prior.varies[-2:], shared))
 
 
 def _draw_tasks(prior: VectorPrior, vectors: Tensor, count: int, config: NeuralConfig) -> Tensor:

@@ -117,7 +117,7 @@ def train_actor_critic(
     """
     data = control.model.normalizer.batch(rows)
     config, continuous = learner.config, isinstance(learner, SoftActorCritic)
-    batch_size = config.td_batch_size
+    batch_size = config.td_batch_size if continuous else config.q_batch_size
     imagined = config.imagined_share if live and continuous else 0.0
     follows = None if continuous or on_policy is None else _follows(rows) & on_policy
     for done in range(0, updates, _CHUNK):

@@ -27,6 +27,7 @@ SMALL = {
     "reward_width": 32,
     "reward_features": 16,
     "actor_critic_width": 32,
+    "q_batch_size": 64,
     "q_width": 48,
     "search_samples": 16,
     "max_search_depth": 4,

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,7 +17,7 @@ from mtrl.access.interaction import Snapshot
 from mtrl.access.protocol import plain_layout
 from mtrl.core.belief import ActingBelief
 from mtrl.core.errors import InputError, check_int
-from mtrl.core.experience import Experience
+from mtrl.core.experience import Experience, return_of
 from mtrl.core.jumps import starts_anew
 from mtrl.core.policy import Policy
 from mtrl.core.simulator import Spec
@@ -165,8 +166,10 @@ class Agent:
 
     def solution(self) -> Solution:
         """`policy`, with its `gap_bound` and its `verdict` if the agent was rehearsed."""
-        finished = sum(step.last for step in self._belief.steps)
-        snapshot = Snapshot(self._belief, finished)
+        steps, discount = self._belief.steps, self._belief.spec.discount
+        ends = [number for number, step in enumerate(steps, 1) if step.last]
+        returns = [return_of(steps[start:end], discount) for start, end in pairwise([0, *ends])]
+        snapshot = Snapshot(self._belief, len(returns), returns=returns)
         solution = judge(snapshot, self._learner)
         warnings = [*solution.warnings, _JUMPED] if self._jumped else solution.warnings
         return replace(

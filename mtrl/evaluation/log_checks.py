@@ -20,6 +20,8 @@ _STRETCHES = 20
 _STRETCH_UNITS = 4
 # An action's later effects are sought over so many units, or steps. The last of those is H − 1.
 _LAGS = (1, 4, 16)
+# Each delay up to so many rows is also tried alone, which takes more standard errors.
+_LONGEST_DELAY, _CLEARLY_AT_ONE_LAG = 64, 4.5
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,26 @@ def spill_over(rows: HeldOut, ranks: np.ndarray, propensities: np.ndarray | None
     corrections = np.bincount(ranks[rows.units], rows.corrections)
     sums = _recent_sums(np.bincount(ranks[rows.units], surprises), places, _LAGS)
     return max(_clear(_total(places, scale * each * corrections)) for each in sums)
+
+
+def delayed_effect(
+    rows: HeldOut, pairs: np.ndarray, rewards: np.ndarray, order: np.ndarray
+) -> float:
+    """The clear shift of each step's reward by the action a fixed number of rows earlier.
+
+    Rewards are compared within each of the `pairs [M]` of a state and an action, so it needs no
+    model, and states that recur. It reads the rows in their `order [M]`, across episodes too.
+    """
+    errors = (rewards - (np.bincount(pairs, rewards) / np.bincount(pairs))[pairs])[order]
+    errors[abs(errors) < 1e-9 * abs(rewards).max()] = 0
+    surprises = (rows.followed - rows.agreement)[order]
+    surprises = surprises - surprises.mean()
+    total = 0.0
+    for lag in range(1, min(_LONGEST_DELAY + 1, len(order))):
+        products = errors[lag:] * surprises[:-lag]
+        if products.sum() ** 2 > _CLEARLY_AT_ONE_LAG**2 * (products**2).sum():
+            total += products.sum() / (surprises[:-lag] ** 2).sum()
+    return abs(total) * float(np.mean(1 - rows.agreement))
 
 
 def step_effect(rows: HeldOut, logged: np.ndarray, step: np.ndarray) -> float:

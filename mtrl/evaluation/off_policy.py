@@ -20,6 +20,7 @@ from mtrl.evaluation.score import Levels, Refit, Score, Scorer
 from mtrl.evaluation.sensitivity import least_odds_ratio
 from mtrl.files.episodes import steps
 from mtrl.linalg.distinct import fingerprints
+from mtrl.rehearsal.checks import number
 
 _FOLDS = 5
 # Evidence is thin if more than this share of the policy's steps would be outside the log.
@@ -179,6 +180,7 @@ def _checked_estimate(
     if spec.horizon > 1:
         by_step = log_checks.step_effect(rows, logged.corrections, steps(episodes))
         hidden_state = max(hidden_state, by_step, log_checks.carry_over(rows, spec.horizon))
+    hidden_state = max(hidden_state, _delayed_effect(spec, log, rows))
     gain = _interval(log, policy - logged.estimator, doubt, logged.misfit)
     value_margin = value.margin + _WIDENING * hidden_state
     gain_margin = gain.margin + _WIDENING * hidden_state
@@ -209,6 +211,15 @@ def _checked_estimate(
         reason=reason,
         sensitivity=findings.sensitivity,
     )
+
+
+def _delayed_effect(spec: Spec, log: Episodes, rows: log_checks.HeldOut) -> float:
+    """That on a return, in the order of time or, as episodes may run side by side, of episodes."""
+    states, ranks = _array(fingerprints(log.rows.observations)), _array(log.ranks)
+    pairs = number(states, _array(log.rows.actions), _array(log.stages))
+    orders = (ranks.argsort(), np.lexsort((ranks, _array(log.episodes))))
+    shifts = (log_checks.delayed_effect(rows, pairs, _array(log.rows.rewards), o) for o in orders)
+    return max(shifts) * sum(spec.discount**time for time in range(spec.horizon))
 
 
 def _no_estimate(why: str, advice: str) -> Estimate:

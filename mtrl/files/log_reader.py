@@ -87,13 +87,13 @@ def read_log(
 
     before = values.observations(cells, "obs", fields, schema.sources, None)
     owners = values.owners(fields, schema.sources)
-    ranges.refuse_codes(cells, layout, before, owners)
+    ranges.refuse_codes(cells, layout, before, owners, roles["reward"])
     legality.check_flags(cells, layout, before, actions)
     if following is None:
         after = before[np.where(episodes.last, np.arange(len(cells)), episodes.successors)]
     else:
         after = values.observations(cells, "next_obs", fields, following, terminated)
-        ranges.refuse_codes(cells, layout, after, values.owners(fields, following))
+        ranges.refuse_codes(cells, layout, after, values.owners(fields, following), roles["reward"])
         gaps = np.isnan(after).any(1)
         after[gaps] = before[gaps]
         own = [f for f, a, b in zip(fields, schema.sources, following, strict=True) if a == b]
@@ -131,7 +131,7 @@ def read_log(
         task_names=task_names,
         observations=before.astype(dtype, copy=False).reshape(-1, *layout.observation_shape),
         actions=cells.numbers["action"] if actions is None else layout.env_action(actions),
-        rewards=ranges.filled_rewards(cells, layout, roles["reward"]),
+        rewards=ranges.filled_rewards(cells, layout, roles["reward"], actions),
         next_observations=after.astype(dtype, copy=False).reshape(-1, *layout.observation_shape),
         terminated=terminated,
         truncated=truncated,

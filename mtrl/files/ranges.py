@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.special import bdtrc
 
 from mtrl.core.bulk import FEWEST, WIDEST, bulk_of, origins_of
 from mtrl.core.errors import InputError
@@ -18,6 +19,8 @@ from mtrl.files.table import Cells
 # All nines look like a code beyond so many times the range of at least so many other values.
 _APART = 5
 _FEWEST_OTHERS = 10
+# Missing rewards follow an action if chance would put as many there less often than this.
+_BY_CHANCE = 1e-4
 
 
 def with_missing(layout: Layout, missing: object) -> Layout:
@@ -38,37 +41,53 @@ def with_missing(layout: Layout, missing: object) -> Layout:
 
 
 def refuse_codes(
-    cells: Cells, layout: Layout, observations: np.ndarray, columns: Sequence[str]
+    cells: Cells, layout: Layout, observations: np.ndarray, columns: Sequence[str], reward: str
 ) -> None:
     """Unless the `layout` says which codes there are, ask about what looks like one.
 
-    Only `observations [M, n]` are asked about. A rare large reward may be the point of a task.
+    It looks at the `reward` column, and at `observations [M, n]`, which are from the n `columns`.
     """
     if layout.missing is not None:
         return
     first, codes = None, set[int]()
-    for place in _inspected(layout):
-        column = observations[:, place]
+    named = [(columns[place], observations[:, place]) for place in _inspected(layout)]
+    for name, column in [*named, (reward, cells.numbers["reward"][:, 0])]:
         rows = _suspects(column)
         codes.update(map(int, np.unique(column[rows])))
         if first is None and len(rows):
-            first = (rows[0], place)
+            first = (rows[0], name, column[rows[0]])
     if first is not None:
         listed = ",".join(map(str, sorted(codes)))
         problem = (
-            f"{observations[first]:.10g} is far from all ordinary values, and looks like a code "
-            f"for a missing one. If it is, set env.missing=[{listed}]. If it is a real reading, "
+            f"{first[2]:.10g} is far from all ordinary values, and looks like a code "
+            f"for a missing one. If it is, set env.missing=[{listed}]. If it is a real value, "
             "set env.missing=[]. In Python, give read_log the same list as missing=."
         )
-        raise cells.error(first[0], columns[first[1]], problem)
+        raise cells.error(first[0], first[1], problem)
 
 
-def filled_rewards(cells: Cells, layout: Layout, column: str) -> np.ndarray:
-    """The rewards `[M]`, with the median of the others for each that is declared missing."""
+def filled_rewards(
+    cells: Cells, layout: Layout, column: str, actions: np.ndarray | None
+) -> np.ndarray:
+    """The rewards `[M]`, with the median of the others for each that is declared missing.
+
+    That would favour or wrong any of the discrete `actions [M]` after which more are missing.
+    """
     rewards = cells.numbers["reward"][:, 0]
     coded = is_coded(rewards, layout.missing or ())
     if coded.all():
         raise cells.error(0, column, "every reward is one of the codes in env.missing.")
+    if actions is not None and coded.any():
+        counts, missing, share = np.bincount(actions), np.bincount(actions, coded), coded.mean()
+        chances = bdtrc(missing - 1, counts, share)
+        if chances.min() * len(counts) < _BY_CHANCE:
+            action = int(chances.argmin())
+            problem = (
+                f"the reward is missing after {missing[action] / counts[action]:.2%} of the steps "
+                f"with the action {layout.labels[action]!r}, but after {share:.2%} of all, so the "
+                "median cannot stand for it. Replace the code by what such a step is worth."
+            )
+            raise cells.error(int((coded & (actions == action)).argmax()), column, problem)
     return np.where(coded, np.median(rewards[~coded]), rewards) if coded.any() else rewards
 
 

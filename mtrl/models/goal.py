@@ -21,6 +21,8 @@ _ALPHA = 0.1
 _MOST_EPISODES = 200
 # The return that led to a freezing counts so many times, lest a little bad luck end the attempt.
 _PATIENCE = 3
+# A proof is withdrawn if so many latest returns put their mean below it, at this level each.
+_LATEST, _WITHDRAWAL = (8, 32, 128), 1e-3
 
 
 class GoalSeeker(ActingBelief):
@@ -29,6 +31,9 @@ class GoalSeeker(ActingBelief):
     The k-th frozen policy gets α / (k·(k + 1)), so that the bound holds however many are tried. One
     is given up when the episodes that are left could no longer prove the goal. The belief learns
     from every step throughout.
+
+    An episode that was given up or overruled counts as the floor. Leaving it out would flatter the
+    policy, as people step in where things go badly.
 
     Attributes:
         floor: The least return that is taken to be possible. It falls to any that is seen.
@@ -77,10 +82,12 @@ class GoalSeeker(ActingBelief):
 
     def _end_episode(self, value: float) -> None:
         self.floor = min(self.floor, value)
-        if self._levels and self._obeyed:
-            self.returns = [*self.returns, value]
+        if self._levels and (self._obeyed or not self.reached):
+            self.returns = [*self.returns, value if self._obeyed else self.floor]
         self._obeyed = True
-        if self._levels and not self.reached:
+        if self.reached and self._has_declined():
+            self._levels, self.returns = (), []
+        elif self._levels and not self.reached:
             likely = self.returns + [self._promise] * _PATIENCE
             if not self._could_prove(self.returns, likely, self._attempts):
                 self._levels, self.returns = (), []
@@ -88,6 +95,12 @@ class GoalSeeker(ActingBelief):
             self._levels = list(self._belief.plan().levels)
             self._attempts += 1
             self._promise = value
+
+    def _has_declined(self) -> bool:
+        """Whether the latest returns refute the goal, as they would if the task had changed."""
+        losses = [-each for each in self.returns]
+        highs = (-lower_bound(losses[-count:], min(losses), _WITHDRAWAL) for count in _LATEST)
+        return min(highs) < self.goal
 
     def _could_prove(self, returns: list[float], likely: list[float], attempt: int) -> bool:
         """Whether `returns` would, if the episodes that are left went as the `likely` ones did."""
@@ -104,7 +117,8 @@ class GoalSeeker(ActingBelief):
     def restarted(self) -> Self:
         seeker = super().restarted()
         seeker._belief = self._belief.restarted()
-        seeker._obeyed = True
+        seeker._obeyed = False
+        seeker._end_episode(self.floor)
         return seeker
 
     def condition(self, data: DataSource) -> Self:

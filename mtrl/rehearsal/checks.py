@@ -14,8 +14,8 @@ from mtrl.linalg.residuals import Array, predictability, trend
 _PROBES = 2
 
 _HIDDEN = (
-    "The observation hides state that matters, as outcomes also depend on {}; add that to the "
-    "observation, for example with gymnasium.wrappers.FrameStackObservation"
+    "The observation hides state that matters, as outcomes also depend on {}; add what is "
+    "missing to the observation, such as earlier observations and actions"
 )
 _DRIFTS = (
     "Outcomes changed between early and late episodes, so the task drifts; add its cause to the "

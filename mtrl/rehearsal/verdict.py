@@ -69,8 +69,9 @@ def judge_return(proof: Proof) -> Judgement:
     if value_low is None:
         return Judgement(
             "unsure",
-            f"No policy returned enough to prove the goal of {goal:g} in the episodes that were "
-            "left; raise transfer.episodes, or lower transfer.goal.",
+            f"No policy's returns were far enough above the goal of {goal:g} to prove it in the "
+            f"episodes that were left, as any one might return {proof.floor:.4g}; raise "
+            "transfer.episodes, or lower transfer.goal.",
         )
     claim = (
         f"The policy's {proof.episodes} episodes put its mean return at {value_low:.4g} or more, "

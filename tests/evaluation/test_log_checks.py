@@ -189,3 +189,15 @@ def test_a_log_of_single_decisions_has_no_dynamics_to_be_unlike_the_sources():
     advisor = mtrl.Advisor.fit(log_of([0, 1, 2, 3]), 1)
     target = Logged(log_of([9], advisor.layout), "", advisor.knowledge.spec, "cpu")
     assert not mtrl.transfer(advisor.knowledge, target.open())[0].warnings
+
+
+@pytest.mark.parametrize("delay", [6, 24, 50])
+def test_a_cost_that_comes_a_fixed_number_of_rows_later_is_found_across_episodes(delay):
+    """Action 1 pays 1 now and costs 2 later, so always taking it loses."""
+
+    def pay(actions):
+        return actions - 2 * np.roll(actions, delay)
+
+    estimate = episodes(np.random.default_rng(100), 150, 12, pay, horizon=12)
+    assert estimate.verdict == "unsure"
+    assert "Earlier actions" in estimate.reason

@@ -61,6 +61,7 @@ def test_a_code_hides_no_offset_and_touches_no_category():
     table = frame(code=0)
     table["obs_0"] = np.where(table.obs_0 == 0, 0, table.obs_0 + 1.7e9)
     table["site"] = np.resize(["a", "b"], 1200)
+    table["reward"] += 1
     columns = {"obs": ["obs_0", "site"], "categorical": ["site"]}
     layout = for_learning(read_log(table, columns=columns, missing=[0])).layout
     encoded = layout.encode({"obs_0": [1.7e9 + 1, 1.7e9 + 2], "site": ["a", "b"]})
@@ -74,13 +75,22 @@ def test_a_target_may_name_codes_that_its_sources_lacked():
     assert log.observations[7, 0] == log.layout.encode([-999])[0, 0] == 2
 
 
-def test_a_far_reward_is_a_penalty_unless_it_is_declared_missing():
+def test_a_reward_that_looks_like_a_code_is_asked_about():
     table = frame(code=2)
     table["reward"] = np.where(np.arange(1200) % 20 == 0, -99999, 0.5 + table.reward)
-    assert for_learning(read_log(table)).rewards.tolist() == table.reward.tolist()
+    with pytest.raises(mtrl.InputError, match=r"column 'reward': -99999 is far.*missing=\[\]"):
+        read_log(table)
+    assert for_learning(read_log(table, missing=[])).rewards.tolist() == table.reward.tolist()
     log = read_log(table, missing=[-99999])
     assert log.rewards[0] == 0.5
     assert "'reward' is missing in 60 of 1,200 rows" in log.notes[-1]
+
+
+def test_rewards_that_go_missing_after_one_action_are_refused():
+    table = frame(code=2)
+    table.loc[(table.action == 1) & (table.index % 5 == 0), "reward"] = -999
+    with pytest.raises(mtrl.InputError, match="with the action 1, but after"):
+        read_log(table, missing=[-999])
 
 
 @pytest.mark.parametrize("missing", ["-999", ["NA"], [float("nan")], [True], [[1]]])

@@ -92,10 +92,64 @@ def test_a_saved_agent_goes_on_with_its_proof(tmp_path):
 def test_episodes_that_someone_else_played_prove_nothing_of_the_policy():
     agent = mtrl.Agent(_knowledge(Ladder), method=Online(goal=3.0))
     _play(agent, Ladder(100), 4)
-    before = agent.solution().reason
-    assert "episodes put its mean return" in before
+    before = agent.solution().value_low
     _play(agent, Ladder(100), 3, choose=0)
-    assert agent.solution().reason.split("episodes")[0] == before.split("episodes")[0]
+    assert (agent.solution().value_low or 0) <= before
+
+
+class Omen(Coin):
+    """The first of two steps shows whether the second will pay, which it does half of the time."""
+
+    def step(self, action):
+        self.time += 1
+        return (
+            int(self.lucky),
+            float(self.lucky and self.time == 2) * self.price,
+            self.time == 2,
+            False,
+            {},
+        )
+
+    def reset(self, **options):
+        answer = super().reset(**options)
+        self.time, self.lucky = 0, self.np_random.random() < 0.5
+        return answer
+
+    price = 1.0
+
+
+@cache
+def _omens():
+    return mtrl.explore(mtrl.LiveTasks(Omen, range(2), horizon=2), 40)
+
+
+def _play_omens(agent, env, episodes, give_up=False):
+    for episode in range(episodes):
+        observation, _ = env.reset(seed=episode)
+        for _ in range(2):
+            action = agent.act(observation)
+            following, reward, terminated, *_ = env.step(action)
+            agent.observe(observation, action, reward, following, terminated)
+            observation = following
+            if give_up and not env.lucky:
+                agent.reset()
+                break
+
+
+def test_giving_up_the_unlucky_episodes_proves_no_more_than_the_true_mean():
+    agent = mtrl.Agent(_omens(), method=Online(goal=0.7))
+    _play_omens(agent, Omen(5), 100, give_up=True)
+    assert agent.solution().verdict == "unsure"
+
+
+def test_a_proof_is_withdrawn_when_later_episodes_refute_it():
+    agent, env = mtrl.Agent(_omens(), method=Online(goal=0.25)), Omen(5)
+    _play_omens(agent, env, 100)
+    assert agent.solution().verdict == "good"
+    assert sum(agent.solution().returns) == pytest.approx(50, abs=15)
+    env.price = 0.0
+    _play_omens(agent, env, 40)
+    assert agent.solution().verdict == "unsure"
 
 
 def test_a_goal_and_a_tolerance_together_are_refused():

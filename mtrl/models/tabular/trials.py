@@ -119,7 +119,7 @@ class ExplorationTrials(Trials[float]):
             if bold_gaps[:, -1].mean() < gaps[:, -1].mean() + _NO_WORSE:
                 exploration = boldest
                 gaps, returns, regrets = bold_gaps, bold_returns, bold_regrets
-        doubts = [f"{doubt}. The forecast may be far too low." for doubt in self._doubts]
+        doubts = [f"{doubt}. The forecast may be far too hopeful." for doubt in self._doubts]
         rehearsal = Rehearsal(
             budgets=self._ladder,
             gaps=gaps,

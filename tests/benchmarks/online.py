@@ -108,7 +108,7 @@ def learn(folder, overrides, seed):
         sys.exit(f"{folder.name} failed.")
     results = json.loads((folder / "results.json").read_text())
     seconds, memory = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20
-    return {"steps": results["cost"]["source"], "seconds": seconds, "memory": memory}
+    return {"steps": results["source"]["queries"], "seconds": seconds, "memory": memory}
 
 
 def scores(benchmark, run, actor_for):

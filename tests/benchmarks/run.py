@@ -1,6 +1,6 @@
 """Measure mtrl against its peers and its targets: make bench ARGS="[PART ...] [OPTION ...]".
 
-The parts are budgets, peers, online, continuous, logs, fqi, training, scaling and ranks, which all
+The parts are budgets, peers, online, neural, logs, fqi, training, scaling and ranks, which all
 run by default; calibration, which checks the forecast, the bound and the verdicts; assumptions,
 which checks the verdicts where their assumptions fail; pinned, which compares short runs with the
 last release's; and tuning, which finds the peers' settings.
@@ -14,14 +14,14 @@ import sys
 from itertools import takewhile
 from pathlib import Path
 
-DEFAULT_PARTS = ["budgets", "peers", "online", "continuous", "logs", "fqi", "training", "scaling"]
+DEFAULT_PARTS = ["budgets", "peers", "online", "neural", "logs", "fqi", "training", "scaling"]
 DEFAULT_PARTS += ["ranks"]
 # Small networks and trees gain nothing from threads, so here every method gets one.
 SINGLE_THREADED = [
     "assumptions",
     "budgets",
     "calibration",
-    "continuous",
+    "neural",
     "logs",
     "online",
     "peers",

@@ -1,10 +1,11 @@
-"""Continuous actions: the return of a new task's episodes, beside the baselines and SAC.
+"""The neural model: the return of a new task's episodes, beside the baselines and SAC or DQN.
 
-Each result is kept under outputs/bench/continuous, and a later call makes only those that are
+Each result is kept under outputs/bench/neural, and a later call makes only those that are
 missing. Delete that folder after a change to the method.
 """
 
 import argparse
+import json
 import sys
 import time
 from dataclasses import replace
@@ -17,26 +18,41 @@ import torch
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 import mtrl
-from mtrl import envs
 from mtrl.core.experience import RandomActor, return_of
 from mtrl.evaluation.live import Greedy
+from mtrl.experiment.environment import build_family
 from mtrl.methods import Online
-from mtrl.models.neural.actor_critic import training_discount
+from mtrl.models.neural.networks import training_discount
 from mtrl.models.neural.planner import Controller, ControllerLevel
 from tests.benchmarks.measure import ROOT, count
 from tests.benchmarks.online import interval, kept, learn
 
-FOLDER = ROOT / "outputs/bench/continuous"
+FOLDER = ROOT / "outputs/bench/neural"
+
+
+def outside(make, horizon, steps, *overrides):
+    """A family of this folder, with 20 sources that get so many `steps` in all."""
+    family = f"env=episodic env.make=tests.benchmarks.{make} env.horizon={horizon}"
+    return [*family.split(), "source.tasks=20", f"source.samples={steps // 20}", *overrides]
+
+
 # Each is a family and its overrides.
 BENCHMARKS = {
     "pendulum": ["env=pendulum"],
     "point_robot": ["env=point_robot"],
     "cheetah_vel": ["env=cheetah_vel"],
     "cheetah_vel_300k": ["env=cheetah_vel", "source.samples=7500"],
+    "pendulum_described": ["env=pendulum", "env.describe=tests.benchmarks.stock.pendulum_body"],
+    "acrobot": outside("stock.acrobot", 200, 60_000),
+    "mountain_car": outside("stock.mountain_car", 200, 100_000),
+    "lander": outside("stock.lander", 400, 200_000),
+    "lava": outside("stock.lava", 40, 200_000, "model=neural"),
+    "motor": outside("stock.motor", 200, 200_000),
+    "pixels": outside("pixels.Courier", 30, 30_000, "model=neural"),
 }
 # How many targets and episodes each method gets. Those that train on a target get fewer targets.
 METHODS = {"learned": (20, 2), "zero_shot": (20, 1), "random": (20, 1), "true_model": (20, 1)}
-PEERS = {"scratch": (3, 10), "sac": (3, 10), "sac_pooled": (3, 10)}
+PEERS = {"scratch": (3, 10), "peer": (3, 10), "peer_pooled": (3, 10)}
 
 
 class TrueSearch(Controller):
@@ -51,8 +67,8 @@ class TrueSearch(Controller):
         cos, sin, speed = (states * units.observation_std + units.observation_mean).T
         angle, total = torch.atan2(sin, cos), 0.0
         for step, offset in enumerate(offsets):
-            action = self.actor_critic.act(states, self.embedding) + offset
-            torque = 2 * env.sign * action[:, 0].clamp(-1, 1)
+            action = self.actor_critic.act(states, self.embedding, offsets=offset)
+            torque = 2 * env.sign * action[:, 0]
             upright = (angle + np.pi) % (2 * np.pi) - np.pi
             cost = upright**2 + 0.1 * speed**2 + 0.001 * torque**2
             reward = (-cost - units.reward_mean) / units.reward_std
@@ -65,8 +81,9 @@ class TrueSearch(Controller):
         return (total + discount ** len(offsets) * ahead * (steps_left > len(offsets))).float()
 
 
-def belief_of(knowledge, seed, prior=True):
-    return Online(prior=prior).learner(knowledge, knowledge.spec, "episodes").belief(seed)
+def belief_of(knowledge, seed, prior=True, descriptor=None):
+    learner = Online(prior=prior).learner(knowledge, knowledge.spec, "episodes")
+    return learner.described(descriptor).belief(seed)
 
 
 def told_the_truth(knowledge, tasks, task, env):
@@ -80,25 +97,32 @@ def told_the_truth(knowledge, tasks, task, env):
 
 def play(name, method, seed):
     """The returns `[targets][episodes]`, and the mean milliseconds of a step with the env's own."""
-    run = mtrl.load(FOLDER / f"{name}-{seed}")
+    run = mtrl.load(FOLDER / f"{name}-{seed}", trust=True)
     knowledge, first = run.knowledge, run.config["source"]["tasks"]
     spec, (targets, episodes) = knowledge.spec, (METHODS | PEERS)[method]
-    make = partial(getattr(envs, run.config["env"]["make"].split(".")[-1]), seed=seed)
+    make = build_family(run.config)
     indices = range(first, first + targets)
-    if method.startswith("sac"):
-        from tests.benchmarks import sac
+    if method.startswith("peer"):
+        from tests.benchmarks import deep_peers
 
         discount = training_discount(spec, knowledge.priors["neural"].model.config)
         saved, steps = None, run.results["cost"]["source"]
-        if method == "sac_pooled":
-            saved = sac.pooled([*map(make, range(first))], spec.horizon, steps, discount, seed)
+        if method == "peer_pooled":
+            sources = [*map(make, range(first))]
+            saved = deep_peers.pooled(sources, spec.horizon, steps, discount, seed)
         settings = (spec.horizon, episodes, discount, seed, saved)
-        return {"returns": [sac.returns(make(index), *settings) for index in indices]}
-    tasks = mtrl.LiveTasks(make, indices, spec.horizon, seed=seed, purpose="target")
+        return {"returns": [deep_peers.returns(make(index), *settings) for index in indices]}
+    tasks = mtrl.LiveTasks(
+        make, indices, spec.horizon, seed=seed, purpose="target", describe=make.describe
+    )
+
+    def learned(task):
+        return belief_of(knowledge, task, descriptor=tasks.descriptor(task))
+
     actor_for = {
-        "learned": partial(belief_of, knowledge),
+        "learned": learned,
         "scratch": partial(belief_of, knowledge, prior=False),
-        "zero_shot": lambda task: Greedy(knowledge.zero_shot_policy().levels),
+        "zero_shot": lambda task: Greedy(learned(task).plan().levels),
         "random": partial(RandomActor, spec),
         "true_model": lambda task: told_the_truth(knowledge, tasks, task, make(indices[task])),
     }[method]
@@ -127,6 +151,11 @@ def report(name, seeds, peer_seeds):
         f"\n{name}: {costs[0]['steps']:,} source steps, at most {seconds:.0f} CPU seconds,", end=""
     )
     print(f" {memory:.1f} GB and {step:.1f} ms a step\n")
+    for seed, cost, own in zip(seeds, costs, found["learned"], strict=True):
+        source = json.loads((FOLDER / f"{name}-{seed}/results.json").read_text())["source"]
+        first, second = np.mean(own["returns"], 0)
+        print(f"Seed {seed}: episodes {first:.4g} and {second:.4g}, ", end="")
+        print(f"the sources' own policies {source['value']:.4g}, in {cost['seconds']:.0f} s\n")
     print("| method | episode 1 | episode 2 | episode 10 |\n|---|---|---|---|")
     for method, results in found.items():
         cells = [
@@ -150,7 +179,7 @@ def main():
     parser.add_argument("--benchmarks", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
     parser.add_argument("--seeds", type=count, default=3)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--peer-seeds", type=int, default=1, help="how many SAC and scratch get")
+    parser.add_argument("--peer-seeds", type=int, default=1, help="how many the peers get")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     for name in options.benchmarks:

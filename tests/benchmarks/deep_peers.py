@@ -1,14 +1,32 @@
-"""Stable-Baselines3's SAC on a new task: from scratch, or fine-tuned from all sources pooled."""
+"""Stable-Baselines3's SAC or DQN on a new task: from scratch, or fine-tuned from pooled sources."""
 
 import io
 
 import gymnasium
 import numpy as np
-from stable_baselines3 import SAC
+from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.monitor import Monitor
 
 # The RL Zoo's rate for Pendulum, and mtrl's own width and discount. Targets get an update a step.
 SETTINGS = {"learning_rate": 1e-3, "policy_kwargs": {"net_arch": [128, 128]}, "device": "cpu"}
+# Those of the RL Zoo's DQN for Acrobot and LunarLander.
+DQN_SETTINGS = {
+    "learning_rate": 6.3e-4,
+    "batch_size": 128,
+    "buffer_size": 50_000,
+    "learning_starts": 0,
+    "target_update_interval": 250,
+    "exploration_fraction": 0.12,
+    "exploration_final_eps": 0.1,
+    "policy_kwargs": {"net_arch": [256, 256]},
+    "device": "cpu",
+}
+
+
+def peer_for(env):
+    """The class, and its settings."""
+    discrete = isinstance(env.action_space, gymnasium.spaces.Discrete)
+    return (DQN, DQN_SETTINGS) if discrete else (SAC, SETTINGS)
 
 
 class Pooled(gymnasium.Env):
@@ -28,9 +46,10 @@ class Pooled(gymnasium.Env):
 
 
 def pooled(envs, horizon, steps, discount, seed):
-    """A saved SAC that has had as many source steps as mtrl, with an update for every second."""
+    """A saved peer that has had as many source steps as mtrl, with an update for every second."""
     env = gymnasium.wrappers.TimeLimit(Pooled(envs), horizon)
-    model = SAC("MlpPolicy", env, gamma=discount, train_freq=2, seed=seed, **SETTINGS)
+    kind, settings = peer_for(env)
+    model = kind("MlpPolicy", env, gamma=discount, train_freq=2, seed=seed, **settings)
     model.learn(steps).save(saved := io.BytesIO())
     return saved.getvalue()
 
@@ -38,11 +57,16 @@ def pooled(envs, horizon, steps, discount, seed):
 def returns(env, horizon, episodes, discount, seed, saved=None):
     """The return of each episode of learning on `env`."""
     env = Monitor(gymnasium.wrappers.TimeLimit(env, horizon))
+    kind, settings = peer_for(env)
     if saved is None:
-        model = SAC("MlpPolicy", env, gamma=discount, seed=seed, **SETTINGS)
+        model = kind("MlpPolicy", env, gamma=discount, train_freq=1, seed=seed, **settings)
     else:
         # It acts on its policy from the first step, and updates once it has a few to learn from.
-        model = SAC.load(io.BytesIO(saved), env, train_freq=1, learning_starts=0, gradient_steps=0)
+        changed = {"train_freq": 1, "learning_starts": 0, "gradient_steps": 0}
+        changed |= (
+            {"exploration_initial_eps": 0.05, "exploration_final_eps": 0.05} if kind is DQN else {}
+        )
+        model = kind.load(io.BytesIO(saved), env, **changed)
         model.set_random_seed(seed)
         model.learn(horizon // 2)
         model.gradient_steps = 1

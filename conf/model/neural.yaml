@@ -71,7 +71,7 @@ error_smoothing: 0.02
 # The variance that is added to each output's mean squared error.
 error_floor: 0.0001
 
-# The degrees of freedom of the dynamics' errors. Fewer discount outliers more. 0 is Gaussian.
+# The degrees of freedom of the dynamics' errors. Fewer discount outliers; 0 is Gaussian.
 student_degrees: 4.0
 
 # The share of transitions that is held out, to test whether the tasks' dynamics differ.
@@ -134,6 +134,9 @@ q_width: 192
 # β: the share of an action's regret by which its TD target is lowered.
 advantage_weight: 0.5
 
+# The transitions in one of its replay batches.
+q_batch_size: 128
+
 # The Q-network's updates for each new step.
 q_update_ratio: 0.25
 
@@ -149,7 +152,7 @@ q_temperature: 0.1
 # Adam's learning rate for the actor and the critics.
 td_lr: 0.001
 
-# The transitions in one replay batch.
+# The transitions in one replay batch of the actor-critic.
 td_batch_size: 256
 
 # The updates over which the learning rate rises whenever the optimiser starts afresh.

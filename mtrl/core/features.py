@@ -233,3 +233,12 @@ def check_output(module: nn.Module, output: object, batch: int, num_actions: int
         f"The representation {type(module).__name__} returned {found} for {batch} observations; "
         f"it must return a tensor [{batch}, k] or [{batch}, {num_actions}, d]."
     )
+
+
+def set_training(network: nn.Module) -> None:
+    """Training mode, but for frozen parts, whose buffers and dropout stay as in evaluation."""
+    network.train()
+    for module in network.modules():
+        parameters = list(module.parameters())
+        if parameters and not any(parameter.requires_grad for parameter in parameters):
+            module.eval()

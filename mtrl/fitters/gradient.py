@@ -19,7 +19,7 @@ from mtrl.core.errors import (
     check_float,
     check_int,
 )
-from mtrl.core.features import FeatureMap
+from mtrl.core.features import FeatureMap, set_training
 from mtrl.core.protocols import Fit
 from mtrl.core.seeding import seeded_globally
 from mtrl.fitters.conditioning import normalize_features
@@ -142,7 +142,7 @@ class Gradient:
         columns = _columns(labels)
         history = []
         for interval in torch.arange(steps).tensor_split(min(self.checks, steps)):
-            _set_training(network)
+            set_training(network)
             picks = rows[torch.randint(len(rows), (len(interval), size)).to(rows.device)]
             totals: dict[str, Tensor] = {}
             for step, index in zip(interval.tolist(), picks, strict=True):
@@ -203,14 +203,6 @@ def _columns(labels: Labels) -> dict[str, Tensor]:
         columns["next_observations"] = rows.next_observations
         columns["terminated"] = rows.terminated
     return columns
-
-
-def _set_training(network: nn.Module) -> None:
-    network.train()
-    for module in network.modules():
-        parameters = list(module.parameters())
-        if parameters and not any(parameter.requires_grad for parameter in parameters):
-            module.eval()
 
 
 def _check_terms(terms: object) -> dict[str, Tensor]:

@@ -94,7 +94,7 @@ class ExploringActor:
         pass
 
     def _actor_noise(self) -> NoiseActor:
-        """A discrete action is rarely random, and may then be held for as long as without an actor."""
+        """A discrete action is rarely random, and is then held as long as without an actor."""
         config = self._control.config
         held = config.random_noise_time * self._horizon
         time = config.actor_noise_time if isinstance(self._space, Box) else held

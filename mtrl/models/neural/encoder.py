@@ -18,7 +18,7 @@ from mtrl.core.actions import Discrete
 from mtrl.core.batches import Transitions
 from mtrl.core.box import Box
 from mtrl.core.errors import DivergenceError
-from mtrl.core.features import Scaling
+from mtrl.core.features import Scaling, set_training
 from mtrl.core.simulator import Spec
 from mtrl.linalg.sizes import by_chunks
 from mtrl.models.neural.config import NeuralConfig
@@ -134,7 +134,7 @@ def fit_encoder(
     parameters = [each for each in encoder.parameters() if each.requires_grad]
     optimizer = torch.optim.Adam(parameters, config.encoder_lr, fused=True)
     schedule = one_cycle(optimizer, updates, config.model_warmup)
-    encoder.train()
+    set_training(encoder)
     for _ in range(updates):
         picks = torch.randint(len(rows), [config.encoder_batch_size], device=outcomes.device)
         batch = rows[picks]

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import DivergenceError
+from mtrl.core.features import set_training
 from mtrl.core.simulator import Spec
 from mtrl.models.neural import outliers
 from mtrl.models.neural.config import NeuralConfig
@@ -72,7 +73,7 @@ def fit_world_model(
     weights = vectors.new_tensor([1 / size] * size + [1, config.termination_weight])
     training_rows = (~validation_rows(len(data), vectors, config)).nonzero()[:, 0]
     errors = torch.zeros_like(weights)
-    model.train()
+    set_training(model)
     for update in range(updates):
         picks = torch.randint(len(training_rows), [config.model_batch_size], device=vectors.device)
         batch = data[training_rows[picks]]

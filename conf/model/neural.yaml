@@ -119,9 +119,6 @@ log_std_max: 1.0
 # The critic's effective horizon 1 / (1 − γ), as a share of an episode.
 lookahead_share: 0.2
 
-# The same with discrete actions, whose tasks more often pay only at their end.
-discrete_lookahead_share: 0.5
-
 # The shortest effective horizon, unless the task's own discount gives a shorter one.
 min_lookahead: 20.0
 
@@ -131,11 +128,17 @@ max_lookahead: 200.0
 # The width of the Q-network's hidden layers.
 q_width: 192
 
+# Its `lookahead_share`. Tasks with discrete actions more often pay only at their end.
+q_lookahead_share: 0.5
+
+# Its longest effective horizon.
+max_q_lookahead: 100.0
+
 # β: the share of an action's regret by which its TD target is lowered.
 advantage_weight: 0.5
 
 # The transitions in one of its replay batches.
-q_batch_size: 128
+q_batch_size: 192
 
 # The Q-network's updates for each new step.
 q_update_ratio: 0.25

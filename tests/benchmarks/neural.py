@@ -133,12 +133,12 @@ def play(name, method, seed):
     return {"returns": found, "step": 1e3 * (time.process_time() - began) / sum(tasks.queries)}
 
 
-def report(name, seeds, peer_seeds):
+def report(name, seeds, peer_seeds, asked):
     costs = [
         kept(FOLDER / f"{name}-{s}", partial(learn, FOLDER / f"{name}-{s}", BENCHMARKS[name], s))
         for s in seeds
     ]
-    methods = [method for method in METHODS if method != "true_model" or name == "pendulum"]
+    methods = [each for each in asked if each != "true_model" or name == "pendulum"]
     wanted = dict.fromkeys(methods, seeds)
     wanted |= dict.fromkeys(PEERS if peer_seeds and "300k" not in name else (), seeds[:peer_seeds])
     found = {
@@ -180,10 +180,11 @@ def main():
     parser.add_argument("--seeds", type=count, default=3)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--peer-seeds", type=int, default=1, help="how many the peers get")
+    parser.add_argument("--beside", nargs="*", choices=[*METHODS][1:], default=[*METHODS][1:])
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     for name in options.benchmarks:
-        report(name, seeds, options.peer_seeds)
+        report(name, seeds, options.peer_seeds, ["learned", *options.beside])
 
 
 if __name__ == "__main__":

@@ -111,8 +111,6 @@ class NeuralConfig(ModelConfig):
     """The greatest log standard deviation of the actor's Gaussian."""
     lookahead_share: float = Field(default=0.2, gt=0)
     """The critic's effective horizon 1 / (1 − γ), as a share of an episode."""
-    discrete_lookahead_share: float = Field(default=0.5, gt=0)
-    """The same with discrete actions, whose tasks more often pay only at their end."""
     min_lookahead: float = Field(default=20.0, ge=1)
     """The shortest effective horizon, unless the task's own discount gives a shorter one."""
     max_lookahead: float = Field(default=200.0, ge=1, le=1e6)
@@ -121,9 +119,13 @@ class NeuralConfig(ModelConfig):
     # Q-learning, for discrete actions
     q_width: int = Field(default=192, ge=1, le=4096)
     """The width of the Q-network's hidden layers."""
+    q_lookahead_share: float = Field(default=0.5, gt=0)
+    """Its `lookahead_share`. Tasks with discrete actions more often pay only at their end."""
+    max_q_lookahead: float = Field(default=100.0, ge=1, le=1e6)
+    """Its longest effective horizon."""
     advantage_weight: float = Field(default=0.5, ge=0, lt=1)
     """β: the share of an action's regret by which its TD target is lowered."""
-    q_batch_size: int = Field(default=128, ge=1, le=65_536)
+    q_batch_size: int = Field(default=192, ge=1, le=65_536)
     """The transitions in one of its replay batches."""
     q_update_ratio: float = Field(default=0.25, ge=0)
     """The Q-network's updates for each new step."""

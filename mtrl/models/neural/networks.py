@@ -11,8 +11,10 @@ from mtrl.models.neural.config import NeuralConfig
 
 def training_discount(spec: Spec, config: NeuralConfig) -> float:
     """γ = 1 − 1 / lookahead, or the task's own discount if that is smaller."""
-    share = config.lookahead_share if spec.box else config.discrete_lookahead_share
-    lookahead = min(max(share * spec.horizon, config.min_lookahead), config.max_lookahead)
+    share, most = config.lookahead_share, config.max_lookahead
+    if spec.box is None:
+        share, most = config.q_lookahead_share, config.max_q_lookahead
+    lookahead = min(max(share * spec.horizon, config.min_lookahead), most)
     return min(spec.discount, 1 - 1 / lookahead)
 
 

@@ -69,7 +69,8 @@ def results_of(name, seed, part, budgets, *settings):
         print(f"Running {name}, seed {seed}: {part}", file=sys.stderr, flush=True)
         command = [sys.executable, "-m", "mtrl", *family.overrides, *settings, "baselines=[]"]
         command += [f"target.tasks={family.targets}", f"transfer.queries={list(budgets)}"]
-        if name in SECOND_PART and part in ("learned", "unrelated"):
+        # The router has tables, which give exact values.
+        if name in SECOND_PART and name != "router" and part in ("learned", "unrelated"):
             command += [f"evaluation.episodes={ROLLOUTS}"]
             command += ["evaluation.source_tasks=0"] if part == "learned" else []
         command += [f"seed={seed}", f"hydra.run.dir={folder.relative_to(ROOT)}"]

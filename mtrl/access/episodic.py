@@ -31,7 +31,7 @@ from mtrl.files.layout import Layout
 
 _OBSERVED = ("observation", "entered")
 # Observations of more numbers are journalled as bytes, where that loses nothing.
-_WIDE = 4096
+_WIDE = 512
 
 
 class LiveTasks(TaskSet):

@@ -104,7 +104,8 @@ def test_every_spelling_of_a_batch_encodes_as_gymnasium_flattens_it(space, seed,
     encoded = expected.reshape(count, *layout.observation_shape)
     for batch in (records, lists, stacked, respelled(stacked, torch.tensor), encoded):
         for encode in (layout.encode, layout.encode_records):
-            np.testing.assert_array_equal(np.asarray(encode(batch)), encoded)
+            # An array that needs no encoding keeps its dtype, until a policy casts it.
+            np.testing.assert_array_equal(np.asarray(encode(batch)).astype(np.float32), encoded)
 
 
 @settings(max_examples=60)

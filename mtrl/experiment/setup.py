@@ -145,6 +145,10 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
     if pretrained is not None:
         model = _lent_model(pretrained, model, job.unit)
     job.refuse(model.ignored, f"with model={model.name}")
+    if isinstance(model, NeuralModel) and env.spec.box is None and job.access == "simulator":
+        raise InputError(
+            "With discrete actions, model=neural needs live envs, as env=episodic has."
+        )
     if config["env"].get("describe"):
         model.check_descriptors()
     method = method_of(job, model)

@@ -39,7 +39,7 @@ class Layout:
         ranges: The origin and the usual value of an observation's numbers.
         missing: The codes that stand for a missing value. None if the user has not said.
         action_grid: The first value and the count of each part of a MultiDiscrete action. The
-            actions from 0 are then its `combinations`.
+            actions from 0 are then its `combinations`, which the env takes as `action_dtype`.
 
     Example:
         >>> from gymnasium.spaces import Box, Dict, Discrete
@@ -59,6 +59,7 @@ class Layout:
     ranges: tuple[Range, ...] = ()
     missing: tuple[float, ...] | None = dataclass_field(default=None, compare=False)
     action_grid: tuple[tuple[int, int], ...] = ()
+    action_dtype: str = "int64"
 
     def __post_init__(self) -> None:
         if self.first_action and not self.action_values:
@@ -86,7 +87,8 @@ class Layout:
         if box is not None:
             return cls(fields, box.size, box=box)
         if grid := spaces.action_grid(action_space):
-            return cls(fields, math.prod(count for _, count in grid), action_grid=grid)
+            count = math.prod(size for _, size in grid)
+            return cls(fields, count, action_grid=grid, action_dtype=action_space.dtype.name)
         count = int(action_space.n)
         mask = next((field for field in fields if field.name == f"{OBS}.{MASK}"), None)
         if mask is not None and mask.shape != (count,):
@@ -132,6 +134,7 @@ class Layout:
             box=env.box,
             action_values=(),
             action_grid=env.action_grid,
+            action_dtype=env.action_dtype,
         )
 
     @classmethod
@@ -327,7 +330,7 @@ class Layout:
         if np.ndim(action):
             return np.array(self.action_values)[action] if self.action_values else action
         if self.action_grid:
-            return self.combinations[action].copy()
+            return self.combinations[action].astype(self.action_dtype)
         # Python's int is in a Discrete space of any dtype.
         return self.action_values[action] if self.action_values else int(action)
 

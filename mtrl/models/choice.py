@@ -33,7 +33,7 @@ def choose_model(
         named.check(spec, unit)
         return named, None
     if against_table and spec.box is None:
-        return NeuralModel(), against_table
+        return choose_model(NeuralModel(), spec, unit)[0], against_table
     models = (kind() for kind in MODELS.values())
     return next((model, reason) for model in models if (reason := model.reason(spec, unit)))
 

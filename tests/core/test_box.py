@@ -40,8 +40,7 @@ def test_units_are_linear_between_the_bounds():
     [
         (spaces.Box(0, np.inf, (2,)), "unbounded"),
         (spaces.Box(-np.finfo(np.float32).max, 0, (2,)), "unbounded"),
-        (spaces.Tuple([LINE, spaces.Discrete(2)]), "one Discrete or one bounded Box"),
-        (spaces.Tuple([spaces.Discrete(2)]), "one Discrete, MultiDiscrete, MultiBinary or"),
+        (spaces.Tuple([LINE, spaces.Discrete(2)]), "one Discrete, MultiDiscrete, MultiBinary or"),
     ],
 )
 def test_other_spaces_are_refused(space, cause):

@@ -135,15 +135,14 @@ def test_logs_serve_a_logged_target_and_a_live_one():
         ("transfer.tolerance=0.1 rehearsal.tasks=2", "model=neural has none"),
         ("transfer.impatience=0.1", "no effect with model=neural"),
         ("trainer.sweeps=2", "no effect with model=neural"),
-        ("representation=radial", "auto, mlp or custom"),
-        ("representation=linear", "auto, mlp or custom"),
+        ("representation=radial", "auto, mlp, cnn or custom"),
+        ("representation=linear", "auto, mlp, cnn or custom"),
         ("baselines=[lsvi_ucb]", "needs discrete actions"),
         ("rehearsal.tasks=2 source.samples=30", "at least 60"),
-        ("representation=custom representation._target_=torch.nn.Flatten", "must take .obs"),
     ],
 )
 def test_what_needs_discrete_actions_is_refused_before_any_step(settings, cause):
-    assert cause.replace(".obs", "(obs") in refusal(f"{ENV} {settings}")
+    assert cause in refusal(f"{ENV} {settings}")
     assert not sliders.steps
 
 

@@ -60,8 +60,8 @@ def test_help_lists_the_models():
     [
         (f"{RINGS} model=linear", "model=linear cannot learn a target from episodes"),
         (f"{ROOMS} model=linear transfer=online", "model=linear cannot learn a target from epi"),
-        (f"{RINGS} model=neural", "model=neural needs continuous actions"),
-        (f"{ROOMS} model=neural", "model=neural needs continuous actions"),
+        (f"{ROOMS} model=neural", "With discrete ones it needs live envs"),
+        ("env=linear_mdp model=neural transfer=online", "model=neural needs live envs"),
         (f"{SIMULATED_SLIDERS} model=linear", "model=linear lists every action"),
         (f"{SLIDERS} model=tabular", "model=tabular lists every action"),
         (f"{RINGS} model=tabular {MODULE}", "would mostly ignore your Features"),

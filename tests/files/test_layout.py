@@ -87,10 +87,31 @@ def test_bad_observations_are_refused(observations, message):
 
 
 def test_unsupported_spaces_and_damaged_layouts_are_refused():
-    with pytest.raises(InputError, match="must be one Discrete or one bounded Box"):
-        Layout.from_space(SPACES["box"], spaces.MultiBinary(2))
+    with pytest.raises(InputError, match="must be one Discrete, MultiDiscrete"):
+        Layout.from_space(SPACES["box"], spaces.Text(2))
     with pytest.raises(InputError, match=r"obs\.path"):
         Layout.from_space(spaces.Dict(path=spaces.Sequence(SPACES["box"])), spaces.Discrete(2))
     for text in ("{", "[]", '{"fields": [{}]}'):
         with pytest.raises(InputError, match="damaged"):
             Layout.from_json(text)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.MultiDiscrete([3, 2, 4], start=[-1, 5, 0], dtype=np.int8),
+        spaces.MultiBinary(3),
+        spaces.MultiDiscrete([5] * 8),
+        spaces.MultiBinary(12),
+    ],
+)
+def test_an_action_of_several_parts_survives_the_way_there_and_back(space):
+    layout = Layout.from_json(Layout.from_space(SPACES["box"], space).to_json())
+    assert (layout.box is None) == (space.shape == (3,))
+    space.seed(0)
+    for action in (space.sample() for _ in range(30)):
+        again = layout.env_action(layout.checked_action(action))
+        assert space.contains(again)
+        assert again.tolist() == action.tolist()
+    with pytest.raises(InputError, match="action"):
+        layout.checked_action(space.sample() + 9)

@@ -1,12 +1,12 @@
 """The policy and the Q-functions of continuous actions."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.distributions import Normal, TanhTransform
 
+from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.layers import initialize, mlp
 from mtrl.models.neural.networks import PolicyNetworks
 
@@ -22,9 +22,16 @@ class ActorCritic(PolicyNetworks):
 
     log_temperature: Tensor
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        super().__init__(*arguments, **keywords)
-        config = self.config
+    def __init__(
+        self,
+        input_dim: int,
+        action_dim: int,
+        discount: float,
+        config: NeuralConfig,
+        representation: nn.Module | None = None,
+        observation_shape: tuple[int, ...] = (),
+    ) -> None:
+        super().__init__(input_dim, action_dim, discount, config, representation, observation_shape)
         width, depth = config.actor_critic_width, config.actor_critic_layers
         self.actor = mlp(self.input_dim, width, depth, 2 * self.action_dim)
         self.critics = nn.ModuleList(

@@ -69,6 +69,11 @@ class NeuralModel(Model):
         return None if spec.box is None else "the actions are continuous"
 
     def check(self, spec: Spec, unit: Unit) -> None:
+        if spec.box is None and unit != self.unit:
+            raise InputError(
+                "model=neural queries targets, or reads their logs, only with continuous actions. "
+                "With discrete ones it needs live envs."
+            )
         if spec.level_dependent:
             raise InputError(
                 "model=neural needs the same dynamics at every level. Put the level into the "

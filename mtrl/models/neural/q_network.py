@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mtrl.core.values import best_allowed
+from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.layers import initialize, mlp
 from mtrl.models.neural.networks import PolicyNetworks
 
@@ -22,8 +23,16 @@ class DuelingQ(PolicyNetworks):
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        super().__init__(*arguments, **keywords)
+    def __init__(
+        self,
+        input_dim: int,
+        action_dim: int,
+        discount: float,
+        config: NeuralConfig,
+        representation: nn.Module | None = None,
+        observation_shape: tuple[int, ...] = (),
+    ) -> None:
+        super().__init__(input_dim, action_dim, discount, config, representation, observation_shape)
         width, depth = self.config.q_width, self.config.actor_critic_layers
         self.layers = mlp(self.input_dim, width, depth, 1 + self.action_dim, norm=True)
         self.shift = nn.Buffer(torch.zeros(()))

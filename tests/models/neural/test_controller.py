@@ -61,7 +61,7 @@ def assert_same_actions(actions, expected):
 def test_the_log_density_is_that_of_a_squashed_gaussian(control):
     networks, embedding = control.actor_critic, torch.zeros(1, 6)
     with seeded_globally(0):
-        actions, log_probs = networks.sample_with_log_prob(OBSERVATIONS, embedding)
+        actions, log_probs = networks.sample_with_log_prob(networks.inputs(OBSERVATIONS, embedding))
     means, unbounded = networks.actor(nn.functional.pad(OBSERVATIONS, (0, 6))).chunk(2, 1)
     gaussian = distributions.Normal(means, (3 * unbounded.tanh() - 2).exp())
     squashed = distributions.TransformedDistribution(gaussian, distributions.TanhTransform())

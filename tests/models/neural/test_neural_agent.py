@@ -50,9 +50,9 @@ def test_after_an_episode_is_given_up_the_next_is_planned_for_in_full(knowledge,
     if told:
         agent.reset()
     steps_left = []
-    act = belief.Controller.act
+    act = belief.Controller.forward
     monkeypatch.setattr(
-        belief.Controller, "act", lambda *given: steps_left.append(given[2]) or act(*given)
+        belief.Controller, "forward", lambda *given: steps_left.append(given[2]) or act(*given)
     )
     play(agent, Slider(0))
     assert steps_left == [*range(HORIZON, 0, -1)]

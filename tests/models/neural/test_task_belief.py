@@ -9,6 +9,7 @@ from scipy.stats import multivariate_normal
 from mtrl.core.batches import Transitions
 from mtrl.core.box import Box
 from mtrl.core.seeding import seeded_globally
+from mtrl.core.simulator import Spec
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.fitting import build_world_model
 from mtrl.models.neural.posterior import VectorPosterior, VectorPrior
@@ -27,8 +28,8 @@ def case(request):
         rows = Transitions(
             0 * ends, before, actions.tanh(), torch.randn(5).double(), after, ends, 2
         )
-        box = Box.between([-1, -1], [1, 1])
-        model, vectors = build_world_model(ActionMLP((2,), 2, 4), box, rows, CONFIG)
+        spec = Spec((2,), 2, 5, box=Box.between([-1, -1], [1, 1]))
+        model, vectors = build_world_model(ActionMLP((2,), 2, 4), spec, rows, CONFIG)
         root, ones = torch.randn(6, 2), torch.ones(4)
         noise = 0.1 + torch.rand(4)
         prior = VectorPrior(100 * vectors, root @ root.T, noise, ones.bool(), ones, torch.eye(6))
@@ -44,9 +45,13 @@ def test_each_component_is_the_exact_posterior_with_its_marginal_likelihood(case
         design @ prior.local_covariance.numpy() @ design.T,
     )
     noise = prior.noise.repeat(5).numpy()
-    noise = np.diag(noise + np.minimum(1.5 * rough.diagonal(), 5 * noise))
+    noise = noise + np.minimum(1.5 * rough.diagonal(), 5 * noise)
     vectors = prior.vectors.double().numpy()
-    parts = [(vectors.mean(0), 3 * np.cov(vectors.T, ddof=0), 0.4)]
+    centre, broad = vectors.mean(0), 3 * np.cov(vectors.T, ddof=0)
+    # A move that the broad component cannot explain counts as noisier, by Student's t with ν = 4.
+    surprise = (data - design @ centre) ** 2 / (noise + np.diag(design @ broad @ design.T))
+    noise = np.diag(noise * np.where(np.arange(20) % 4 < 2, ((4 + surprise) / 5).clip(1), 1))
+    parts = [(centre, broad, 0.4)]
     parts += [(vector, prior.local_covariance.numpy(), 0.6 / 2) for vector in vectors]
     expected, weights = [], []
     for centre, spread, chance in parts:

@@ -99,8 +99,12 @@ class FeatureTrials(Trials[Trial]):
     def findings(self, race: Race[Trial]) -> Findings:
         gaps = _gaps(race, race.leader)
         # All policies of a candidate share its features' blind spots, so comparing them would miss
-        # those. A model that cannot predict its return gives them away. One-hot features have none.
-        likely, possible = (0.0, 0.0) if self._exact else (gaps.misfit, gaps.misjudged)
+        # those. A model that cannot predict its return gives them away. One-hot features have none,
+        # but their policies share the noise of the source's data. A fit to noise overrates its
+        # policy by about as much again as it loses by it.
+        likely, possible = gaps.misfit, gaps.misjudged
+        if self._exact:
+            likely, possible = 0.0, gaps.misjudged / 2
         other = "your own module" if len(self._names) > 1 else "representation=auto"
         solved, trials = gaps.solved.tolist(), race.outcomes[race.leader]
         doubts = check_walks([each.walk for each in trials if each.walk], self._sources)

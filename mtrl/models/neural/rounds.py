@@ -28,6 +28,7 @@ from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.temporal_difference import TemporalDifference
 from mtrl.models.neural.training import (
     choose_depth,
+    depth_to_try,
     fit_model_and_prior,
     learner_of,
     mean_value,
@@ -222,7 +223,11 @@ class LiveRounds:
         self, control: TrainedControl, steps: Collection
     ) -> tuple[TrainedControl, Rehearsal]:
         """`control` with the better depth of search, and with the held-out sources joined."""
-        trials = SearchTrials(control, self._sources, self._held, self._samples)
+        rows, horizon = steps.encoded(control), self._spec.horizon
+        deepest = depth_to_try(control.model, control.prior.vectors, rows, horizon, self._config)
+        trials = SearchTrials(
+            replace(control, depth=deepest), self._sources, self._held, self._samples
+        )
         rehearsal = rehearse(trials, silent)
         steps.add(dict(enumerate(trials.steps, len(self._order) - len(self._held))))
         joined, _ = self._fit_model(control, steps.kept, self._config.min_updates)

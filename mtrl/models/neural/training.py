@@ -128,11 +128,19 @@ def train_actor_critic(
             learner.update(batch, lr_scale=1 - done / updates if anneal else 1.0)
 
 
-@torch.no_grad()
 def choose_depth(
     model: WorldModel, vectors: Tensor, rows: Transitions, horizon: int, config: NeuralConfig
 ) -> int:
-    """How many steps a search should look ahead. It cannot foresee which actions will be legal."""
+    """The depth of search where no rehearsal has tried it. That of discrete actions often harms."""
+    discrete = isinstance(model.normalizer.space, Discrete)
+    return 0 if discrete else depth_to_try(model, vectors, rows, horizon, config)
+
+
+@torch.no_grad()
+def depth_to_try(
+    model: WorldModel, vectors: Tensor, rows: Transitions, horizon: int, config: NeuralConfig
+) -> int:
+    """How many steps a search can look ahead. It cannot foresee which actions will be legal."""
     space = model.normalizer.space
     masked = rows.legal is not None or (isinstance(space, Discrete) and space.flags)
     if masked or (isinstance(space, Discrete) and space.count > config.search_samples):

@@ -7,7 +7,7 @@ from omegaconf import OmegaConf
 
 from mtrl.envs import check_env
 from mtrl.evaluation.exact import ExactEvaluator
-from mtrl.experiment.environment import build_simulator
+from mtrl.experiment.family import build_simulator
 from tests.benchmarks import known, strangers
 
 FAMILIES = known.FAMILIES | strangers.FAMILIES | strangers.UNRELATED

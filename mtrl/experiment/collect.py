@@ -17,7 +17,7 @@ from mtrl.core.seeding import derive_seed
 from mtrl.data import Schedule, Tasks
 from mtrl.envs import as_gymnasium
 from mtrl.experiment.config import Job
-from mtrl.experiment.environment import build_simulator, split_tasks
+from mtrl.experiment.family import build_simulator, split_tasks
 from mtrl.files import Log
 from mtrl.samplers import Uniform
 

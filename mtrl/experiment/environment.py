@@ -1,11 +1,11 @@
 """Builds a run's source tasks and target tasks, with their scorers, from its config."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -17,11 +17,10 @@ from mtrl.access.logged import Logged, spec_of
 from mtrl.access.meter import Meter
 from mtrl.access.origin import simulator_layout
 from mtrl.access.protocol import Access, use_origin
-from mtrl.core.errors import InputError
-from mtrl.core.recipes import build, file_digest, foreign_code, locate, parameters_of
+from mtrl.core.recipes import build, file_digest, foreign_code
 from mtrl.core.simulator import Maze, Simulator, Spec
 from mtrl.data.schedule import Schedule, check_sampler
-from mtrl.envs import Episodic, as_gymnasium
+from mtrl.envs import as_gymnasium
 from mtrl.envs.checks import Probe
 from mtrl.evaluation.evaluators import evaluator_for
 from mtrl.evaluation.exact import ExactEvaluator
@@ -31,6 +30,7 @@ from mtrl.evaluation.rollouts import check_episodes
 from mtrl.evaluation.score import Scorer
 from mtrl.evaluation.yardsticks import SourceEvaluator
 from mtrl.experiment.config import Job
+from mtrl.experiment.family import build_family, build_simulator, split_tasks
 from mtrl.experiment.logs import read_logs
 from mtrl.files import Layout
 from mtrl.learning.candidates import SAMPLE
@@ -126,52 +126,6 @@ def build_environment(
     if job.access == "simulator":
         return _from_simulator(job, device, model, pretrained)
     return {"log": _from_logs, "live": _from_gymnasium}[job.access](job, device, pretrained)
-
-
-def build_simulator(config: Mapping[str, Any], device: torch.device) -> Simulator:
-    """The simulator of a config. Its horizon and discount are the config's."""
-    recipe = dict(config["env"])
-    named = parameters_of(locate("env", recipe["_target_"]))
-    common = {name: recipe.pop(name) for name in ("horizon", "discount") if name in recipe}
-    simulator = build("env", recipe, **common, **_offered(config), device=device)
-    if not isinstance(simulator, Simulator):
-        raise InputError(
-            f"env._target_ gave a {type(simulator).__name__}; it must subclass mtrl.Simulator or "
-            "mtrl.envs.StepwiseSimulator."
-        )
-    if hasattr(simulator, "spec"):
-        simulator.spec = replace(
-            simulator.spec, **{k: v for k, v in common.items() if k not in named}
-        )
-    return simulator
-
-
-def build_family(config: Mapping[str, Any]) -> Episodic:
-    """The live envs of a config."""
-    family: Episodic = build("env", config["env"], **_offered(config))
-    return family
-
-
-def _offered(config: Mapping[str, Any]) -> dict[str, Any]:
-    """What a family is told of the run, if its constructor asks."""
-    count = config["source"]["tasks"]
-    sources = {} if count is None else {"num_sources": count}
-    return {"seed": config["seed"], "num_targets": config["target"]["tasks"], **sources}
-
-
-def split_tasks(
-    config: Mapping[str, Any], simulator: Simulator | Episodic, learning: bool = True
-) -> tuple[range, range]:
-    """The sources, which are the first tasks, and the targets, which are the last."""
-    wanted, count = config["source"]["tasks"] if learning else 0, config["target"]["tasks"]
-    spare = simulator.num_tasks - count
-    sources = max(spare, 1) if wanted is None else wanted
-    if sources > spare:
-        raise InputError(
-            f"source.tasks is {sources} and target.tasks is {count}, but the env has only "
-            f"{simulator.num_tasks} tasks in all."
-        )
-    return range(sources), range(spare, simulator.num_tasks)
 
 
 def _from_simulator(

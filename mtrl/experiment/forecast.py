@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from mtrl.experiment.setup import Setup, learning_config
+from mtrl.experiment.pretrained import learning_config
+from mtrl.experiment.setup import Setup
 from mtrl.knowledge import Knowledge
 from mtrl.methods.online import Online
 

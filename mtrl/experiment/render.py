@@ -14,7 +14,7 @@ from mtrl.core.errors import InputError, check_int
 from mtrl.core.experience import return_of
 from mtrl.core.recipes import EPISODIC, foreign_code
 from mtrl.evaluation.live import Greedy
-from mtrl.experiment.environment import build_family, split_tasks
+from mtrl.experiment.family import build_family, split_tasks
 from mtrl.runs.checkpoint import SavedRun
 from mtrl.runs.folder import require_trust
 

@@ -16,19 +16,18 @@ from mtrl.core.errors import InputError, check_int
 from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import Sampler
 from mtrl.core.recipes import (
-    Unit,
     build,
-    foreign_code,
     is_below,
     locate,
     parameters_of,
 )
 from mtrl.core.seeding import seeded_globally
 from mtrl.experiment.allowance import Allowance, Attempts, allow
-from mtrl.experiment.config import TRAINING_KEYS, Job
+from mtrl.experiment.config import Job
 from mtrl.experiment.environment import Environment, Sources, Targets, build_environment
 from mtrl.experiment.extension import Extended, open_extended
 from mtrl.experiment.methods import baseline_of, method_of, model_of
+from mtrl.experiment.pretrained import lent_model, lent_training, load_pretrained
 from mtrl.learning.candidates import CANDIDATES
 from mtrl.learning.script import Script, script_for
 from mtrl.learning.stage import Trainers
@@ -41,9 +40,7 @@ from mtrl.rehearsal.record import OWN
 from mtrl.representations import Linear
 from mtrl.representations.building import build_representation
 from mtrl.representations.checks import check_restorable
-from mtrl.runs.checkpoint import MANIFEST, SavedRun, load_run
-from mtrl.runs.folder import require_trust
-from mtrl.runs.migrations.settings import upgrade_config
+from mtrl.runs.checkpoint import SavedRun
 from mtrl.trainer import Trainer
 
 _NETWORKS = ("mlp", "cnn", "custom")
@@ -131,8 +128,8 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
     device = device_of(config["device"], ranks.local_rank())
     if device.index is not None:
         torch.cuda.set_device(device)
-    pretrained = _load_pretrained(config, folder, device, resumed=bool(earlier))
-    training = _lent_training(pretrained, config["trust"]) if pretrained else config
+    pretrained = load_pretrained(config, folder, device, resumed=bool(earlier))
+    training = lent_training(pretrained, config["trust"]) if pretrained else config
     named = model_of(job)
     env = build_environment(job, device, named, pretrained.manifest if pretrained else None)
     if pretrained is not None:
@@ -143,7 +140,7 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
     against = None if named else _against_table(job, env, pretrained, earlier or {})
     model, reason = choose_model(named, env.spec, job.unit, against)
     if pretrained is not None:
-        model = _lent_model(pretrained, model, job.unit)
+        model = lent_model(pretrained, model, job.unit)
     job.refuse(model.ignored, f"with model={model.name}")
     if isinstance(model, NeuralModel) and env.spec.box is None and job.access == "simulator":
         raise InputError(
@@ -214,44 +211,6 @@ def _against_table(
 def chosen_in(summary: Mapping[str, Any]) -> str:
     """The name of the class of features, from the `source` entry of a run's results."""
     return str(summary.get("representation", {}).get("chosen", OWN))
-
-
-def learning_config(run: SavedRun) -> dict[str, Any]:
-    """The config of the run that learned the features of `run`, which may have borrowed them."""
-    return upgrade_config((run.record.get("pretrained") or run.record)["config"])
-
-
-def _load_pretrained(
-    config: Mapping[str, Any], folder: Path, device: torch.device, resumed: bool
-) -> SavedRun | None:
-    """The run that has the features. A run's first step is to copy them to its `folder`."""
-    if config["pretrained"] is None:
-        return None
-    lender = Path(str(config["pretrained"]))
-    if resumed and (folder / MANIFEST).exists():
-        lender = folder
-    elif resumed and not lender.expanduser().exists():
-        raise InputError(
-            f"{folder} takes its features from {lender}, which is no longer there. "
-            "If it has moved, add pretrained=NEW_PLACE."
-        )
-    return load_run(lender, trust=config["trust"], device=device)
-
-
-def _lent_training(pretrained: SavedRun, trust: bool) -> dict[str, Any]:
-    config = learning_config(pretrained)
-    require_trust(foreign_code(config["fitter"]), pretrained.folder, trust)
-    training = {key: config[key] for key in TRAINING_KEYS}
-    return training | {"representation": pretrained.manifest.representation}
-
-
-def _lent_model(pretrained: SavedRun, wanted: Model, unit: Unit) -> Model:
-    """The `wanted` kind of model, with the hyperparameters that the pretrained run gave it."""
-    prior = replace(pretrained.knowledge, model=wanted.name).prior_for(unit)
-    if prior.model.name != wanted.name:
-        raise InputError(f"{pretrained.folder} has no prior of model={wanted.name}.")
-    prior.complete()  # It may turn out not to exist.
-    return prior.model
 
 
 def _with_attempts(setup: Setup, targets: Targets, stored: Mapping[str, Any] | None) -> Setup:

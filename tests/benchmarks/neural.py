@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 import mtrl
 from mtrl.core.experience import RandomActor, return_of
 from mtrl.evaluation.live import Greedy
-from mtrl.experiment.environment import build_family
+from mtrl.experiment.family import build_family
 from mtrl.methods import Online
 from mtrl.models.neural.networks import training_discount
 from mtrl.models.neural.planner import Controller, ControllerLevel

@@ -9,7 +9,7 @@ from mtrl.core.features import FeatureMap
 from mtrl.core.values import QFunction
 from mtrl.data import Schedule, Tasks
 from mtrl.evaluation.exact import ExactEvaluator
-from mtrl.experiment.environment import build_simulator
+from mtrl.experiment.family import build_simulator
 from mtrl.samplers import Uniform
 
 GOAL = 0.05

@@ -19,6 +19,7 @@ def vector_picture(embeddings: Sequence[Sequence[float]]) -> Figure:
     shares = values**2 / max((values**2).sum(), 1e-12)
     figure, (axes,) = new_figure()
     axes.scatter(points[:, 0], points[:, 1], s=14, color=COLOURS[0])
+    axes.set_aspect("equal", "datalim")
     for task, point in enumerate(points[:_MOST_LABELS]):
         axes.annotate(str(task), point, xytext=(3, 3), textcoords="offset points", fontsize=7)
     x, y = (f"component {place + 1}: {shares[place]:.0%} of the variance" for place in (0, 1))

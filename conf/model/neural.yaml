@@ -72,7 +72,10 @@ error_smoothing: 0.02
 error_floor: 0.0001
 
 # The degrees of freedom of the dynamics' errors. Fewer discount outliers; 0 is Gaussian.
-student_degrees: 4.0
+student_degrees: 0.0
+
+# The same with discrete actions.
+q_student_degrees: 4.0
 
 # The share of transitions that is held out, to test whether the tasks' dynamics differ.
 validation_share: 0.05

@@ -75,8 +75,10 @@ class NeuralConfig(ModelConfig):
     """The step size of the running mean squared error by which each output's loss is divided."""
     error_floor: float = Field(default=1e-4, gt=0)
     """The variance that is added to each output's mean squared error."""
-    student_degrees: float = Field(default=4.0, ge=0)
+    student_degrees: float = Field(default=0.0, ge=0)
     """The degrees of freedom of the dynamics' errors. Fewer discount outliers; 0 is Gaussian."""
+    q_student_degrees: float = Field(default=4.0, ge=0)
+    """The same with discrete actions."""
     validation_share: float = Field(default=0.05, gt=0, le=0.5)
     """The share of transitions that is held out, to test whether the tasks' dynamics differ."""
 

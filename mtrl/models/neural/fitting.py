@@ -81,7 +81,7 @@ def fit_world_model(
         squares = (predictions - batch.outputs).square()
         if update:
             moves, scales = squares.detach()[:, :size], errors[:size] + config.error_floor
-            shares = outliers.weights(moves, scales, config.student_degrees)
+            shares = outliers.weights(moves, scales, model.student_degrees)
             squares = squares * functional.pad(shares, (0, 2), value=1.0)
         squares = squares.mean(0)
         errors = errors.lerp(squares.detach(), config.error_smoothing if update else 1.0)

@@ -33,10 +33,8 @@ def fit_prior(
         compared &= task_agnostic
     held_out = _subsample(data[compared])
     dynamics_vary = _varying_outputs(model, vectors, held_out, config)[:-2]
-    if config.student_degrees and len(
-        held_out
-    ):  # Tasks may differ at rare steps, or at usual ones.
-        usual = _varying_outputs(model, vectors, held_out, config, config.student_degrees)
+    if model.student_degrees and len(held_out):  # Tasks may differ at rare steps, or at usual ones.
+        usual = _varying_outputs(model, vectors, held_out, config, model.student_degrees)
         dynamics_vary |= usual[:-2]
     data = _subsample(data)
     # A rare reward may be in no validation row, and to take a shared one for varying costs little.
@@ -53,7 +51,7 @@ def fit_prior(
     return VectorPrior(
         vectors=vectors,
         local_covariance=differences.T @ differences / len(vectors),
-        noise=_effective_noise(errors, config),
+        noise=_effective_noise(errors, model.student_degrees, config),
         varies=varies,
         worst_errors=(totals / counts[:, None]).amax(0),
         projection=projection,
@@ -81,12 +79,12 @@ def _varying_outputs(
     return torch.gt(with_mean, config.variation_ratio * with_task)
 
 
-def _effective_noise(errors: Tensor, config: NeuralConfig) -> Tensor:
+def _effective_noise(errors: Tensor, degrees: float, config: NeuralConfig) -> Tensor:
     """σ²·(1 + ρ) / (1 − ρ) for each column of `errors [B, O]`, whose autocorrelation is ρ.
 
     Independent errors of that variance would carry as much information as these AR(1) ones.
     """
-    squares, degrees = errors[:, :-2].square(), config.student_degrees
+    squares = errors[:, :-2].square()
     shares = weights(squares, squared_scales(squares, degrees, config.error_floor), degrees)
     errors = errors * functional.pad(shares.sqrt(), (0, 2), value=1.0)
     variances = errors.square().mean(0) + config.error_floor

@@ -172,7 +172,7 @@ class VectorPosterior:
         """
         errors = residuals - self._vectors.mean(0) @ slopes
         variances = noise + ((self._broad_covariance @ slopes) * slopes).sum(1)
-        return outliers.weights(errors.square(), variances, self._config.student_degrees).clamp(
+        return outliers.weights(errors.square(), variances, self._model.student_degrees).clamp(
             max=1
         )
 

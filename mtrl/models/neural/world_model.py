@@ -67,6 +67,12 @@ class WorldModel(nn.Module):
         self.reward_heads = nn.Parameter(torch.zeros(feature_dim + 1 + extra, 1 + ranks[1], 2))
         self.eval()
 
+    @property
+    def student_degrees(self) -> float:
+        """Those of the dynamics' errors. See `outliers`."""
+        continuous = isinstance(self.normalizer.space, Box)
+        return self.config.student_degrees if continuous else self.config.q_student_degrees
+
     def forward(self, batch: NormalizedBatch, vectors: Tensor) -> Tensor:
         """The prediction `[B, n + 2]` of `batch.outputs`."""
         features = self.encode(batch.states, batch.actions)

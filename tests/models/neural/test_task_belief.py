@@ -16,7 +16,9 @@ from mtrl.models.neural.posterior import VectorPosterior, VectorPrior
 from mtrl.models.neural.relabelling import relabel
 from mtrl.representations import ActionMLP
 
-CONFIG = NeuralConfig(broad_weight=0.4, broad_inflation=3, local_noise=1.5, max_local_noise=5)
+CONFIG = NeuralConfig(
+    student_degrees=4, broad_weight=0.4, broad_inflation=3, local_noise=1.5, max_local_noise=5
+)
 
 
 @pytest.fixture(params=range(3))

@@ -12,6 +12,7 @@ from mtrl.linalg.residuals import Array, predictability, trend
 
 # The reward is predicted, and so many random functions of the next state.
 _PROBES = 2
+_ROUNDING = 1e-9
 
 _HIDDEN = (
     "The observation hides state that matters, as outcomes also depend on {}; add what is "
@@ -56,8 +57,11 @@ def check_steps(
     pairs = number(steps.states, steps.actions)
     groups = number(tasks, pairs)
 
+    # An outcome that never changes leaves residuals of rounding, which can be very predictable.
+    least_size = least_share * outcomes.std(0) + _ROUNDING * abs(outcomes).max(0)
+
     def clear(z: Array, size: Array) -> bool:
-        return bool(((z > least_z) & (size > least_share * outcomes.std(0))).any())
+        return bool(((z > least_z) & (size > least_size)).any())
 
     # A steady change needs nothing to be fitted, and so shows in far fewer steps than the rest.
     if clear(*trend(outcomes, groups, steps.actions, episodes)):
@@ -93,5 +97,5 @@ def number(*keys: Array) -> Array:
 def above_mean(values: Array, groups: Array) -> Array:
     """Whether each of the `values [n]` is above the mean of its group, by more than rounding."""
     means = np.bincount(groups, values) / np.bincount(groups).clip(1)
-    above: Array = values - means[groups] > 1e-9 * np.abs(values).max()
+    above: Array = values - means[groups] > _ROUNDING * np.abs(values).max()
     return above

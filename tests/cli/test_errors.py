@@ -39,7 +39,7 @@ MISTAKES = {
     "no sampler": (f"{MDP} sampler._target_=builtins.dict", "sampler._target_", "Design"),
     "no fitter": (f"{MDP} fitter._target_=builtins.dict", "fitter._target_", "callable"),
     "oracle": ("env=cartpole baselines=[oracle]", "oracle", "scratch and zero_shot"),
-    "baseline": ("baselines=[random]", "'random'", "scratch, oracle, zero_shot"),
+    "baseline": ("baselines=[greedy]", "'greedy'", "scratch, oracle, zero_shot"),
     "gpu": (f"device=cuda:{torch.cuda.device_count()}", "device is 'cuda:", "auto, cpu"),
     "section": (f"{MLP} fitter.optimizer=Adam", "fitter.optimizer is 'Adam'", ".KEY=VALUE"),
     "columns": (f"{LOGGED} env.columns=3", "env.columns is 3", "env.columns.KEY=VALUE"),

@@ -106,7 +106,7 @@ def test_a_controller_is_exported_with_its_search(depth):
 def test_live_mountain_car_is_exported_with_its_smooth_cells():
     tasks = "env=episodic env.make=tests.fixtures.swinging.Swinging env.num_tasks=3 env.horizon=40"
     target = "target.tasks=1 transfer.episodes=1 baselines=[] evaluation.episodes=0"
-    train(f"{tasks} {target} source.samples=600", "run")
+    train(f"{tasks} {target} model=tabular source.samples=600", "run")
     policy = mtrl.load("run").policy()
     assert policy.levels[0].module.smooth
     observations = np.random.default_rng(0).normal([-0.5, 0], [0.05, 0.004], (64, 2))

@@ -17,7 +17,7 @@ HORIZON = 8
 
 @cache
 def _knowledge(make, sources=10, horizon=HORIZON):
-    return mtrl.explore(mtrl.LiveTasks(make, range(sources), horizon=horizon), 400)
+    return mtrl.explore(mtrl.LiveTasks(make, range(sources), horizon=horizon), 400, model="tabular")
 
 
 def _solve(knowledge, make, method=None, budget=6):

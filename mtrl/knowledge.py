@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from torch import Tensor
+
 from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap
 from mtrl.core.policy import Policy
@@ -63,6 +65,11 @@ class Knowledge:
         return self._first.num_sources
 
     @property
+    def descriptors(self) -> Tensor | None:
+        """`[T, p]`, what the user knows about each source, if anything."""
+        return self._first.descriptors
+
+    @property
     def rehearsal(self) -> Rehearsal | None:
         """How held-out sources fared, from which comes the forecast."""
         return next(iter(self.rehearsals.values()), None)
@@ -89,6 +96,12 @@ class Knowledge:
         name = prior.model.name
         rehearsals = {**self.rehearsals, name: rehearsal} if rehearsal else self.rehearsals
         return replace(self, priors={**self.priors, name: prior}, rehearsals=rehearsals)
+
+    def describe_sources(self, descriptors: Tensor | None) -> None:
+        """Tell every prior what the user knows about the sources, `[T, p]`, if anything."""
+        if descriptors is not None:
+            for prior in self.priors.values():
+                prior.describe_sources(descriptors)
 
     def source_policy(self, task: int) -> Policy[Any]:
         """The greedy policy of one source task."""

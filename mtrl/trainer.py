@@ -13,7 +13,7 @@ from typing import Any, cast
 import torch
 from torch import nn
 
-from mtrl.access.protocol import AnyTasks, layout_of, resumable, unit_of, use_origin
+from mtrl.access.protocol import AnyTasks, described_by, layout_of, resumable, unit_of, use_origin
 from mtrl.core import ranks
 from mtrl.core.errors import DivergenceError, InputError, check_flag, check_float, check_int
 from mtrl.core.features import FeatureMap, Scaling
@@ -22,7 +22,7 @@ from mtrl.core.recipes import is_below
 from mtrl.core.seeding import derive_seed
 from mtrl.core.simulator import Spec
 from mtrl.data import Reused, Schedule
-from mtrl.fitters import Alternating, Frozen, Gradient
+from mtrl.fitters import Alternating, Frozen, Gradient, SquaredError
 from mtrl.fitters.frozen import check_ridge
 from mtrl.induction import Progress, backward_induction, diverged
 from mtrl.knowledge import Knowledge
@@ -53,7 +53,7 @@ class Trainer:
         fitter: Solves line 11. See `default_fitter`.
         model: "linear", "tabular" or "neural", or a `Model` with its hyperparameters. "auto"
             chooses by the sources and the module. The neural model takes no other argument but
-            the `seed`.
+            the `seed`, and a fitter `Gradient(loss=…)`.
         shared: One representation for all levels, trained in sweeps over reused transitions.
             Otherwise each level gets its own, as in the paper.
         sweeps: With `shared`, how often the labels are renewed and the features fitted to them.
@@ -111,6 +111,12 @@ class Trainer:
         if self.model and not type(representation).__module__.startswith("mtrl."):
             self.model.check_module(representation)
 
+    @property
+    def loss(self) -> nn.Module | None:
+        """The user's own, if the fitter is `Gradient` and has one."""
+        loss = self.fitter.loss if isinstance(self.fitter, Gradient) else None
+        return None if type(loss) is SquaredError else loss
+
     def fit(
         self,
         sources: AnyTasks,
@@ -135,7 +141,7 @@ class Trainer:
             on_progress: Is given a checkpoint after each level, sweep or round.
         """
         model = self.model_for(sources) if prior else self._model_of_features(sources)
-        if getattr(sources, "describe", None):
+        if described_by(sources) is not None:
             model.check_descriptors()
         self.check_used(model, *([] if prior else ["prior"]))
         if resume is not None and not isinstance(resume, model.checkpoint_type):
@@ -151,6 +157,7 @@ class Trainer:
         else:
             bare = LinearPrior(LinearModel(), data.spec, knowledge.features, knowledge.sources)
             knowledge = Knowledge(data.spec, {LinearModel.name: bare})
+        knowledge.describe_sources(described_by(sources))
         self.knowledge = replace(knowledge, layout=layout_of(sources))
         return self.knowledge
 
@@ -180,7 +187,9 @@ class Trainer:
         """The arguments of Algorithm 1 that do not have their defaults."""
         defaults = inspect.signature(Trainer).parameters
         changed = [name for name in _SETTINGS if getattr(self, name) != defaults[name].default]
-        return [*changed, "fitter"] if self._fitter_given else changed
+        settings = vars(self.fitter) | {"loss": None} if self.loss else None
+        only_a_loss = settings == vars(Gradient()) | {"loss": None}
+        return [*changed, "fitter"] if self._fitter_given and not only_a_loss else changed
 
     def check_used(self, model: Model, *others: str) -> None:
         """Refuse arguments that were changed, and `others` of `fit`, if `model` ignores them."""

@@ -9,6 +9,7 @@ horizon: 100  # H
 discount: 1.0  # γ
 controller: null  # a function from a task's number to your present way to act, as a yardstick
 describe: null    # a function from a task's number to the numbers that you know about it
+workers: 1        # the processes that step the sources
 
 recommended:  # this family's defaults for keys outside env
   tasks: 80  # source.tasks

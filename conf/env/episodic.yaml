@@ -14,6 +14,7 @@ discount: 1.0    # γ
 action_bounds: null  # [low, high], for a Box of actions that has no bounds of its own
 controller: null  # a function from a task's number to your present way to act, as a yardstick
 describe: null    # a function from a task's number to the numbers that you know about it
+workers: 1        # the processes that step the sources
 
 recommended:     # this family's defaults for keys outside env
   targets: 1     # target.tasks

@@ -15,6 +15,7 @@ columns:                # your own column names, where they differ from the defa
   time: null            # orders the rows of an episode: a number, or a date and time
   propensity: null      # the probability with which the logged action was taken
   legal: null           # a list of flags that say which actions were allowed
+  descriptor: null      # a list of numbers that you know about each task
   ignore: null          # a list of columns that are not what their names suggest
   obs: null             # a list of the observation's columns
   next_obs: null        # a list of the next observation's columns, in the same order

@@ -119,6 +119,9 @@ dynamics_departure: 3.0
 # The posterior probability of the raw input's components from which φ is called lacking.
 raw_input_probability: 0.99
 
+# The most weight of a descriptor's guess at a task, beside the sources' own spread.
+max_descriptor_weight: 0.95
+
 # The queries of the first round, and the fewest of any.
 first_round: 5
 

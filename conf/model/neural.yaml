@@ -23,6 +23,15 @@ init_scale: 0.1
 # A predicted termination within this margin of 0 or 1 is rounded to it.
 termination_margin: 0.05
 
+# Whether the previous observation is a part of the state. auto tries both on live tasks.
+history: auto
+
+# auto looks at the outputs that have a larger mean squared error without it.
+history_error: 0.25
+
+# It takes the previous observation if that divides one of those errors by more.
+history_gain: 4.0
+
 # An observation of more numbers is encoded, and the world model predicts the latent state.
 max_predicted: 512
 
@@ -149,8 +158,11 @@ q_update_ratio: 0.25
 # The most steps of a source's own policy that one TD target spans.
 td_steps: 3
 
-# ε: the share of random actions, while sources are collected or a target is fine-tuned.
+# ε: the share of random actions while a target is fine-tuned, and the sources' median one.
 exploration_rate: 0.05
+
+# Each episode of a source draws its ε log-uniformly, within this factor of that.
+exploration_spread: 6.0
 
 # The temperature of behaviour cloning's softmax, in standard deviations of Q.
 q_temperature: 0.1
@@ -185,8 +197,20 @@ target_entropy: -1.0
 # The weight of behaviour cloning in the actor's loss, where the sources are fixed data.
 imitation_weight: 1.0
 
+# GiB of the live sources' observations to keep. Beyond that, random runs of steps give way.
+replay_memory: 1.0
+
+# What visiting only new states is worth beside a reward that has hardly been found yet.
+novelty_bonus: 2.0
+
+# It has faded once so many steps for each episode's length have paid more than usual.
+novelty_share: 0.2
+
 # The share of replayed transitions that the model relabels for a randomly drawn task.
 relabel_share: 0.5
+
+# None is if dynamics that differ have a larger mean squared error beyond their noise.
+max_jump_error: 0.2
 
 # The noise on a drawn task's z, as a multiple of the distance between neighbouring sources.
 relabel_jitter: 0.5
@@ -203,6 +227,9 @@ imagined_action_noise: 0.15
 # The share of episodes that follow the source's own z throughout.
 on_task_share: 0.5
 
+# The same where nothing is relabelled, so that a source learns from its own steps alone.
+unrelabelled_on_task_share: 0.85
+
 # The other episodes are cut into segments, of at most the horizon divided by this.
 min_segments: 3
 
@@ -214,6 +241,12 @@ random_noise_time: 0.25
 
 # The longest correlation time of the actor's exploration noise, in steps.
 actor_noise_time: 2.0
+
+# The same with discrete actions, of which a random one is then held for a while.
+q_noise_time: 50.0
+
+# The fewest sources that step together. There are more if their episodes are short.
+min_parallel_episodes: 4
 
 # The fewest steps that are collected between two bouts of SAC updates.
 train_interval: 1000
@@ -302,8 +335,14 @@ ood_margin: 0.01
 # The fewest steps on which a target's errors are tested.
 ood_min_steps: 10
 
-# The fewest new steps for which a target is tested and fine-tuned at an episode's end.
+# The fewest new steps for which a target is tested, or first fitted, at an episode's end.
 fine_tune_min_steps: 50
+
+# The fewest updates of a target that is fine-tuned, at each episode's end.
+min_fine_tune_updates: 100
+
+# Fine-tune after so many episodes in a row that return no more than the worst source's.
+poor_episodes: 2
 
 # The new steps after which that happens within an episode, and the updates of a first fit.
 fine_tune_interval: 250

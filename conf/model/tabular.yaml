@@ -235,3 +235,6 @@ clock_tolerance: 0.01
 
 # A column may be noise if a linear prediction leaves this share of its variance.
 noise_share: 0.98
+
+# The most weight of a descriptor's guess at a task, beside the sources' own spread.
+max_descriptor_weight: 0.95

@@ -31,7 +31,7 @@ class ControllerActor:
                     f"It returned {self._rule!r:.200}; it must return a function from an "
                     "observation to an action."
                 )
-            given = self._rule(self._envs.observation)
+            given = self._rule(self._envs.observations[self._task])
             action = self._envs.layout.checked_action(given)
             if mask is not None and not mask[action]:
                 raise InputError(f"It chose {given!r:.80}, which the action mask rules out.")

@@ -11,9 +11,11 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
+from mtrl.access.remote import RemoteEnv, VectorMember, WorkerEnvs
 from mtrl.core.bulk import LARGE
-from mtrl.core.errors import InputError
+from mtrl.core.errors import InputError, cause_of, check_int
 from mtrl.files.layout import Layout
 from mtrl.files.spaces import has_fractions, is_exact
 
@@ -45,8 +47,8 @@ class Envs:
         notes: What the user should know about the envs before the first step.
         on_note: Is told, once, of an observation outside the declared bounds. Whoever sets it also
             shows the `notes`. Otherwise all of these are warnings.
-        observation: The latest one, as its env gave it.
-        success: The `info["success"]` that came with that, if any.
+        observations: Each task's latest one, as its env gave it.
+        success: The `info["success"]` that came with the very latest, if any.
     """
 
     def __init__(
@@ -60,14 +62,14 @@ class Envs:
         self._within_bounds = True
         weakref.finalize(self, _close_unshared, self._envs)
         self.on_note: Callable[[str], None] | None = None
-        self.observation: Any = None
+        self.observations: dict[int, Any] = {}
         self.success: bool | None = None
         env = self[first]
         self.layout = layout_for_env(env, known, action_bounds)
         self._exact = is_exact(env.observation_space)
         self.knows_origin = known is not None or not self._exact
         self.on_origin: Callable[[Layout], None] | None = None
-        self._last: np.ndarray | None = None
+        self._last: dict[int, np.ndarray] = {}
         self._blurred = False
         self.notes = [
             f"The observation's {name} is text, and is left out."
@@ -93,6 +95,12 @@ class Envs:
     def close(self) -> None:
         while self._envs:
             self._envs.popitem()[1].close()
+        if isinstance(self._make, WorkerEnvs):
+            self._make.close()
+
+    def are_apart(self, tasks: Sequence[int]) -> bool:
+        """Whether no two `tasks` share an env, so that their episodes can overlap."""
+        return len({id(self[task].unwrapped) for task in tasks}) == len(tasks)
 
     def use_origin(self, layout: Layout | None) -> None:
         """Centre observations as `layout` does or, without one, as the known layout does."""
@@ -133,6 +141,12 @@ class Envs:
             starts = np.concatenate([self.layout.encode_exactly(each) for each, _ in answers])
         return len(np.unique(starts, axis=0)) == _RESETS and bool((starts % 1).any())
 
+    def begin_step(self, task: int, action: Any, number: int) -> None:
+        """Let an env in another process start on the `step` that will follow."""
+        if isinstance(env := self[task], RemoteEnv):
+            with _blaming(task, f"step {number} of an episode"):
+                env.begin(action)
+
     def step(self, task: int, action: Any, number: int) -> tuple[Seen, float, bool, bool]:
         """What follows the env's own `action`: also the reward, terminated and truncated."""
         names = ("observation", "reward", "terminated", "truncated", "info")
@@ -145,7 +159,7 @@ class Envs:
     def _see(self, task: int, observation: Any, info: Any, acting: bool) -> Seen:
         given = info.get("action_mask") if isinstance(info, dict) else None
         success = info.get("success") if isinstance(info, dict) else None
-        self.observation = observation
+        self.observations[task] = observation
         self.success = bool(success) if isinstance(success, numbers.Real | np.bool_) else None
         if self.knows_origin:
             encoded = self.layout.encode_one(observation, given)
@@ -165,10 +179,10 @@ class Envs:
 
     def _check_resolution(self, task: int, observation: Any, encoded: np.ndarray) -> None:
         """Say, once, if a number is so far from its origin that a change of 1 or more was lost."""
-        last, self._last = self._last, None
+        last = self._last.pop(task, None)
         if not self._exact or self._blurred or abs(encoded).max() < _WHOLE:
             return
-        self._last = exact = self.layout.encode_exactly(observation)
+        self._last[task] = exact = self.layout.encode_exactly(observation)
         if last is None:
             return
         lost = (self.layout.prepared(last) == encoded) & (abs(exact - last) >= 1)
@@ -204,14 +218,20 @@ class Envs:
         return layout_for_env(env, self._known, self._action_bounds)
 
 
-def maker_of(given: Any) -> tuple[Callable[[int], Env], int | None]:
+def maker_of(given: Any, workers: int = 1) -> tuple[Callable[[int], Env], int | None]:
     """What gives each task's env, and the last task's number if the envs are already there."""
-    if isinstance(given, gymnasium.vector.SyncVectorEnv):
-        given = given.envs  # Each is reset here, so the autoreset mode does not matter.
-    elif isinstance(given, gymnasium.vector.VectorEnv):
+    if check_int("env.workers", workers, 1, 1024) > 1 and not callable(given):
+        raise InputError("Workers make their own envs, so they need a function that makes one.")
+    # Each env of a vector is reset here, so its autoreset mode does not matter.
+    if isinstance(given, SyncVectorEnv):
+        given = given.envs
+    elif isinstance(given, AsyncVectorEnv):
+        given = [VectorMember(given, index) for index in range(given.num_envs)]
+    elif isinstance(given, VectorEnv):
         raise InputError(
-            f"The envs of a {type(given).__name__} cannot be played one by one. Give a "
-            "SyncVectorEnv without vector wrappers, a list of envs, or a function that makes one."
+            f"A {type(given).__name__} cannot step one env without paying for a step of all "
+            "others. Give a SyncVectorEnv or an AsyncVectorEnv without vector wrappers, a list of "
+            "envs, or a function that makes one."
         )
     if isinstance(given, Sequence):
         return given.__getitem__, len(given) - 1
@@ -220,7 +240,7 @@ def maker_of(given: Any) -> tuple[Callable[[int], Env], int | None]:
             f"The envs are {given!r:.80}; give a function from a task's number to its env, or a "
             "list of envs."
         )
-    return given, None
+    return (WorkerEnvs(given, workers) if workers > 1 else given), None
 
 
 def layout_for_env(env: Env, known: Layout | None, action_bounds: Any = None) -> Layout:
@@ -296,11 +316,4 @@ def blaming(culprit: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = str(error)
-        if not isinstance(error, InputError):
-            frame = error.__traceback__
-            while frame and frame.tb_next:
-                frame = frame.tb_next
-            place = f" at {frame.tb_frame.f_code.co_filename}:{frame.tb_lineno}" if frame else ""
-            cause = f"It raised {type(error).__name__}{place}: {error}"
-        raise EnvError(f"{culprit} {cause}") from error
+        raise EnvError(f"{culprit} {cause_of(error)}") from error

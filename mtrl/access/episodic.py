@@ -1,20 +1,21 @@
 """Tasks that are reached through Gymnasium's `reset` and `step` alone, with every step counted."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 from gymnasium.vector import VectorEnv
 
-from mtrl.access.descriptors import descriptors_of
-from mtrl.access.envs import Env, Envs, maker_of
+from mtrl.access.envs import Env, Envs, Seen, maker_of
 from mtrl.access.interaction import Learns, Paths, Snapshot
 from mtrl.access.journal import Journal, Key, Record
+from mtrl.access.lockstep import Choose, Episode, play_together
 from mtrl.access.meter import LimitError, Meter
 from mtrl.access.task_set import TaskSet
+from mtrl.core.batches import as_bytes
 from mtrl.core.errors import InputError
 from mtrl.core.experience import (
     Actor,
@@ -34,6 +35,16 @@ _OBSERVED = ("observation", "entered")
 _WIDE = 512
 
 
+@dataclass(frozen=True)
+class Play:
+    """The episode of a `task` that is called `key`, by an `actor`, for at `most` so many steps."""
+
+    task: int
+    key: Key
+    actor: Actor
+    most: int | None = None
+
+
 class LiveTasks(TaskSet):
     """Some tasks of a Gymnasium family, numbered from 0. An episode lasts at most `horizon` steps.
 
@@ -46,17 +57,20 @@ class LiveTasks(TaskSet):
 
     Args:
         make: Gives a new env for a task. It is called once for each, when that is first needed. It
-            may also be a list of envs, or a `SyncVectorEnv`, whose positions are the tasks.
+            may also be a list of envs, a `SyncVectorEnv` or an `AsyncVectorEnv`, whose positions
+            are the tasks.
         indices: The tasks that these are.
         seed: With `purpose`, decides the seed of every `reset`.
         layout: How observations are encoded. By default it follows from the env's spaces.
         meter: Is charged for each step, and may refuse it.
         action_bounds: `(low, high)`, for a Box of actions that has no bounds of its own.
         describe: Gives the numbers that you know about a task, such as its masses, in any units.
+        workers: How many processes make and step the envs. With 1, this one does.
 
     Attributes:
         queries: How many steps each task has taken.
         places: As in `Tasks`.
+        markov: Whether an observation is known to be the whole state, as a simulator's must be.
 
     Example:
         >>> from mtrl.envs import grid_navi
@@ -65,6 +79,7 @@ class LiveTasks(TaskSet):
     """
 
     unit = "episodes"
+    markov = False
 
     def __init__(
         self,
@@ -79,11 +94,10 @@ class LiveTasks(TaskSet):
         meter: Meter | None = None,
         action_bounds: Any = None,
         describe: Callable[[int], Any] | None = None,
+        workers: int = 1,
     ) -> None:
-        make, last = maker_of(make)
-        super().__init__(indices, last, seed, purpose, None, meter)
-        self.describe = describe
-        self._descriptors = descriptors_of(describe, self.indices) if describe else {}
+        make, last = maker_of(make, workers)
+        super().__init__(indices, last, seed, purpose, None, meter, describe)
         self.device = torch.device("cpu")
         self.task_id: Callable[[int], str | None] = lambda index: None
         self.envs = Envs(make, self.indices[0], layout, action_bounds)
@@ -103,10 +117,6 @@ class LiveTasks(TaskSet):
     @property
     def layout(self) -> Layout:
         return self.envs.layout
-
-    def descriptor(self, task: int) -> torch.Tensor | None:
-        """`[p]`, if the tasks are described."""
-        return self._descriptors.get(self.indices[task])
 
     def use_origin(self, layout: Layout | None) -> None:
         """Centre observations as `layout` does, here and in every view of these tasks."""
@@ -176,12 +186,38 @@ class LiveTasks(TaskSet):
         off is played anew from the same seed, so a seeded env goes on as if nothing had happened.
         Where it goes otherwise, the actor is also shown the earlier steps, unless `most` is given.
         """
-        name = "/".join(map(str, (self.seed, self._purpose, self.indices[task], *key)))
+        return self.episodes([Play(task, key, actor, most)])[0]
+
+    def episodes(
+        self, plays: Sequence[Play], choose: Choose | None = None
+    ) -> list[list[Experience]]:
+        """An `episode` of each of several tasks, which step together where their envs allow it.
+
+        `choose` gives the actions of several plays at once, in place of each actor's `act`.
+        """
+
+        def in_turn(seen: Mapping[int, Seen]) -> dict[int, Any]:
+            return {
+                place: plays[place].actor.act(observation, *_given(mask))
+                for place, (observation, mask) in seen.items()
+            }
+
+        apart = len(plays) == 1 or self.envs.are_apart([self.indices[p.task] for p in plays])
+        played: dict[int, list[Experience]] = {}
+        while left := [place for place in range(len(plays)) if place not in played]:
+            group = left if apart and self.envs.knows_origin else left[:1]
+            episodes = {place: self._episode(plays[place]) for place in group}
+            played |= play_together(episodes, choose or in_turn)
+        return [played[place] for place in range(len(plays))]
+
+    def _episode(self, play: Play) -> Episode:
+        task, actor, most = play.task, play.actor, play.most
+        name = "/".join(map(str, (self.seed, self._purpose, self.indices[task], *play.key)))
         cut_off = []
         for attempt in itertools.count():
             steps = self._recall(f"{name}/{attempt}")
             if not steps:
-                steps = self._play(task, name, attempt, actor, most or self.spec.horizon)
+                steps = yield from self._play(task, name, attempt, actor, most or self.spec.horizon)
                 break
             if steps[-1].last:
                 self._show(task, steps, actor)
@@ -197,9 +233,7 @@ class LiveTasks(TaskSet):
         for step in steps:
             actor.observe(step)
 
-    def _play(
-        self, task: int, name: str, attempt: int, actor: Actor, most: int
-    ) -> list[Experience]:
+    def _play(self, task: int, name: str, attempt: int, actor: Actor, most: int) -> Episode:
         """A target's steps are charged and journalled one by one, and a source's by the episode."""
         index = self.indices[task]
         is_target = index in self._meter.targets
@@ -211,13 +245,19 @@ class LiveTasks(TaskSet):
             if not self.envs.knows_origin:  # The actor can be shown nothing until it is known.
                 player = RandomActor(self.spec, derive_seed(name, "origin"))
             while not (steps and steps[-1].last):
-                action = self.layout.env_action(player.act(observation, *_given(mask)))
+                if player is actor:
+                    action = self.layout.env_action((yield observation, mask))
+                else:
+                    action = self.layout.env_action(player.act(observation, mask))
                 taken = self.layout.own_action(action)
                 if is_target:
                     self._meter.charge({index: 1})
                 else:
                     owed += 1
                 self._count(task, 1)
+                if player is actor:
+                    self.envs.begin_step(index, action, len(steps) + 1)
+                    yield None
                 seen, reward, terminated, truncated = self.envs.step(index, action, len(steps) + 1)
                 last = terminated or truncated or len(steps) + 1 == min(most, self.spec.horizon)
                 entered, next_mask = seen
@@ -279,8 +319,5 @@ def _given(mask: np.ndarray | None) -> list[np.ndarray]:
 
 
 def _compact(record: Record) -> Record:
-    for column in _OBSERVED:
-        frames = record[column]
-        if frames[0].numel() > _WIDE and (frames.to(torch.uint8) == frames).all():
-            record[column] = frames.to(torch.uint8)
-    return record
+    wide = record[_OBSERVED[0]][0].numel() > _WIDE
+    return record | {column: as_bytes(record[column]) for column in _OBSERVED if wide}

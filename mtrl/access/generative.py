@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -58,6 +59,7 @@ class Tasks(TaskSet):
         device: Where observations and answers go. By default they stay with the simulator.
         journal: Records the answers as they arrive.
         meter: Is charged for each call that reaches the simulator, and may refuse it.
+        describe: Gives the numbers that you know about a task, such as its masses, in any units.
 
     Attributes:
         queries: How many queries each task has answered.
@@ -81,8 +83,10 @@ class Tasks(TaskSet):
         device: torch.device | str | None = None,
         journal: Journal | None = None,
         meter: Meter | None = None,
+        describe: Callable[[int], Any] | None = None,
     ) -> None:
-        super().__init__(indices, simulator.num_tasks - 1, seed, purpose, journal, meter)
+        last = simulator.num_tasks - 1
+        super().__init__(indices, last, seed, purpose, journal, meter, describe)
         self.spec = simulator.spec
         self.device = simulator.device if device is None else torch.device(device)
         self._simulator = simulator

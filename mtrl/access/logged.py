@@ -43,6 +43,7 @@ class Episodes:
         ranks: `[M]`, each row's place in time: by the time column, and else in the file.
         propensities: `[M]`, if they were logged.
         unconfounded: The user's word that the actions depended on the observations alone.
+        descriptors: `[M, p]`, those of each row's task, if any.
     """
 
     rows: Transitions
@@ -55,6 +56,7 @@ class Episodes:
     ranks: Tensor
     propensities: Tensor | None = None
     unconfounded: bool = False
+    descriptors: Tensor | None = None
 
     @classmethod
     def of(cls, log: Log, path: str | Path, spec: Spec, device: torch.device) -> "Episodes":
@@ -76,6 +78,8 @@ class Episodes:
         }
         if log.propensities is not None:
             marks["propensities"] = log.propensities
+        if log.descriptors is not None:
+            marks["descriptors"] = log.descriptors
         tensors = {name: torch.as_tensor(mark, device=device) for name, mark in marks.items()}
         return cls(rows=rows, unconfounded=log.unconfounded, **tensors)
 
@@ -90,9 +94,14 @@ class Episodes:
         return replace(own, rows=own.rows.of_tasks(task), units=units)
 
     def data(self, spec: Spec) -> Reused:
+        known = self.descriptors
+        if known is not None:
+            by_task = known.new_zeros(self.rows.num_tasks, known.shape[1])
+            known = by_task.index_put_((self.rows.tasks,), known)
         if not spec.level_dependent:
-            return Reused(spec, self.rows)
-        return Reused(spec, {h: self.rows[self.stages == h] for h in self.stages.unique().tolist()})
+            return Reused(spec, self.rows, descriptors=known)
+        stages = {h: self.rows[self.stages == h] for h in self.stages.unique().tolist()}
+        return Reused(spec, stages, descriptors=known)
 
 
 class Logged:

@@ -57,6 +57,11 @@ def unit_of(tasks: object) -> Unit | None:
     return tasks.unit if isinstance(tasks, TaskSet) else None
 
 
+def described_by(tasks: object) -> Tensor | None:
+    """What the user knows about each of the `tasks`, `[T, p]`, if anything."""
+    return tasks.descriptors if isinstance(tasks, TaskSet | Reused) else None
+
+
 def interact(targets: AnyTasks, learner: Learns, stops: Sequence[int]) -> Paths:
     """Have `learner` learn each target, with a snapshot after each of `stops`."""
     if not isinstance(targets, Tasks | LiveTasks | Reused):

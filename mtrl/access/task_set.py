@@ -4,10 +4,11 @@ import copy
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 
+from mtrl.access.descriptors import descriptors_of
 from mtrl.access.journal import Journal, Key, Record, Replay
 from mtrl.access.meter import Meter
 from mtrl.core.errors import InputError, check_int
@@ -35,6 +36,7 @@ class TaskSet:
         purpose: str,
         journal: Journal | None,
         meter: Meter | None,
+        describe: Callable[[int], Any] | None,
     ) -> None:
         self.indices = [check_int("A task", index, 0, last) for index in indices]
         if not self.indices:
@@ -43,6 +45,7 @@ class TaskSet:
         self.seed = seed
         self.queries = [0] * self.num_tasks
         self.places = list(range(self.num_tasks))
+        self._descriptors = descriptors_of(describe, self.indices) if describe else {}
         self._purpose = purpose
         self._journal = journal
         self._meter = meter or Meter()
@@ -52,6 +55,16 @@ class TaskSet:
 
     def __len__(self) -> int:
         return self.num_tasks
+
+    @property
+    def descriptors(self) -> torch.Tensor | None:
+        """`[T, p]`, if the tasks are described."""
+        known = self._descriptors
+        return torch.stack([known[index] for index in self.indices]) if known else None
+
+    def descriptor(self, task: int) -> torch.Tensor | None:
+        """One row of those."""
+        return self._descriptors.get(self.indices[task])
 
     def open(self, journal: Journal | None = None) -> Self:
         """The same tasks with a count of their own, and `journal` if one is given."""

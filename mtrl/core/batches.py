@@ -132,15 +132,21 @@ class Transitions:
         rows = self[slice(int(index[0]), int(index[-1]) + 1) if adjacent else index]
         return replace(rows, tasks=rows.tasks - first, num_tasks=count)
 
+    @cached_property
+    def continued(self) -> Tensor:
+        """`[M]`: whether the next row is of the same task, and begins where this one went on."""
+        same = fingerprints(self.next_observations) == fingerprints(self.observations).roll(-1)
+        same &= (self.tasks == self.tasks.roll(-1)) & ~self.terminated
+        same[-1:] = False
+        return same
+
     def episodes(self, horizon: int) -> tuple[Tensor, Tensor]:
         """Each row's episode `[M]` and its step in that `[M]`, both from 0.
 
         An episode goes on, for at most `horizon` steps, while rows begin where the last one ended.
         """
-        follows = fingerprints(self.observations) == fingerprints(self.next_observations).roll(1)
-        follows &= (self.tasks == self.tasks.roll(1)) & ~self.terminated.roll(1)
-        rows = torch.arange(len(self), device=follows.device)
-        times = (rows - (rows * ~follows).cummax(0).values) % horizon
+        rows = torch.arange(len(self), device=self.tasks.device)
+        times = (rows - (rows * ~self.continued.roll(1)).cummax(0).values) % horizon
         return (times == 0).cumsum(0) - 1, times
 
     def lowest_return(self, horizon: int, discount: float) -> float:
@@ -157,9 +163,8 @@ class Transitions:
 
     def as_bytes(self) -> "Transitions":
         """The same rows with observations of uint8, if that loses nothing."""
-        both = (self.observations, self.next_observations)
-        here, ahead = (each.clamp(0, 255).to(torch.uint8) for each in both)
-        if (here != both[0]).any() or (ahead != both[1]).any():
+        here, ahead = as_bytes(self.observations), as_bytes(self.next_observations)
+        if here.dtype != ahead.dtype:
             return self
         return replace(self, observations=here, next_observations=ahead)
 
@@ -171,6 +176,12 @@ class Transitions:
         if self.legal is not None:
             return rows
         return replace(rows, legal=here.legal, next_legal=ahead.legal)
+
+
+def as_bytes(frames: Tensor) -> Tensor:
+    """`frames` as uint8 if that loses nothing, and otherwise as they are."""
+    small = frames.clamp(0, 255).to(torch.uint8)
+    return small if (small == frames).all() else frames
 
 
 _COLUMNS = ("tasks", "observations", "actions", "rewards", "next_observations", "terminated")

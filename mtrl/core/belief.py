@@ -145,6 +145,10 @@ class ActingBelief(TaskBelief):
         self._count(step)
         self.update(step)
 
+    def previous(self, observation: np.ndarray) -> np.ndarray:
+        """The one before the present `observation`, or that itself at an episode's start."""
+        return self.steps[-1].observation if self.time else observation
+
     def restore(self, steps: Sequence[Experience], state: Mapping[str, Any]) -> None:
         """Become the belief that had observed `steps`, and then had this `state`."""
         for step in steps:

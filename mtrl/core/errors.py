@@ -1,6 +1,7 @@
 """The error for a user's mistake, and the checks that raise it. Importing this loads no torch."""
 
 import math
+import traceback
 from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 
@@ -75,3 +76,12 @@ def check_memory(what: str, num_bytes: float, advice: str) -> None:
             f"{what} would need {num_bytes / 2**30:,.1f} GiB of memory, and this process may have "
             f"{total / 2**30:.1f} GiB. {advice}"
         )
+
+
+def cause_of(error: Exception) -> str:
+    """What a user's code raised and where, or what was wrong with its answer."""
+    if isinstance(error, InputError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    return f"It raised {type(error).__name__}{place}: {error}"

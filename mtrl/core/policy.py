@@ -16,7 +16,11 @@ from mtrl.core.values import QFunction, best_allowed
 
 
 class Level(Protocol):
-    """What chooses a policy's actions at one level. Discrete ones count from 0 here."""
+    """What chooses a policy's actions at one level. Discrete ones count from 0 here.
+
+    One that has a true attribute `history` also needs the previous observations. It takes them
+    after the present ones, along the axis after B.
+    """
 
     def act(self, observations: Tensor) -> Tensor:
         """The actions `[B, ...]` at `observations [B, ...]`, on their device."""
@@ -85,7 +89,11 @@ class Policy(nn.Module, Generic[_Level]):
         self.stacked = levels[0].stack(levels)
 
     def forward(
-        self, observations: Tensor, level: Tensor | int, mask: Tensor | None = None
+        self,
+        observations: Tensor,
+        level: Tensor | int,
+        mask: Tensor | None = None,
+        previous: Tensor | None = None,
     ) -> Tensor:
         """`act` on tensors alone and without its checks, so that `torch.export` can trace it.
 
@@ -94,40 +102,51 @@ class Policy(nn.Module, Generic[_Level]):
                 category has a 0 or a 1 for each of its values.
             level: A scalar. One outside 1 to H counts as the nearest.
             mask: `[B, A]` or `[A]`. A row that allows no action allows them all.
+            previous: Like `observations`, for a policy with `history`.
         """
+        parts = [observations, _required(previous)] if self.history else [observations]
         if self.layout is not None and self.layout.ranges:
-            observations = self.layout.preparation.of_tensor(observations)
+            parts = [self.layout.preparation.of_tensor(part) for part in parts]
+        observations = torch.cat(parts, 1) if self.history else parts[0]
         levels = torch.as_tensor(level, device=observations.device).reshape(1)
         index = levels.clamp(1, len(self.levels)) - 1
         allowed = None if mask is None else mask.bool()
         return self.for_user(self.stacked(observations.float(), index, allowed))
 
+    @property
+    def history(self) -> bool:
+        """Whether it needs the `previous` observations, as one of them does not show the state."""
+        return needs_history(self.levels[0])
+
     def with_spec(self, spec: Spec) -> "Policy[_Level]":
         """The same levels, for tasks of another discount or with other bounds."""
         return replace(self, spec=spec)
 
-    def q_values(self, observations: Any, level: int | None = None) -> Tensor:
+    def q_values(self, observations: Any, level: int | None = None, previous: Any = None) -> Tensor:
         """Q as `[B, A]`, for raw observations `[B, ...]` in a NumPy array or a tensor.
 
         No level means level 1, for open-ended control. The result is on the observations' device.
-        The Q of an illegal action is −∞.
+        The Q of an illegal action is −∞. A policy with `history` needs the `previous` observations
+        too, except at level 1. Any other ignores them.
         """
         if self.spec.box is not None:
             raise InputError("Continuous actions have no table of Q-values. Use act.")
         q: Any = self._at(level)
-        values: Tensor = q.at(self._checked(observations))
+        values: Tensor = q.at(self._inputs(observations, level, previous))
         return values
 
-    def act(self, observations: Any, level: int | None = None, mask: Any = None) -> Tensor:
+    def act(
+        self, observations: Any, level: int | None = None, mask: Any = None, previous: Any = None
+    ) -> Tensor:
         """The greedy actions `[B]`, or those of several numbers `[B, m]`. See `q_values`.
 
         A `mask`, `[B, A]` or `[A]`, is false for the actions that may not be taken.
         """
         if mask is None:
-            return self.for_user(self._at(level).act(self._checked(observations)))
+            return self.for_user(self._at(level).act(self._inputs(observations, level, previous)))
         if self.spec.box is not None:
             raise InputError("Continuous actions take no mask.")
-        return self.for_user(best_legal(self.q_values(observations, level), mask))
+        return self.for_user(best_legal(self.q_values(observations, level, previous), mask))
 
     def for_user(self, actions: Tensor) -> Tensor:
         """A level's `actions` as the user numbers them, or in the dtype of their box."""
@@ -186,6 +205,15 @@ class Policy(nn.Module, Generic[_Level]):
             check_int("level", 1 if level is None else level, 1, self.spec.horizon) - 1
         ]
 
+    def _inputs(self, observations: Any, level: int | None, previous: Any) -> Tensor:
+        present = self._checked(observations)
+        if not self.history:
+            return present
+        before = present if previous is None and level == 1 else self._checked(_required(previous))
+        if len(before) != len(present):
+            raise InputError(f"There are {len(present)} observations and {len(before)} previous.")
+        return torch.cat([present, before.to(present.device)], 1)
+
     def _checked(self, observations: Any) -> Tensor:
         given = observations
         if self.encode is not None:
@@ -201,9 +229,28 @@ class Policy(nn.Module, Generic[_Level]):
         return f"Policy({self.spec})"
 
 
-def action_of(level: Any, observation: np.ndarray, mask: np.ndarray | None) -> Any:
+def needs_history(level: object) -> bool:
+    """See `Level`."""
+    return bool(getattr(level, "history", False))
+
+
+def _required(previous: Any) -> Any:
+    if previous is None:
+        raise InputError(
+            "One observation does not show these tasks' state, so the policy needs the one before "
+            "it too. Pass that as previous=, or at an episode's first step the present one. To do "
+            "without, learn with model.history=false."
+        )
+    return previous
+
+
+def action_of(
+    level: Any, observation: np.ndarray, mask: np.ndarray | None, previous: np.ndarray
+) -> Any:
     """The greedy action of one of a policy's levels, at one encoded `observation`."""
-    batch = torch.tensor(observation)[None]
+    batch = torch.tensor(
+        np.concatenate([observation, previous]) if needs_history(level) else observation
+    )[None]
     return (level.act(batch) if mask is None else best_legal(level.at(batch), mask))[0].tolist()
 
 

@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import pickle
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -10,6 +12,7 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
+import cloudpickle
 import loky
 import psutil
 from loky.process_executor import TerminatedWorkerError
@@ -34,6 +37,7 @@ class Pool:
         # loky does not list its workers, and may replace one at any time, so each announces itself.
         self._announcements, sender = multiprocessing.Pipe(duplex=False)
         self._pids: set[int] = set()
+        self.closed = False
         self._executor = loky.ProcessPoolExecutor(
             count, initializer=_start, initargs=(os.getpid(), sender, prepare), env=threads
         )
@@ -59,6 +63,7 @@ class Pool:
 
     def close(self) -> None:
         """Drop all work. A worker that hangs is killed."""
+        self.closed = True
         self._read_announcements()
         workers = [each for each in multiprocessing.active_children() if each.pid in self._pids]
         for worker in workers:
@@ -73,6 +78,22 @@ class Pool:
         with suppress(EOFError):
             while self._announcements.poll():
                 self._pids.add(self._announcements.recv())
+
+
+def pack(function: Callable[..., Any], what: str) -> bytes:
+    """A user's `function`, in the form in which workers get it."""
+    try:
+        return bytes(cloudpickle.dumps(function))
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(
+            f"env.workers is above 1, but {what} cannot be copied to other processes: {error}. "
+            "Open files and connections where they are used, or use env.workers=1."
+        ) from error
+
+
+def leave_interruptions_to_owner() -> None:
+    """Ctrl-C reaches every process, and the main one stops the others."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _start(owner: int, announcements: Connection, prepare: Callable[[], None]) -> None:

@@ -98,7 +98,8 @@ def foreign_code(config: object) -> Iterator[str]:
     elif isinstance(config, Mapping):
         if "_target_" in config and not _is_built_in(str(config["_target_"])):
             yield str(config["_target_"])
-        for key in ("make", "controller", "describe") if config.get("_target_") == EPISODIC else ():
+        functions = ("make", "controller") if config.get("_target_") == EPISODIC else ()
+        for key in (*functions, "describe") if "_target_" in config else ():
             if config.get(key) is not None and not _is_built_in(str(config[key])):
                 yield str(config[key])
         # Gymnasium imports the module in an id of the form module:Name.

@@ -31,6 +31,7 @@ class Reused:
         plans: The plan behind each level's pairs.
         remainder: Queries further transitions of a level that would not fit in memory as
             observations, and returns them as the given features.
+        descriptors: `[T, p]`, what the user knows about each task, if anything.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class Reused:
         transitions: Transitions | Mapping[int, Transitions],
         plans: Mapping[int, Plan] | None = None,
         remainder: Callable[[int, FeatureMap], Transitions] | None = None,
+        descriptors: Tensor | None = None,
     ) -> None:
         self._stages = (
             {1: transitions} if isinstance(transitions, Transitions) else dict(transitions)
@@ -50,6 +52,7 @@ class Reused:
             )
         self.spec, self.num_tasks = spec, self._stages[1].num_tasks
         self.plans, self._remainder = dict(plans or {}), remainder
+        self.descriptors = descriptors
         self._encoded: tuple[FeatureMap, Transitions, TaskStates] | None = None
 
     @property
@@ -66,7 +69,8 @@ class Reused:
     def interact(self, learner: Learns, stops: Sequence[int] = ()) -> Paths:
         """Show `learner` each task's transitions, all at once."""
         for data in self.split():
-            belief = learner.belief(derive_seed(0, "agent", 0), data.typical)
+            descriptor = None if data.descriptors is None else data.descriptors[0]
+            belief = learner.described(descriptor).belief(derive_seed(0, "agent", 0), data.typical)
             yield iter([Snapshot(belief.condition(data), sum(data.queries), data)])
 
     def typical(self) -> dict[int, Tensor]:
@@ -99,7 +103,12 @@ class Reused:
     def of_tasks(self, first: int, count: int = 1) -> "Reused":
         """The transitions of `count` tasks from `first`."""
         stages = {stage: rows.of_tasks(first, count) for stage, rows in self._stages.items()}
-        return Reused(self.spec, stages, self.plans)
+        return self._with(stages, slice(first, first + count))
+
+    def _with(self, stages: Mapping[int, Transitions], tasks: slice = slice(None)) -> "Reused":
+        """Other rows of these `tasks`."""
+        known = None if self.descriptors is None else self.descriptors[tasks]
+        return Reused(self.spec, stages, self.plans, descriptors=known)
 
     def shard(self, tasks: range) -> "Reused":
         """Those of these `tasks`, with their part of the remainder."""
@@ -118,13 +127,13 @@ class Reused:
         for stage, rows in self._stages.items():
             lots = torch.rand(len(rows), generator=stream("thinned", stage)).to(rows.tasks.device)
             stages[stage] = rows[lots * lots.new_tensor(counts)[rows.tasks] < most]
-        return Reused(self.spec, stages, self.plans)
+        return self._with(stages)
 
     def split(self) -> list["Reused"]:
         """Each task's transitions on their own."""
         parts = zip(*map(_by_task, self._stages.values()), strict=True)
         stages = (dict(zip(self._stages, own, strict=True)) for own in parts)
-        return [Reused(self.spec, own, self.plans) for own in stages]
+        return [self._with(own, slice(task, task + 1)) for task, own in enumerate(stages)]
 
     def encoded(self, features: FeatureMap, whole: bool) -> "Reused":
         """The transitions with features in place of observations. `whole` adds the remainder."""
@@ -132,7 +141,7 @@ class Reused:
         if whole and self._remainder is not None:
             for stage, rows in stages.items():
                 stages[stage] = Transitions.join([rows, self._remainder(stage, features)])
-        return Reused(self.spec, stages, self.plans)
+        return self._with(stages)
 
     def _next_states(self, features: FeatureMap, level: int) -> TaskStates:
         rows = self.transitions(level)

@@ -32,7 +32,8 @@ _ADVICE = (
 def export(policy: Policy[Any], path: Path, masked: bool = False) -> None:
     """Write `policy.forward` to `path`, with the names from its layout as metadata.
 
-    If it is `masked`, the model has a third input: the Boolean `mask [B, A]`.
+    If it is `masked`, the model has a third input: the Boolean `mask [B, A]`. That of a
+    policy with `history` has the `previous` observations as its last.
     """
     if not find_spec("onnxscript"):
         raise InputError("Exporting needs ONNX: pip install 'mtrl-linear-mdp[export]'")
@@ -77,6 +78,8 @@ def _example(policy: Policy[Any], layout: Layout, masked: bool) -> dict[str, Ten
     }
     if masked:
         example["mask"] = torch.ones(_EXAMPLES, layout.num_actions, dtype=torch.bool)
+    if policy.history:
+        example["previous"] = example["observations"].clone()
     device = next(tensors_in(policy.levels), example["level"]).device
     return {name: each.to(device) for name, each in example.items()}
 
@@ -84,9 +87,8 @@ def _example(policy: Policy[Any], layout: Layout, masked: bool) -> dict[str, Ten
 def _trace(policy: Policy[Any], example: dict[str, Tensor]) -> "torch.onnx.ONNXProgram":
     # Outside the tracer, a refusal keeps its wording, and what is made on demand is made once.
     policy(**example)
-    inputs = tuple(example.values())
     batch = {0: torch.export.Dim("B")}
-    shapes = tuple(batch if each.ndim else None for each in inputs)
+    shapes = {name: batch if each.ndim else None for name, each in example.items()}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with (
@@ -95,7 +97,7 @@ def _trace(policy: Policy[Any], example: dict[str, Tensor]) -> "torch.onnx.ONNXP
             redirect_stderr(io.StringIO()),
         ):
             # Left to trace by itself, torch.onnx accepts a graph that holds only for some sizes.
-            traced = torch.export.export(policy, inputs, dynamic_shapes=shapes, strict=False)
+            traced = torch.export.export(policy, (), example, dynamic_shapes=shapes, strict=False)
             program = torch.onnx.export(
                 traced, input_names=list(example), output_names=["actions"], dynamic_shapes=shapes
             )

@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium
 
+from mtrl.access.descriptors import located_describer
 from mtrl.access.envs import Env
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.recipes import locate, parameters_of
@@ -25,6 +26,7 @@ class Episodic:
         action_bounds: `[low, high]`, for a Box of actions that has no bounds of its own.
         controller: The path of the user's present way to act, which is a `Controller`.
         describe: The path of a function from a task's number to the numbers known about it.
+        workers: How many processes step the sources.
         num_sources: How many the run asks for, if it says, as for `num_targets`.
 
     Example:
@@ -46,6 +48,7 @@ class Episodic:
         action_bounds: Any = None,
         controller: str | None = None,
         describe: str | None = None,
+        workers: int = 1,
         seed: int = 0,
         num_sources: int | None = None,
         num_targets: int = 0,
@@ -53,10 +56,9 @@ class Episodic:
         self.horizon = check_int("env.horizon", horizon)
         self.discount = discount
         self.action_bounds = action_bounds
+        self.workers = workers
         self.controller = None if controller is None else locate("env", controller, "controller")
-        self.describe = None if describe is None else locate("env", describe, "describe")
-        if self.describe and "seed" in parameters_of(self.describe):
-            self.describe = partial(self.describe, seed=seed)
+        self.describe = located_describer(describe, seed)
         if not all(isinstance(each, Mapping) for each in [kwargs or {}, *tasks]):
             raise InputError("env.kwargs and each of env.tasks must be keywords, as {size: 5}.")
         shared = dict(kwargs or {})

@@ -1,15 +1,11 @@
 """Worker processes that each hold a copy of one function, and of the object it is bound to."""
 
 import pickle
-import signal
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-import cloudpickle
-
-from mtrl.core.errors import InputError
-from mtrl.core.processes import Pool
+from mtrl.core.processes import Pool, leave_interruptions_to_owner, pack
 
 Result = TypeVar("Result")
 
@@ -31,7 +27,7 @@ class Workers:
         """`function(*item)` for each item. The workers keep the function they started with."""
         if self._count == 1 or len(items) <= 1:
             return [function(*item) for item in items]
-        pool = self._pool or Pool(self._count, partial(_set_up, _pack(function)))
+        pool = self._pool or Pool(self._count, partial(_set_up, pack(function, "the simulator")))
         self._pool = None  # A failure closes the pool, and the next call must start another.
         # A few chunks for each worker even out slow items without a round trip for each.
         size = max(1, len(items) // (4 * self._count))
@@ -47,20 +43,9 @@ class Workers:
             self._pool = None
 
 
-def _pack(function: Callable[..., Any]) -> bytes:
-    try:
-        return bytes(cloudpickle.dumps(function))
-    except (TypeError, pickle.PicklingError) as error:
-        raise InputError(
-            f"env.workers is above 1, but the simulator cannot be copied to other processes: "
-            f"{error}. Open files and connections inside transition, or use env.workers=1."
-        ) from error
-
-
 def _set_up(packed: bytes) -> None:
     global _function
-    # Ctrl-C reaches every process, and the main one stops the others.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    leave_interruptions_to_owner()
     _function = pickle.loads(packed)
 
 

@@ -75,10 +75,14 @@ class Greedy:
     """Plays the greedy policy of some `levels`, and learns nothing."""
 
     def __init__(self, levels: Levels) -> None:
-        self._levels, self._time = levels, 0
+        self._levels = levels
+        self._time = 0
+        self._previous = np.zeros(0)
 
     def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> Any:
-        return action_of(self._levels[self._time], observation, mask)
+        previous = self._previous if self._time else observation
+        return action_of(self._levels[self._time], observation, mask, previous)
 
     def observe(self, step: Experience) -> None:
         self._time = 0 if step.last else self._time + 1
+        self._previous = step.observation

@@ -12,6 +12,7 @@ from mtrl.access.journal import Record, checksum, step_record
 from mtrl.access.meter import Meter
 from mtrl.access.origin import centre, prepare
 from mtrl.core.errors import InputError, check_int, check_memory
+from mtrl.core.policy import needs_history
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Simulator, States
 from mtrl.evaluation.score import Levels, Refit, Score, Scorer
@@ -60,7 +61,8 @@ class RolloutEvaluator(Scorer):
         returns = torch.zeros(0)
         extras: dict[str, float | None] = {"steps": None, "terminated": None}
         if self.episodes:
-            returns, steps, ended = self._play(task, lambda x, h: policy[h - 1].act(x))
+            history = needs_history(policy[0])
+            returns, steps, ended = self._play(task, lambda x, h: policy[h - 1].act(x), history)
             value, stderr = float(returns.mean()), float(returns.std() / len(returns) ** 0.5)
             extras = {"steps": float(steps.mean()), "terminated": float(ended.mean())}
         if (known := self._optimal_q(task)) is not None:
@@ -86,18 +88,20 @@ class RolloutEvaluator(Scorer):
         returns, _, _ = self._play(task, lambda x, _: actions.sample(len(x), dice).to(x.device))
         return float(returns.mean())
 
-    def _play(self, task: int, act: Callable[[Tensor, int], Tensor]) -> Tensor:
+    def _play(
+        self, task: int, act: Callable[[Tensor, int], Tensor], history: bool = False
+    ) -> Tensor:
         """Each episode's return, length and whether it terminated, `[3, episodes]`."""
         simulator = self._simulator
         generator = stream(self._seed, "rollouts", device=simulator.device)
         states = centre(simulator.starts(task, self.episodes, generator), self._layout)
         totals = torch.zeros(3, self.episodes, dtype=torch.float64, device=simulator.device)
         alive, size = torch.arange(self.episodes, device=simulator.device), simulator.max_batch
+        previous = states.observations
         for time in range(self._length):
             level = 1 if simulator.episode_length else time + 1
-            batches = zip(
-                states.handles.split(size), act(states.observations, level).split(size), strict=True
-            )
+            seen = torch.cat([states.observations, previous], 1) if history else states.observations
+            batches = zip(states.handles.split(size), act(seen, level).split(size), strict=True)
             parts = [self._step(task, *each, level, (time, n)) for n, each in enumerate(batches)]
             step = {key: torch.cat([p[key] for p in parts]).to(alive.device) for key in parts[0]}
             self.queries += len(alive)
@@ -105,6 +109,7 @@ class RolloutEvaluator(Scorer):
             totals[1, alive] += 1
             totals[2, alive] = step["terminated"].double()
             going = ~step["terminated"]
+            previous = states.observations[going]
             states, alive = States(step["handles"], step["observations"])[going], alive[going]
             if not len(alive):
                 break

@@ -100,19 +100,20 @@ class Job:
         values = value if isinstance(value, list) and value else [value]
         return sorted({check_int(f"transfer.{self.budget_key}", each) for each in values})
 
-    def refuse(self, keys: Sequence[str], reason: str) -> None:
+    def refuse(self, keys: Sequence[str], reason: str, but: Sequence[str] = ()) -> None:
         """Refuse any of `keys`, or a key below one, that the user set but the run would not use.
 
-        A file serves many commands, so a key that only it sets gets a note instead.
+        A file serves many commands, so a key that only it sets gets a note instead. Those
+        at or below one of `but` are used.
         """
-        for key in _below(self.given, keys):
+        for key in _below(self.given, keys, but):
             raise InputError(f"{key} was set, but it has no effect {reason}. Leave it out.")
-        for key in _below(self.written, keys):
+        for key in _below(self.written, keys, but):
             self.notes.append(f"{key} was set, but it has no effect {reason}.")
 
 
-def _below(keys: Sequence[str], sections: Sequence[str]) -> list[str]:
-    return [key for key in keys if is_below(key, sections)]
+def _below(keys: Sequence[str], sections: Sequence[str], but: Sequence[str] = ()) -> list[str]:
+    return [key for key in keys if is_below(key, sections) and not is_below(key, but)]
 
 
 def check_job(job: Job) -> None:
@@ -202,7 +203,15 @@ def _check_access(job: Job) -> None:
 def resumable_keys(record: Mapping[str, Any]) -> list[str]:
     """The keys that may change when the run of `record` resumes. Digests vouch for moved files."""
     moved = [*(record.get("inputs") or ()), *(["pretrained"] if record.get("pretrained") else [])]
-    return ["trust", "allow_edits", "device", "target.limit", "target.journal", *moved]
+    return [
+        "trust",
+        "allow_edits",
+        "device",
+        "target.limit",
+        "target.journal",
+        "env.workers",
+        *moved,
+    ]
 
 
 def check_files(job: Job, pretrained: bool) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -30,7 +30,7 @@ from mtrl.evaluation.rollouts import check_episodes
 from mtrl.evaluation.score import Scorer
 from mtrl.evaluation.yardsticks import SourceEvaluator
 from mtrl.experiment.config import Job
-from mtrl.experiment.family import build_family, build_simulator, split_tasks
+from mtrl.experiment.family import build_family, build_simulator, describer_of, split_tasks
 from mtrl.experiment.logs import read_logs
 from mtrl.files import Layout
 from mtrl.learning.candidates import SAMPLE
@@ -158,8 +158,9 @@ def _from_simulator(
         job.refuse(["evaluation.source_tasks", "evaluation.alone"], "with evaluation.episodes=0")
     trial = Tasks(simulator, new or old, seed, "check", device, meter=meter)
     model, _ = choose_model(named, spec, job.unit)
+    known: dict[str, Any] = {"meter": meter, "describe": describer_of(config)}
     if old and model.learns_while_acting:
-        live = _live(simulator, old, seed, meter, "source")
+        live = _live(simulator, old, seed, "source", **known)
         live.device = device
         live.use_origin(layout)
         sources = _played(live, job)
@@ -168,7 +169,7 @@ def _from_simulator(
         schedule = Schedule(source["repeats"], source["reuse"], source["aggregate"], memory)
         sampler = check_sampler("source.sampler", build("source.sampler", source["sampler"]), trial)
         sources = Sources(
-            Tasks(simulator, old, seed, "source", device, meter=meter),
+            Tasks(simulator, old, seed, "source", device, **known),
             Sampling(source["samples"], sampler, schedule, config["rehearsal"]["tasks"]),
             cost=len(old) * schedule.cost(spec, source["samples"]),
             scorer=evaluator_for(simulator, seed, episodes, meter, layout),
@@ -180,9 +181,9 @@ def _from_simulator(
     if {*keys} & {*job.given, *job.written} and trial.all_states(1):
         job.refuse(keys, "where the simulator lists its states, which are all candidates")
     if new:
-        access: Access = Tasks(simulator, new, seed, "target", device, meter=meter)
+        access: Access = Tasks(simulator, new, seed, "target", device, **known)
         if job.unit == LiveTasks.unit:
-            access = _live(simulator, new, seed, meter, "target")
+            access = _live(simulator, new, seed, "target", **known)
         use_origin(access, layout)
         targets = Targets(access, scorer, job.budgets, simulator.maze(new[0]))
     tabular, truth = job.choices.get("env") == "tabular", simulator.true_features()
@@ -200,11 +201,12 @@ def _from_simulator(
     )
 
 
-def _live(simulator: Simulator, indices: range, seed: int, meter: Meter, purpose: str) -> LiveTasks:
+def _live(simulator: Simulator, indices: range, seed: int, purpose: str, **known: Any) -> LiveTasks:
     """A simulator's tasks, behind `reset` and `step`."""
     spec, make = simulator.spec, partial(as_gymnasium, simulator)
-    tasks = LiveTasks(make, indices, spec.horizon, spec.discount, seed, purpose, meter=meter)
+    tasks = LiveTasks(make, indices, spec.horizon, spec.discount, seed, purpose, **known)
     tasks.spec = spec
+    tasks.markov = True
     tasks.task_id = simulator.task_id
     return tasks
 
@@ -249,6 +251,7 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
             meter=meter,
             action_bounds=family.action_bounds,
             describe=family.describe,
+            workers=family.workers if purpose == "source" else 1,
         )
         resources.callback(tasks.close)
         tasks.device = device

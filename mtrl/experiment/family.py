@@ -1,11 +1,12 @@
 """The family of tasks that a config names, and which of them are its sources and its targets."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
 
+from mtrl.access.descriptors import located_describer
 from mtrl.core.errors import InputError
 from mtrl.core.recipes import build, locate, parameters_of
 from mtrl.core.simulator import Simulator
@@ -16,6 +17,8 @@ def build_simulator(config: Mapping[str, Any], device: torch.device) -> Simulato
     """The simulator of a config. Its horizon and discount are the config's."""
     recipe = dict(config["env"])
     named = parameters_of(locate("env", recipe["_target_"]))
+    if "describe" not in named or recipe.get("describe") is None:
+        recipe.pop("describe", None)
     common = {name: recipe.pop(name) for name in ("horizon", "discount") if name in recipe}
     simulator = build("env", recipe, **common, **_offered(config), device=device)
     if not isinstance(simulator, Simulator):
@@ -28,6 +31,14 @@ def build_simulator(config: Mapping[str, Any], device: torch.device) -> Simulato
             simulator.spec, **{k: v for k, v in common.items() if k not in named}
         )
     return simulator
+
+
+def describer_of(config: Mapping[str, Any]) -> Callable[[int], Any] | None:
+    """The function that `env.describe` names, unless that is an argument of the simulator."""
+    env = config["env"]
+    if "describe" in parameters_of(locate("env", env["_target_"])):
+        return None
+    return located_describer(env.get("describe"), config["seed"])
 
 
 def build_family(config: Mapping[str, Any]) -> Episodic:

@@ -131,7 +131,7 @@ def _work(
             log_maze(board, env.targets, policies)
     if knowledge.num_sources:
         zero_shot, *_ = policies.get("zero_shot") or [setup.method.zero_shot(knowledge, env.spec)]
-        if not setup.job.config["env"].get("describe") or "zero_shot" not in policies:
+        if knowledge.descriptors is None or "zero_shot" not in policies:
             policies["zero_shot"] = [zero_shot]
         if setup.job.untargeted_log:
             rows = [row_of("zero_shot", 0, 0, 0, None, Solution(zero_shot), Score(), [])]

@@ -28,6 +28,7 @@ from mtrl.experiment.environment import Environment, Sources, Targets, build_env
 from mtrl.experiment.extension import Extended, open_extended
 from mtrl.experiment.methods import baseline_of, method_of, model_of
 from mtrl.experiment.pretrained import lent_model, lent_training, load_pretrained
+from mtrl.fitters import Gradient, SquaredError
 from mtrl.learning.candidates import CANDIDATES
 from mtrl.learning.script import Script, script_for
 from mtrl.learning.stage import Trainers
@@ -43,6 +44,7 @@ from mtrl.representations.checks import check_restorable
 from mtrl.runs.checkpoint import SavedRun
 from mtrl.trainer import Trainer
 
+_LOSS = "fitter.loss"
 _NETWORKS = ("mlp", "cnn", "custom")
 # A user who sets one of these asks for the table.
 _TABLE_KEYS = (*NeuralModel.ignored, "transfer.impatience", "transfer.tolerance")
@@ -141,7 +143,7 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
     model, reason = choose_model(named, env.spec, job.unit, against)
     if pretrained is not None:
         model = lent_model(pretrained, model, job.unit)
-    job.refuse(model.ignored, f"with model={model.name}")
+    job.refuse(model.ignored, f"with model={model.name}", but=[_LOSS])
     if isinstance(model, NeuralModel) and env.spec.box is None and job.access == "simulator":
         raise InputError(
             "With discrete actions, model=neural needs live envs, as env=episodic has."
@@ -200,7 +202,10 @@ def _against_table(
     if "config" in earlier:
         reason: str | None = earlier.get("against_table")
         return reason
-    of_table = any(is_below(key, _TABLE_KEYS) for key in (*job.given, *job.written))
+    of_table = any(
+        is_below(key, _TABLE_KEYS) and not is_below(key, [_LOSS])
+        for key in (*job.given, *job.written)
+    )
     kind = job.choices.get("representation")
     if of_table or kind not in ("auto", *_NETWORKS) or "lsvi_ucb" in job.baselines:
         return None
@@ -302,10 +307,14 @@ def _trainer(
         job.refuse(
             ["representation.dim"], f"on {recipe['_target_']}, whose constructor does not name dim"
         )
+    offered = {"observation_shape": spec.observation_shape, "num_actions": spec.num_actions}
     if "fitter" in model.ignored:
-        return Trainer(module, model=named or AUTO, seed=seed)
+        with seeded_globally(seed, "fitter"):
+            recipe = config["fitter"].get("loss")
+            loss = build(_LOSS, recipe, **offered) if recipe else SquaredError()
+        fitter = None if type(loss) is SquaredError else Gradient(loss=loss)
+        return Trainer(module, fitter, model=named or AUTO, seed=seed)
     with seeded_globally(seed, "fitter"):
-        offered = {"observation_shape": spec.observation_shape, "num_actions": spec.num_actions}
         fitter = build("fitter", config["fitter"], auto_dim=auto, **offered)
     if not callable(fitter):
         raise InputError(f"fitter._target_ gave a {type(fitter).__name__}; it must be callable.")

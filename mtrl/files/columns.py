@@ -9,7 +9,7 @@ from mtrl.files.names import column_key, quoted
 
 ROLES: tuple[str, ...] = ("task", "episode", "level", "action", "reward", "terminated", "truncated")
 ROLES += ("time", "propensity")
-_LISTS = ("obs", "next_obs", "categorical", "ignore", "legal")
+_LISTS = ("obs", "next_obs", "categorical", "ignore", "legal", "descriptor")
 # What a role's column may be called without the user's saying so, in order of preference.
 ALIASES = {
     "task": ("task_id", "task_name"),
@@ -49,6 +49,7 @@ class Columns:
     ignore: tuple[str, ...] = ()
     legal: tuple[str, ...] = ()
     legal_actions: tuple[str, ...] = ()
+    descriptor: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, columns: Mapping[str, Any] | None) -> "Columns":
@@ -76,7 +77,11 @@ class Columns:
     def names(self) -> list[str]:
         """Every column that the user named."""
         lists = (self.obs, self.next_obs, self.categorical, self.actions, self.ignore, self.legal)
-        return [*self.roles.values(), *(name for names in lists for name in names)]
+        return [
+            *self.roles.values(),
+            *(name for names in lists for name in names),
+            *self.descriptor,
+        ]
 
     def is_categorical(self, name: str) -> bool:
         return column_key(name) in map(column_key, self.categorical)

@@ -48,6 +48,7 @@ class Log:
         propensities: `[M]`, the probability with which each action was taken.
         times: `[M]`, float64, the time column's numbers, which tell early episodes from late ones.
         unconfounded: The user's word that the actions depended on the logged observations alone.
+        descriptors: `[M, p]`, float64: what the user knows about each row's task.
     """
 
     tasks: np.ndarray
@@ -66,6 +67,7 @@ class Log:
     propensities: np.ndarray | None = None
     times: np.ndarray | None = None
     unconfounded: bool = False
+    descriptors: np.ndarray | None = None
 
     __repr__ = brief
 
@@ -148,6 +150,8 @@ def write_log(path: str | Path, log: Log) -> None:
     }
     after = {"terminated": log.terminated, "truncated": log.truncated}
     known: dict[str, Any] = {role: array for role, array in before.items() if array is not None}
+    if log.descriptors is not None:
+        known |= {f"descriptor_{place}": each for place, each in enumerate(log.descriptors.T)}
     if suffix == ".npz":
         arrays: dict[str, Any] = (
             known | between | after | {LAYOUT_ARRAY: np.array(layout.to_json())}

@@ -39,7 +39,8 @@ def read_log(
         path: A file, a folder, a pattern, a list of those, or a data frame.
         columns: The user's name for any of `task`, `episode`, `level`, `time`, `action`, `reward`,
             `propensity`, `terminated` and `truncated`, and lists for `obs`, `next_obs`, `legal`,
-            `categorical` and `ignore`. A list for `action` has the columns of a continuous one.
+            `categorical`, `descriptor` and `ignore`. A list for `action` has the columns of a
+            continuous one.
         num_actions: How many actions there are, or all their names, if the file lacks some.
         episode_end: What the end of an episode is where no flag is set: `terminal` or `cutoff`.
         layout: A layout that the file must follow. Categories and actions outside it are refused.
@@ -113,6 +114,7 @@ def read_log(
                 )
 
     tasks, task_names = values.tasks(cells, roles.get("task"))
+    described = schema.descriptor_columns()
     chances = _propensities(schema, cells, roles.get("propensity"), actions, before, layout)
     notes = [*schema.notes, *schema.leftovers([*roles, *["legal"] * bool(layout.legal)])]
     notes += ranges.remarks(cells, layout, before, owners, roles["reward"])
@@ -142,6 +144,7 @@ def read_log(
         propensities=chances,
         times=clock[1] if clock and clock[0] == roles.get("time") else None,
         unconfounded=unconfounded,
+        descriptors=values.descriptors(cells, described, tasks) if described else None,
     )
     return ends.without_loose_ends(schema, log, episodes) if following is None else log
 
@@ -197,6 +200,8 @@ def _read_cells(
         schema.table.check_single(block.columns[0])
     if actions:
         blocks["action"] = Block(actions, np.float64)
+    if described := schema.descriptor_columns():
+        blocks["descriptor"] = Block(described, np.float64)
     exact = sum(field.width for field in schema.fields) <= _EXACT_WIDTH
     for key, sources in (("obs", schema.sources), ("next_obs", following)):
         if sources is not None:

@@ -91,6 +91,14 @@ class Schema:
             raise self.missing(name, f"Name the {role}'s {self.table.noun} in env.columns.{role}.")
         return column
 
+    def descriptor_columns(self) -> list[str]:
+        """Those that `env.columns.descriptor` lists, each with one number for a row."""
+        advice = "env.columns.descriptor lists it."
+        columns = [self.require(name, advice) for name in self.columns.descriptor]
+        for column in columns:
+            self.table.check_single(column)
+        return columns
+
     def is_named(self, role: str) -> bool:
         """Whether the user, and not a usual name, said which column has the `role`."""
         return role in self._roles

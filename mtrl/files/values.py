@@ -116,3 +116,20 @@ def propensities(cells: Cells, column: str) -> np.ndarray:
         )
         raise cells.error(row, column, problem)
     return found
+
+
+def descriptors(cells: Cells, columns: Sequence[str], tasks: np.ndarray) -> np.ndarray:
+    """The numbers `[M, p]` in these `columns`, which must be the same throughout each task."""
+    numbers = cells.numbers["descriptor"]
+    check_finite(cells, numbers, columns)
+    _, first, index = np.unique(tasks, return_index=True, return_inverse=True)
+    if len(changes := np.argwhere(numbers != numbers[first][index])):
+        row, place = changes[0]
+        raise cells.error(
+            row,
+            columns[place],
+            f"it is {numbers[row, place]:g}, but {numbers[first[index[row]], place]:g} earlier in "
+            "this task. A descriptor is constant within a task; list what changes in "
+            "env.columns.obs.",
+        )
+    return numbers

@@ -25,7 +25,7 @@ from mtrl.core.seeding import seeded_globally
 from mtrl.fitters.conditioning import normalize_features
 from mtrl.fitters.heads import HeadSolver, label_scales
 from mtrl.fitters.holdout import Split, select_directions
-from mtrl.fitters.losses import Batch, SquaredError
+from mtrl.fitters.losses import Batch, SquaredError, checked_terms
 from mtrl.fitters.optimizer import SCHEDULES, build_optimizer, export_state, import_state
 from mtrl.fitters.validation import Snapshot, Validator
 
@@ -150,7 +150,7 @@ class Gradient:
                 optimizer.param_groups[0]["lr"] = self.optimizer["lr"] * share
                 batch = Batch(columns, index, features.num_actions, features.inputs)
                 cells = validate.cells.index_select(0, index)
-                named = _check_terms(loss(network, heads.index_select(0, cells), batch))
+                named = checked_terms(loss(network, heads.index_select(0, cells), batch))
                 optimizer.zero_grad()
                 functools.reduce(torch.add, named.values()).backward()
                 if ranks.shard():
@@ -203,15 +203,3 @@ def _columns(labels: Labels) -> dict[str, Tensor]:
         columns["next_observations"] = rows.next_observations
         columns["terminated"] = rows.terminated
     return columns
-
-
-def _check_terms(terms: object) -> dict[str, Tensor]:
-    if (
-        isinstance(terms, dict)
-        and terms
-        and all(isinstance(t, Tensor) and not t.ndim for t in terms.values())
-    ):
-        return terms
-    raise InputError(
-        f"A loss must return a dict of named scalar tensors; it returned {terms!r:.200}."
-    )

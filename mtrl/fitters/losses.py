@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mtrl.core.actions import Discrete
+from mtrl.core.errors import InputError
 from mtrl.core.features import Features
 
 
@@ -64,3 +65,16 @@ class SquaredError(nn.Module):
     def forward(self, network: nn.Module, heads: Tensor, batch: Batch) -> dict[str, Tensor]:
         errors = batch.predict(network(batch.observations), heads) - batch.labels
         return {"squared_error": (batch.weights[:, None] * errors.square()).mean()}
+
+
+def checked_terms(terms: object) -> dict[str, Tensor]:
+    """What a user's loss returned, if it is valid."""
+    if (
+        isinstance(terms, dict)
+        and terms
+        and all(isinstance(t, Tensor) and not t.ndim for t in terms.values())
+    ):
+        return terms
+    raise InputError(
+        f"A loss must return a dict of named scalar tensors; it returned {terms!r:.200}."
+    )

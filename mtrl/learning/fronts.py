@@ -116,8 +116,6 @@ def explore(
         chosen, _ = choose_model(named, sources.spec, sources.unit, against)
     else:
         chosen = trainer.model_for(sources)
-    if sources.describe:
-        chosen.check_descriptors()
     trainers = trainers_for(chosen, sources.spec, trainer, sources.seed, named)
     with sources.resumable((repr(chosen), samples)) as tasks:
         stage = SourceStage(

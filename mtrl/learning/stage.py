@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, cast
 
 from mtrl.access.generative import Tasks
-from mtrl.access.protocol import Access, AnyTasks
+from mtrl.access.protocol import Access, AnyTasks, described_by
 from mtrl.core.protocols import Advance, silent
 from mtrl.core.simulator import Spec
 from mtrl.knowledge import Knowledge
@@ -67,6 +67,8 @@ class SourceStage:
     recorder: Recorder = field(default_factory=Recorder)
 
     def run(self) -> Learned:
+        if described_by(self.sources) is not None:
+            self.model.check_descriptors()
         data = self.model.gather(self.sources, self.sampling, self.advance)
         tried: Mapping[str, float] = {}
         if self.script is not None:
@@ -87,6 +89,7 @@ class SourceStage:
                 chosen, tried = choose_on_log(data, self.trainers, comparing)
             knowledge = self._fit(data, chosen)
         knowledge.priors[self.model.name].complete()
+        knowledge.describe_sources(described_by(self.sources))
         if self.episodes:
             held_out = self.sampling.held_out
             knowledge = rehearse_prior(knowledge, self.episodes, held_out, self.seed, self.advance)

@@ -131,10 +131,7 @@ class Adaptive(Method):
     ) -> Policy[Any]:
         """The policy of the belief with no data, about a task that may have a `descriptor [p]`."""
         prior = knowledge.prior_for(self.unit)
-        learner = Learner(prior, spec, self.settings)
-        if descriptor is None:
-            return prior.zero_shot(learner)
-        return learner.described(descriptor).belief().plan()
+        return prior.zero_shot(Learner(prior, spec, self.settings).described(descriptor))
 
 
 def judge(snapshot: Snapshot, learner: Learner) -> Solution:

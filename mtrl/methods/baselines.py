@@ -6,8 +6,8 @@ from typing import cast
 
 from torch import Tensor, nn
 
-from mtrl.access.episodic import LiveTasks
 from mtrl.access.generative import Tasks
+from mtrl.access.protocol import described_by
 from mtrl.core.features import FeatureMap, Scaling
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource, Sampler
@@ -124,8 +124,6 @@ class ZeroShot(Method):
         self, knowledge: Knowledge, targets: Targets, budget: int | None, sampler: Sampler
     ) -> list[Solution]:
         method, spec, tasks = self.method, targets.spec, range(targets.num_tasks)
-        if isinstance(method, Adaptive) and isinstance(targets, LiveTasks) and targets.describe:
-            return [
-                Solution(method.zero_shot(knowledge, spec, targets.descriptor(t))) for t in tasks
-            ]
+        if isinstance(method, Adaptive) and (known := described_by(targets)) is not None:
+            return [Solution(method.zero_shot(knowledge, spec, each)) for each in known]
         return [Solution(method.zero_shot(knowledge, spec))] * len(tasks)

@@ -76,6 +76,10 @@ class Training(Protocol):
     representation: nn.Module
     seed: int
 
+    @property
+    def loss(self) -> nn.Module | None:
+        """The user's own, if their fitter has one."""
+
     def rounds(self, spec: Spec) -> int: ...
 
     def learn_features(self, data: DataSource, resume: Progress | None) -> Iterator[Progress]: ...
@@ -142,10 +146,7 @@ class Model(ABC):
     def check_descriptors(self) -> None:
         """Refuse tasks with descriptors, if it would ignore them."""
         if not self.takes_descriptors:
-            raise InputError(
-                f"model={self.name} makes no use of descriptors. Leave them out, or use "
-                "model=neural."
-            )
+            raise InputError(f"model={self.name} makes no use of descriptors. Leave them out.")
 
     def check_sampling(self, spec: Spec, sources: int, sampling: Sampling) -> None:  # noqa: B027
         """Refuse, before any step, a `sampling` of so many sources that it could not learn from."""

@@ -47,8 +47,8 @@ def reason_against_table(sources: object, network: bool) -> str | None:
         return None
     if network:
         return "a network was named"
-    if sources.describe is not None:
-        return "the tasks have descriptors"
+    if len(sources.spec.observation_shape) == 3:
+        return "the observations are images"
     if sources.envs.starts_in_a_continuum(sources.indices[0]):
         return "the sources' observations do not recur"
     return None

@@ -67,14 +67,15 @@ class GoalSeeker(ActingBelief):
 
     def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> Any:
         if self._levels:
-            return action_of(self._levels[self.time], observation, mask)
+            return action_of(self._levels[self.time], observation, mask, self.previous(observation))
         return self._belief.act(observation, mask)
 
     def update(self, step: Experience) -> None:
         length = self._belief.time + 1
         self.floor = min(self.floor, self._span * step.reward)
         if self._levels:  # In a user's own loop, someone else may have chosen the action.
-            action = action_of(self._levels[length - 1], step.observation, step.mask)
+            previous = self._belief.previous(step.observation)
+            action = action_of(self._levels[length - 1], step.observation, step.mask, previous)
             self._obeyed &= np.allclose(step.action, action, rtol=1e-4, atol=1e-6)
         self._belief.observe(step)
         if not self.time:

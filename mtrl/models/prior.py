@@ -11,6 +11,7 @@ from torch import Tensor
 from mtrl.access.generative import Tasks
 from mtrl.access.interaction import Paths
 from mtrl.core.belief import ActingBelief, TaskBelief, Typical
+from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import Sampler
@@ -31,12 +32,16 @@ class Prior(ABC):
     Attributes:
         features: φ at each level from 1 to H, if it rests on Algorithm 1.
         sources: The source tasks' Q-functions at each level, likewise.
+        descriptors: `[T, p]`, what the user knows about each source, if anything.
     """
 
     features: Sequence[FeatureMap] = ()
     sources: Sequence[QFunction] = ()
 
-    def __init__(self, model: Model, spec: Spec, num_sources: int) -> None:
+    def __init__(
+        self, model: Model, spec: Spec, num_sources: int, descriptors: Tensor | None = None
+    ) -> None:
+        self.descriptors = descriptors
         self.model = model
         self.spec = spec
         self.num_sources = num_sources
@@ -61,6 +66,10 @@ class Prior(ABC):
     def without(self, tasks: Sequence[int]) -> "Prior":
         """The prior of all other sources."""
 
+    def describe_sources(self, descriptors: Tensor) -> None:
+        """Take the sources' `descriptors [T, p]`, as the last step of learning."""
+        self.descriptors = descriptors
+
     def complete(self) -> None:  # noqa: B027
         """Learn whatever has waited until it is needed, or say why it cannot be learned."""
 
@@ -70,11 +79,16 @@ class Prior(ABC):
 
     def zero_shot(self, learner: "Learner") -> Policy[Any]:
         """The policy of the belief with no data."""
+        if learner.descriptor is not None:
+            return learner.belief().plan()
         return self.mean_policy().with_spec(learner.spec)
 
     def acquire(self, learner: "Learner", tasks: Tasks, stops: Sequence[int]) -> Paths:
         """Choose and make the queries of each target, with a snapshot after each of `stops`."""
-        return (most_informative(learner, tasks, task, stops) for task in range(len(tasks)))
+        return (
+            most_informative(learner.described(tasks.descriptor(task)), tasks, task, stops)
+            for task in range(len(tasks))
+        )
 
     def trials(self, budgets: Sequence[int], tasks: int | str, seed: int) -> Trials[Any] | None:
         """How so many held-out `tasks` rehearse it at no call to a source, if they can."""
@@ -128,6 +142,8 @@ class Learner:
         if descriptor is None or not self.prior.num_sources:
             return self
         self.prior.model.check_descriptors()
+        if self.prior.descriptors is None:
+            raise InputError("The task has a descriptor, but the sources had none.")
         return replace(self, descriptor=descriptor)
 
     def belief(self, seed: int = 0, typical: Typical = dict) -> TaskBelief:

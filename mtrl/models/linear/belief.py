@@ -33,6 +33,7 @@ class Belief:
         data: The moments of each group of outputs. See `Posterior`.
         entered: XᵀWψ(s′) as `[C, k, q / 2]`, for the shared inputs ψ of the next state. Its keys
             and the rows' weights W are those of the next state's `data`.
+        guess: See `Posterior`.
 
     Example:
         >>> import mtrl
@@ -53,6 +54,7 @@ class Belief:
     hypotheses: Hypotheses
     data: Sequence[Mapping[bool, Moments]]
     entered: Mapping[bool, Tensor]
+    guess: tuple[Tensor, Tensor] | None = None
 
     @classmethod
     def before_data(cls, hypotheses: Hypotheses) -> "Belief":
@@ -81,12 +83,12 @@ class Belief:
             pairs = zip(belief.data, new.data, strict=True)
             data = [{key: old[key] + added[key] for key in old} for old, added in pairs]
             entered = {key: belief.entered[key] + value for key, value in new.entered.items()}
-            belief = Belief(self.hypotheses, data, entered)
+            belief = replace(self, data=data, entered=entered)
         return belief
 
     @cached_property
     def posterior(self) -> Posterior:
-        return Posterior(self.hypotheses.groups, self.data, self.hypotheses.config)
+        return Posterior(self.hypotheses.groups, self.data, self.hypotheses.config, self.guess)
 
     @property
     def log_evidence(self) -> float:

@@ -12,7 +12,8 @@ CODECS: dict[str, Codec] = {
         "states origins actions destinations counts misfit:residuals tilt:weight_slopes legal",
     ),
     "Prior": Codec(
-        StagePrior, "features basis shared_basis units rewards probes views:groups pool config"
+        StagePrior,
+        "features basis shared_basis units rewards probes views:groups pool config vectors",
     ),
     "ViewPrior": Codec(
         GroupPrior,

@@ -125,6 +125,10 @@ class LinearConfig(ModelConfig):
     raw_input_probability: float = Field(default=0.99, gt=0, lt=1)
     """The posterior probability of the raw input's components from which φ is called lacking."""
 
+    # Descriptors.
+    max_descriptor_weight: float = Field(default=0.95, gt=0, lt=1)
+    """The most weight of a descriptor's guess at a task, beside the sources' own spread."""
+
     # Choosing queries.
     first_round: int = Field(default=5, ge=1)
     """The queries of the first round, and the fewest of any."""

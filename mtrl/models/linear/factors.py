@@ -133,8 +133,8 @@ def principal_factors(offsets: Tensor, nulls: Tensor, max_factors: int) -> tuple
     return vectors[:, kept].flip(1) * len(offsets) ** 0.5, 1 - noise.mean() / values[kept].flip(0)
 
 
-def fit_mixings(coordinates: Sequence[Tensor]) -> list[Tensor]:
-    """Each group's factors as mixing·z, `[r, R]`, from the tasks' `coordinates [T, r]` in it.
+def fit_mixings(coordinates: Sequence[Tensor]) -> tuple[list[Tensor], Tensor]:
+    """Each group's factors as mixing·z, `[r, R]`, and z `[T, R]`, from its `coordinates [T, r]`.
 
     Each factor is regressed on the leading part of the task vector so far, and what is left extends
     it. They share only as much variance as a lower confidence bound on the adjusted R² allows,
@@ -160,7 +160,7 @@ def fit_mixings(coordinates: Sequence[Tensor]) -> list[Tensor]:
         inverse_root = directions * private**-0.5 @ directions.T
         mixings.append(torch.cat([slopes, root], dim=1))
         vectors = torch.cat([vectors, (factors - vectors @ slopes.T) @ inverse_root], dim=1)
-    return [_pad_like(mixing, vectors) for mixing in mixings]
+    return [_pad_like(mixing, vectors) for mixing in mixings], vectors
 
 
 def _pad_like(matrix: Tensor, other: Tensor) -> Tensor:

@@ -54,7 +54,7 @@ def learn_prior(
     sources = SourceRows(features, *encode_sources(rows, kept, encode or features), config)
     fits = fit_tasks(sources)
     factors = [_fit_factors(sources, fit) for fit in fits]
-    mixings = fit_mixings([each.coordinates for each in factors])
+    mixings, vectors = fit_mixings([each.coordinates for each in factors])
     noise_weights = _fit_noise_weights(sources, fits)
     tempering = _fit_tempering(sources, fits[NEXT_STATE], factors[NEXT_STATE])
     groups = [
@@ -87,6 +87,7 @@ def learn_prior(
         groups=groups,
         pool=replace(pool, weight_slopes=torch.cat(slopes)),
         config=config,
+        vectors=vectors,
     )
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from mtrl.access.generative import Tasks
 from mtrl.access.interaction import Paths
@@ -21,6 +23,7 @@ from mtrl.core.simulator import Spec
 from mtrl.core.values import QFunction
 from mtrl.induction import Progress
 from mtrl.models.base import FeatureModel, Model
+from mtrl.models.descriptors import guess_factors
 from mtrl.models.linear.acquisition import acquire
 from mtrl.models.linear.bases import with_skip
 from mtrl.models.linear.belief import Belief
@@ -29,7 +32,7 @@ from mtrl.models.linear.config import LinearConfig
 from mtrl.models.linear.hypotheses import Hypotheses, Switches
 from mtrl.models.linear.learning import learn_priors
 from mtrl.models.linear.planner import LinearBelief
-from mtrl.models.linear.prior import StagePrior
+from mtrl.models.linear.prior import GroupPrior, StagePrior
 from mtrl.models.prior import Learner, Prior
 
 _SWITCHES = ("outcomes", "dynamics", "fallback")
@@ -45,13 +48,14 @@ class LinearModel(FeatureModel):
     name = "linear"
     config_type = LinearConfig
     unit = "queries"
+    takes_descriptors = True
     settings: ClassVar[Mapping[Unit, Sequence[str]]] = {
         "queries": ("rounds", "directed", "caution", "impatience", *_SWITCHES)
     }
 
     @classmethod
     def codecs(cls) -> dict[str, Codec]:
-        prior = Codec(LinearPrior, "model spec features sources stages")
+        prior = Codec(LinearPrior, "model spec features sources stages descriptors")
         return {**super().codecs(), **CODECS, "LinearPrior": prior}
 
     def reason(self, spec: Spec, unit: Unit) -> str | None:
@@ -62,7 +66,7 @@ class LinearModel(FeatureModel):
     def prior(self, checkpoint: Progress, data: DataSource) -> "LinearPrior":
         features = [q.features for q in checkpoint.levels]
         stages = partial(learn_priors, features, data, self.config)
-        return LinearPrior(self, data.spec, features, checkpoint.levels, stages, data)
+        return LinearPrior(self, data.spec, features, checkpoint.levels, stages, data=data)
 
     def scratch(self, spec: Spec) -> "LinearPrior":
         return LinearPrior(self, spec, ())
@@ -83,9 +87,10 @@ class LinearPrior(Prior):
         features: Sequence[FeatureMap],
         sources: Sequence[QFunction] = (),
         stages: _Stages | Callable[[], _Stages] = dict,
+        descriptors: Tensor | None = None,
         data: DataSource | None = None,
     ) -> None:
-        super().__init__(model, spec, len(sources[0].heads) if sources else 0)
+        super().__init__(model, spec, len(sources[0].heads) if sources else 0, descriptors)
         self.features = features
         self.sources = sources
         self._stages = stages
@@ -101,7 +106,23 @@ class LinearPrior(Prior):
         self.stages  # noqa: B018
 
     def belief(self, learner: Learner, seed: int, typical: Typical) -> LinearBelief:
-        return LinearBelief.before_data(learner, self.stage_beliefs(typical(), learner.settings))
+        beliefs = self.stage_beliefs(typical(), learner.settings)
+        return self._described(LinearBelief.before_data(learner, beliefs), learner.descriptor)
+
+    def _described(self, belief: LinearBelief, descriptor: Tensor | None) -> LinearBelief:
+        if descriptor is None or self.descriptors is None:
+            return belief
+        stages = dict(belief.stages)
+        for stage, prior in self.stages.items():
+            assert prior.vectors is not None
+            mixings = torch.cat([group.mixing for group in prior.groups])
+            strengths = torch.cat([_strengths(group) for group in prior.groups])
+            weight = self.model.config.max_descriptor_weight
+            guess = guess_factors(
+                self.descriptors, prior.vectors, mixings.T * strengths, descriptor, weight
+            )
+            stages[stage] = replace(stages[stage], guess=guess)
+        return replace(belief, stages=stages)
 
     def stage_beliefs(
         self, typical: Mapping[int, Tensor], settings: Mapping[str, Any]
@@ -123,7 +144,15 @@ class LinearPrior(Prior):
         return beliefs
 
     def acquire(self, learner: Learner, tasks: Tasks, stops: Sequence[int]) -> Paths:
-        return acquire(self.belief(learner, tasks.seed, tasks.typical), learner, tasks, stops)
+        start = self.belief(learner, tasks.seed, tasks.typical)
+        if tasks.descriptors is None or not self.num_sources:
+            return acquire(start, learner, tasks, stops)
+        starts = (
+            self._described(start, learner.described(each).descriptor) for each in tasks.descriptors
+        )
+        return chain.from_iterable(
+            acquire(each, learner, tasks.part([task]), stops) for task, each in enumerate(starts)
+        )
 
     def source_policy(self, task: int) -> Policy:
         return Policy(self.spec, [q.select(slice(task, task + 1)) for q in self.sources])
@@ -136,13 +165,14 @@ class LinearPrior(Prior):
     def zero_shot(self, learner: Learner) -> Policy:
         # A prior keeps no raw states, by which one level's features could value another's pool.
         if len({prior.features for prior in self.stages.values()}) != 1:
-            return super().zero_shot(learner)
+            return self.mean_policy().with_spec(learner.spec)
         switches = Switches(fallback=False)
         beliefs = {
             stage: Belief.before_data(Hypotheses(prior.features, None, prior, switches))
             for stage, prior in self.stages.items()
         }
-        return LinearBelief.before_data(learner, beliefs).plan()
+        belief = LinearBelief.before_data(learner, beliefs)
+        return self._described(belief, learner.descriptor).plan()
 
     def without(self, tasks: Sequence[int]) -> "LinearPrior":
         rest = [task for task in range(self.num_sources) if task not in tasks]
@@ -153,3 +183,8 @@ class LinearPrior(Prior):
         learn = partial(learn_priors, self.features, self._data, self.model.config, without=tasks)
         sources = [q.select(rest) for q in self.sources]
         return LinearPrior(self.model, self.spec, self.features, sources, learn)
+
+
+def _strengths(group: GroupPrior) -> Tensor:
+    """How much each of a group's factors matters, `[r]`. Each group has the same norm."""
+    return functional.normalize(group.loadings.square().sum((0, 1)).sqrt(), dim=0)

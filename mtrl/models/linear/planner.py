@@ -80,6 +80,10 @@ class LinearBelief(TaskBelief):
         return Policy(spec, [level.q for level in levels][::-1])
 
     def assess(self, policy: Policy, draw: bool) -> Assessment:
+        """No verdict rests on a descriptor, which the rehearsal's beliefs did not have either."""
+        if any(belief.guess for belief in self.stages.values()):
+            plain = {stage: replace(belief, guess=None) for stage, belief in self.stages.items()}
+            return replace(self, stages=plain).assess(policy, draw)
         warnings = sorted({text for belief in self.stages.values() for text in departures(belief)})
         levels = range(1, self.learner.spec.horizon + 1)
         informed = bool(self.learner.prior.num_sources)

@@ -20,6 +20,7 @@ class Posterior:
 
     A group has moments for its informed components, under True, whose columns are y − the mean, the
     factors and the shared inputs. Those for its other components have y and the shared inputs.
+    z is N(0, I) before the data, unless a descriptor's `guess` gives its mean and its covariance.
 
     Attributes:
         choices: `[B, G]`, a beam of the choices that the groups' marginal likelihoods favour most.
@@ -35,6 +36,7 @@ class Posterior:
         groups: Sequence[OutputGroup],
         data: Sequence[Mapping[bool, Moments]],
         config: LinearConfig,
+        guess: tuple[Tensor, Tensor] | None = None,
     ) -> None:
         self.groups = groups
         spectra: dict[int, Spectrum] = {}
@@ -54,6 +56,11 @@ class Posterior:
         precision = torch.eye(rank).to(scores).repeat(len(scores), 1, 1)
         linear = scores.new_zeros(len(scores), rank)
         log_joint = torch.zeros_like(scores)
+        if guess is not None:
+            mean, covariance = guess
+            precision[:] = covariance.inverse()
+            linear += precision[0] @ mean
+            log_joint -= (linear[0] @ mean + covariance.logdet()) / 2
         for group, evidence, chosen in zip(groups, self._evidence, self.choices.T, strict=True):
             distinct, index = chosen.unique(return_inverse=True)
             precision += (group.mixing.T @ evidence.precision[distinct] @ group.mixing)[index]

@@ -57,6 +57,7 @@ class StagePrior:
         probes: `[k, J]`. These functions of the next state's features are its outputs.
         groups: Of reward, termination and the next state.
         config: What it was learned with, and what beliefs that start from it follow.
+        vectors: `[T, R]`, the sources' own z. Formats 1 and 2 kept none.
     """
 
     features: FeatureMap
@@ -68,5 +69,6 @@ class StagePrior:
     groups: list[GroupPrior]
     pool: TransitionPool
     config: LinearConfig
+    vectors: Tensor | None = None
 
     __repr__ = brief

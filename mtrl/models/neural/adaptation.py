@@ -43,12 +43,14 @@ def fine_tune(
 ) -> tuple[TrainedControl, Tensor]:
     """Train copies of the model, the actor-critic and the `vector [1, K]` on one task's `rows`.
 
-    An encoder stays as it is.
+    An encoder stays as it is. So do the model and the vector with discrete actions, whose
+    Q-learning then neither imagines nor searches.
     """
     model, rows = copy.deepcopy(control.model), control.encoded(rows)
     model.normalizer.widen_limits(rows)
-    data = model.normalizer.batch(rows)
-    vector, _ = fit_world_model(model, vector, data, updates, control.config)
+    if spec.box is not None:
+        data = model.normalizer.batch(rows)
+        vector, _ = fit_world_model(model, vector, data, updates, control.config)
     return _fit_policy(replace(control, model=model), vector, spec, rows, updates), vector
 
 
@@ -70,6 +72,8 @@ def _fit_policy(
 ) -> TrainedControl:
     learner = learner_of(control.actor_critic, control.config)
     on_policy = torch.ones_like(rows.terminated)
-    train_actor_critic(learner, control, vector, rows, updates, on_policy=on_policy)
+    train_actor_critic(
+        learner, control, vector, rows, updates, on_policy=on_policy, explored_horizon=spec.horizon
+    )
     depth = choose_depth(control.model, vector, rows, spec.horizon, control.config)
     return replace(control, actor_critic=learner.networks, depth=depth)

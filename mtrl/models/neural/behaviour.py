@@ -6,16 +6,24 @@ have found elsewhere, and shows every source the states of the others, without w
 between their states could pass for one between the tasks.
 """
 
+import math
+from collections.abc import Mapping, Sequence
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import torch
 
-from mtrl.core.actions import Discrete
+from mtrl.access.envs import Seen
 from mtrl.core.box import Box
 from mtrl.core.experience import Experience
+from mtrl.core.simulator import Spec
+from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.q_network import greedy
+
+# In place of a source's number: no z is followed.
+NOISE = -1
 
 
 def one_action(actions: torch.Tensor) -> Any:
@@ -28,84 +36,116 @@ def batch_of(mask: np.ndarray | None, like: torch.Tensor) -> torch.Tensor | None
     return None if mask is None else torch.tensor(mask, device=like.device)[None]
 
 
-class NoiseActor:
-    """Acts by tanh of Ornstein-Uhlenbeck noise: ε′ = ρ·ε + √(1 − ρ²)·N(0, I).
+class ActionNoise:
+    """Ornstein-Uhlenbeck noise of a `size`: ε′ = ρ·ε + √(1 − ρ²)·N(0, I).
 
-    Its correlation time 1 / (1 − ρ) is drawn log-uniformly from 1 to `longest_time` steps. Of
-    discrete actions it takes the legal one with the largest ε, and so holds each for a while.
+    Its correlation time 1 / (1 − ρ) is drawn log-uniformly from 1 to `longest_time` steps.
     """
 
-    def __init__(
-        self, space: Discrete | Box, longest_time: float, rng: np.random.Generator
-    ) -> None:
-        self._space = space
+    def __init__(self, size: int, longest_time: float, rng: np.random.Generator) -> None:
         self._rng = rng
         self._correlation = 1 - max(longest_time, 1) ** -rng.random()
-        self._noise = rng.standard_normal(space.size)
+        self._noise = rng.standard_normal(size)
 
-    def next_noise(self) -> torch.Tensor:
-        """ε, which is standard normal, `[1, m]`."""
-        fresh = (1 - self._correlation**2) ** 0.5 * self._rng.standard_normal(self._space.size)
+    def draw(self) -> np.ndarray:
+        """The next ε, which is standard normal, `[m]`."""
+        fresh = (1 - self._correlation**2) ** 0.5 * self._rng.standard_normal(len(self._noise))
         self._noise = self._correlation * self._noise + fresh
-        return torch.from_numpy(self._noise).float()[None]
-
-    def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> Any:
-        noise = self.next_noise()
-        if isinstance(self._space, Box):
-            return one_action(self._space.from_unit(noise.tanh()))
-        return one_action(self._space.from_unit(greedy(noise, batch_of(mask, noise))))
-
-    def observe(self, step: Experience) -> None:
-        pass
+        return self._noise
 
 
 class ExploringActor:
-    """Plays one episode of a `task`. It is `on_task` if it follows that task's z throughout."""
+    """Plays one episode of a `task`. It is `on_task` if it follows that task's z throughout.
+
+    Where it follows none, as without a `control`, a continuous action is tanh ε. A discrete one is
+    the legal one with the largest ε, and so is held for a while. It is also taken where that ε is
+    large enough, which makes the policy epsilon-greedy.
+
+    Attributes:
+        previous: The observation before the present one, if there is one.
+    """
 
     def __init__(
-        self, control: TrainedControl, task: int, horizon: int, rng: np.random.Generator
+        self,
+        control: TrainedControl | None,
+        task: int,
+        spec: Spec,
+        config: NeuralConfig,
+        rng: np.random.Generator,
     ) -> None:
-        has_vector = task < len(control.prior.vectors)
-        self.on_task = rng.random() < control.config.on_task_share and has_vector
-        self._control = control
-        self._horizon = horizon
+        self.control = control
+        self.space = spec.space
+        self.previous: np.ndarray | None = None
+        self._known = len(control.prior.vectors) if control else 0
+        alone = control is not None and not control.relabels
+        share = config.unrelabelled_on_task_share if alone else config.on_task_share
+        self.on_task = rng.random() < share and task < self._known
+        self._config = config
+        self._horizon = spec.horizon
         self._rng = rng
-        self._space = control.model.normalizer.space
-        self._followed_task: int | None = task
-        self._segment_left = horizon if self.on_task else 0
-        self._noise = self._actor_noise()
+        self._segment_left = spec.horizon if self.on_task or not control else 0
+        self._threshold = math.inf if spec.box else _threshold(spec.num_actions, config, rng)
+        self._follow(task if self.on_task else NOISE)
 
-    @torch.no_grad()
     def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> Any:
-        if not self._segment_left:
-            self._start_segment()
-        self._segment_left -= 1
-        if self._followed_task is None:
-            return self._noise.act(observation, mask)
-        control = self._control
-        vector = control.prior.vectors[self._followed_task][None]
-        state = control.states(torch.from_numpy(observation)[None].to(vector))
-        noise = self._noise.next_noise().to(state)
-        embedding, legal = control.prior.embed(vector), batch_of(mask, state)
-        action = control.actor_critic.sample(state, embedding, noise, legal)
-        return one_action(self._space.from_unit(action))
+        return act_together([self], {0: (observation, mask)})[0]
 
     def observe(self, step: Experience) -> None:
-        pass
+        self.previous = step.observation
 
-    def _actor_noise(self) -> NoiseActor:
-        """A discrete action is rarely random, and is then held as long as without an actor."""
-        config = self._control.config
-        held = config.random_noise_time * self._horizon
-        time = config.actor_noise_time if isinstance(self._space, Box) else held
-        return NoiseActor(self._space, time, self._rng)
+    def draw(self) -> tuple[int, np.ndarray]:
+        """The source whose z the next step follows, or `NOISE`, and that step's ε `[m]`."""
+        config, rng = self._config, self._rng
+        if not self._segment_left:
+            self._segment_left = 1 + int(rng.integers(max(self._horizon // config.min_segments, 1)))
+            guided = rng.random() < config.guided_share
+            self._follow(int(rng.integers(self._known)) if guided else NOISE)
+        self._segment_left -= 1
+        noise = self._noise.draw()
+        return NOISE if noise.max() > self._threshold else self._followed, noise
 
-    def _start_segment(self) -> None:
-        config, rng = self._control.config, self._rng
-        self._segment_left = 1 + int(rng.integers(max(self._horizon // config.min_segments, 1)))
-        if rng.random() < config.guided_share:
-            self._followed_task = int(rng.integers(len(self._control.prior.vectors)))
-            self._noise = self._actor_noise()
-        else:
-            self._followed_task = None
-            self._noise = NoiseActor(self._space, config.random_noise_time * self._horizon, rng)
+    def _follow(self, task: int) -> None:
+        time = self._config.random_noise_time * self._horizon
+        if task != NOISE:
+            continuous = isinstance(self.space, Box)
+            time = self._config.actor_noise_time if continuous else self._config.q_noise_time
+        self._followed = task
+        self._noise = ActionNoise(self.space.size, time, self._rng)
+
+
+def _threshold(actions: int, config: NeuralConfig, rng: np.random.Generator) -> float:
+    """What the largest ε of so many `actions` exceeds, at a random rate of exploration."""
+    rate = config.exploration_rate * config.exploration_spread ** rng.uniform(-1, 1)
+    return NormalDist().inv_cdf((1 - min(rate, 0.99)) ** (1 / actions))
+
+
+@torch.no_grad()
+def act_together(actors: Sequence[ExploringActor], seen: Mapping[int, Seen]) -> dict[int, Any]:
+    """The actions of those `actors` whose places `seen` has. They share one `control`.
+
+    Each keeps its row of the batch when others have ended, so its action does not depend on them.
+    """
+    control, space = actors[0].control, actors[0].space
+    present = np.zeros((len(actors), *next(iter(seen.values()))[0].shape), np.float32)
+    previous = present.copy()
+    followed = np.full(len(actors), NOISE)
+    noises = np.zeros((len(actors), space.size), np.float32)
+    masks = np.ones(noises.shape, bool)
+    for place, (observation, mask) in seen.items():
+        actor = actors[place]
+        present[place] = observation
+        previous[place] = observation if actor.previous is None else actor.previous
+        followed[place], noises[place] = actor.draw()
+        masks[place] = True if mask is None else mask
+    device = control.device if control else None
+    noise, tasks = (torch.as_tensor(each, device=device) for each in (noises, followed))
+    legal = None if masks.all() else torch.as_tensor(masks, device=device)
+    actions = noise.tanh() if isinstance(space, Box) else greedy(noise, legal)
+    if control and (followed != NOISE).any():
+        observations = np.concatenate([present, previous], 1) if control.history else present
+        states = control.states(torch.as_tensor(observations, device=device))
+        embeddings = control.prior.embed(control.prior.vectors[tasks])
+        guided = control.actor_critic.sample(states, embeddings, noise, legal)
+        actions = guided.where((tasks != NOISE)[:, None], actions)
+    chosen = space.from_unit(actions).tolist()
+    return {place: chosen[place] for place in seen}

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from mtrl.core.batches import Transitions
 from mtrl.core.belief import UNLIKE, ActingBelief, Assessment
-from mtrl.core.experience import Experience, random_action, transitions_of
+from mtrl.core.experience import Experience, random_action, return_of, transitions_of
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource
 from mtrl.core.seeding import seeded_globally, stream
@@ -28,8 +29,9 @@ from mtrl.models.neural.training import fit_model_and_prior
 class NeuralBelief(ActingBelief):
     """Starts from the sources' `control` or, without one, from scratch.
 
-    It infers the task's vector while the sources' model explains its transitions. Once that fails
-    it is `fine_tuning`, and trains the model and the actor-critic on them.
+    It infers the task's vector while the sources' model explains its transitions. Once that fails,
+    or its episodes return no more than the worst source's, it is `fine_tuning`, and trains the
+    model and the actor-critic on them. Its plan stays that of the sources while that did better.
 
     Attributes:
         misfit: The median of the sources' model's `relative_errors` over the task's steps, at the
@@ -45,16 +47,21 @@ class NeuralBelief(ActingBelief):
         descriptor: Tensor | None = None,
     ) -> None:
         super().__init__(spec, seed, episodes=None)
-        self.config = config
+        # A task's first few steps could not show whether the previous observation helps.
+        self.config = config.with_values(history=False) if config.history == "auto" else config
         self.informed = control is not None
         self.fine_tuning = control is None
         self.misfit = 0.0
         self._held_out_misfit = control.held_out_misfit if control else 0.0
         # The sources' control, until fine-tuning replaces it and gives the task a vector.
         self._control = replace(control, config=config) if control else None
+        self._sources = self._control
         self._vector: Tensor | None = None
         self._posterior = self._control.posterior(descriptor) if self._control else None
         self._reviewed_steps = 0
+        # Those of whole episodes, and how many of them had begun when fine-tuning did.
+        self._returns: Sequence[float] = ()
+        self._untuned_episodes = 0
         # Transitions that came from `condition`, and wait for a review.
         self._given: list[Transitions] = []
         self._final: NeuralBelief | None = None
@@ -65,6 +72,8 @@ class NeuralBelief(ActingBelief):
         strays = self.fine_tuning and not box
         if control is None or (strays and _draw(generator) < self.config.exploration_rate):
             return np.asarray(random_action(self.spec, mask, generator))[()]
+        if control.history:
+            observation = np.concatenate([observation, self.previous(observation)])
         observations = torch.from_numpy(observation)[None].to(control.device)
         legal = batch_of(mask, observations)
         if self._posterior and not self.fine_tuning:
@@ -78,10 +87,25 @@ class NeuralBelief(ActingBelief):
         return one_action(action)
 
     def update(self, step: Experience) -> None:
-        self._infer(self._rows([step]))
-        due = self.config.fine_tune_interval if self.time else self.config.fine_tune_min_steps
+        config = self.config
+        self._infer_from_step(len(self.steps) - 1)
+        due = config.fine_tune_interval
+        if not self.time:
+            self._end_episode()
+            due = 1 if self.fine_tuning and self._control else config.fine_tune_min_steps
         if (new := len(self.steps) - self._reviewed_steps) >= due:
-            self._review(self._rows(self.steps), new)
+            self._review(self._rows(self.steps), max(new, config.min_fine_tune_updates))
+
+    def _end_episode(self) -> None:
+        earlier = (
+            number for number in range(len(self.steps) - 1, 0, -1) if self.steps[number - 1].last
+        )
+        value = return_of(self.steps[next(earlier, 0) :], self.spec.discount)
+        self._returns = (*self._returns, value)
+        poor, count = self._sources and self._sources.poor_return, self.config.poor_episodes
+        if isinstance(poor, float) and not self.fine_tuning and len(self._returns) >= count:
+            self.fine_tuning = max(self._returns[-count:]) <= poor
+            self._untuned_episodes = len(self._returns)
 
     def condition(self, data: DataSource) -> Self:
         rows = data.transitions(1)
@@ -111,6 +135,9 @@ class NeuralBelief(ActingBelief):
         """That of the likeliest task. With neither sources nor data, it is arbitrary."""
         belief = self._reviewed()
         control = belief._control
+        if self._sources and self._posterior and self._tuning_harms():
+            vector = self._posterior.likeliest()
+            return Policy(self.spec, self._sources.levels(vector, self.spec.horizon))
         if control is None:
             with seeded_globally(self.seed, "untrained"):
                 module = default_module(self.spec, self.config, self.seed)
@@ -142,6 +169,8 @@ class NeuralBelief(ActingBelief):
             "control": self._control,
             "vector": self._vector,
             "reviewed_steps": self._reviewed_steps,
+            "returns": list(self._returns),
+            "untuned_episodes": self._untuned_episodes,
             "evidence": self._posterior and self._posterior.evidence,
         }
 
@@ -151,17 +180,31 @@ class NeuralBelief(ActingBelief):
         if self._posterior and "evidence" in state:
             self._posterior.evidence = state["evidence"]
         else:  # The steps themselves are all the evidence that there is.
-            for step in self.steps:
-                self._infer(self._rows([step]))
+            for number in range(len(self.steps)):
+                self._infer_from_step(number)
+        self._returns = state.get("returns", ())
+        self._untuned_episodes = state.get("untuned_episodes", 0)
         self._control = state["control"]
         self._vector = state["vector"]
         self._reviewed_steps = state["reviewed_steps"]
 
+    def _tuning_harms(self) -> bool:
+        """Whether the latest fine-tuned episodes returned less than the latest ones before it."""
+        count, split = self.config.poor_episodes, self._untuned_episodes
+        before, after = self._returns[:split][-count:], self._returns[split:][-count:]
+        return bool(self.fine_tuning and before and after) and fmean(after) < fmean(before)
+
+    def _infer_from_step(self, number: int) -> None:
+        history = self._control is not None and self._control.history
+        context = int(history and number > 0 and not self.steps[number - 1].last)
+        self._infer(self._rows(self.steps[number - context : number + 1]), context)
+
     @torch.inference_mode(False)
-    def _infer(self, rows: Transitions) -> None:
+    def _infer(self, rows: Transitions, context: int = 0) -> None:
+        """Update the posterior. So many first `rows` are only the `context` of the others."""
         self._final = None
         if self._control and self._posterior and not self.fine_tuning:
-            batch = self._control.model.normalizer.batch(self._control.encoded(rows))
+            batch = self._control.model.normalizer.batch(self._control.encoded(rows)[context:])
             self._posterior = self._posterior.condition(batch)
 
     def _reviewed(self) -> "NeuralBelief":
@@ -194,6 +237,7 @@ class NeuralBelief(ActingBelief):
             batch = control.model.normalizer.batch(control.encoded(rows))
             errors = self._posterior.relative_errors(batch)
             self.fine_tuning = bool((errors.mean(0) > 1).any())
+            self._untuned_episodes = len(self._returns) + bool(self.time)
             self.misfit = float(errors.median(0).values.max())
         if not self.fine_tuning:
             return

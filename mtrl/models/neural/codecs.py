@@ -9,6 +9,7 @@ from mtrl.core.codec import Codec
 from mtrl.models.neural.actor_critic import ActorCritic
 from mtrl.models.neural.collection import Collected
 from mtrl.models.neural.encoder import LatentEncoder
+from mtrl.models.neural.history import HistoryEncoder, HistoryFeatures
 from mtrl.models.neural.planner import Controller, ControllerLevel, TrainedControl
 from mtrl.models.neural.posterior import VectorPrior
 from mtrl.models.neural.q_network import DuelingQ
@@ -41,20 +42,24 @@ class _ModuleCodec(Codec):
 CODECS: dict[str, Codec] = {
     "ActorCritic": _ModuleCodec(ActorCritic, _NETWORKS),
     "DuelingQ": _ModuleCodec(DuelingQ, _NETWORKS),
-    "Collected": Codec(Collected, "rows blind:task_agnostic"),
+    "Collected": Codec(Collected, "rows blind:task_agnostic dropped"),
     "Controller": Codec(Controller, "control vector"),
     "ControllerLevel": Codec(ControllerLevel, "controller steps_left"),
+    "HistoryEncoder": Codec(HistoryEncoder, "module"),
+    "HistoryFeatures": Codec(HistoryFeatures, "module whole"),
     "LatentEncoder": _ModuleCodec(
         LatentEncoder, "representation observation_shape encoded_dim space num_tasks config"
     ),
-    "Round": Codec(Round, "step steps control collected figures rehearsal order begun_at"),
+    "Round": Codec(
+        Round, "step steps control collected figures rehearsal order begun_at loss_state"
+    ),
     "TaskPrior": Codec(
         VectorPrior,
         "vectors nearby:local_covariance noise varies worst:worst_errors coding:projection "
-        "descriptors",
+        "descriptors jump_error",
     ),
     "TrainedControl": Codec(
-        TrainedControl, "model prior actor_critic config depth held_out_misfit encoder"
+        TrainedControl, "model prior actor_critic config depth held_out_misfit encoder poor_return"
     ),
     "WorldModel": _ModuleCodec(
         WorldModel,

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mtrl.access.episodic import LiveTasks
+from mtrl.access.episodic import LiveTasks, Play
 from mtrl.core.batches import Transitions
 from mtrl.core.experience import Experience, return_of, transitions_of
-from mtrl.core.seeding import derive_seed
-from mtrl.models.neural.behaviour import ExploringActor, NoiseActor
+from mtrl.core.seeding import derive_seed, stream
+from mtrl.models.neural.behaviour import ExploringActor, act_together
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.encoder import LatentEncoder, is_wide
 from mtrl.models.neural.planner import TrainedControl
@@ -19,14 +21,40 @@ from mtrl.models.neural.planner import TrainedControl
 
 @dataclass(frozen=True, eq=False)
 class Collected:
-    """M `rows`. Those that are `task_agnostic [M]` come from episodes that ignored their task."""
+    """M `rows`. Those that are `task_agnostic [M]` come from episodes that ignored their task.
+
+    Attributes:
+        dropped: How many more steps each task has had, which gave way for lack of memory.
+    """
 
     rows: Transitions
     task_agnostic: Tensor
+    dropped: Sequence[int] = ()
+
+    @property
+    def steps(self) -> list[int]:
+        """How many each task has had."""
+        kept = self.rows.tasks.bincount().tolist()
+        return [sum(pair) for pair in zip_longest(kept, self.dropped, fillvalue=0)]
+
+    def thinned(self, capacity: int, run: int) -> "Collected":
+        """With at most `capacity` rows of each task. They give way at random, a `run` at a time."""
+        tasks = self.rows.tasks
+        kept = torch.ones_like(self.task_agnostic)
+        for task in (tasks.bincount() > capacity).nonzero()[:, 0].tolist():
+            places = (tasks == task).nonzero()[:, 0]
+            runs = places.split(run)
+            order = torch.randperm(len(runs), generator=stream("replay", task, self.steps[task]))
+            kept[torch.cat([runs[number] for number in order])[capacity // run * run :]] = False
+        if kept.all():
+            return self
+        left = tasks[kept].bincount().tolist()
+        dropped = [steps - count for steps, count in zip(self.steps, left, strict=True)]
+        return Collected(self.rows[kept], self.task_agnostic[kept], dropped)
 
 
 class Collection:
-    """Numbers the `sources` as in `order`.
+    """The replay buffer of the `sources`, which it numbers as in `order`.
 
     Attributes:
         returns: For each source, those of the whole episodes in the last `collect` that did their
@@ -44,7 +72,8 @@ class Collection:
         self.returns: dict[int, list[float]] = {}
 
     def __len__(self) -> int:
-        return len(self._kept.rows) if self._kept else 0
+        """The steps that have been taken."""
+        return sum(self._kept.steps) if self._kept else 0
 
     @property
     def kept(self) -> Collected:
@@ -55,10 +84,10 @@ class Collection:
         """`control.encoded` of the kept rows. No row passes through the same encoder twice."""
         rows, encoder = self.kept.rows, control.encoder
         if encoder is None:
-            return rows
+            return control.encoded(rows)
         done = [self._encoded[1]] if self._encoded and self._encoded[0] is encoder else []
         if len(new := rows[sum(map(len, done)) :]):
-            done.append(encoder.encode(new))
+            done.append(control.encoded(new))
         self._encoded = (encoder, Transitions.join(done))
         return self._encoded[1]
 
@@ -70,16 +99,20 @@ class Collection:
         Yields the size of each chunk once it is kept. Without `control`, actions are random.
         """
         config = self._config
-        counts = self.kept.rows.tasks.bincount(minlength=tasks).tolist() if self else [0] * tasks
+        counts = [*(self.kept.steps if self._kept else ()), *[0] * tasks][:tasks]
         self.returns = {}
         chunk: list[Collected] = []
+        interval = max(config.train_interval, int(config.train_interval_share * len(self)))
+        width = max(interval // self._sources.spec.horizon, config.min_parallel_episodes)
         while behind := [task for task in range(tasks) if counts[task] < share]:
-            for task in behind:
-                chunk.append(self._play(control, task, counts[task], limit - counts[task]))
-                counts[task] += len(chunk[-1].rows)
+            for start in range(0, len(behind), width):
+                wave = behind[start : start + width]
+                played = self._play(control, {task: counts[task] for task in wave}, limit)
+                for task, episode in zip(wave, played, strict=True):
+                    counts[task] += len(episode.rows)
+                chunk += played
                 size = sum(len(each.rows) for each in chunk)
-                interval = max(config.train_interval, int(config.train_interval_share * len(self)))
-                if size >= interval or min(counts[:tasks]) >= share:
+                if size >= interval or min(counts) >= share:
                     self._keep(chunk)
                     yield size
                     chunk = []
@@ -88,20 +121,26 @@ class Collection:
         """Keep steps that were taken elsewhere, by task."""
         self._keep([self._collected(steps, task_agnostic=False)])
 
-    def _play(self, control: TrainedControl | None, task: int, taken: int, most: int) -> Collected:
-        """One episode of at `most` so many steps, on a `task` that has had `taken` steps."""
+    def _play(
+        self, control: TrainedControl | None, taken: Mapping[int, int], limit: int
+    ) -> list[Collected]:
+        """An episode of each of the tasks that have `taken` so many steps, up to the `limit`."""
         sources, spec = self._sources, self._sources.spec
-        source = self._order[task]
-        rng = np.random.default_rng(derive_seed(sources.seed, sources.indices[source], taken))
-        guided = ExploringActor(control, task, spec.horizon, rng) if control else None
-        actor = guided or NoiseActor(spec.space, self._config.random_noise_time * spec.horizon, rng)
-        episode = sources.episode(source, (taken,), actor, most)
-        on_task = guided is not None and guided.on_task
-        if (on_task or not guided) and (episode[-1].terminated or most >= spec.horizon):
-            self.returns.setdefault(sources.indices[source], []).append(
-                return_of(episode, spec.discount)
-            )
-        return self._collected({task: episode}, task_agnostic=not on_task)
+        actors, plays = [], []
+        for task, count in taken.items():
+            source = self._order[task]
+            rng = np.random.default_rng(derive_seed(sources.seed, sources.indices[source], count))
+            actors.append(ExploringActor(control, task, spec, self._config, rng))
+            plays.append(Play(source, (count,), actors[-1], limit - count))
+        episodes = sources.episodes(plays, partial(act_together, actors))
+        collected = []
+        for task, actor, episode in zip(taken, actors, episodes, strict=True):
+            whole = episode[-1].terminated or limit - taken[task] >= spec.horizon
+            if whole and (actor.on_task or not control):
+                index = sources.indices[self._order[task]]
+                self.returns.setdefault(index, []).append(return_of(episode, spec.discount))
+            collected.append(self._collected({task: episode}, task_agnostic=not actor.on_task))
+        return collected
 
     def _collected(
         self, steps: Mapping[int, Sequence[Experience]], task_agnostic: bool
@@ -115,4 +154,18 @@ class Collection:
     def _keep(self, new: Sequence[Collected]) -> None:
         parts = [self._kept, *new] if self._kept else new
         rows = Transitions.join([each.rows for each in parts])
-        self._kept = Collected(rows, torch.cat([each.task_agnostic for each in parts]))
+        joined = Collected(
+            rows, torch.cat([each.task_agnostic for each in parts]), parts[0].dropped
+        )
+        del parts  # The old rows would otherwise be held beside two copies.
+        self._kept = joined
+        run = self._sources.spec.horizon
+        capacity = rows_within_memory(rows.observations[0].nbytes, len(self._order), self._config)
+        self._kept = joined.thinned(max(capacity, run), run)
+        if self._kept is not joined:
+            self._encoded = None
+
+
+def rows_within_memory(observation_bytes: int, sources: int, config: NeuralConfig) -> int:
+    """How many of each source `replay_memory` holds. A row has two observations."""
+    return int(config.replay_memory * 2**30) // (2 * observation_bytes * sources)

@@ -1,6 +1,6 @@
 """The neural model's hyperparameters. Importing this loads no torch."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -39,6 +39,13 @@ class NeuralConfig(ModelConfig):
     """The initial standard deviation of z, and of the heads times the root of their fan-in."""
     termination_margin: float = Field(default=0.05, ge=0, lt=0.5)
     """A predicted termination within this margin of 0 or 1 is rounded to it."""
+
+    history: Literal["auto"] | bool = "auto"
+    """Whether the previous observation is a part of the state. auto tries both on live tasks."""
+    history_error: float = Field(default=0.25, gt=0)
+    """auto looks at the outputs that have a larger mean squared error without it."""
+    history_gain: float = Field(default=4.0, gt=1)
+    """It takes the previous observation if that divides one of those errors by more."""
 
     # Images, and other wide observations
     max_predicted: int = Field(default=512, ge=1, le=4096)
@@ -134,7 +141,9 @@ class NeuralConfig(ModelConfig):
     td_steps: int = Field(default=3, ge=1, le=100)
     """The most steps of a source's own policy that one TD target spans."""
     exploration_rate: float = Field(default=0.05, ge=1e-6, lt=1)
-    """ε: the share of random actions, while sources are collected or a target is fine-tuned."""
+    """ε: the share of random actions while a target is fine-tuned, and the sources' median one."""
+    exploration_spread: float = Field(default=6.0, ge=1)
+    """Each episode of a source draws its ε log-uniformly, within this factor of that."""
     q_temperature: float = Field(default=0.1, gt=0)
     """The temperature of behaviour cloning's softmax, in standard deviations of Q."""
 
@@ -161,8 +170,16 @@ class NeuralConfig(ModelConfig):
     """The weight of behaviour cloning in the actor's loss, where the sources are fixed data."""
 
     # Replay
+    replay_memory: float = Field(default=1.0, gt=0)
+    """GiB of the live sources' observations to keep. Beyond that, random runs of steps give way."""
+    novelty_bonus: float = Field(default=2.0, ge=0)
+    """What visiting only new states is worth beside a reward that has hardly been found yet."""
+    novelty_share: float = Field(default=0.2, gt=0)
+    """It has faded once so many steps for each episode's length have paid more than usual."""
     relabel_share: float = Field(default=0.5, ge=0, le=1)
     """The share of replayed transitions that the model relabels for a randomly drawn task."""
+    max_jump_error: float = Field(default=0.2, ge=0)
+    """None is if dynamics that differ have a larger mean squared error beyond their noise."""
     relabel_jitter: float = Field(default=0.5, ge=0)
     """The noise on a drawn task's z, as a multiple of the distance between neighbouring sources."""
     blend_share: float = Field(default=0.15, gt=0, le=1)
@@ -175,6 +192,8 @@ class NeuralConfig(ModelConfig):
     # Collecting from live sources
     on_task_share: float = Field(default=0.5, ge=0, le=1)
     """The share of episodes that follow the source's own z throughout."""
+    unrelabelled_on_task_share: float = Field(default=0.85, ge=0, le=1)
+    """The same where nothing is relabelled, so that a source learns from its own steps alone."""
     min_segments: int = Field(default=3, ge=1)
     """The other episodes are cut into segments, of at most the horizon divided by this."""
     guided_share: float = Field(default=0.85, ge=0, le=1)
@@ -183,6 +202,10 @@ class NeuralConfig(ModelConfig):
     """The longest correlation time of purely random actions, as a share of the horizon."""
     actor_noise_time: float = Field(default=2.0, ge=1)
     """The longest correlation time of the actor's exploration noise, in steps."""
+    q_noise_time: float = Field(default=50.0, ge=1)
+    """The same with discrete actions, of which a random one is then held for a while."""
+    min_parallel_episodes: int = Field(default=4, ge=1)
+    """The fewest sources that step together. There are more if their episodes are short."""
     train_interval: int = Field(default=1000, ge=1)
     """The fewest steps that are collected between two bouts of SAC updates."""
     train_interval_share: float = Field(default=0.02, ge=0, le=1)
@@ -248,7 +271,11 @@ class NeuralConfig(ModelConfig):
     ood_min_steps: int = Field(default=10, ge=1)
     """The fewest steps on which a target's errors are tested."""
     fine_tune_min_steps: int = Field(default=50, ge=1)
-    """The fewest new steps for which a target is tested and fine-tuned at an episode's end."""
+    """The fewest new steps for which a target is tested, or first fitted, at an episode's end."""
+    min_fine_tune_updates: int = Field(default=100, ge=1)
+    """The fewest updates of a target that is fine-tuned, at each episode's end."""
+    poor_episodes: int = Field(default=2, ge=1)
+    """Fine-tune after so many episodes in a row that return no more than the worst source's."""
     fine_tune_interval: int = Field(default=250, ge=1)
     """The new steps after which that happens within an episode, and the updates of a first fit."""
     max_fine_tune_updates: int = Field(default=10_000, ge=1)

@@ -17,7 +17,7 @@ from mtrl.models.neural.temporal_difference import ReplayBatch, TemporalDifferen
 # The network's shift and scale move this far toward the targets' moments, once in so many updates.
 _PULL, _EVERY = 0.2, 16
 # In standardised rewards. Targets that are all alike would make the scale 0.
-_LEAST_SCALE = 0.1
+_LEAST_SCALE = 0.01
 
 
 class DoubleQ(TemporalDifference[DuelingQ]):

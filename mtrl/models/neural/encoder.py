@@ -9,6 +9,7 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +24,7 @@ from mtrl.core.simulator import Spec
 from mtrl.linalg.sizes import by_chunks
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.layers import initialize, mlp, one_cycle
+from mtrl.models.neural.user_loss import user_terms
 
 # The width of the embedding by which the training heads tell the tasks apart.
 _EMBEDDING = 8
@@ -78,9 +80,12 @@ class LatentEncoder(nn.Module):
         self.eval()
 
     def forward(self, observations: Tensor) -> Tensor:
-        features = self.representation((observations.float() - self.mean) / self.deviation)
+        features = self.representation(self._standardised(observations))
         latents: Tensor = self.projection(features.flatten(1))
         return latents
+
+    def _standardised(self, observations: Tensor) -> Tensor:
+        return (observations.float() - self.mean) / self.deviation
 
     @torch.no_grad()
     def encode(self, rows: Transitions) -> Transitions:
@@ -99,21 +104,48 @@ class LatentEncoder(nn.Module):
         self.embeddings = nn.Parameter(functional.pad(known, (0, 0, 0, num_tasks - len(known))))
         self.num_tasks = num_tasks
 
-    def losses(self, rows: Transitions, actions: Tensor, outcomes: Tensor) -> dict[str, Tensor]:
-        """For B `rows`, their `actions [B, m]`, and their rewards and terminations `[B, 2]`."""
+    def losses(
+        self, rows: Transitions, actions: Tensor, outcomes: Tensor, loss: nn.Module | None
+    ) -> dict[str, Tensor]:
+        """For B `rows`, their `actions [B, m]`, and their rewards and terminations `[B, 2]`.
+
+        A user's `loss` takes the place of the squared error of those `outcomes`.
+        """
         latents = self(torch.cat([rows.observations, rows.next_observations]))
         before, after = latents.chunk(2)
         change, task = after - before, self.embeddings[rows.tasks]
         predicted = self.next_state(torch.cat([before, actions, task], 1))
-        paid = self.outcomes(torch.cat([after, change, actions, task], 1))
         taken = self.action(torch.cat([before, change, task], 1))
         excess = latents.T.cov() - torch.eye(latents.shape[1], device=latents.device)
-        return {
+        losses = {
             "next_state": (predicted - change).square().mean(),
-            "outcomes": (paid - outcomes).square().mean(0).sum(),
             "action": (taken - actions).square().mean() / actions.var(0).mean().clamp(min=1e-3),
             "covariance": self.config.whitening_weight * excess.square().sum(1).mean(),
         }
+        if loss is None:
+            paid = self.outcomes(torch.cat([after, change, actions, task], 1))
+            return losses | {"outcomes": (paid - outcomes).square().mean(0).sum()}
+
+        def layers(outputs: Tensor) -> Tensor:
+            moved = after - self.projection(outputs.flatten(1))
+            hidden = self.outcomes[:-1](torch.cat([after, moved, actions, task], 1))
+            return functional.pad(hidden, (0, 1), value=1.0)
+
+        last: Any = self.outcomes[-1]
+        return losses | user_terms(
+            loss,
+            self.representation,
+            layers,
+            torch.cat([last.weight.T, last.bias[None]]).expand(len(rows), -1, -1),
+            actions,
+            discrete=isinstance(self.space, Discrete),
+            observations=self._standardised(rows.observations),
+            next_observations=self._standardised(rows.next_observations),
+            tasks=rows.tasks,
+            labels=outcomes,
+            rewards=outcomes[:, 0],
+            terminated=rows.terminated,
+        )
 
 
 def fit_encoder(
@@ -122,6 +154,7 @@ def fit_encoder(
     rows: Transitions,
     updates: int,
     config: NeuralConfig,
+    loss: nn.Module | None = None,
 ) -> tuple[LatentEncoder, dict[str, float]]:
     """A trained copy of the `earlier` encoder, or one around the untrained φ, and its losses."""
     encoder = copy.deepcopy(earlier).to(rows.rewards.device)
@@ -131,20 +164,21 @@ def fit_encoder(
     rewards = Scaling.plain(rows.rewards[:, None])
     standard = (rows.rewards[:, None] - rewards.mean) / rewards.deviation
     outcomes = torch.cat([standard.float(), rows.terminated[:, None].float()], 1)
-    parameters = [each for each in encoder.parameters() if each.requires_grad]
+    trained = nn.ModuleList([encoder] if loss is None else [encoder, loss])
+    parameters = [each for each in trained.parameters() if each.requires_grad]
     optimizer = torch.optim.Adam(parameters, config.encoder_lr, fused=True)
     schedule = one_cycle(optimizer, updates, config.model_warmup)
-    set_training(encoder)
+    set_training(trained)
     for _ in range(updates):
         picks = torch.randint(len(rows), [config.encoder_batch_size], device=outcomes.device)
         batch = rows[picks]
-        losses = encoder.losses(batch, spec.space.to_unit(batch.actions), outcomes[picks])
+        losses = encoder.losses(batch, spec.space.to_unit(batch.actions), outcomes[picks], loss)
         torch.stack([*losses.values()]).sum().backward()
         nn.utils.clip_grad_norm_(parameters, config.model_grad_clip, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()
-    figures = {f"encoder_{name}": loss.item() for name, loss in losses.items()}
+    figures = {f"encoder_{name}": term.item() for name, term in losses.items()}
     if not all(map(math.isfinite, figures.values())):
         raise DivergenceError(
             "The encoder's training diverged. Check the representation's outputs."

@@ -1,6 +1,7 @@
 """Fits φ jointly with the T task heads, which are of low rank: one vector z for each task."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mtrl.core.actions import Discrete
 from mtrl.core.batches import Transitions
 from mtrl.core.errors import DivergenceError
 from mtrl.core.features import set_training
@@ -16,6 +18,7 @@ from mtrl.models.neural import outliers
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.layers import initialize, one_cycle
 from mtrl.models.neural.normalizer import NormalizedBatch
+from mtrl.models.neural.user_loss import AtActions, user_terms
 from mtrl.models.neural.world_model import WorldModel
 from mtrl.representations.checks import takes_actions
 
@@ -58,26 +61,38 @@ def build_world_model(
 
 
 def fit_world_model(
-    model: WorldModel, vectors: Tensor, data: NormalizedBatch, updates: int, config: NeuralConfig
+    model: WorldModel,
+    vectors: Tensor,
+    data: NormalizedBatch,
+    updates: int,
+    config: NeuralConfig,
+    loss: nn.Module | None = None,
 ) -> tuple[Tensor, dict[str, float]]:
     """Train `model` in place. Gives the trained `vectors [T, K]`, and the mean squared errors.
 
     The loss is Σₒ weightₒ·log(MSEₒ + floor) over the outputs o. That is a Gaussian likelihood with
     unknown noise, so an output that cannot be predicted takes no capacity from one that can. The
     dynamics' errors are weighed as `outliers` says. A plan needs the mean of the other outputs.
+
+    A user's `loss` takes its place, and is trained in place too. Its labels are divided by the root
+    of their MSE, so that the squared error is still the likelihood.
     """
     vectors = vectors.clone().requires_grad_()
-    parameters = [each for each in model.parameters() if each.requires_grad]
+    trained = nn.ModuleList([model] if loss is None else [model, loss])
+    parameters = [each for each in trained.parameters() if each.requires_grad]
     optimizer, schedule = _build_optimizer(parameters, vectors, updates, config)
     size = model.normalizer.state_dim
     weights = vectors.new_tensor([1 / size] * size + [1, config.termination_weight])
     training_rows = (~validation_rows(len(data), vectors, config)).nonzero()[:, 0]
     errors = torch.zeros_like(weights)
-    set_training(model)
+    terms: dict[str, Tensor] = {}
+    set_training(trained)
     for update in range(updates):
         picks = torch.randint(len(training_rows), [config.model_batch_size], device=vectors.device)
         batch = data[training_rows[picks]]
-        predictions = model(batch, vectors.index_select(0, batch.tasks))
+        row_vectors = vectors.index_select(0, batch.tasks)
+        with torch.set_grad_enabled(loss is None):
+            predictions = model(batch, row_vectors)
         squares = (predictions - batch.outputs).square()
         if update:
             moves, scales = squares.detach()[:, :size], errors[:size] + config.error_floor
@@ -85,8 +100,11 @@ def fit_world_model(
             squares = squares * functional.pad(shares, (0, 2), value=1.0)
         squares = squares.mean(0)
         errors = errors.lerp(squares.detach(), config.error_smoothing if update else 1.0)
-        # ∇ log MSE = ∇MSE / MSE, with a running mean as the divisor.
-        (squares / (errors + config.error_floor)).dot(weights).backward()
+        if loss is None:  # ∇ log MSE = ∇MSE / MSE, with a running mean as the divisor.
+            (squares / (errors + config.error_floor)).dot(weights).backward()
+        else:
+            terms = _user_terms(loss, model, batch, row_vectors, errors + config.error_floor)
+            torch.stack([*terms.values()]).sum().backward()
         nn.utils.clip_grad_norm_(parameters, config.model_grad_clip, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
@@ -94,7 +112,29 @@ def fit_world_model(
     model.eval()
     if not errors.isfinite().all():
         raise DivergenceError("The model's training diverged. Check the representation's outputs.")
-    return vectors.detach(), {"moves": float(errors[:size].mean()), "reward": float(errors[size])}
+    losses = {"moves": errors[:size].mean(), "reward": errors[size], **terms}
+    return vectors.detach(), {name: value.item() for name, value in losses.items()}
+
+
+def _user_terms(
+    loss: nn.Module, model: WorldModel, batch: NormalizedBatch, vectors: Tensor, variances: Tensor
+) -> dict[str, Tensor]:
+    network, normalizer = model.representation, model.normalizer
+    entered = normalizer.next_states(batch.states, batch.deltas)
+    return user_terms(
+        loss,
+        network if model.encoded_dim else AtActions(network, batch.actions),
+        partial(model.all_features, batch),
+        model.heads(vectors) / variances.sqrt(),
+        batch.actions,
+        discrete=isinstance(normalizer.space, Discrete),
+        observations=batch.states.unflatten(1, normalizer.observation_shape),
+        next_observations=entered.unflatten(1, normalizer.observation_shape),
+        tasks=batch.tasks,
+        labels=batch.outputs / variances.sqrt(),
+        rewards=batch.outcomes[:, 0],
+        terminated=batch.outcomes[:, 1].bool(),
+    )
 
 
 def _build_optimizer(

@@ -13,6 +13,8 @@ from mtrl.models.neural.world_model import WorldModel
 
 # About so many rows are looked at, in runs of consecutive ones.
 _ROWS, _RUN = 20_000, 20
+# The median square of a standard normal number.
+_GAUSSIAN_MEDIAN = 0.455
 
 
 @torch.no_grad()
@@ -44,6 +46,7 @@ def fit_prior(
     errors = model(data, vectors[data.tasks]) - data.outputs
     totals = errors.new_zeros(len(vectors), len(varies)).index_add_(0, data.tasks, errors.square())
     counts = data.tasks.bincount(minlength=len(vectors)).clamp(min=1)
+    jumps = errors.square().mean(0) - errors.square().median(0).values / _GAUSSIAN_MEDIAN
     _share_heads(model, vectors.mean(0), ~varies)
     projection = _projection(model, vectors, _subsample(data, _ROWS // 4), config.embedding_scale)
     distances = torch.cdist(vectors @ projection, vectors @ projection).fill_diagonal_(torch.inf)
@@ -55,6 +58,7 @@ def fit_prior(
         varies=varies,
         worst_errors=(totals / counts[:, None]).amax(0),
         projection=projection,
+        jump_error=float((jumps * varies)[:-2].max()),
     )
 
 

@@ -1,13 +1,15 @@
 """The neural model and its prior: a world model that is linear in a task vector, and a planner."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from mtrl.access.episodic import LiveTasks
+from mtrl.access.generative import Tasks
+from mtrl.access.interaction import Paths
 from mtrl.access.protocol import AnyTasks
 from mtrl.core.batches import Transitions
 from mtrl.core.belief import Typical
@@ -101,15 +103,18 @@ class NeuralModel(Model):
     def fit(
         self, training: Training, data: Any, resume: Round | None, advance: Advance
     ) -> Iterator[Round]:
-        module, config = training.representation, self.config
+        module, config, loss = training.representation, self.config, training.loss
         if isinstance(data, _Unplayed):
-            live = LiveRounds(module, data.tasks, data.samples, config, data.held_out, advance)
+            tasks, samples = data.tasks, data.samples
+            live = LiveRounds(module, tasks, samples, config, data.held_out, advance, loss)
             yield from live.run(resume)
             return
         if not isinstance(data, Reused):
             raise InputError("model=neural needs reused transitions: set source.reuse=true.")
         rows = data.transitions(1)
-        for checkpoint in fixed_rounds(module, data.spec, rows, training.seed, config, resume):
+        for checkpoint in fixed_rounds(
+            module, data.spec, rows, training.seed, config, resume, loss
+        ):
             yield checkpoint
             advance("Learning to act", checkpoint.step, checkpoint.steps)
 
@@ -139,7 +144,8 @@ class NeuralPrior(Prior):
     """The sources' `control`: the world model, their vectors, and an actor-critic for them all."""
 
     def __init__(self, model: Model, spec: Spec, control: TrainedControl | None) -> None:
-        super().__init__(model, spec, len(control.prior.vectors) if control else 0)
+        sources = len(control.prior.vectors) if control else 0
+        super().__init__(model, spec, sources, control.prior.descriptors if control else None)
         self.control = control
 
     @property
@@ -151,6 +157,20 @@ class NeuralPrior(Prior):
         if "optimism" in learner.settings:
             config = config.with_values(optimism=learner.settings["optimism"])
         return NeuralBelief(learner.spec, self.control, config, seed, learner.descriptor)
+
+    def acquire(self, learner: Learner, tasks: Tasks, stops: Sequence[int]) -> Paths:
+        if self.control and self.control.history:
+            raise InputError(
+                "The sources' state includes the previous observation, which a query lacks. Play "
+                "the targets, or learn with model.history=false."
+            )
+        return super().acquire(learner, tasks, stops)
+
+    def describe_sources(self, descriptors: Tensor) -> None:
+        assert self.control is not None
+        super().describe_sources(descriptors)
+        prior = replace(self.control.prior, descriptors=descriptors)
+        self.control = replace(self.control, prior=prior)
 
     def source_policy(self, task: int) -> Policy[ControllerLevel]:
         assert self.control is not None
@@ -166,7 +186,9 @@ class NeuralPrior(Prior):
         """Only the prior of none of the sources, as the networks have learned from them all."""
         if set(tasks) != set(range(self.num_sources)):
             raise InputError("The neural model cannot forget some of its sources. Learn it anew.")
-        return NeuralPrior(self.model, self.spec, None)
+        history = bool(self.control and self.control.history)
+        model = NeuralModel(**dict(self.model.config.with_values(history=history)))
+        return NeuralPrior(model, self.spec, None)
 
     def summary(self, rehearsal: Rehearsal | None) -> tuple[dict[str, Any], str]:
         assert self.control is not None
@@ -177,9 +199,13 @@ class NeuralPrior(Prior):
             "dim": self.control.model.feature_dim,
             "varies": varies,
             "depth": depth,
+            "history": self.control.history,
             "embeddings": self.control.prior.embed(self.control.prior.vectors).tolist(),
             "tried": dict(rehearsal.tried) if rehearsal else {},
         }
         tasks = f"differ in their {' and '.join(varies)}" if varies else "seem to be alike"
         planner = f"searches to a depth of {depth}" if depth else "needs no search"
-        return {"control": entry}, f"The tasks {tasks}, and the agent {planner}."
+        text = f"The tasks {tasks}, and the agent {planner}."
+        if self.control.history:
+            text += " One observation does not show the state, so it uses the previous one too."
+        return {"control": entry}, text

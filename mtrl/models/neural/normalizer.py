@@ -23,7 +23,8 @@ class NormalizedBatch:
         states: x, the standardised observations, `[B, n]`.
         actions: u, within [−1, 1] or one-hot, `[B, m]`.
         deltas: The standardised x′ − x, `[B, n]`.
-        outcomes: `[B, 2]`: the standardised reward, and whether the step terminated.
+        outcomes: `[B, 2]`: the standardised reward less any `end_reward`, and whether the step
+            terminated.
         legal: `[B, m]`, Boolean, if only some discrete actions are. `next_legal` likewise.
     """
 
@@ -53,6 +54,8 @@ class Normalizer(nn.Module):
     Attributes:
         tails: `[3, ...]`, beyond which an observation is compressed before it is standardised.
         limits: `[2, n]`, the least and the greatest x that was seen.
+        end_reward: `[1]`, standardised: how much more a step pays on average if it terminates. The
+            model predicts rewards without it, lest a rare prize or fine drown all others.
     """
 
     observation_mean: Tensor
@@ -62,6 +65,7 @@ class Normalizer(nn.Module):
     delta_std: Tensor
     reward_mean: Tensor
     reward_std: Tensor
+    end_reward: Tensor
     limits: Tensor
 
     def __init__(self, space: Discrete | Box, observation_shape: Sequence[int]) -> None:
@@ -77,6 +81,7 @@ class Normalizer(nn.Module):
         # Rewards may differ by far less than their size.
         self.reward_mean = nn.Buffer(torch.zeros(1, dtype=torch.float64))
         self.reward_std = nn.Buffer(torch.ones(1, dtype=torch.float64))
+        self.end_reward = nn.Buffer(torch.zeros(1))
         self.limits = nn.Buffer(torch.zeros(2, self.state_dim))
 
     def fit(self, rows: Transitions) -> None:
@@ -92,6 +97,8 @@ class Normalizer(nn.Module):
         _set_moments(self.delta_mean, self.delta_std, Scaling.plain(after - before))
         _set_moments(self.reward_mean, self.reward_std, Scaling.plain(rows.rewards[:, None]))
         self.limits = torch.stack(states.aminmax(dim=0))
+        excess = rows.rewards[rows.terminated].mean() - rows.rewards[~rows.terminated].mean()
+        self.end_reward.copy_((excess / self.reward_std).nan_to_num())
 
     def widen_limits(self, rows: Transitions) -> None:
         """Let the limits take in the states that `rows` reach."""
@@ -115,6 +122,7 @@ class Normalizer(nn.Module):
         states = self.states(rows.observations)
         deltas = self.states(rows.next_observations) - states
         rewards = (rows.rewards - self.reward_mean) / self.reward_std
+        rewards = rewards - rows.terminated * self.end_reward
         return NormalizedBatch(
             tasks=rows.tasks,
             states=states,

@@ -25,6 +25,7 @@ from mtrl.core.reprs import brief
 from mtrl.core.seeding import stream
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.encoder import LatentEncoder
+from mtrl.models.neural.history import WithHistory, rows_with_history, with_change
 from mtrl.models.neural.networks import PolicyNetworks
 from mtrl.models.neural.posterior import VectorPosterior, VectorPrior
 from mtrl.models.neural.q_network import DuelingQ, greedy
@@ -45,6 +46,7 @@ class TrainedControl:
         depth: D, the steps that a search looks ahead. At 0 the actor acts alone.
         held_out_misfit: The largest misfit on sources that the model had not seen, or 0 if none.
         encoder: Gives the latent states that stand for wide observations in all other modules.
+        poor_return: The mean return of the worst live source while it last explored, if known.
     """
 
     model: WorldModel
@@ -54,6 +56,7 @@ class TrainedControl:
     depth: int = 0
     held_out_misfit: float = 0.0
     encoder: LatentEncoder | None = None
+    poor_return: float | None = None
 
     __repr__ = brief
 
@@ -62,18 +65,35 @@ class TrainedControl:
         return self.prior.vectors.device
 
     @property
+    def history(self) -> bool:
+        """Whether the previous observation is a part of the state."""
+        return isinstance(self.model.representation, WithHistory)
+
+    @property
+    def relabels(self) -> bool:
+        """Whether the model may turn one task's transitions into another's.
+
+        A relabelled step keeps its noise, but not a jump that the model cannot predict, such as an
+        impact: under other dynamics that would come at another time.
+        """
+        return bool(self.prior.varies.any()) and self.prior.jump_error <= self.config.max_jump_error
+
+    @property
     def representation(self) -> nn.Module:
         """The trained copy of the module that it was given."""
-        return (self.encoder or self.model).representation
+        module = (self.encoder or self.model).representation
+        return module.module if isinstance(module, WithHistory) else module
 
     def states(self, observations: Tensor) -> Tensor:
-        """x `[B, n]`, from `observations [B, ...]`."""
-        seen = self.encoder(observations) if self.encoder else observations
-        return self.model.normalizer.states(seen)
+        """x `[B, n]`, from `observations [B, ...]`. With `history`, see `Level.history`."""
+        parts = observations.chunk(2, 1) if self.history else [observations]
+        seen = [self.encoder(part) if self.encoder else part for part in parts]
+        return self.model.normalizer.states(with_change(*seen) if self.history else seen[0])
 
     def encoded(self, rows: Transitions) -> Transitions:
-        """The `rows` as the world model takes them."""
-        return self.encoder.encode(rows) if self.encoder else rows
+        """The `rows`, which are in the order of their steps, as the world model takes them."""
+        rows = self.encoder.encode(rows) if self.encoder else rows
+        return rows_with_history(rows) if self.history else rows
 
     def posterior(self, descriptor: Tensor | None = None) -> VectorPosterior:
         """That of a new task, before any of its transitions."""
@@ -213,9 +233,10 @@ class Controller(nn.Module):
         outcomes, last_states = self._roll_out(states, offsets)
         # The value of the last state stands for all later steps, so it is kept as a mean reward.
         later = (1 - discount) * self.actor_critic.value(last_states, self.embedding)
-        rewards = torch.cat([outcomes[..., 0], later[None]])
         weights = [discount**step for step in range(depth)] + [discount**depth / (1 - discount)]
         ends = termination_probability(outcomes[..., 1], self.control.config.termination_margin)
+        paid = outcomes[..., 0] + ends * self.model.normalizer.end_reward
+        rewards = torch.cat([paid, later[None]])
         alive = functional.pad((-ends).log1p().cumsum(0), (0, 0, 1, 0)).exp()
         rewards = alive * rewards + (1 - alive) * self.model.normalizer.zero_reward
         within_episode = torch.arange(depth + 1, device=states.device)[:, None] < steps_left
@@ -248,6 +269,10 @@ class ControllerLevel:
     def dim(self) -> int:
         """d."""
         return self.controller.model.feature_dim
+
+    @property
+    def history(self) -> bool:
+        return self.controller.control.history
 
     @property
     def module(self) -> nn.Module:

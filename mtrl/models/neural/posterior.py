@@ -15,10 +15,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mtrl.core.errors import InputError
+from mtrl.models.descriptors import guess_vector
 from mtrl.models.neural import outliers
 from mtrl.models.neural.config import NeuralConfig
-from mtrl.models.neural.descriptors import guess_vector
 from mtrl.models.neural.normalizer import NormalizedBatch
 from mtrl.models.neural.world_model import WorldModel
 
@@ -40,6 +39,8 @@ class VectorPrior:
         worst_errors: `[O]`, the largest mean squared error of any source.
         projection: `[K, K]`. Its product with z − z̄ measures tasks by how their outputs differ.
         descriptors: `[T, p]`, what the user knows about each source, if anything.
+        jump_error: The most by which the mean squared error of dynamics that vary exceeds that of
+            Gaussian noise with the same median.
     """
 
     vectors: Tensor
@@ -49,6 +50,7 @@ class VectorPrior:
     worst_errors: Tensor
     projection: Tensor
     descriptors: Tensor | None = None
+    jump_error: float = 0.0
 
     def embed(self, vectors: Tensor) -> Tensor:
         """The task embeddings `[B, K]` that the actor-critic gets for `vectors [B, K]`."""
@@ -70,9 +72,7 @@ class VectorPosterior:
         descriptor: Tensor | None = None,
     ) -> None:
         self._guess = None
-        if descriptor is not None:
-            if prior.descriptors is None:
-                raise InputError("The task has a descriptor, but the sources had none.")
+        if descriptor is not None and prior.descriptors is not None:
             self._guess = guess_vector(
                 prior.descriptors, prior.vectors, prior.projection, descriptor
             )

@@ -1,6 +1,5 @@
 """The Q-function of discrete actions, whose greedy policy is the actor."""
 
-from statistics import NormalDist
 from typing import Any
 
 import torch
@@ -37,9 +36,6 @@ class DuelingQ(PolicyNetworks):
         self.layers = mlp(self.input_dim, width, depth, 1 + self.action_dim, norm=True)
         self.shift = nn.Buffer(torch.zeros(()))
         self.scale = nn.Buffer(torch.ones(()))
-        # The largest of m standard normal numbers exceeds this at the rate of exploration.
-        calm = (1 - self.config.exploration_rate) ** (1 / self.action_dim)
-        self._threshold = NormalDist().inv_cdf(calm)
 
     def reset_parameters(self) -> None:
         initialize(self.layers)
@@ -67,10 +63,8 @@ class DuelingQ(PolicyNetworks):
         noise: Tensor | None = None,
         legal: Tensor | None = None,
     ) -> Tensor:
-        """ε-greedy. The `noise` chooses when and how to stray, so a slow one holds its action."""
-        q_values = self.q_values(states, embeddings)
-        noise = torch.randn_like(q_values) if noise is None else noise
-        return greedy(noise.where(noise.amax(1, keepdim=True) > self._threshold, q_values), legal)
+        """The best ones. Whoever collects steps takes random ones in their place now and then."""
+        return self.act(states, embeddings, legal)
 
     def value(self, states: Tensor, embeddings: Tensor, legal: Tensor | None = None) -> Tensor:
         q_values = self.q_values(states, embeddings)

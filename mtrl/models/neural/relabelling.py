@@ -27,17 +27,19 @@ def sample_replay(
     size: int,
     imagined_share: float = 0.0,
     follows: Tensor | None = None,
+    bonus: Tensor | None = None,
 ) -> ReplayBatch:
     """`size` rows of `data`, whose tasks have these `vectors [T, K]`, partly relabelled.
 
     The `imagined_share` of the rows gets the actor's action, and the model's outcome of that. A
-    row that is not relabelled goes on for up to `td_steps`, through those that `follows [M]` marks.
+    row that is not relabelled goes on for up to `td_steps`, through those that `follows [M]` marks,
+    and earns their `bonus [M]` too.
     """
     model, prior, config = control.model, control.prior, control.config
     places = torch.randint(len(data), [size], device=vectors.device)
     batch = data[places]
     row_vectors = vectors[batch.tasks]
-    count = int(config.relabel_share * size) if len(vectors) > 1 else 0
+    count = int(config.relabel_share * size) if len(vectors) > 1 and control.relabels else 0
     if count:
         drawn = _draw_tasks(prior, vectors, count, config)
         relabelled = relabel(model, prior, batch[:count], row_vectors[:count], drawn)
@@ -53,8 +55,10 @@ def sample_replay(
         batch.deltas[rows] = imagined.deltas
         batch.outcomes[rows] = imagined.outcomes
     replay = _as_replay(control, batch, prior.embed(row_vectors))
+    if bonus is not None:
+        replay.rewards.add_(bonus[places[order]] * (order >= count))
     if follows is not None:
-        _prolong(control, replay, data, follows, places[order], order >= count)
+        _prolong(control, replay, data, follows, bonus, places[order], order >= count)
     return replay
 
 
@@ -63,6 +67,7 @@ def _prolong(
     replay: ReplayBatch,
     data: NormalizedBatch,
     follows: Tensor,
+    bonus: Tensor | None,
     places: Tensor,
     real: Tensor,
 ) -> None:
@@ -73,22 +78,28 @@ def _prolong(
         rows, places = rows[follows[places]], places[follows[places]] + 1
         step = _as_replay(control, data[places], replay.embeddings[rows])
         weights = control.actor_critic.discount * replay.continues[rows]
-        replay.rewards[rows] += weights * step.rewards
+        replay.rewards[rows] += weights * (step.rewards + (0 if bonus is None else bonus[places]))
         replay.continues[rows] = weights * step.continues
         replay.next_states[rows] = step.next_states
         if replay.next_legal is not None and step.next_legal is not None:
             replay.next_legal[rows] = step.next_legal
 
 
-def _as_replay(control: TrainedControl, batch: NormalizedBatch, embeddings: Tensor) -> ReplayBatch:
-    model, discount = control.model, control.actor_critic.discount
+def rewards_and_ends(control: TrainedControl, batch: NormalizedBatch) -> tuple[Tensor, Tensor]:
+    """The rewards `[B]` with the value of all steps after a termination, and its chance `[B]`."""
+    normalizer, discount = control.model.normalizer, control.actor_critic.discount
     ends = termination_probability(batch.outcomes[:, 1], control.config.termination_margin)
-    value_after_end = model.normalizer.zero_reward * discount / (1 - discount)
+    value_after_end = normalizer.zero_reward * discount / (1 - discount)
+    return batch.outcomes[:, 0] + ends * (normalizer.end_reward + value_after_end), ends
+
+
+def _as_replay(control: TrainedControl, batch: NormalizedBatch, embeddings: Tensor) -> ReplayBatch:
+    model, (rewards, ends) = control.model, rewards_and_ends(control, batch)
     return ReplayBatch(
         states=batch.states,
         embeddings=embeddings,
         actions=batch.actions,
-        rewards=batch.outcomes[:, 0] + ends * value_after_end,
+        rewards=rewards,
         next_states=model.normalizer.next_states(batch.states, batch.deltas),
         continues=1 - ends,
         legal=batch.legal,

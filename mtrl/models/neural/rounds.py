@@ -4,11 +4,12 @@ With live sources a round collects steps by the actor as it improves, and then f
 anew. Some sources sit out until the last round. Just before it the agent is rehearsed on them.
 """
 
+import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ from mtrl.core.errors import InputError, check_int, check_memory
 from mtrl.core.protocols import Advance, silent
 from mtrl.core.seeding import seeded_globally
 from mtrl.core.simulator import Spec
-from mtrl.models.neural.collection import Collected, Collection
+from mtrl.models.neural.collection import Collected, Collection, rows_within_memory
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.encoder import is_wide, latent_spec
 from mtrl.models.neural.modules import check_module
@@ -48,6 +49,7 @@ class Round:
         figures: This round's losses and mean return, by their tags in TensorBoard.
         order: The source that each task of the rows is.
         begun_at: If it goes on from a finished fit, the steps that every source had had by then.
+        loss_state: The `state_dict` of the user's loss, if they gave one.
     """
 
     step: int
@@ -58,12 +60,13 @@ class Round:
     rehearsal: Rehearsal | None = None
     order: Sequence[int] = ()
     begun_at: int | None = None
+    loss_state: Mapping[str, Tensor] | None = None
 
     levels = ()
 
     @property
     def position(self) -> int:
-        return len(self.collected.rows) if self.collected else self.step
+        return sum(self.collected.steps) if self.collected else self.step
 
 
 def td_update_ratio(spec: Spec, config: NeuralConfig) -> float:
@@ -82,9 +85,12 @@ def fixed_rounds(
     seed: int,
     config: NeuralConfig,
     resume: Round | None = None,
+    loss: nn.Module | None = None,
 ) -> Iterator[Round]:
     """Learn from `rows` alone. The actor keeps close to their actions, and nothing is imagined."""
     check_module(module, spec, config)
+    config = _without_history(config, "fixed data")
+    loss = _resumed_loss(loss, resume, rows.rewards.device)
     rounds = config.offline_rounds
     size = min(len(rows), config.offline_max_steps) / rounds
     model_updates = max(round(config.model_update_ratio * size), config.min_updates)
@@ -93,7 +99,9 @@ def fixed_rounds(
     for step in range(resume.step if resume else 0, rounds):
         with seeded_globally(seed, "round", step):
             earlier = control or module
-            control, losses = fit_model_and_prior(earlier, spec, rows, model_updates, config)
+            control, losses = fit_model_and_prior(
+                earlier, spec, rows, model_updates, config, loss=loss
+            )
             vectors, encoded = control.prior.vectors, control.encoded(rows)
             learner = learner_of(control.actor_critic, config, config.imitation_weight)
             train_actor_critic(
@@ -101,7 +109,8 @@ def fixed_rounds(
             )
         depth = choose_depth(control.model, vectors, encoded, spec.horizon, config)
         control = replace(control, actor_critic=learner.networks, depth=depth)
-        yield Round(step + 1, rounds, control, None, _loss_figures(losses, learner))
+        figures = _loss_figures(losses, learner)
+        yield Round(step + 1, rounds, control, None, figures, loss_state=_state_of(loss))
 
 
 class LiveRounds:
@@ -111,6 +120,7 @@ class LiveRounds:
         module: The untrained φ.
         rehearsed: How many sources to hold out for the rehearsal, or "auto".
         advance: Is told how many of all steps have been taken and learned from.
+        loss: The user's own, for their module.
     """
 
     def __init__(
@@ -121,6 +131,7 @@ class LiveRounds:
         config: NeuralConfig,
         rehearsed: int | str = "auto",
         advance: Advance = silent,
+        loss: nn.Module | None = None,
     ) -> None:
         spec = sources.spec
         check_module(module, spec, config)
@@ -128,12 +139,20 @@ class LiveRounds:
         self._sources = sources
         self._spec = spec
         self._samples = check_int("source.samples", samples)
-        self._config = config
+        self._config = _without_history(config, "a simulator") if sources.markov else config
+        self._loss = loss
         self._advance = advance
         # Wide observations are kept once, as bytes if they can be, and copied when more are added.
-        copies = 6 if is_wide(spec, config) else 60
-        size = copies * math.prod(spec.observation_shape) + 30 * spec.num_actions
-        check_memory("The sources' steps", size * samples * len(sources), "Lower source.samples.")
+        numbers = math.prod(spec.observation_shape)
+        width, copies = (1, 6) if is_wide(spec, config) else (4, 60)
+        capacity = rows_within_memory(width * numbers, len(sources), config)
+        if capacity < min(samples, spec.horizon):
+            raise InputError(
+                f"model.replay_memory is {config.replay_memory} GiB, which does not hold one "
+                "episode of each source. Raise it, or use fewer sources or smaller observations."
+            )
+        size = (copies * numbers + 30 * spec.num_actions) * min(samples, capacity) * len(sources)
+        check_memory("The sources' steps", size, "Lower source.samples or model.replay_memory.")
         self._held = held_out(len(sources), samples, spec.horizon, rehearsed)
         # Rows and vectors number the sources in this order, so that the held-out ones can join.
         self._order = [t for t in range(len(sources)) if t not in self._held] + self._held
@@ -149,6 +168,7 @@ class LiveRounds:
     def run(self, resume: Round | None = None) -> Iterator[Round]:
         """`resume` may be the last round of fewer steps or sources. Only new steps are paid for."""
         config, horizon = self._config, self._spec.horizon
+        self._loss = _resumed_loss(self._loss, resume, self._sources.device)
         if resume and resume.step == resume.steps:
             resume = self._extended(resume)
         if resume and resume.begun_at is not None:
@@ -175,7 +195,9 @@ class LiveRounds:
             if step == self._rounds:
                 vectors, order = vectors[np.argsort(order)], sorted(order)
             prior = replace(trained.prior, vectors=vectors, descriptors=self._descriptors(order))
-            control = replace(trained, prior=prior, depth=depth)
+            earlier = control.poor_return if control else None
+            poor = min(map(fmean, steps.returns.values()), default=earlier)
+            control = replace(trained, prior=prior, depth=depth, poor_return=poor)
             yield Round(
                 step,
                 self._rounds,
@@ -185,15 +207,16 @@ class LiveRounds:
                 rehearsal,
                 self._order,
                 self._begun_at,
+                _state_of(self._loss),
             )
 
     def _extended(self, last: Round) -> Round:
         """The start of further rounds, unless `last` has had all steps. No source is held out."""
         assert last.collected is not None
-        counts, sources = last.collected.rows.tasks.bincount(), len(self._sources)
-        if len(counts) > sources or counts.max() > self._samples:
+        counts, sources = last.collected.steps, len(self._sources)
+        if len(counts) > sources or max(counts) > self._samples:
             raise InputError("The checkpoint has more sources or more steps than this fit.")
-        if len(last.collected.rows) == sources * self._samples:
+        if sum(counts) == sources * self._samples:
             return last
         prior = replace(last.control.prior, vectors=last.control.prior.vectors[[*last.order]])
         return Round(
@@ -203,7 +226,7 @@ class LiveRounds:
             collected=last.collected,
             figures={},
             order=[*last.order, *range(len(counts), sources)],
-            begun_at=int(counts.min()) if len(counts) == sources else 0,
+            begun_at=min(counts) if len(counts) == sources else 0,
         )
 
     def _join_new_sources(self, control: TrainedControl, steps: Collection) -> TrainedControl:
@@ -215,9 +238,8 @@ class LiveRounds:
         return replace(joined, depth=control.depth, held_out_misfit=control.held_out_misfit)
 
     def _descriptors(self, tasks: Sequence[int]) -> Tensor | None:
-        if self._sources.describe is None:
-            return None
-        return torch.stack([cast(Tensor, self._sources.descriptor(task)) for task in tasks])
+        known = self._sources.descriptors
+        return None if known is None else known[[*tasks]]
 
     def _rehearse(
         self, control: TrainedControl, steps: Collection
@@ -247,7 +269,7 @@ class LiveRounds:
         tasks = len(self._order) if last else len(self._order) - len(self._held)
         for count in steps.collect(guide, tasks, *self._quota(step)):
             if control and learner:
-                self._train(learner, control, steps, round(ratio * count))
+                self._train(learner, control, steps, round(ratio * count), explores=not last)
             self._advance("Learning to act", len(steps), self._samples * len(self._order))
         updates = max(round(config.model_update_ratio * (len(steps) - before)), config.min_updates)
         updates *= config.final_model_factor if last else 1
@@ -258,7 +280,7 @@ class LiveRounds:
         # The first round has no actor to train while it collects, and none follows the last.
         if last or control is None:
             updates = round(ratio * len(steps) * (config.annealing_share if last else 1))
-            self._train(learner, trained, steps, max(updates, config.min_updates), anneal=last)
+            self._train(learner, trained, steps, max(updates, config.min_updates), last, not last)
         trained = replace(trained, actor_critic=learner.networks)
         figures = _loss_figures(losses, learner) | _return_figures(steps.returns)
         return trained, figures | {"policy/value": mean_value(trained, steps.encoded(trained))}
@@ -276,7 +298,7 @@ class LiveRounds:
     ) -> tuple[TrainedControl, dict[str, float]]:
         earlier = control or self._module
         return fit_model_and_prior(
-            earlier, self._spec, kept.rows, updates, self._config, kept.task_agnostic
+            earlier, self._spec, kept.rows, updates, self._config, kept.task_agnostic, self._loss
         )
 
     def _train(
@@ -286,15 +308,41 @@ class LiveRounds:
         steps: Collection,
         updates: int,
         anneal: bool = False,
+        explores: bool = False,
     ) -> None:
-        vectors, rows, own = (
+        train_actor_critic(
+            learner,
+            control,
             control.prior.vectors,
             steps.encoded(control),
-            ~steps.kept.task_agnostic,
+            updates,
+            anneal=anneal,
+            live=True,
+            on_policy=~steps.kept.task_agnostic,
+            explored_horizon=self._spec.horizon if explores else 0,
         )
-        train_actor_critic(
-            learner, control, vectors, rows, updates, anneal=anneal, live=True, on_policy=own
-        )
+
+
+def _without_history(config: NeuralConfig, sources: str) -> NeuralConfig:
+    if config.history is True:
+        raise InputError(f"model.history needs live envs, but the sources are {sources}.")
+    return config.with_values(history=False)
+
+
+def _resumed_loss(
+    loss: nn.Module | None, resume: Round | None, device: torch.device
+) -> nn.Module | None:
+    """A copy of the user's `loss`, as far as it has been trained."""
+    if loss is None:
+        return None
+    loss = copy.deepcopy(loss).to(device)
+    if resume and resume.loss_state is not None:
+        loss.load_state_dict(resume.loss_state)
+    return loss
+
+
+def _state_of(loss: nn.Module | None) -> dict[str, Tensor] | None:
+    return None if loss is None else copy.deepcopy(dict(loss.state_dict()))
 
 
 def _loss_figures(

@@ -1,7 +1,8 @@
 """The parts of a round of learning: the model and the prior, the actor-critic, and the depth."""
 
 import copy
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import torch
@@ -16,13 +17,16 @@ from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.double_q import DoubleQ
 from mtrl.models.neural.encoder import fit_encoder, is_wide, latent_spec
 from mtrl.models.neural.fitting import build_world_model, fit_world_model
+from mtrl.models.neural.history import module_with_history, rows_with_history
 from mtrl.models.neural.learning import fit_prior
 from mtrl.models.neural.modules import default_module
 from mtrl.models.neural.networks import PolicyNetworks, training_discount
+from mtrl.models.neural.normalizer import NormalizedBatch
+from mtrl.models.neural.novelty import novelty_bonus
 from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.posterior import VectorPosterior
 from mtrl.models.neural.q_network import DuelingQ
-from mtrl.models.neural.relabelling import sample_replay
+from mtrl.models.neural.relabelling import rewards_and_ends, sample_replay
 from mtrl.models.neural.sac import SoftActorCritic
 from mtrl.models.neural.temporal_difference import TemporalDifference
 from mtrl.models.neural.world_model import WorldModel
@@ -31,6 +35,8 @@ from mtrl.models.neural.world_model import WorldModel
 _CHUNK = 32
 # The model's open-loop error is measured from so many states.
 _ROLLOUTS = 1000
+# Two models are compared on at most so many rows. Fewer than the second could be learned by heart.
+_COMPARED, _FEWEST = 5000, 500
 
 
 def fit_model_and_prior(
@@ -40,20 +46,22 @@ def fit_model_and_prior(
     updates: int,
     config: NeuralConfig,
     task_agnostic: Tensor | None = None,
+    loss: nn.Module | None = None,
 ) -> tuple[TrainedControl, dict[str, float]]:
     """A model and a prior for all tasks of `rows`, and the losses. The actor-critic is not trained.
 
     `earlier` is what is known so far, of the first of these tasks, or else the untrained φ. It is
-    left as it is. See `fit_prior` for `task_agnostic`.
+    left as it is. See `fit_prior` for `task_agnostic`. A user's `loss` trains their module.
     """
     encoder, figures = None, dict[str, float]()
     if is_wide(spec, config):
         start = earlier.encoder if isinstance(earlier, TrainedControl) else earlier
-        encoder, figures = fit_encoder(cast(nn.Module, start), spec, rows, updates, config)
-        spec, rows = latent_spec(spec, config), encoder.encode(rows)
+        encoder, figures = fit_encoder(cast(nn.Module, start), spec, rows, updates, config, loss)
+        spec, rows, loss = latent_spec(spec, config), encoder.encode(rows), None
         if not isinstance(earlier, TrainedControl):
             earlier = default_module(spec, config, int(torch.randint(2**31, ())))
     if isinstance(earlier, TrainedControl):
+        rows = rows_with_history(rows) if earlier.history else rows
         model = copy.deepcopy(earlier.model)
         model.normalizer.fit(rows)
         data = model.normalizer.batch(rows)
@@ -64,15 +72,59 @@ def fit_model_and_prior(
         vectors = torch.cat([earlier.prior.vectors, *(each.likeliest() for each in joining)])
         networks = copy.deepcopy(earlier.actor_critic)
         networks.change_units(*model.normalizer.reward_units(earlier.model.normalizer))
+        vectors, losses = fit_world_model(model, vectors, data, updates, config, loss)
     else:
-        model, vectors = build_world_model(earlier, spec, rows, config)
-        data = model.normalizer.batch(rows)
+        first = _first_fit(earlier, spec, rows, updates, config, loss)
+        model, vectors, data, losses = first.model, first.vectors, first.data, first.losses
         networks = _untrained_networks(model, spec, config).to(vectors.device)
-    vectors, losses = fit_world_model(model, vectors, data, updates, config)
     if model.encoded_dim and networks.representation is None:
         networks.representation = copy.deepcopy(model.representation)
     prior = fit_prior(model, vectors, data, config, task_agnostic)
     return TrainedControl(model, prior, networks, config, encoder=encoder), figures | losses
+
+
+@dataclass(frozen=True, eq=False)
+class _Fit:
+    model: WorldModel
+    vectors: Tensor
+    data: NormalizedBatch
+    losses: dict[str, float]
+
+    @torch.no_grad()
+    def errors(self, size: int) -> Tensor:
+        """The mean squared errors of the first `size` changes, and of the two outcomes."""
+        some = self.data[:: -(-len(self.data) // _COMPARED)]
+        errors = (self.model(some, self.vectors[some.tasks]) - some.outputs).square().mean(0)
+        return torch.cat([errors[:size], errors[-2:]])
+
+
+def _first_fit(
+    module: nn.Module,
+    spec: Spec,
+    rows: Transitions,
+    updates: int,
+    config: NeuralConfig,
+    loss: nn.Module | None,
+) -> _Fit:
+    """A model around the untrained φ, with the previous observation if that is needed."""
+
+    def fit(history: bool) -> _Fit:
+        network = module_with_history(module, spec) if history else module
+        seen = rows_with_history(rows) if history else rows
+        model, vectors = build_world_model(network, spec, seen, config)
+        data = model.normalizer.batch(seen)
+        vectors, losses = fit_world_model(model, vectors, data, updates, config, loss)
+        return _Fit(model, vectors, data, losses)
+
+    if config.history != "auto":
+        return fit(config.history)
+    markov, size = fit(history=False), math.prod(spec.observation_shape)
+    errors = markov.errors(size)
+    poor = errors > config.history_error
+    if not poor.any() or len(rows) < _FEWEST:
+        return markov
+    longer = fit(history=True)
+    return longer if (errors > config.history_gain * longer.errors(size))[poor].any() else markov
 
 
 def _untrained_networks(model: WorldModel, spec: Spec, config: NeuralConfig) -> PolicyNetworks:
@@ -106,6 +158,7 @@ def train_actor_critic(
     anneal: bool = False,
     live: bool = False,
     on_policy: Tensor | None = None,
+    explored_horizon: int = 0,
 ) -> None:
     """Update `learner` on replay of encoded `rows`, by the model and the prior of `control`.
 
@@ -114,16 +167,23 @@ def train_actor_critic(
         anneal: Lower the learning rate linearly to 0.
         live: Whether more steps can correct what the model imagines.
         on_policy: `[M]`, Boolean: the rows that followed their own task's policy.
+        explored_horizon: H, if the policy is to explore further, and so may earn `novelty_bonus`.
     """
     data = control.model.normalizer.batch(rows)
     config, continuous = learner.config, isinstance(learner, SoftActorCritic)
     batch_size = config.td_batch_size if continuous else config.q_batch_size
     imagined = config.imagined_share if live and continuous else 0.0
-    follows = None if continuous or on_policy is None else _follows(rows) & on_policy
+    follows = None if continuous or on_policy is None else rows.continued & on_policy
+    bonus = None
+    if explored_horizon:
+        entered = control.model.normalizer.next_states(data.states, data.deltas)
+        rewards, _ = rewards_and_ends(control, data)
+        discount = control.actor_critic.discount
+        bonus = novelty_bonus(data.tasks, entered, rewards, explored_horizon, discount, config)
     for done in range(0, updates, _CHUNK):
         control = replace(control, actor_critic=learner.networks)
         size = batch_size * min(_CHUNK, updates - done)
-        replay = sample_replay(control, vectors, data, size, imagined, follows)
+        replay = sample_replay(control, vectors, data, size, imagined, follows, bonus)
         for batch in replay.split(batch_size):
             learner.update(batch, lr_scale=1 - done / updates if anneal else 1.0)
 
@@ -159,20 +219,13 @@ def mean_value(control: TrainedControl, rows: Transitions) -> float:
     return float(normalizer.raw_values(values, networks.discount).mean())
 
 
-def _follows(rows: Transitions) -> Tensor:
-    """`[M]`: whether the next row is the next step of the same episode."""
-    follows = (rows.observations[1:] == rows.next_observations[:-1]).flatten(1).all(1)
-    follows &= (rows.tasks[1:] == rows.tasks[:-1]) & ~rows.terminated[:-1]
-    return torch.cat([follows, follows.new_zeros(1)])
-
-
 def _accurate_steps(
     model: WorldModel, vectors: Tensor, rows: Transitions, config: NeuralConfig
 ) -> int:
     """For how many steps the model's open-loop error stays within `max_rollout_error`."""
     normalizer = model.normalizer
     data = normalizer.batch(rows)
-    follows = _follows(rows)
+    follows = rows.continued
     places = torch.randperm(len(data), generator=stream("depth"))[:_ROLLOUTS].to(vectors.device)
     states = data.states[places]
     for depth in range(1, config.max_search_depth + 1):

@@ -81,13 +81,9 @@ class WorldModel(nn.Module):
 
     def encode(self, states: Tensor, actions: Tensor) -> Tensor:
         """φ(x, u) and a 1, `[B, d + 1]`."""
-        if self.encoded_dim:
-            pairs = torch.cat([self._encoded(states), actions], 1)
-            features = torch.cat([self.trunk(pairs), pairs], 1)
-        else:
-            observations = states.unflatten(1, self.normalizer.observation_shape)
-            features = self.representation(observations, actions)
-        return functional.pad(features, (0, 1), value=1.0)
+        observations = states.unflatten(1, self.normalizer.observation_shape)
+        inputs = [observations] if self.encoded_dim else [observations, actions]
+        return self._features(self.representation(*inputs), actions)
 
     def deltas(self, features: Tensor, vectors: Tensor) -> Tensor:
         """The standardised x′ − x, `[B, n]`."""
@@ -111,6 +107,28 @@ class WorldModel(nn.Module):
             functional.pad(outcomes[:, 1:], (deltas.shape[2], 0)),
         )
         return torch.cat([deltas[:, 0], outcomes[:, 0]], 1), torch.cat(slopes, 1)
+
+    def all_features(self, batch: NormalizedBatch, outputs: Tensor) -> Tensor:
+        """φ, a 1 and ψ, `[B, d + 1 + e]`, from the representation's `outputs` on `batch`."""
+        features = self._features(outputs, batch.actions)
+        return self._reward_features(features, batch.states, batch.actions, batch.deltas)
+
+    def heads(self, vectors: Tensor) -> Tensor:
+        """Each row's own `[B, d + 1 + e, n + 2]`, whose product with `all_features` predicts."""
+        dynamics, rewards = (
+            torch.einsum("bk,dko->bdo", functional.pad(part, (1, 0), value=1.0), heads)
+            for part, heads in zip(
+                vectors.split(self.ranks, 1), (self.dynamics_heads, self.reward_heads), strict=True
+            )
+        )
+        padding = (0, 0, 0, rewards.shape[1] - dynamics.shape[1])
+        return torch.cat([functional.pad(dynamics, padding), rewards], 2)
+
+    def _features(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        if self.encoded_dim:
+            pairs = torch.cat([outputs.flatten(1), actions], 1)
+            outputs = torch.cat([self.trunk(pairs), pairs], 1)
+        return functional.pad(outputs, (0, 1), value=1.0)
 
     def _reward_features(
         self, features: Tensor, states: Tensor, actions: Tensor, deltas: Tensor

@@ -34,7 +34,8 @@ class TabularBelief(ActingBelief):
     """Starts from the sources' `prior` or, without one, from scratch.
 
     From scratch, the cells are found anew whenever the steps have doubled. `doubts` are those that
-    the sources' steps raised.
+    the sources' steps raised. Where a descriptor has moved the prior, `undescribed` is as it was.
+    That one gives the regret, as the rehearsal's did, so no verdict rests on a descriptor.
     """
 
     def __init__(
@@ -46,12 +47,14 @@ class TabularBelief(ActingBelief):
         episodes: int | None = None,
         seed: int = 0,
         doubts: Sequence[str] = (),
+        undescribed: TablePrior | None = None,
     ) -> None:
         super().__init__(spec, seed, episodes)
         self.prior = prior
         self.config = config
         self._exploration = exploration
         self._doubts = doubts
+        self._undescribed = undescribed
         self._begin(prior.cells if prior else no_cells(math.prod(spec.observation_shape), config))
 
     def act(self, observation: Array, mask: Array | None = None) -> int:
@@ -103,7 +106,8 @@ class TabularBelief(ActingBelief):
 
     def assess(self, policy: Policy[Any], draw: bool) -> Assessment:
         """There is a regret only where cells are whole states, and an episode has begun."""
-        ood_score = self.player.posterior.ood_score if self.prior else 0.0
+        judge = self._undescribed and self._posterior_from(self._undescribed)
+        ood_score = (judge or self.player.posterior).ood_score if self.prior else 0.0
         unlike = ood_score > self.config.ood_threshold
         drawable = draw and self.index.cells.exact and self.player.starts
         doubts = [*self.check_horizon(), *self._doubts]
@@ -111,7 +115,7 @@ class TabularBelief(ActingBelief):
             rows = transitions_of([self.steps])
             doubts = check_state(rows, self.index.cells, self.spec, self.config)
         return Assessment(
-            regret=self.player.regret(self.index.size) if drawable else None,
+            regret=self.player.regret(self.index.size, judge) if drawable else None,
             own_regret=self._own_regret,
             doubts=doubts,
             familiar=not unlike,
@@ -119,11 +123,15 @@ class TabularBelief(ActingBelief):
         )
 
     def _own_regret(self) -> Regret:
-        scratch = TabularBelief(self.spec, None, self.config, self._exploration)
-        scratch._begin(self.index.cells)
+        return self.player.regret(self.index.size, self._posterior_from(None))
+
+    def _posterior_from(self, prior: TablePrior | None) -> TablePosterior:
+        """That of the same steps and cells, from another `prior`."""
+        other = TabularBelief(self.spec, prior, self.config, self._exploration)
+        other._begin(self.index.cells)
         for step in self.steps:
-            scratch._count_step(step)
-        return self.player.regret(self.index.size, scratch.player.posterior)
+            other._count_step(step)
+        return other.player.posterior
 
     def state(self) -> dict[str, Any]:
         return {"index": self.index.state(), "player": self.player.state()}

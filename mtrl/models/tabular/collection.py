@@ -15,7 +15,7 @@ import torch
 
 from mtrl.access.episodic import LiveTasks
 from mtrl.access.journal import Record, checksum
-from mtrl.core.batches import Transitions
+from mtrl.core.batches import Transitions, as_bytes
 from mtrl.core.errors import check_int, check_memory
 from mtrl.core.experience import Actor, Experience, transitions_of
 from mtrl.core.seeding import derive_seed
@@ -114,9 +114,7 @@ def _recall_or_find_cells(
 
 def _as_bytes(episode: list[Experience]) -> list[Experience]:
     frames = np.array([episode[0].observation, *(step.entered for step in episode)])
-    small = frames.clip(0, 255).astype(np.uint8)
-    if (small != frames).any():
-        return episode
+    small = as_bytes(torch.from_numpy(frames)).numpy()
     return [replace(s, observation=small[t], entered=small[t + 1]) for t, s in enumerate(episode)]
 
 

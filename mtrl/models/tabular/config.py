@@ -199,6 +199,10 @@ class TabularConfig(ModelConfig):
     noise_share: _Share = 0.98
     """A column may be noise if a linear prediction leaves this share of its variance."""
 
+    # Descriptors.
+    max_descriptor_weight: float = Field(default=0.95, gt=0, lt=1)
+    """The most weight of a descriptor's guess at a task, beside the sources' own spread."""
+
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         if len(self.exception_prior) != len(self.exception_shares):

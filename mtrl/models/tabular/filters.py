@@ -94,6 +94,11 @@ class RewardFilter:
         self._variances[: self._size] -= self._at_outcomes(gain) ** 2 / variance
         return error, variance
 
+    @property
+    def factors(self) -> Array:
+        """The mean of z."""
+        return self._mean[: self._rank]
+
     def outcomes(self) -> tuple[Array, Array]:
         """The mean and the variance `[O]` of each outcome's reward, without w."""
         mean = self._prior.mean[self._pairs[: self._size]] + self._at_outcomes(self._mean)
@@ -142,6 +147,11 @@ class MoveFilter:
         self._covariance = np.eye(len(self._mean))
         self._variances = (prior.loadings**2).sum(1)
         self._refresh()
+
+    @property
+    def factors(self) -> Array:
+        """The mean of z′."""
+        return self._mean
 
     def of(self, pair: int) -> slice:
         """The outcomes that the sources showed at a pair."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, cast
 
 import torch
@@ -26,7 +26,9 @@ from mtrl.models.tabular.belief import TabularBelief, greedy_policy
 from mtrl.models.tabular.checks import check_exploration, check_state
 from mtrl.models.tabular.codecs import CODECS
 from mtrl.models.tabular.collection import collect
+from mtrl.models.tabular.components import Array
 from mtrl.models.tabular.config import TabularConfig
+from mtrl.models.tabular.describing import described, source_factors
 from mtrl.models.tabular.learning import learn_table_prior
 from mtrl.models.tabular.player import Exploration
 from mtrl.models.tabular.posterior import TablePosterior
@@ -49,10 +51,13 @@ class TabularModel(FeatureModel):
     unit = "episodes"
     settings: ClassVar[Mapping[Unit, Sequence[str]]] = {"episodes": _EXPLORATION, "queries": ()}
     ignored = ("sampler", "rehearsal.episodes")
+    takes_descriptors = True
 
     @classmethod
     def codecs(cls) -> dict[str, Codec]:
-        prior = Codec(TabularPrior, "model spec num_sources counts table:learned_table doubts")
+        prior = Codec(
+            TabularPrior, "model spec num_sources counts table:learned_table doubts descriptors"
+        )
         return {**super().codecs(), **CODECS, "TabularPrior": prior}
 
     def reason(self, spec: Spec, unit: Unit) -> str | None:
@@ -112,8 +117,9 @@ class TabularPrior(Prior):
         counts: VisitCounts | Callable[[], VisitCounts | None] | None,
         learned_table: TablePrior | None = None,
         doubts: Sequence[str] | Callable[[VisitCounts], Sequence[str]] = (),
+        descriptors: Tensor | None = None,
     ) -> None:
-        super().__init__(model, spec, num_sources)
+        super().__init__(model, spec, num_sources, descriptors)
         self._counts = counts
         self.learned_table = learned_table
         self._doubts = doubts
@@ -141,10 +147,19 @@ class TabularPrior(Prior):
         usual = Exploration.default(config) if self.num_sources else Exploration.scratch(config)
         chosen = {name: learner.settings[name] for name in _EXPLORATION if name in learner.settings}
         exploration = replace(usual, **chosen, thorough=learner.needs_own_bound)
-        table = self.learned_table
+        table, plain = self.learned_table, None
+        if table is not None and learner.descriptor is not None:
+            assert self.descriptors is not None
+            plain = table
+            table = described(table, self._factors, self.descriptors, learner.descriptor)
         return TabularBelief(
-            learner.spec, table, config, exploration, learner.episodes, seed, self.doubts
+            learner.spec, table, config, exploration, learner.episodes, seed, self.doubts, plain
         )
+
+    @cached_property
+    def _factors(self) -> list[Array]:
+        assert self.learned_table is not None
+        return source_factors(self.learned_table, self._visits(), self.num_sources)
 
     def source_policy(self, task: int) -> Policy:
         self.complete()

@@ -108,6 +108,11 @@ class TablePosterior:
             return 1.0
         return max(self._reward_exceptions.share, self._move_exceptions.share)
 
+    @property
+    def factors(self) -> tuple[Array, Array]:
+        """The means of z and z′."""
+        return self._rewards.factors, self._moves.factors
+
     def condition(
         self, pair: int, entered: Array, counts: Array, terminated: bool, reward: float
     ) -> float:

@@ -47,6 +47,7 @@ def _world_model(old: dict[str, Any]) -> WorldModel:
         "normalizer.delta_std": units["changes"].deviation,
         "normalizer.reward_mean": units["rewards"].mean,
         "normalizer.reward_std": units["rewards"].deviation,
+        "normalizer.end_reward": torch.zeros(1),
         "normalizer.limits": units["limits"],
         **_layers("reward_encoder", old["arrivals"]),
     }

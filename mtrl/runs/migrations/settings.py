@@ -24,6 +24,7 @@ _REMOVED = ("trainer.tremble", "transfer.tremble")
 # Some releases lack these keys, which means the same as these values.
 _NEUTRAL_VALUES = {
     "env.action_bounds": None,
+    "env.columns.descriptor": None,
     "env.columns.ignore": None,
     "env.columns.legal": None,
     "env.columns.propensity": None,
@@ -33,6 +34,7 @@ _NEUTRAL_VALUES = {
     "env.missing": None,
     "env.target_tasks": None,
     "env.unconfounded": False,
+    "env.workers": 1,
     "extend": None,
     "target.limit": None,
     "trainer.tremble": 0.0,

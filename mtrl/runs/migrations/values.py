@@ -29,10 +29,11 @@ ADDED: dict[str, Stored] = {
     "FeatureMap": {"skip": None, "projection": None, "flags": [], "tied": False},
     "Knowledge": {"tally": None, "practice": None, "control": None},
     "Pool": {"legal": None},
+    "Prior": {"vectors": None},
     "Scaling": {"tails": None},
     "Spec": {"box": None, "flags": []},
     "Tally": {"legal": None, "next_legal": None},
-    "TaskPrior": {"descriptors": None},
+    "TaskPrior": {"descriptors": None, "jump_error": 0.0},
     "Transitions": {"legal": None, "next_legal": None},
 }
 

@@ -57,6 +57,23 @@ def guess_vector(
     )
 
 
+def guess_factors(
+    descriptors: Tensor, vectors: Tensor, projection: Tensor, descriptor: Tensor, max_weight: float
+) -> tuple[Tensor, Tensor]:
+    """The mean `[K]` and the covariance `[K, K]` of a z that is N(0, I) without a descriptor.
+
+    They are those of a mixture of that and of `guess_vector`, whose weight is what it explains. So
+    no direction is ever certain, and data can outweigh a wrong descriptor.
+    """
+    identity = torch.eye(vectors.shape[1], dtype=torch.float64, device=vectors.device)
+    guess = guess_vector(descriptors.to(vectors.device), vectors, projection, descriptor)
+    if guess is None:
+        return identity.new_zeros(len(identity)), identity
+    weight, mean = min(guess.explains, max_weight), guess.mean[0]
+    spread = weight * guess.covariance + (1 - weight) * (identity + weight * mean.outer(mean))
+    return weight * mean, spread
+
+
 def _fit(points: Tensor, targets: Tensor, length: float, noise: float) -> tuple[Tensor, Tensor]:
     """The prediction `[1, K]` at the last of T + 1 `points`, and the held-out errors `[T, K]`."""
     # The constant lets each held-out fit find its own mean, which the centring would give away.

@@ -20,6 +20,7 @@ from tests.models.neural.test_actions import SMALL
 HERE = "tests.fixtures.drifters"
 TASKS = "env=episodic env.num_tasks=8 env.horizon=12 target.tasks=2 transfer.episodes=1"
 PUCKS, RINGS = f"{TASKS} env.make={HERE}.Puck", f"{TASKS} env.make=tests.fixtures.live.ring"
+LOSS = "fitter.loss._target_=tests.models.neural.test_learning_aids.Robust"
 QUICK = "model=neural " + " ".join(f"model.{key}={value}" for key, value in SMALL.items())
 
 
@@ -29,7 +30,9 @@ QUICK = "model=neural " + " ".join(f"model.{key}={value}" for key, value in SMAL
         (PUCKS, "neural, as the sources' observations do not recur"),
         (RINGS, "tabular"),
         (f"{RINGS} representation=mlp", "neural, as a network was named"),
-        (f"{RINGS} env.describe={HERE}.sign_of", "neural, as the tasks have descriptors"),
+        (f"{RINGS} env.describe={HERE}.sign_of", "tabular"),
+        (f"{TASKS} env.make={HERE}.Pictured", "neural, as the observations are images"),
+        (f"{RINGS} representation=mlp {LOSS}", "neural, as a network was named"),
         (f"{RINGS} representation=mlp fitter.steps=20", "tabular"),
         (f"{PUCKS} transfer.impatience=0.1", "tabular"),
         (f"{PUCKS} representation=radial", "tabular"),

@@ -8,7 +8,6 @@ between their states could pass for one between the tasks.
 
 import math
 from collections.abc import Mapping, Sequence
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -58,8 +57,9 @@ class ExploringActor:
     """Plays one episode of a `task`. It is `on_task` if it follows that task's z throughout.
 
     Where it follows none, as without a `control`, a continuous action is tanh ε. A discrete one is
-    the legal one with the largest ε, and so is held for a while. It is also taken where that ε is
-    large enough, which makes the policy epsilon-greedy.
+    the legal one with the largest ε, and so is held for a while. Now and then a random
+    discrete action also interrupts the policy, for n steps with a probability of about 1 / n²
+    (Dabney et al., 2021).
 
     Attributes:
         previous: The observation before the present one, if there is one.
@@ -84,7 +84,10 @@ class ExploringActor:
         self._horizon = spec.horizon
         self._rng = rng
         self._segment_left = spec.horizon if self.on_task or not control else 0
-        self._threshold = math.inf if spec.box else _threshold(spec.num_actions, config, rng)
+        rate = config.exploration_rate * config.exploration_spread ** rng.uniform(-1, 1)
+        self._straying = 0.0 if spec.box else rate
+        self._held = np.zeros(0)
+        self._held_left = 0
         self._follow(task if self.on_task else NOISE)
 
     def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> Any:
@@ -101,22 +104,22 @@ class ExploringActor:
             guided = rng.random() < config.guided_share
             self._follow(int(rng.integers(self._known)) if guided else NOISE)
         self._segment_left -= 1
-        noise = self._noise.draw()
-        return NOISE if noise.max() > self._threshold else self._followed, noise
+        longest = max(config.random_noise_time * self._horizon, 2)
+        if not self._held_left and rng.random() * math.log(longest) < self._straying:
+            self._held = rng.standard_normal(self.space.size)
+            self._held_left = int(1 / rng.uniform(1 / longest, 1))
+        if self._held_left:
+            self._held_left -= 1
+            return NOISE, self._held
+        return self._followed, self._noise.draw()
 
     def _follow(self, task: int) -> None:
-        time = self._config.random_noise_time * self._horizon
-        if task != NOISE:
-            continuous = isinstance(self.space, Box)
-            time = self._config.actor_noise_time if continuous else self._config.q_noise_time
+        config = self._config
+        time = (
+            config.random_noise_time * self._horizon if task == NOISE else config.actor_noise_time
+        )
         self._followed = task
         self._noise = ActionNoise(self.space.size, time, self._rng)
-
-
-def _threshold(actions: int, config: NeuralConfig, rng: np.random.Generator) -> float:
-    """What the largest ε of so many `actions` exceeds, at a random rate of exploration."""
-    rate = config.exploration_rate * config.exploration_spread ** rng.uniform(-1, 1)
-    return NormalDist().inv_cdf((1 - min(rate, 0.99)) ** (1 / actions))
 
 
 @torch.no_grad()

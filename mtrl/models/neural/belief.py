@@ -23,6 +23,8 @@ from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.modules import default_module
 from mtrl.models.neural.normalizer import NormalizedBatch
 from mtrl.models.neural.planner import Controller, ControllerLevel, TrainedControl
+from mtrl.models.neural.q_network import greedy
+from mtrl.models.neural.recall import recalled_q_values
 from mtrl.models.neural.training import fit_model_and_prior
 
 
@@ -72,6 +74,8 @@ class NeuralBelief(ActingBelief):
         strays = self.fine_tuning and not box
         if control is None or (strays and _draw(generator) < self.config.exploration_rate):
             return np.asarray(random_action(self.spec, mask, generator))[()]
+        if (recalled := self._recalled(observation)) is not None:
+            return one_action(greedy(recalled, batch_of(mask, recalled)).argmax(1))
         if control.history:
             observation = np.concatenate([observation, self.previous(observation)])
         observations = torch.from_numpy(observation)[None].to(control.device)
@@ -187,6 +191,17 @@ class NeuralBelief(ActingBelief):
         self._control = state["control"]
         self._vector = state["vector"]
         self._reviewed_steps = state["reviewed_steps"]
+
+    def _recalled(self, observation: np.ndarray) -> Tensor | None:
+        """Q `[1, A]` by the task's own steps, if its last episode was poor and has been here."""
+        sources, posterior = self._sources, self._posterior
+        if not (sources and posterior and self._returns) or self.spec.box or sources.history:
+            return None
+        if sources.poor_return is None or self._returns[-1] > sources.poor_return:
+            return None
+        controller = Controller(replace(sources, depth=0), posterior.likeliest())
+        steps = self.steps[max(len(self.steps) - self.config.recall_steps, 0) :]
+        return recalled_q_values(controller, steps, observation, self.spec.horizon)
 
     def _tuning_harms(self) -> bool:
         """Whether the latest fine-tuned episodes returned less than the latest ones before it."""

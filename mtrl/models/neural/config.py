@@ -202,8 +202,6 @@ class NeuralConfig(ModelConfig):
     """The longest correlation time of purely random actions, as a share of the horizon."""
     actor_noise_time: float = Field(default=2.0, ge=1)
     """The longest correlation time of the actor's exploration noise, in steps."""
-    q_noise_time: float = Field(default=50.0, ge=1)
-    """The same with discrete actions, of which a random one is then held for a while."""
     min_parallel_episodes: int = Field(default=4, ge=1)
     """The fewest sources that step together. There are more if their episodes are short."""
     train_interval: int = Field(default=1000, ge=1)
@@ -230,6 +228,8 @@ class NeuralConfig(ModelConfig):
     """SAC's further updates for each new step and each dimension of observation and action."""
     max_td_update_ratio: float = Field(default=0.5, ge=0)
     """SAC's most updates for each new step."""
+    full_ratio_steps: int = Field(default=100_000, ge=1)
+    """Beyond so many live steps, the world model's and SAC's updates grow as their square root."""
     annealing_share: float = Field(default=0.35, ge=0)
     """The share of SAC's updates that the last live round repeats at a falling learning rate."""
     min_updates: int = Field(default=300, ge=1)
@@ -276,6 +276,10 @@ class NeuralConfig(ModelConfig):
     """The fewest updates of a target that is fine-tuned, at each episode's end."""
     poor_episodes: int = Field(default=2, ge=1)
     """Fine-tune after so many episodes in a row that return no more than the worst source's."""
+    recall_steps: int = Field(default=1000, ge=0)
+    """After such an episode, discrete actions are planned over so many of the latest steps."""
+    recall_weight: float = Field(default=0.05, gt=0)
+    """The steps for which the sources' Q-value of an action counts in that plan."""
     fine_tune_interval: int = Field(default=250, ge=1)
     """The new steps after which that happens within an episode, and the updates of a first fit."""
     max_fine_tune_updates: int = Field(default=10_000, ge=1)

@@ -53,7 +53,8 @@ class DoubleQ(TemporalDifference[DuelingQ]):
         q_values, next_q = self._target.q_values(states, batch.embeddings.repeat(2, 1)).chunk(2)
         regrets = (q_values * (greedy(q_values, batch.legal) - batch.actions)).sum(1)
         later = self._online.discount * batch.continues * (next_q * next_actions).sum(1)
-        return batch.rewards + later - self.config.advantage_weight * regrets
+        targets = batch.rewards + later - self.config.advantage_weight * regrets
+        return targets.maximum(batch.floors)
 
     def _renormalize(self, targets: Tensor) -> None:
         shift = self._online.shift.lerp(targets.mean(), _PULL)

@@ -11,6 +11,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from mtrl.models.neural.aids import Aids
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.normalizer import NormalizedBatch
 from mtrl.models.neural.planner import TrainedControl
@@ -27,13 +28,13 @@ def sample_replay(
     size: int,
     imagined_share: float = 0.0,
     follows: Tensor | None = None,
-    bonus: Tensor | None = None,
+    aids: Aids | None = None,
 ) -> ReplayBatch:
     """`size` rows of `data`, whose tasks have these `vectors [T, K]`, partly relabelled.
 
     The `imagined_share` of the rows gets the actor's action, and the model's outcome of that. A
     row that is not relabelled goes on for up to `td_steps`, through those that `follows [M]` marks,
-    and earns their `bonus [M]` too.
+    and gets the `aids` to exploration.
     """
     model, prior, config = control.model, control.prior, control.config
     places = torch.randint(len(data), [size], device=vectors.device)
@@ -46,19 +47,26 @@ def sample_replay(
         row_vectors[:count] = drawn
         batch.deltas[:count] = relabelled.deltas
         batch.outcomes[:count] = relabelled.outcomes
+    elif len(vectors) > 1:  # A new task's z lies between the sources', where Q must be smooth.
+        row_vectors += _jitter(prior, size, config) * torch.rand_like(row_vectors[:, :1])
     order = torch.randperm(size, device=vectors.device)
     batch, row_vectors = batch[order], row_vectors[order]
+    places, real = places[order], order >= count
     if imagined_share:
         rows = torch.rand(size, device=vectors.device) < imagined_share
+        real &= ~rows
         imagined = _imagine(control, batch[rows], row_vectors[rows])
         batch.actions[rows] = imagined.actions
         batch.deltas[rows] = imagined.deltas
         batch.outcomes[rows] = imagined.outcomes
     replay = _as_replay(control, batch, prior.embed(row_vectors))
+    bonus = aids.bonus if aids else None
     if bonus is not None:
-        replay.rewards.add_(bonus[places[order]] * (order >= count))
+        replay.rewards.add_(bonus[places] * real)
+    if aids is not None:
+        replay.floors.copy_(aids.floors[places].where(real, -torch.inf))
     if follows is not None:
-        _prolong(control, replay, data, follows, bonus, places[order], order >= count)
+        _prolong(control, replay, data, follows, bonus, places, real)
     return replay
 
 
@@ -102,6 +110,7 @@ def _as_replay(control: TrainedControl, batch: NormalizedBatch, embeddings: Tens
         rewards=rewards,
         next_states=model.normalizer.next_states(batch.states, batch.deltas),
         continues=1 - ends,
+        floors=torch.full_like(ends, -torch.inf),
         legal=batch.legal,
         next_legal=batch.next_legal,
     )
@@ -128,12 +137,18 @@ def relabel(
 
 def _draw_tasks(prior: VectorPrior, vectors: Tensor, count: int, config: NeuralConfig) -> Tensor:
     """`[count, K]`, each near one of the `vectors`, or between that and their mean."""
-    values, axes = torch.linalg.eigh(prior.local_covariance)
-    noise = torch.randn(count, vectors.shape[1], device=vectors.device)
-    jitter = config.relabel_jitter * noise @ (axes * values.clamp(min=0).sqrt()).T
-    drawn = vectors[torch.randint(len(vectors), [count], device=vectors.device)] + jitter
+    drawn = vectors[torch.randint(len(vectors), [count], device=vectors.device)]
+    drawn = drawn + _jitter(prior, count, config)
     blend = torch.rand(count, 1, device=vectors.device) / config.blend_share
     return vectors.mean(0).lerp(drawn, blend.clamp(max=1))
+
+
+def _jitter(prior: VectorPrior, count: int, config: NeuralConfig) -> Tensor:
+    """`[count, K]`, Gaussian with a multiple of the covariance between neighbouring sources."""
+    values, axes = torch.linalg.eigh(prior.local_covariance)
+    noise = torch.randn(count, len(values), device=values.device)
+    jitter: Tensor = config.relabel_jitter * noise @ (axes * values.clamp(min=0).sqrt()).T
+    return jitter
 
 
 def _imagine(control: TrainedControl, batch: NormalizedBatch, vectors: Tensor) -> NormalizedBatch:

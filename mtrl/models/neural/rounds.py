@@ -263,7 +263,8 @@ class LiveRounds:
         config = self._config
         last = step == self._rounds
         before = len(steps)
-        ratio = td_update_ratio(self._spec, config)
+        thrift = min(config.full_ratio_steps / (self._samples * len(self._order)), 1) ** 0.5
+        ratio = td_update_ratio(self._spec, config) * (thrift if self._spec.box else 1)
         learner = learner_of(control.actor_critic, config) if control else None
         guide = replace(control, actor_critic=learner.networks) if control and learner else None
         tasks = len(self._order) if last else len(self._order) - len(self._held)
@@ -271,7 +272,8 @@ class LiveRounds:
             if control and learner:
                 self._train(learner, control, steps, round(ratio * count), explores=not last)
             self._advance("Learning to act", len(steps), self._samples * len(self._order))
-        updates = max(round(config.model_update_ratio * (len(steps) - before)), config.min_updates)
+        updates = round(thrift * config.model_update_ratio * (len(steps) - before))
+        updates = max(updates, config.min_updates)
         updates *= config.final_model_factor if last else 1
         trained, losses = self._fit_model(control, steps.kept, updates)
         if control and learner:

@@ -39,6 +39,7 @@ class SoftActorCritic(TemporalDifference[ActorCritic]):
             next_q = target.scaled_q(next_inputs, next_actions)
             targets = math.sqrt(1 - discount) * batch.rewards
             targets += discount * batch.continues * next_q.amin(1)
+            targets = targets.maximum(math.sqrt(1 - discount) * batch.floors)
         q_values = online.scaled_q(online.inputs(batch.states, batch.embeddings), batch.actions)
         loss = (q_values - targets[:, None]).square().mean()
         descend(self._critic_optimizer, loss, lr)

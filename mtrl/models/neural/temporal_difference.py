@@ -28,6 +28,7 @@ class ReplayBatch:
         embeddings: `[B, K]`, of each row's task.
         rewards: `[B]`, discounted, with the value of all steps that follow a termination.
         continues: `[B]`, the probability that no step terminated, times γ for each but the first.
+        floors: `[B]`, below which no TD target is to lie. See `Aids`.
         legal: `[B, m]`, Boolean, if only some actions are. `next_legal` likewise.
     """
 
@@ -37,6 +38,7 @@ class ReplayBatch:
     rewards: Tensor
     next_states: Tensor
     continues: Tensor
+    floors: Tensor
     legal: Tensor | None = None
     next_legal: Tensor | None = None
 

@@ -13,6 +13,7 @@ from mtrl.core.batches import Transitions
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec
 from mtrl.models.neural.actor_critic import ActorCritic
+from mtrl.models.neural.aids import Aids, novelty_bonus, returns_to_end
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.double_q import DoubleQ
 from mtrl.models.neural.encoder import fit_encoder, is_wide, latent_spec
@@ -22,7 +23,6 @@ from mtrl.models.neural.learning import fit_prior
 from mtrl.models.neural.modules import default_module
 from mtrl.models.neural.networks import PolicyNetworks, training_discount
 from mtrl.models.neural.normalizer import NormalizedBatch
-from mtrl.models.neural.novelty import novelty_bonus
 from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.posterior import VectorPosterior
 from mtrl.models.neural.q_network import DuelingQ
@@ -167,25 +167,30 @@ def train_actor_critic(
         anneal: Lower the learning rate linearly to 0.
         live: Whether more steps can correct what the model imagines.
         on_policy: `[M]`, Boolean: the rows that followed their own task's policy.
-        explored_horizon: H, if the policy is to explore further, and so may earn `novelty_bonus`.
+        explored_horizon: H, if the policy is to explore further, and so gets `Aids`.
     """
     data = control.model.normalizer.batch(rows)
     config, continuous = learner.config, isinstance(learner, SoftActorCritic)
     batch_size = config.td_batch_size if continuous else config.q_batch_size
     imagined = config.imagined_share if live and continuous else 0.0
     follows = None if continuous or on_policy is None else rows.continued & on_policy
-    bonus = None
-    if explored_horizon:
-        entered = control.model.normalizer.next_states(data.states, data.deltas)
-        rewards, _ = rewards_and_ends(control, data)
-        discount = control.actor_critic.discount
-        bonus = novelty_bonus(data.tasks, entered, rewards, explored_horizon, discount, config)
+    aids = _aids(control, rows, data, explored_horizon) if explored_horizon else None
     for done in range(0, updates, _CHUNK):
         control = replace(control, actor_critic=learner.networks)
         size = batch_size * min(_CHUNK, updates - done)
-        replay = sample_replay(control, vectors, data, size, imagined, follows, bonus)
+        replay = sample_replay(control, vectors, data, size, imagined, follows, aids)
         for batch in replay.split(batch_size):
             learner.update(batch, lr_scale=1 - done / updates if anneal else 1.0)
+
+
+def _aids(control: TrainedControl, rows: Transitions, data: NormalizedBatch, horizon: int) -> Aids:
+    entered = control.model.normalizer.next_states(data.states, data.deltas)
+    rewards, _ = rewards_and_ends(control, data)
+    discount = control.actor_critic.discount
+    return Aids(
+        bonus=novelty_bonus(data.tasks, entered, rewards, horizon, discount, control.config),
+        floors=returns_to_end(rewards, rows.terminated, rows.continued, discount),
+    )
 
 
 def choose_depth(

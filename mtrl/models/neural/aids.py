@@ -1,11 +1,18 @@
-"""A count-based bonus (Tang et al., 2017), for tasks whose reward has hardly been found yet.
+"""Two aids to finding a rare reward, and to learning from its first finds.
+
+A count-based bonus (Tang et al., 2017) is paid while a task's reward has hardly been found:
 
     bonus = novelty_bonus·(1 − γ)·prize·fading / √N(task, hash(x′))
     fading = max(0, 1 − finds / (novelty_share·episodes))
 
 A find is a step that pays more than the median one, so a dense reward gets no bonus. The prize is
 the most by which one does. The hash is the side of some random hyperplanes on which x′ lies.
+
+An episode that terminated shows a return that can be had, so no TD target along it is lower (Oh et
+al., 2018). Both aids bias Q, and so the last updates go without them.
 """
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -14,6 +21,25 @@ from mtrl.core.seeding import stream
 from mtrl.models.neural.config import NeuralConfig
 
 _BITS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Aids:
+    """For M rows, a `bonus [M]` to the reward, if any, and the `floors [M]` of the TD targets."""
+
+    bonus: Tensor | None
+    floors: Tensor
+
+
+def returns_to_end(
+    rewards: Tensor, terminated: Tensor, continued: Tensor, discount: float
+) -> Tensor:
+    """`[M]`: the discounted return from each row to a termination, or −∞ if none follows it."""
+    returns = rewards.where(terminated, -torch.inf)
+    places = terminated.nonzero()[:, 0]
+    while len(places := places[continued[places - 1]] - 1):
+        returns[places] = rewards[places] + discount * returns[places + 1]
+    return returns
 
 
 def novelty_bonus(

@@ -1,0 +1,153 @@
+"""A user's loss, the bonus for new states, the replay's memory, and a target's own learning."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import mtrl
+from mtrl.core.experience import RandomActor, transitions_of
+from mtrl.core.seeding import stream
+from mtrl.fitters import Gradient
+from mtrl.models import NeuralModel
+from mtrl.models.neural.aids import novelty_bonus, returns_to_end
+from mtrl.models.neural.belief import NeuralBelief
+from mtrl.models.neural.config import NeuralConfig
+from tests.fixtures.drifters import HORIZON, Corridor, Pictured, Puck, Smooth, loss_of
+from tests.models.neural.test_actions import SMALL, encoder_for, learn, learned, solve
+
+
+class Robust(nn.Module):
+    """It has a parameter of its own, whose best value is 1."""
+
+    def __init__(self):
+        super().__init__()
+        self.level = nn.Parameter(torch.zeros(()))
+
+    def forward(self, network, heads, batch):
+        assert batch.next_observations.shape == batch.observations.shape
+        fitted = batch.predict(network(batch.observations), heads)
+        huber = nn.functional.huber_loss(fitted, batch.labels)
+        return {"huber": huber, "level": (self.level - 1).square()}
+
+
+@pytest.mark.parametrize("family", [Puck, Smooth, Pictured])
+def test_a_users_loss_trains_the_model_and_its_own_parameters(family):
+    model, rounds = NeuralModel(**SMALL), []
+    module = mtrl.representations.ActionMLP((1,), 1, 8) if family is Smooth else encoder_for(family)
+    trainer = mtrl.Trainer(module, Gradient(loss=Robust()), model=model)
+    knowledge = trainer.fit(
+        mtrl.LiveTasks(family, range(6), HORIZON), 240, on_progress=rounds.append
+    )
+    levels = [float(each.loss_state["level"]) for each in rounds]
+    assert 0 < levels[0] < levels[-1]
+    assert any(tag.endswith("huber") for tag in rounds[-1].figures)
+    assert loss_of(solve(knowledge, family, 11).policy, family(11)) < 1.5
+
+
+def test_the_heads_that_a_loss_gets_give_the_models_own_predictions():
+    control = learned(Puck).priors["neural"].control
+    model, vectors = control.model, control.prior.vectors[:5]
+    task = mtrl.LiveTasks(Puck, [0], 5)
+    rows = transitions_of([task.episode(0, (0,), RandomActor(task.spec, 0))])
+    batch = model.normalizer.batch(rows)
+    features = model.all_features(batch, model.representation(batch.states))
+    predicted = torch.bmm(features[:, None], model.heads(vectors))[:, 0]
+    assert torch.allclose(predicted, model(batch, vectors), atol=1e-4)
+
+
+def test_a_fitter_with_more_than_a_loss_is_refused():
+    trainer = mtrl.Trainer(encoder_for(Puck), Gradient(steps=5, loss=Robust()), model="neural")
+    with pytest.raises(mtrl.InputError, match="fitter was set"):
+        trainer.fit(mtrl.LiveTasks(Puck, range(2), HORIZON), 12)
+
+
+def test_the_bonus_counts_visits_by_task_and_fades_with_finds():
+    tasks = torch.tensor([0] * 5 + [1] * 5 + [2] * 5)
+    states = torch.randn(2, 6, generator=stream("states"))[[0, 0, 0, 0, 1] * 3]
+    rewards = torch.zeros(15)
+    rewards[[9, 13, 14]] = 3.0
+    config = NeuralConfig(novelty_bonus=1.0, novelty_share=2.0)
+    bonus = novelty_bonus(tasks, states, rewards, 5, 0.9, config).view(3, 5)
+    by_visits = 0.3 * torch.tensor([0.5, 0.5, 0.5, 0.5, 1])
+    assert torch.allclose(bonus, torch.tensor([[1], [0.5], [0]]) * by_visits)
+    dense = torch.rand(15, generator=stream("dense"))
+    assert novelty_bonus(tasks, states, dense, 5, 0.9, NeuralConfig()) is None
+
+
+def test_a_floor_is_the_return_of_an_episode_that_terminated():
+    rewards = torch.tensor([1.0, 2, 4, 8, 16, 32, 64])
+    terminated = torch.tensor([1, 0, 0, 1, 0, 0, 1]).bool()
+    continued = torch.tensor([0, 1, 1, 0, 0, 1, 0]).bool()
+    floors = returns_to_end(rewards, terminated, continued, 0.5)
+    assert floors.tolist() == [1, 6, 8, 8, -np.inf, 64, 64]
+
+
+def test_the_bonus_finds_a_reward_that_random_actions_miss():
+    def value(bonus):
+        settings = SMALL | {"novelty_bonus": bonus, "train_interval": 50, "max_rounds": 6}
+        sources = mtrl.LiveTasks(Corridor, range(2), 10)
+        policy = mtrl.explore(sources, 700, model=NeuralModel(**settings)).source_policy(0)
+        cells = np.eye(Corridor.LENGTH + 1)[:-1]
+        return policy.act(cells).tolist() == Corridor(0).onward.tolist()
+
+    assert value(2.0)
+    assert not value(0.0)
+
+
+def test_the_replay_keeps_within_its_memory_and_every_step_is_counted():
+    frame, rounds = np.prod(Pictured.observation_space.shape), []
+    model = NeuralModel(**SMALL, replay_memory=2 * frame * 6 * 120 / 2**30)
+    sources = mtrl.LiveTasks(Pictured, range(6), HORIZON)
+    knowledge = mtrl.explore(sources, 240, model=model, on_progress=rounds.append)
+    kept = rounds[-1].collected
+    assert kept.rows.observations.dtype == torch.uint8
+    assert kept.rows.tasks.bincount().max() <= 120
+    assert kept.steps == sources.queries == [240] * 6
+    assert loss_of(solve(knowledge, Pictured, 11).policy, Pictured(11)) < 1.5
+    with pytest.raises(mtrl.InputError, match="does not hold one episode of each source"):
+        learn(Pictured, replay_memory=1e-6)
+
+
+class Outward(Puck):
+    """It moves as the sources do, but is paid for being at 1."""
+
+    def step(self, action):
+        seen, _, *rest = super().step(action)
+        return seen, -abs(self.place - 1), *rest
+
+
+def test_an_unlike_target_improves_with_its_episodes_and_keeps_up_with_scratch():
+    def last_returns(prior):
+        target = mtrl.LiveTasks(Outward, [10], HORIZON, purpose="target")
+        method = mtrl.methods.Online(prior=prior)
+        return mtrl.transfer(learned(Puck), target, 14, method)[0].returns
+
+    learning, scratch = last_returns(True), last_returns(False)
+    assert np.mean(learning[-6:]) > learning[0] + 2
+    assert np.mean(learning[-6:]) > np.mean(scratch[-6:]) - 0.5
+
+
+class Far(Puck):
+    """The sources' model explains it, but it starts where no return like theirs can be had."""
+
+    def reset(self, **arguments):
+        super().reset(**arguments)
+        self.place = 2.0
+        return self.seen(), {}
+
+
+def test_returns_below_the_worst_sources_start_fine_tuning_which_cannot_make_the_policy_worse():
+    knowledge = learned(Puck)
+    control = knowledge.priors["neural"].control
+    # The model's errors never start it here, and it learns nothing but noise.
+    config = control.config.with_values(ood_ratio=1e9, exploration_rate=0.99, td_lr=1.0)
+    flags = {}
+    for family in (Puck, Far):
+        belief = NeuralBelief(knowledge.spec, replace(control, poor_return=-8.0), config)
+        target = mtrl.LiveTasks(family, [10], HORIZON, purpose="target")
+        flags[family] = [belief.fine_tuning for _ in target.returns(0, belief, 4)]
+    assert flags == {Puck: [False] * 4, Far: [False, True, True, True]}
+    assert loss_of(belief.plan().for_users_of(knowledge.layout), Puck(10)) < 1.5

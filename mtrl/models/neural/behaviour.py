@@ -104,7 +104,7 @@ class ExploringActor:
             guided = rng.random() < config.guided_share
             self._follow(int(rng.integers(self._known)) if guided else NOISE)
         self._segment_left -= 1
-        longest = max(config.random_noise_time * self._horizon, 2)
+        longest = config.max_held_steps
         if not self._held_left and rng.random() * math.log(longest) < self._straying:
             self._held = rng.standard_normal(self.space.size)
             self._held_left = int(1 / rng.uniform(1 / longest, 1))

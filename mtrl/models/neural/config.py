@@ -136,7 +136,7 @@ class NeuralConfig(ModelConfig):
     """β: the share of an action's regret by which its TD target is lowered."""
     q_batch_size: int = Field(default=192, ge=1, le=65_536)
     """The transitions in one of its replay batches."""
-    q_update_ratio: float = Field(default=0.25, ge=0)
+    q_update_ratio: float = Field(default=0.35, ge=0)
     """The Q-network's updates for each new step."""
     td_steps: int = Field(default=3, ge=1, le=100)
     """The most steps of a source's own policy that one TD target spans."""
@@ -144,6 +144,8 @@ class NeuralConfig(ModelConfig):
     """ε: the share of random actions while a target is fine-tuned, and the sources' median one."""
     exploration_spread: float = Field(default=6.0, ge=1)
     """Each episode of a source draws its ε log-uniformly, within this factor of that."""
+    max_held_steps: int = Field(default=10, ge=2)
+    """The most steps for which such a random action is held."""
     q_temperature: float = Field(default=0.1, gt=0)
     """The temperature of behaviour cloning's softmax, in standard deviations of Q."""
 
@@ -182,6 +184,8 @@ class NeuralConfig(ModelConfig):
     """None is if dynamics that differ have a larger mean squared error beyond their noise."""
     relabel_jitter: float = Field(default=0.5, ge=0)
     """The noise on a drawn task's z, as a multiple of the distance between neighbouring sources."""
+    recombined_share: float = Field(default=0.75, ge=0, le=1)
+    """The share of drawn tasks that has the dynamics of one source and the rewards of another."""
     blend_share: float = Field(default=0.15, gt=0, le=1)
     """The share of drawn tasks that is moved part of the way to the sources' mean."""
     imagined_share: float = Field(default=0.4, ge=0, le=1)

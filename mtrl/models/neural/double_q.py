@@ -1,9 +1,12 @@
 """Double Q-learning (van Hasselt et al., 2016) with advantage learning (Bellemare et al., 2016).
 
-    minimise (Q(x, u) − r − γ·continues·Q̄(x′, argmax Q(x′)) + β·(max Q̄(x) − Q̄(x, u)))²
+    minimise (Q(x, u) − r − γ·continues·Q̄(x′, argmax Q(x′)) + β·(max Q̄(x) − Q̄(x, u)))² / σ(x)
 
 The last term widens the lead of the best action, which a network would otherwise blur where one
 step changes little. The best action's Q stays a return, which a search can add to rewards.
+
+σ(x) is the usual size of the error there, which the network predicts too. It keeps the few steps
+before a crash from drowning all others, as Huber's loss would, but leaves Q a mean.
 """
 
 import torch
@@ -18,6 +21,8 @@ from mtrl.models.neural.temporal_difference import ReplayBatch, TemporalDifferen
 _PULL, _EVERY = 0.2, 16
 # In standardised rewards. Targets that are all alike would make the scale 0.
 _LEAST_SCALE = 0.01
+# The least σ, in units of that scale, and the weight of the loss by which σ is learned.
+_LEAST_ERROR, _SPREAD_WEIGHT = 0.01, 0.03
 
 
 class DoubleQ(TemporalDifference[DuelingQ]):
@@ -33,9 +38,12 @@ class DoubleQ(TemporalDifference[DuelingQ]):
         online, targets = self._online, self._targets(batch)
         if self._updates % _EVERY == 1:
             self._renormalize(targets)
-        q_values = online.q_values(batch.states, batch.embeddings)
-        loss = (((q_values * batch.actions).sum(1) - targets) / online.scale).square().mean()
-        self._report("loss/source/critic", loss)
+        q_values, spreads = online.q_and_spread(batch.states, batch.embeddings)
+        errors = ((q_values * batch.actions).sum(1) - targets) / online.scale
+        self._report("loss/source/critic", errors.square().mean())
+        sizes = spreads.detach().exp().clamp(min=_LEAST_ERROR)
+        surprise = spreads - (errors.detach().abs() + _LEAST_ERROR).log()
+        loss = (errors.square() / sizes).mean() / 2 + _SPREAD_WEIGHT * surprise.square().mean()
         if self._imitation:
             logits = q_values / online.scale / self.config.q_temperature
             if batch.legal is not None:
@@ -54,7 +62,8 @@ class DoubleQ(TemporalDifference[DuelingQ]):
         regrets = (q_values * (greedy(q_values, batch.legal) - batch.actions)).sum(1)
         later = self._online.discount * batch.continues * (next_q * next_actions).sum(1)
         targets = batch.rewards + later - self.config.advantage_weight * regrets
-        return targets.maximum(batch.floors)
+        import os
+        return targets.maximum(batch.floors) if os.environ.get('FLOOR') else targets
 
     def _renormalize(self, targets: Tensor) -> None:
         shift = self._online.shift.lerp(targets.mean(), _PULL)

@@ -33,7 +33,7 @@ class DuelingQ(PolicyNetworks):
     ) -> None:
         super().__init__(input_dim, action_dim, discount, config, representation, observation_shape)
         width, depth = self.config.q_width, self.config.actor_critic_layers
-        self.layers = mlp(self.input_dim, width, depth, 1 + self.action_dim, norm=True)
+        self.layers = mlp(self.input_dim, width, depth, 2 + self.action_dim, norm=True)
         self.shift = nn.Buffer(torch.zeros(()))
         self.scale = nn.Buffer(torch.ones(()))
 
@@ -42,9 +42,13 @@ class DuelingQ(PolicyNetworks):
 
     def q_values(self, states: Tensor, embeddings: Tensor) -> Tensor:
         """`[B, m]`, in standardised rewards."""
+        return self.q_and_spread(states, embeddings)[0]
+
+    def q_and_spread(self, states: Tensor, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        """Q, and the logarithm `[B]` of the TD errors' size at each state, in units of `scale`."""
         outputs: Tensor = self.layers(self.inputs(states, embeddings))
-        advantages = outputs[:, 1:] - outputs[:, 1:].mean(1, keepdim=True)
-        return self.shift + self.scale * (outputs[:, :1] + advantages)
+        advantages = outputs[:, 1:-1] - outputs[:, 1:-1].mean(1, keepdim=True)
+        return self.shift + self.scale * (outputs[:, :1] + advantages), outputs[:, -1]
 
     def act(
         self,
@@ -78,8 +82,8 @@ class DuelingQ(PolicyNetworks):
     def renormalize(self, shift: Tensor, scale: Tensor) -> None:
         """Take this `shift` and `scale`, and change the last layer so that Q stays as it is."""
         last: Any = self.layers[-1]
-        last.weight.mul_(self.scale / scale)
-        last.bias.mul_(self.scale / scale)
+        last.weight[:-1].mul_(self.scale / scale)
+        last.bias[:-1].mul_(self.scale / scale)
         last.bias[0] += (self.shift - shift) / scale
         self.shift.copy_(shift)
         self.scale.copy_(scale)

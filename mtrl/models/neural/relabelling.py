@@ -42,7 +42,7 @@ def sample_replay(
     row_vectors = vectors[batch.tasks]
     count = int(config.relabel_share * size) if len(vectors) > 1 and control.relabels else 0
     if count:
-        drawn = _draw_tasks(prior, vectors, count, config)
+        drawn = _draw_tasks(control, vectors, count)
         relabelled = relabel(model, prior, batch[:count], row_vectors[:count], drawn)
         row_vectors[:count] = drawn
         batch.deltas[:count] = relabelled.deltas
@@ -135,10 +135,16 @@ def relabel(
     return replace(batch, deltas=deltas, outcomes=outcomes.where(prior.varies[-2:], shared))
 
 
-def _draw_tasks(prior: VectorPrior, vectors: Tensor, count: int, config: NeuralConfig) -> Tensor:
-    """`[count, K]`, each near one of the `vectors`, or between that and their mean."""
-    drawn = vectors[torch.randint(len(vectors), [count], device=vectors.device)]
-    drawn = drawn + _jitter(prior, count, config)
+def _draw_tasks(control: TrainedControl, vectors: Tensor, count: int) -> Tensor:
+    """`[count, K]`, each near one of the `vectors`, or between that and their mean.
+
+    Some join the dynamics of one with the rewards of another, as a new task may.
+    """
+    config, split = control.config, control.model.ranks[0]
+    drawn, others = vectors[torch.randint(len(vectors), [2, count], device=vectors.device)]
+    joined = int(config.recombined_share * count)
+    drawn[:joined, :split] = others[:joined, :split]
+    drawn += _jitter(control.prior, count, config)
     blend = torch.rand(count, 1, device=vectors.device) / config.blend_share
     return vectors.mean(0).lerp(drawn, blend.clamp(max=1))
 

@@ -30,10 +30,15 @@ from tests.benchmarks.online import interval, kept, learn
 FOLDER = ROOT / "outputs/bench/neural"
 
 
-def outside(make, horizon, steps, *overrides):
-    """A family of this folder, with 20 sources that get so many `steps` in all."""
+def outside(make, horizon, steps, *overrides, sources=20):
+    """A family of this folder, with so many `sources`, which get so many `steps` in all."""
     family = f"env=episodic env.make=tests.benchmarks.{make} env.horizon={horizon}"
-    return [*family.split(), "source.tasks=20", f"source.samples={steps // 20}", *overrides]
+    return [
+        *family.split(),
+        f"source.tasks={sources}",
+        f"source.samples={steps // sources}",
+        *overrides,
+    ]
 
 
 # Each is a family and its overrides.
@@ -46,12 +51,16 @@ BENCHMARKS = {
     "acrobot": outside("stock.acrobot", 200, 60_000),
     "mountain_car": outside("stock.mountain_car", 200, 100_000),
     "lander": outside("stock.lander", 400, 200_000),
-    "lava": outside("stock.lava", 40, 200_000, "model=neural"),
+    "lava": outside(
+        "stock.lava", 40, 200_000, "evaluation.source_tasks=20", "evaluation.episodes=1"
+    ),
     "motor": outside("stock.motor", 200, 200_000),
-    "pixels": outside("pixels.Courier", 30, 30_000, "model=neural"),
+    "pixels": outside("pixels.Courier", 30, 60_000, sources=60),
 }
 # How many targets and episodes each method gets. Those that train on a target get fewer targets.
 METHODS = {"learned": (20, 2), "zero_shot": (20, 1), "random": (20, 1), "true_model": (20, 1)}
+# Where the learned agent gets others. A search makes an episode slow, and there are few layouts.
+LEARNED = {"lava": (10, 20), "motor": (10, 1), "cheetah_vel": (20, 1), "lander": (40, 1)}
 PEERS = {"scratch": (3, 10), "peer": (3, 10), "peer_pooled": (3, 10)}
 
 
@@ -100,6 +109,9 @@ def play(name, method, seed):
     run = mtrl.load(FOLDER / f"{name}-{seed}", trust=True)
     knowledge, first = run.knowledge, run.config["source"]["tasks"]
     spec, (targets, episodes) = knowledge.spec, (METHODS | PEERS)[method]
+    own_targets, own_episodes = LEARNED.get(name, METHODS["learned"])
+    if method in METHODS:
+        targets, episodes = own_targets, own_episodes if method == "learned" else episodes
     make = build_family(run.config)
     indices = range(first, first + targets)
     if method.startswith("peer"):
@@ -153,8 +165,8 @@ def report(name, seeds, peer_seeds, asked):
     print(f" {memory:.1f} GB and {step:.1f} ms a step\n")
     for seed, cost, own in zip(seeds, costs, found["learned"], strict=True):
         source = json.loads((FOLDER / f"{name}-{seed}/results.json").read_text())["source"]
-        first, second = np.mean(own["returns"], 0)
-        print(f"Seed {seed}: episodes {first:.4g} and {second:.4g}, ", end="")
+        means = ", ".join(f"{each:.4g}" for each in np.mean(own["returns"], 0))
+        print(f"Seed {seed}: episodes {means}; ", end="")
         print(f"the sources' own policies {source['value']:.4g}, in {cost['seconds']:.0f} s\n")
     print("| method | episode 1 | episode 2 | episode 10 |\n|---|---|---|---|")
     for method, results in found.items():

@@ -62,8 +62,7 @@ class DoubleQ(TemporalDifference[DuelingQ]):
         regrets = (q_values * (greedy(q_values, batch.legal) - batch.actions)).sum(1)
         later = self._online.discount * batch.continues * (next_q * next_actions).sum(1)
         targets = batch.rewards + later - self.config.advantage_weight * regrets
-        import os
-        return targets.maximum(batch.floors) if os.environ.get('FLOOR') else targets
+        return targets.maximum(batch.floors)
 
     def _renormalize(self, targets: Tensor) -> None:
         shift = self._online.shift.lerp(targets.mean(), _PULL)

@@ -52,7 +52,7 @@ BENCHMARKS = {
     "mountain_car": outside("stock.mountain_car", 200, 100_000),
     "lander": outside("stock.lander", 400, 200_000),
     "lava": outside(
-        "stock.lava", 40, 200_000, "evaluation.source_tasks=20", "evaluation.episodes=1"
+        "stock.lava", 40, 200_000, "evaluation.source_tasks=20", "evaluation.episodes=2"
     ),
     "motor": outside("stock.motor", 200, 200_000),
     "pixels": outside("pixels.Courier", 30, 60_000, sources=60),

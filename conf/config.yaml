@@ -79,6 +79,7 @@ hydra:
         mtrl --multirun seed=0,1,2 ...     a sweep
         mtrl -cd DIR -cn NAME ...          take your own YAML files from DIR
         torchrun ... -m mtrl ...           one run over several processes
+        mtrl inspect FILE ...              show how a log will be read
         mtrl report DIR ...                aggregate runs into tables and figures
         mtrl suggest RUN ...               choose the trials to run next
         mtrl collect ...                   write logged transitions

@@ -153,7 +153,7 @@ advantage_weight: 0.5
 q_batch_size: 192
 
 # The Q-network's updates for each new step.
-q_update_ratio: 0.25
+q_update_ratio: 0.35
 
 # The most steps of a source's own policy that one TD target spans.
 td_steps: 3
@@ -163,6 +163,9 @@ exploration_rate: 0.05
 
 # Each episode of a source draws its ε log-uniformly, within this factor of that.
 exploration_spread: 6.0
+
+# The most steps for which such a random action is held.
+max_held_steps: 10
 
 # The temperature of behaviour cloning's softmax, in standard deviations of Q.
 q_temperature: 0.1
@@ -215,6 +218,9 @@ max_jump_error: 0.2
 # The noise on a drawn task's z, as a multiple of the distance between neighbouring sources.
 relabel_jitter: 0.5
 
+# The share of drawn tasks that has the dynamics of one source and the rewards of another.
+recombined_share: 0.75
+
 # The share of drawn tasks that is moved part of the way to the sources' mean.
 blend_share: 0.15
 
@@ -241,9 +247,6 @@ random_noise_time: 0.25
 
 # The longest correlation time of the actor's exploration noise, in steps.
 actor_noise_time: 2.0
-
-# The same with discrete actions, of which a random one is then held for a while.
-q_noise_time: 50.0
 
 # The fewest sources that step together. There are more if their episodes are short.
 min_parallel_episodes: 4
@@ -280,6 +283,9 @@ td_update_ratio_per_dim: 0.02
 
 # SAC's most updates for each new step.
 max_td_update_ratio: 0.5
+
+# Beyond so many live steps, the world model's and SAC's updates grow as their square root.
+full_ratio_steps: 100000
 
 # The share of SAC's updates that the last live round repeats at a falling learning rate.
 annealing_share: 0.35
@@ -343,6 +349,12 @@ min_fine_tune_updates: 100
 
 # Fine-tune after so many episodes in a row that return no more than the worst source's.
 poor_episodes: 2
+
+# After such an episode, discrete actions are planned over so many of the latest steps.
+recall_steps: 1000
+
+# The steps for which the sources' Q-value of an action counts in that plan.
+recall_weight: 0.05
 
 # The new steps after which that happens within an episode, and the updates of a first fit.
 fine_tune_interval: 250

@@ -252,7 +252,7 @@ def layout_for_env(env: Env, known: Layout | None, action_bounds: Any = None) ->
     unbounded = isinstance(space, gymnasium.spaces.Box) and not space.is_bounded()
     if action_bounds is None and box and unbounded:
         action_bounds = np.reshape([box.low, box.high], (2, *box.shape))
-    layout = Layout.from_space(env.observation_space, space, action_bounds)
+    layout = Layout.from_space(env.observation_space, space, action_bounds, like=known)
     if known is None:
         return layout
     if (layout.box is None) != (box is None):

@@ -12,7 +12,7 @@ from pathlib import Path
 from mtrl.core.errors import InputError
 from mtrl.core.text import printable
 
-SUBCOMMANDS = ("report", "suggest", "collect", "predict", "export", "render")
+SUBCOMMANDS = ("inspect", "report", "suggest", "collect", "predict", "export", "render")
 
 
 def main() -> None:

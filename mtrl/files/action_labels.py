@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from mtrl.core.errors import InputError, check_int
+from mtrl.files.cells import Cells
 from mtrl.files.layout import Layout
 from mtrl.files.limits import MAX_ACTIONS, check_count
 from mtrl.files.names import is_number, label_key, listing, whole_number
 from mtrl.files.schema import Schema
-from mtrl.files.table import Cells
 
 Declared = int | tuple[str, ...] | None
 

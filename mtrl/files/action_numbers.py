@@ -8,10 +8,10 @@ import numpy as np
 
 from mtrl.core.box import Box
 from mtrl.core.errors import InputError
+from mtrl.files.cells import Cells
 from mtrl.files.layout import Layout
 from mtrl.files.names import is_number, listing, whole_number
 from mtrl.files.schema import Schema
-from mtrl.files.table import Cells
 from mtrl.files.values import check_finite
 
 # One column holds continuous actions if it has more different fractions than this.

@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from mtrl.core.errors import InputError
+from mtrl.files.cells import Cells
 from mtrl.files.episodes import Episodes
 from mtrl.files.log import LeftOut, Log
 from mtrl.files.names import column_key, quoted
 from mtrl.files.schema import Schema
-from mtrl.files.table import Cells
 
+FLAGS = ("terminated", "truncated")
 _ASK_FOR_END = (
     "Set env.episode_end to terminal if nothing follows an episode's last row, or to cutoff if "
     "only the record stops there."
@@ -38,20 +39,23 @@ def check_divided(
 ) -> None:
     """Refuse to `derive` next observations where one episode might run into the next."""
     marked = {"terminated", "truncated"} <= {*roles} or _done(schema, roles)
-    single = cells is not None and "terminated" in roles and cells.flags(roles["terminated"]).all()
+    single = cells is not None and "terminated" in roles and flags_of(cells, roles)[0].all()
     if derive and not (marked or single or {"episode", "time"} & {*roles}):
         raise schema.missing(
             "episode",
             "It has no next observations (next_obs_0, …) either, and they can be derived only "
-            "within episodes. Set env.columns.episode, env.columns.time or env.columns.next_obs.",
+            "within episodes. Set env.columns.episode, env.columns.time or env.columns.next_obs."
+            + " If each row is a decision of its own, set env.episode_end=terminal."
+            * (not {*FLAGS} & {*roles}),
         )
 
 
 def flags_of(cells: Cells, roles: Mapping[str, str]) -> tuple[np.ndarray, np.ndarray]:
-    """The file's own `terminated` and `truncated`, `[M]`."""
+    """The file's own `terminated` and `truncated`, `[M]`. A row without a reward needs none."""
+    unpaid = np.isnan(cells.numbers["reward"][:, 0])
     terminated, truncated = (
-        cells.flags(roles[role]) if role in roles else np.zeros(len(cells), bool)
-        for role in ("terminated", "truncated")
+        cells.flags(roles[role], unpaid) if role in roles else np.zeros(len(cells), bool)
+        for role in FLAGS
     )
     return terminated, truncated
 
@@ -92,16 +96,9 @@ def settled(
     return terminated, truncated
 
 
-def without_loose_ends(schema: Schema, log: Log, episodes: Episodes) -> Log:
-    """`log` without the last rows of cut-off episodes, whose next observations nobody saw."""
-    loose, path = episodes.last & ~log.terminated, schema.table.path
-    if log.terminated.all():  # Single decisions need no next observation.
-        return log
-    log.notes.append(
-        f"{path}: next observations were derived within episodes. {episodes.last.sum():,} of "
-        f"{len(log):,} rows had no successor: {episodes.last.sum() - loose.sum():,} are terminal, "
-        f"and {loose.sum():,} were cut off and count only towards logged returns."
-    )
+def without_loose_ends(schema: Schema, log: Log, episodes: Episodes, loose: np.ndarray) -> Log:
+    """`log` without the `loose [M]` rows, whose next observations nobody saw."""
+    path = schema.table.path
     if not loose.any():
         return log
     sizes = np.bincount(log.tasks[~loose], minlength=len(log.task_names))
@@ -111,7 +108,8 @@ def without_loose_ends(schema: Schema, log: Log, episodes: Episodes) -> Log:
             "each of its episodes is cut off after one row. Check env.columns.episode."
         )
     truncated = log.truncated | (~episodes.last & loose[episodes.successors])
-    left_out = LeftOut(log.tasks[loose], episodes.numbers[loose], log.rewards[loose])
+    rest = LeftOut(log.tasks[loose], episodes.numbers[loose], log.rewards[loose])
+    left_out = None if log.episodes is None else rest
     return replace(log, truncated=truncated, left_out=left_out).rows(~loose)
 
 

@@ -20,6 +20,13 @@ class Episodes:
     splits: int
 
     @property
+    def first(self) -> np.ndarray:
+        """`[M]`, true for the first row of each episode."""
+        first = np.ones(len(self.numbers), bool)
+        first[self.successors[~self.last]] = False
+        return first
+
+    @property
     def last(self) -> np.ndarray:
         """`[M]`, true for the last row of each episode."""
         return self.successors < 0

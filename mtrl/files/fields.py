@@ -11,10 +11,12 @@ import numpy as np
 
 from mtrl.core.errors import check_int
 from mtrl.files.limits import MAX_CATEGORIES
-from mtrl.files.names import column_key, label_key, natural_order
+from mtrl.files.names import column_key, is_number, label_key, natural_order
 
 OBS = "obs"
 MASK = "action_mask"  # The key of the legal actions, in a Dict observation and in `info`.
+OTHER = "(other)"  # Is written for a category that a layout does not know, whose one-hot is all 0.
+_AS_NUMBER = {"false": "0", "true": "1"}  # A Discrete space contains Python's Booleans.
 _PLAIN = re.compile(r"obs([0-9]{1,9})")
 _PART = re.compile(
     r"obs(?P<path>\..+?)?(?P<index>(\[[0-9]{1,9}\])*)"
@@ -53,6 +55,18 @@ class Field:
     def category_places(self) -> dict[str, int]:
         """The place of each category in the one-hot vector, by its `label_key`."""
         return {label_key(category): place for place, category in enumerate(self.categories)}
+
+    def place_of(self, value: object) -> int | None:
+        """That of a category, or −1 for a new one.
+
+        It is None for a value outside an env's space, and for what may be a misspelt category.
+        """
+        places, key = self.category_places, str(value)
+        key = key if key in places else label_key(key)
+        if (place := places.get(key, places.get(_AS_NUMBER.get(key, key)))) is not None:
+            return place
+        known = {column_key(category) for category in self.categories if not is_number(category)}
+        return None if is_path(self.name) or not key or column_key(key) in known else -1
 
     @property
     def columns(self) -> list[str]:

@@ -16,7 +16,7 @@ from mtrl.core.box import Box
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.ranges import Preparation, Range, centring
 from mtrl.files import spaces
-from mtrl.files.fields import MASK, OBS, Field, encoded_shape
+from mtrl.files.fields import MASK, OBS, OTHER, Field, encoded_shape
 from mtrl.files.masks import joined_masks, lacks_flags, with_all_legal, without_mask_entry
 from mtrl.files.names import label_key, listing, quoted
 from mtrl.files.vectorize import as_array, encode, encode_one
@@ -75,15 +75,20 @@ class Layout:
 
     @classmethod
     def from_space(
-        cls, observation_space: Any, action_space: Any, action_bounds: Any = None
+        cls,
+        observation_space: Any,
+        action_space: Any,
+        action_bounds: Any = None,
+        like: "Layout | None" = None,
     ) -> "Layout":
         """The layout of a Gymnasium env.
 
         Text is `left_out`, and a Dict's `action_mask` holds the `legal` flags. A Box of actions is
-        narrowed to `action_bounds = (low, high)`, which an unbounded one needs.
+        narrowed to `action_bounds = (low, high)`, which an unbounded one needs. To be `like` a
+        layout of one array, the parts are in the order that `FlattenObservation` gives them.
         """
         box = spaces.action_box(action_space, action_bounds)
-        fields = spaces.fields_from_space(observation_space)
+        fields = spaces.fields_from_space(observation_space, bool(like and like._is_one_array))
         if box is not None:
             return cls(fields, box.size, box=box)
         if grid := spaces.action_grid(action_space):
@@ -314,7 +319,10 @@ class Layout:
         parts = np.split(flat, np.cumsum([field.width for field in self.fields])[:-1], axis=1)
         cells: list[np.ndarray] = []
         for field, part in zip(self.fields, parts, strict=True):
-            cells += [np.array(field.categories)[part.argmax(1)]] if field.categories else [*part.T]
+            places = np.where(part.any(1), part.argmax(1), -1)
+            cells += (
+                [np.array([*field.categories, OTHER])[places]] if field.categories else [*part.T]
+            )
         return cells
 
     @cached_property

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from mtrl.core.errors import InputError
+from mtrl.files.cells import Cells
 from mtrl.files.episodes import Episodes
 from mtrl.files.layout import Layout
 from mtrl.files.names import label_key, listing, quoted
 from mtrl.files.schema import Schema
-from mtrl.files.table import Cells
 
 _WORD = re.compile(r"(?:(?<![^\W_])-)?\d+(?:\.\d+)?|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
 

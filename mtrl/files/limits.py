@@ -8,7 +8,6 @@ from pathlib import Path
 from mtrl.core.errors import InputError
 
 MAX_BYTES = 64 * 2**30  # of a file, and of the unpacked arrays that are read from it
-MAX_PACKED_BYTES = 2**30  # of the CSV file in a .zip or an .xz file, which is unpacked whole
 MAX_WORKBOOK_BYTES = 256 * 2**20
 MAX_FILES = 100_000
 MAX_ROW_BYTES = 4 * 2**20  # of a CSV file

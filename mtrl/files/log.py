@@ -15,7 +15,7 @@ from mtrl.files.episodes import steps
 from mtrl.files.layout import Layout
 from mtrl.files.limits import MAX_COLUMNS, check_count
 from mtrl.files.names import label_key, listing, quoted
-from mtrl.files.npz_table import LAYOUT_ARRAY
+from mtrl.files.typed_tables import LAYOUT_ARRAY
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,19 @@ from mtrl.core.errors import InputError, check_choice, check_flag
 from mtrl.files import ends, legality, ordering, ranges, values
 from mtrl.files.action_labels import check_declared, with_labels
 from mtrl.files.action_numbers import has_fractions, numeric_columns, with_box
+from mtrl.files.cells import Block, Cells
 from mtrl.files.columns import ROLES, Columns
-from mtrl.files.episodes import Episodes, find_episodes
 from mtrl.files.layout import Layout
 from mtrl.files.log import Log
 from mtrl.files.names import listing, lookalikes
 from mtrl.files.propensities import check_against_actions
 from mtrl.files.schema import Schema
-from mtrl.files.table import Block, Cells
+from mtrl.files.steps import StepReader
 
 # Wider observations, such as images, are read as float32 at once.
 _EXACT_WIDTH = 1000
+# The roles of which any shows where episodes end.
+_DIVIDING = {"episode", "level", "terminated", "truncated"}
 
 
 def read_log(
@@ -60,7 +62,9 @@ def read_log(
             f"env.num_actions is set, but the actions of {schema.table.path} are continuous."
         )
     roles = _roles(schema, bool(numeric), following is None)
-    ends.check_known(schema, roles, following is None, episode_end)
+    single = episode_end == "terminal" and following is None and not _DIVIDING & roles.keys()
+    if not single:
+        ends.check_known(schema, roles, following is None, episode_end)
 
     cells = _read_cells(schema, roles, following, numeric)
     undecided = not (
@@ -69,15 +73,12 @@ def read_log(
     if undecided and has_fractions(cells, roles["action"]):
         numeric = [roles.pop("action")]
         cells = _read_cells(schema, roles, following, numeric)
-    values.check_finite(cells, cells.numbers["reward"], [roles["reward"]])
-    ends.check_divided(schema, cells, roles, following is None)
-    episodic = following is None or "episode" in roles or "time" in roles
-    cells, episodes, clock = _in_episodes(schema, cells, roles, episodic, following is None)
-    timed = clock is not None and "episode" in roles
-    marks_ends = episodic and (following is None or "terminated" not in roles)
-    terminated, truncated = ends.settled(schema, cells, roles, episodes, marks_ends, episode_end)
-
     fields = values.with_vocabularies(schema, cells, following)
+    reader = StepReader(schema, roles, fields, following, episode_end, single)
+    reading = reader.read(cells)
+    cells, steps, episodic = reading.cells, reading.steps, reader.episodic
+    before, after, episodes = steps.before, steps.after, steps.episodes
+
     layout = schema.layout or Layout(tuple(fields), 1, roles=tuple(schema.columns.roles.items()))
     if numeric:
         (layout, remarks), actions = with_box(layout, cells, numeric, action_bounds), None
@@ -86,20 +87,15 @@ def read_log(
         layout, actions = with_labels(layout, schema, cells, roles["action"], declared)
     layout = ranges.with_missing(legality.with_legal(layout, schema), missing)
 
-    before = values.observations(cells, "obs", fields, schema.sources, None)
     owners = values.owners(fields, schema.sources)
     ranges.refuse_codes(cells, layout, before, owners, roles["reward"])
     legality.check_flags(cells, layout, before, actions)
-    if following is None:
-        after = before[np.where(episodes.last, np.arange(len(cells)), episodes.successors)]
-    else:
-        after = values.observations(cells, "next_obs", fields, following, terminated)
+    if following is not None:
         ranges.refuse_codes(cells, layout, after, values.owners(fields, following), roles["reward"])
-        gaps = np.isnan(after).any(1)
-        after[gaps] = before[gaps]
         own = [f for f, a, b in zip(fields, schema.sources, following, strict=True) if a == b]
         lacking = [layout.places[c] for f in own if f in schema.flags for c in f.columns]
         states = [np.delete(each, lacking, 1) if lacking else each for each in (before, after)]
+        timed = reading.clock is not None and "episode" in roles
         if episodic and not timed and not ordering.is_chained(cells, episodes, *states):
             schema.notes.append(ordering.unchained(cells))
             episodic = False
@@ -107,7 +103,7 @@ def read_log(
             unknown = legality.fill_next_flags(
                 before, after, lacking, episodes if episodic else None
             )
-            if count := int((unknown & ~terminated).sum()):
+            if count := int((unknown & ~steps.terminated).sum()):
                 schema.notes.append(
                     f"{schema.table.path}: after {count:,} rows it is unknown which actions were "
                     "legal, so planning takes all to be. Columns such as next_legal_0 can say."
@@ -117,6 +113,7 @@ def read_log(
     described = schema.descriptor_columns()
     chances = _propensities(schema, cells, roles.get("propensity"), actions, before, layout)
     notes = [*schema.notes, *schema.leftovers([*roles, *["legal"] * bool(layout.legal)])]
+    notes += values.unknown_categories(cells, fields, schema.sources)
     notes += ranges.remarks(cells, layout, before, owners, roles["reward"])
     vocabularies = [
         task_names,
@@ -135,18 +132,18 @@ def read_log(
         actions=cells.numbers["action"] if actions is None else layout.env_action(actions),
         rewards=ranges.filled_rewards(cells, layout, roles["reward"], actions),
         next_observations=after.astype(dtype, copy=False).reshape(-1, *layout.observation_shape),
-        terminated=terminated,
-        truncated=truncated,
+        terminated=steps.terminated,
+        truncated=steps.truncated,
         layout=layout,
         episodes=episodes.numbers if episodic else None,
         levels=values.levels(cells, roles["level"]) if "level" in roles else None,
         notes=notes,
         propensities=chances,
-        times=clock[1] if clock and clock[0] == roles.get("time") else None,
+        times=reading.times if reading.clock == roles.get("time") else None,
         unconfounded=unconfounded,
         descriptors=values.descriptors(cells, described, tasks) if described else None,
     )
-    return ends.without_loose_ends(schema, log, episodes) if following is None else log
+    return ends.without_loose_ends(schema, log, episodes, reading.loose)
 
 
 def _propensities(
@@ -209,37 +206,3 @@ def _read_cells(
             blocks[key] = Block(numeric, np.float64 if exact else np.float32)
             texts += categorical
     return schema.table.read(blocks, texts)
-
-
-def _in_episodes(
-    schema: Schema, cells: Cells, roles: Mapping[str, str], episodic: bool, derive: bool
-) -> tuple[Cells, Episodes, tuple[str, np.ndarray] | None]:
-    """The cells in the order of time, their episodes, and the column that orders them."""
-    tasks, ended = values.tasks(cells, roles.get("task"))[0], np.any(ends.flags_of(cells, roles), 0)
-    clock = ordering.clock_of(schema, cells, roles) if episodic else None
-    labels = ordering.episode_labels(schema, cells, roles.get("episode"), tasks, clock and clock[1])
-    try:
-        order = clock and ordering.order_of(cells, tasks, labels, ended, clock)
-    except InputError:
-        if derive:
-            raise
-        clock = order = None  # The next observations will show whether the rows are in order.
-    if clock and order is not None:
-        guessed = clock[0] == roles.get("time") and not schema.is_named("time")
-        if not ordering.mends(schema, cells, clock[0], guessed, order, tasks, labels, ended):
-            clock = order = None
-    if clock and order is not None:
-        cells, clock = cells[order], (clock[0], clock[1][order])
-        tasks, labels, ended = tasks[order], labels[order], ended[order]
-        schema.notes.append(f"{schema.table.path}: the rows were ordered by {listing(clock[:1])}.")
-    elif "episode" in roles:
-        ordering.check_direction(cells, tasks, labels, ended)
-    episodes = find_episodes(tasks, labels, ended)
-    if episodes.splits and "episode" in roles:
-        schema.notes.append(
-            f"{schema.table.path}: {episodes.splits:,} episodes go on after a row that ends them; "
-            "what follows counts as a new episode."
-        )
-    if clock and derive:
-        ordering.check_complete(schema, cells, clock, episodes, clock[0] == roles.get("level"))
-    return cells, episodes, clock

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from mtrl.core.errors import InputError, check_memory
-from mtrl.files.arrow_table import ArrowTable, frame_table
 from mtrl.files.layout import Layout
 from mtrl.files.limits import readable
+from mtrl.files.table import Table
+from mtrl.files.typed_tables import frame_table
 
 _METADATA = "data/metadata.json"
 
@@ -17,7 +18,12 @@ def is_minari(path: Path) -> bool:
     return (path / _METADATA).is_file()
 
 
-def minari_table(path: Path) -> ArrowTable:
+def minari_below(folder: Path) -> list[Path]:
+    """The datasets in a `folder`, and in the namespaces below it."""
+    return [each.parents[1] for each in folder.glob(f"*/**/{_METADATA}")]
+
+
+def minari_table(path: Path) -> Table:
     """Its observations are encoded, and the table has the `layout` of its spaces."""
     with readable(path, AssertionError, LookupError, ValueError):
         # Without them, Minari would run the code that the folder names, to ask the env.
@@ -47,6 +53,4 @@ def minari_table(path: Path) -> ArrowTable:
                 }
             )
         columns = {name: np.concatenate([each[name] for each in episodes]) for name in episodes[0]}
-    table = frame_table(columns, path)
-    table.layout = layout
-    return table
+    return frame_table(columns, path, layout)

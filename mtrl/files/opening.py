@@ -4,48 +4,43 @@ import glob
 import lzma
 import os
 import zipfile
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 
-from mtrl.core.errors import InputError
-from mtrl.files.arrow_table import frame_table, parquet_table
-from mtrl.files.csv_table import CsvTable
-from mtrl.files.joined_table import JoinedTable
-from mtrl.files.limits import MAX_FILES, MAX_PACKED_BYTES, check_count, check_file, readable
-from mtrl.files.minari_table import is_minari, minari_table
+from mtrl.core.errors import InputError, check_memory
+from mtrl.files.csv_table import Expected, csv_table
+from mtrl.files.limits import MAX_FILES, check_count, check_file, check_size, readable
+from mtrl.files.minari_table import is_minari, minari_below, minari_table
 from mtrl.files.names import natural_order
-from mtrl.files.npz_table import NpzTable
 from mtrl.files.table import Table
+from mtrl.files.typed_tables import frame_table, hdf5_table, npz_table, parquet_table
 from mtrl.files.workbook import WORKBOOKS, workbook_table
 
 _PARQUET = (".parquet", ".pq")
-_COMPRESSED = (".gz", ".bz2", ".zst", ".lz4", ".xz", ".zip")
-_KNOWN = (".csv", ".tsv", ".npz", *_PARQUET, *_COMPRESSED, *WORKBOOKS)
+_HDF5 = (".hdf5", ".h5")
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+_KNOWN = (".csv", ".tsv", ".npz", ".xz", ".zip", *_PARQUET, *_HDF5, *_CODECS, *WORKBOOKS)
+# While a CSV file is parsed, each of its bytes is held about so often.
+_COPIES = 5
 
 
-def open_table(source: Any, is_expected: Callable[[str], bool]) -> Table:
-    """The table of a file, a folder, a pattern, a list of those, or a data frame.
-
-    `is_expected` says whether a name is that of a wanted column, which tells a header from a title.
-    """
+def open_table(source: Any, is_expected: Expected) -> Table:
+    """The table of a file, a folder, a pattern, a list of those, or a data frame."""
     if hasattr(source, "__arrow_c_stream__") or isinstance(source, dict):
         return frame_table(source)
     paths = _datasets(source)
-    tables = [_table(path, is_expected) for path in paths]
-    if len(tables) == 1:
-        return tables[0]
     names = [_stem(path) for path in paths]
     if len(set(names)) < len(names):
         root = os.path.commonpath([path.resolve() for path in paths])
         names = [path.resolve().relative_to(root).as_posix() for path in paths]
-    label = (
-        f"{paths[0]} (and {len(paths) - 1} more)" if isinstance(source, list | tuple) else source
+    tables = {name: _table(path, is_expected) for name, path in zip(names, paths, strict=True)}
+    listed = isinstance(source, list | tuple)
+    return Table.join(
+        f"{paths[0]} (and {len(paths) - 1} more)" if listed else source, tables, "file"
     )
-    return JoinedTable(label, tables, names, "file")
 
 
 def files_of(source: Any) -> list[Path]:
@@ -62,13 +57,13 @@ def _datasets(source: Any) -> list[Path]:
         raise InputError(f"A file's path is {source!r:.80}; it must be text.")
     with readable(source):
         path = Path(source).expanduser()
-        if path.is_dir() and (is_minari(path) or any(path.glob("*=*/**/*.parquet"))):
+        if path.is_dir() and (is_minari(path) or _partitions(path)):
             return [path]
         if path.is_dir():
-            found = _visible([*map(str, path.iterdir())])
-            found = [each for each in found if each.suffix.lower() in _KNOWN or is_minari(each)]
+            logs = (each for each in path.iterdir() if each.suffix.lower() in _KNOWN)
+            found = _visible([*logs, *minari_below(path)])
         elif not path.exists() and glob.has_magic(str(path)):
-            found = _visible(glob.glob(str(path), recursive=True))  # noqa: PTH207
+            found = _matches(_visible(glob.glob(str(path), recursive=True)))  # noqa: PTH207
         else:
             return [check_file(path)]
     if not found:
@@ -77,9 +72,20 @@ def _datasets(source: Any) -> list[Path]:
     return [each if is_minari(each) else check_file(each) for each in found]
 
 
-def _visible(paths: Sequence[str]) -> list[Path]:
+def _matches(paths: list[Path]) -> list[Path]:
+    """A pattern over Minari's folders also matches namespaces, and the files that describe them."""
+    datasets = [d for path in paths for d in ([path] if is_minari(path) else minari_below(path))]
+    return _visible(datasets) or paths
+
+
+def _partitions(folder: Path) -> list[Path]:
+    return _visible(f for f in folder.glob("*=*/**/*") if f.suffix.lower() in _PARQUET)
+
+
+def _visible(paths: Iterable[Path | str]) -> list[Path]:
     """In their natural order, without hidden files and the lock files of spreadsheets."""
-    return [p for p in map(Path, natural_order(paths)) if not p.name.startswith((".", "~$", "_"))]
+    ordered = map(Path, natural_order(map(str, paths)))
+    return [path for path in ordered if not path.name.startswith((".", "~$", "_"))]
 
 
 def _stem(path: Path) -> str:
@@ -88,35 +94,43 @@ def _stem(path: Path) -> str:
     return path.name
 
 
-def _table(path: Path, is_expected: Callable[[str], bool]) -> Table:
+def _table(path: Path, is_expected: Expected) -> Table:
     suffix = path.suffix.lower()
     if is_minari(path):
         return minari_table(path)
     if path.is_dir() or suffix in _PARQUET:
-        return parquet_table(path)
+        return parquet_table(path, _partitions(path) or [path])
     if suffix == ".npz":
-        return NpzTable(path)
+        return npz_table(path)
+    if suffix in _HDF5:
+        return hdf5_table(path)
     if suffix in WORKBOOKS:
         return workbook_table(path, is_expected)
-    if suffix in (".xz", ".zip"):  # Arrow streams all the other kinds.
-        return CsvTable(path, partial(pa.BufferReader, _unpacked(path)), is_expected)
-    codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}.get(suffix)
-    return CsvTable(path, partial(pa.input_stream, str(path), codec), is_expected)
+    return csv_table(path, _unpacked(path), is_expected)
 
 
 def _unpacked(path: Path) -> bytes:
-    with readable(path, EOFError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile):
-        file: IO[bytes]
-        if path.suffix.lower() == ".xz":
-            file = lzma.open(path)  # noqa: SIM115
-        else:
-            with zipfile.ZipFile(path) as archive:
-                members = _visible([name for name in archive.namelist() if name[-1] != "/"])
-                if len(members) != 1:
-                    raise InputError(f"{path} holds {len(members)} files. Unpack it to a folder.")
-                file = archive.open(members[0].as_posix())
-        with file:
-            content = file.read(MAX_PACKED_BYTES + 1)
-    if len(content) > MAX_PACKED_BYTES:
-        raise InputError(f"{path} holds over {MAX_PACKED_BYTES >> 20} MiB. Unpack it, or use gzip.")
-    return content
+    chunks, size = [], 0
+    damage = (EOFError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+    with readable(path, *damage), _opened(path) as file:
+        while chunk := file.read(2**24):
+            chunks.append(chunk)
+            size += len(chunk)
+            check_size(f"{path}, unpacked,", size)
+            check_memory(
+                f"Reading {path}", _COPIES * size, "Use fewer rows or columns, or Parquet."
+            )
+    return b"".join(chunks)
+
+
+def _opened(path: Path) -> Any:
+    suffix = path.suffix.lower()
+    if suffix == ".xz":
+        return lzma.open(path)
+    if suffix != ".zip":
+        return pa.input_stream(str(path), _CODECS.get(suffix))
+    with zipfile.ZipFile(path) as archive:
+        members = _visible(name for name in archive.namelist() if name[-1] != "/")
+        if len(members) != 1:
+            raise InputError(f"{path} holds {len(members)} files. Unpack it to a folder.")
+        return archive.open(members[0].as_posix())

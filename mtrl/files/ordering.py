@@ -6,17 +6,18 @@ import numpy as np
 
 from mtrl.core.errors import InputError
 from mtrl.files import values
+from mtrl.files.cells import Cells
 from mtrl.files.episodes import Episodes, find_episodes
 from mtrl.files.names import column_key, label_key, natural_order, quoted
 from mtrl.files.schema import Schema
-from mtrl.files.table import Cells
-from mtrl.files.times import moments
+from mtrl.files.times import lacks_dates, moments
 
 _ASK_FOR_ORDER = (
     "Name a column that gives the order, such as a step or a time, in env.columns.time."
 )
 # So many episodes that all begin with their last row are no accident.
 _TELLING = 10
+_HALF_A_DAY = 12 * 3600
 
 
 def clock_of(
@@ -89,17 +90,27 @@ def order_of(
 def mends(
     schema: Schema,
     cells: Cells,
-    column: str,
+    clock: tuple[str, np.ndarray],
     guessed: bool,
     order: np.ndarray,
     tasks: np.ndarray,
     labels: np.ndarray,
     ended: np.ndarray,
 ) -> bool:
-    """Whether to put the rows in `column`'s `order`, going by the flags and the next observations.
+    """Whether to put the rows in the `clock`'s `order`, going by the flags and next observations.
 
     A `guessed` column may be a duration or a countdown, and a named one may lack the date.
     """
+    column, times = clock
+    if lacks_dates(cells, column):
+        episodes = find_episodes(tasks, labels, ended)
+        changes = (times[episodes.successors] - times)[~episodes.last]
+        if (changes < -_HALF_A_DAY).any():
+            problem = f"{cells.table.path}: {quoted(column)} has no date, and may pass midnight"
+            if not guessed and ((changes < 0) & (changes >= -_HALF_A_DAY)).any():
+                raise InputError(f"{problem}, so it cannot put these rows in order. Add the date.")
+            schema.notes.append(f"{problem}, so the rows keep the file's order.")
+            return False
 
     def faults(rows: np.ndarray) -> int:
         episodes = find_episodes(tasks[rows], labels[rows], ended[rows])
@@ -129,7 +140,7 @@ def mends(
 def check_direction(cells: Cells, tasks: np.ndarray, labels: np.ndarray, ended: np.ndarray) -> None:
     """Refuse episodes whose flags show that they are newest first."""
     whole = find_episodes(tasks, labels, np.zeros_like(ended))
-    first = np.bincount(whole.successors[~whole.last], minlength=len(ended)) == 0
+    first = whole.first
     if (ended & first & ~whole.last).sum() >= _TELLING and not (ended & ~first).any():
         raise _backward(cells)
 

@@ -11,10 +11,10 @@ from scipy.special import bdtrc
 from mtrl.core.bulk import FEWEST, WIDEST, bulk_of, origins_of
 from mtrl.core.errors import InputError
 from mtrl.core.ranges import CODES, Range, is_coded
+from mtrl.files.cells import Cells
 from mtrl.files.layout import Layout
 from mtrl.files.log import Log
 from mtrl.files.names import listing, quoted
-from mtrl.files.table import Cells
 
 # All nines look like a code beyond so many times the range of at least so many other values.
 _APART = 5

@@ -18,7 +18,7 @@ from mtrl.files.opening import open_table
 from mtrl.files.table import Table
 
 # The usual names of a column that holds whole observations.
-_WHOLE = (OBS, "observation", "observations")
+WHOLE_OBSERVATIONS = (OBS, "observation", "observations")
 
 
 class Schema:
@@ -42,7 +42,7 @@ class Schema:
         self._names = {*columns.names, *(field.name for field in (layout.fields if layout else ()))}
         self.table = table = self._open(source, layout)
         self.notes = list(table.notes)
-        saved = table.layout if layout or not columns.names else None
+        saved = table.layout if layout or {*columns.names} <= {*columns.ignore} else None
         self.layout = layout or saved
         self.layout_is_saved = layout is None and saved is not None
         self.holds_layout = saved is not None
@@ -182,7 +182,7 @@ class Schema:
         columns, table = self.columns, self.table
         if columns.obs:
             fields = [self._field(name, "obs") for name in columns.obs]
-        elif table.holds_arrays and (whole := next(filter(table.find, _WHOLE), None)):
+        elif table.holds_arrays and (whole := next(filter(table.find, WHOLE_OBSERVATIONS), None)):
             fields = [Field(whole, self._field(whole, "obs").shape or (1,))]
         else:
             fields = list(fields_from_header(table.names))

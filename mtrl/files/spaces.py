@@ -59,8 +59,8 @@ def _parts(space: Any, keys: tuple[Any, ...] = ()) -> Iterator[_Part]:
         yield _Part(keys, space)
 
 
-def fields_from_space(space: Any) -> tuple[Field, ...]:
-    """The fields of an observation space, in the order that `fields_from_header` gives them."""
+def fields_from_space(space: Any, flattened: bool = False) -> tuple[Field, ...]:
+    """Those of an observation space, in the order of `fields_from_header` or Gymnasium's own."""
     parts = [part for part in _parts(space) if not part.is_text]
     if not parts:
         raise InputError(f"The observation space is {space}; it needs a part that is not text.")
@@ -68,7 +68,7 @@ def fields_from_space(space: Any) -> tuple[Field, ...]:
     fields = {part.name: _field(part) for part in parts}
     if len(fields) < len(parts):
         raise InputError(f"The observation space is {space}; it needs parts with distinct paths.")
-    return tuple(fields[name] for name in natural_order(fields))
+    return tuple(fields[name] for name in (fields if flattened else natural_order(fields)))
 
 
 def _field(part: _Part) -> Field:

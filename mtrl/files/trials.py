@@ -9,13 +9,14 @@ import numpy as np
 
 from mtrl.core.reprs import brief
 from mtrl.files import values
+from mtrl.files.cells import Block
 from mtrl.files.columns import Columns
 from mtrl.files.csv_writer import write_csv
+from mtrl.files.fields import OTHER
 from mtrl.files.layout import Layout
 from mtrl.files.legality import check_flags
 from mtrl.files.names import column_key
 from mtrl.files.schema import Schema
-from mtrl.files.table import Block
 
 _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 
@@ -58,7 +59,7 @@ def read_states(path: Any, layout: Layout) -> Candidates:
     extras = [
         name
         for name in schema.unused()
-        if column_key(name) not in outcomes and table.is_alongside(name, schema.sources[0][0])
+        if column_key(name) not in outcomes and table.is_plain(name)
     ]
     cells = table.read(
         {"obs": Block(numeric, np.float64)}, [*categorical, *roles.values(), *extras]
@@ -81,11 +82,16 @@ def read_states(path: Any, layout: Layout) -> Candidates:
     if levels is not None:
         kept[layout.column("level")] = levels
     kept |= zip(layout.columns, layout.decode(exact), strict=True)
+    # A category that the run does not know has no place in an encoded observation.
+    for field, (column, *_) in zip(schema.fields, schema.sources, strict=True):
+        if field.categories and field.columns[0] in kept:
+            text, own = cells.texts[column], kept[field.columns[0]]
+            kept[field.columns[0]] = np.where(own == OTHER, np.take(text.values, text.codes), own)
     return Candidates(
         observations=layout.prepared(exact).reshape(-1, *layout.observation_shape),
         levels=levels,
         cells=kept,
-        notes=table.notes,
+        notes=[*table.notes, *values.unknown_categories(cells, schema.fields, schema.sources)],
         episode=episode,
     )
 

@@ -1,19 +1,21 @@
 """Turn the cells of a file into checked observations, tasks, levels and propensities."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from mtrl.core.errors import check_memory
+from mtrl.files.cells import Cells
 from mtrl.files.fields import Field
 from mtrl.files.limits import MAX_CATEGORIES, MAX_LEVEL, check_count
-from mtrl.files.names import quoted
+from mtrl.files.names import listing, quoted
 from mtrl.files.schema import Schema
-from mtrl.files.table import Cells
 from mtrl.files.vectorize import one_hot
 
 Sources = Sequence[Sequence[str]]
+# So many rows with a new category are never taken for a column that is labelled otherwise.
+_FEW = 20
 
 
 def split_sources(schema: Schema, sources: Sources) -> tuple[list[str], list[str]]:
@@ -34,7 +36,8 @@ def with_vocabularies(schema: Schema, cells: Cells, following: Sources | None) -
             categories = cells.vocabulary(*columns)
             what = f"categories in {quoted(field.name)}"
             check_count(cells.table.path, what, len(categories), MAX_CATEGORIES)
-            cells.indices(columns[0], categories)  # Refuses a column that is all empty.
+            if not categories:
+                cells.require(columns[0], bool, "a name")
             fields[place] = replace(field, categories=categories)
     return fields
 
@@ -52,15 +55,39 @@ def observations(
         parts, start = [], 0
         for field, columns in zip(fields, sources, strict=True):
             if field.categories:
-                indices = cells.indices(columns[0], field.categories, optional=True)
+                indices = _places(cells, columns[0], field)
                 parts.append(one_hot(indices, field.width))
-                parts[-1][indices < 0] = np.nan
+                parts[-1][cells.convert(columns[0], lambda value: not value, "")] = np.nan
             else:
                 parts.append(numbers[:, start : start + field.width])
                 start += field.width
         encoded = np.concatenate(parts, axis=1)
     check_finite(cells, encoded, owners(fields, sources), optional)
     return encoded
+
+
+def _places(cells: Cells, column: str, field: Field) -> np.ndarray:
+    """That of each row's category `[M]`, or −1 for an empty cell or a new category."""
+    cells.check_thousands(column)
+    allowed = f"one of the known values: {listing(field.categories)}"
+    return cells.convert(column, lambda value: field.place_of(value) if value else -1, allowed)
+
+
+def unknown_categories(cells: Cells, fields: Sequence[Field], sources: Sources) -> Iterator[str]:
+    """A note on each column with categories that its field lacks."""
+    for field, (column, *_) in zip(fields, sources, strict=True):
+        if field.categories and (rows := np.flatnonzero(_places(cells, column, field) < 0)).size:
+            names = listing(cells.texts[column][rows].values)
+            if len(rows) > max(len(cells) / 2, _FEW):
+                problem = (
+                    f"most rows have categories that the sources lacked: {names}. Theirs were "
+                    f"{listing(field.categories)}."
+                )
+                raise cells.error(rows[0], column, problem)
+            yield (
+                f"{cells.place(rows[0], column)}: the sources lacked {names}. In {len(rows):,} of "
+                f"{len(cells):,} rows, the column counts as none of their categories."
+            )
 
 
 def owners(fields: Sequence[Field], sources: Sources) -> list[str]:

@@ -1,5 +1,6 @@
 """Turn observations as Python holds them (dicts, tuples, records, arrays) into vectors."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -7,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from mtrl.core.errors import InputError
-from mtrl.files.fields import OBS, Field, encoded_shape
-from mtrl.files.names import column_key, label_key, listing, quoted
-
-_AS_NUMBER = {"false": "0", "true": "1"}  # A Discrete space contains Python's Booleans.
+from mtrl.files.fields import OBS, Field, encoded_shape, is_path
+from mtrl.files.names import column_key, listing, quoted
 
 
 def as_array(value: Any, what: str = "An observation") -> np.ndarray:
@@ -47,7 +46,8 @@ def encode_one(fields: Sequence[Field], observation: Any, dtype: type[np.floatin
     for field, value in zip(fields, values, strict=True):
         if field.categories:
             parts.append(np.zeros((1, field.width), dtype))
-            parts[-1][0, _category_place(field, value[()])] = 1.0
+            place = _category_place(field, value[()])
+            parts[-1][0, place] = place >= 0
         else:
             parts.append(_numbers(field, value, dtype))
     return (np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]).reshape(1, *shape)
@@ -226,7 +226,7 @@ def _look_up(field: Field, leaves: Mapping[str, Any]) -> np.ndarray:
 
 
 def _find(name: str, leaves: Mapping[str, Any]) -> str | None:
-    paths = (f"{OBS}.{name}", name)
+    paths = (name, f"{OBS}.{name}") if is_path(name) else (f"{OBS}.{name}", name)
     for path in paths:
         if path in leaves:
             return path
@@ -276,21 +276,20 @@ def _one_hot(field: Field, values: np.ndarray) -> np.ndarray:
 
 
 def _category_place(field: Field, value: object) -> int:
-    places = field.category_places
-    key = str(value)
-    if key not in places:
-        key = label_key(key)
-    place = places.get(key, places.get(_AS_NUMBER.get(key, key)))
+    place = field.place_of(value)
     if place is None:
         raise InputError(
-            f"{quoted(field.name)} is {quoted(key)}; it must be one of the known values: "
+            f"{quoted(field.name)} is {quoted(str(value))}; it must be one of the known values: "
             f"{listing(field.categories)}."
         )
+    if place < 0:
+        new = f"{quoted(field.name)} is {quoted(str(value))}, which the sources lacked."
+        warnings.warn(f"{new} It counts as none of their categories.", stacklevel=2)
     return place
 
 
 def one_hot(indices: np.ndarray, width: int) -> np.ndarray:
-    """`indices [B]` as `[B, width]`, float32."""
+    """`indices [B]` as `[B, width]`, float32. That of −1 is all 0."""
     vectors = np.zeros((len(indices), width), np.float32)
-    vectors[np.arange(len(indices)), indices] = 1.0
+    vectors[np.arange(len(indices)), indices] = indices >= 0
     return vectors

@@ -138,11 +138,11 @@ def test_a_damaged_file_is_named(tmp_path, name):
 
 
 def test_what_is_unpacked_whole_has_a_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(opening, "MAX_PACKED_BYTES", 20)
+    monkeypatch.setattr(opening, "_COPIES", 10**15)
     monkeypatch.setattr(workbook, "MAX_WORKBOOK_BYTES", 20)
-    for name in ("log.zip", "title.xlsx"):
+    for name, cause in (("log.zip", "of memory"), ("title.xlsx", "over 0 MiB")):
         WRITERS[name](tmp_path / name)
-        with pytest.raises(InputError, match="over 0 MiB"):
+        with pytest.raises(InputError, match=cause):
             read_log(tmp_path / name)
 
 

@@ -72,7 +72,7 @@ def test_records_are_read_by_name():
 @pytest.mark.parametrize(
     ("observations", "message"),
     [
-        ({"speed": 1, "road": "icy"}, "'road' is 'icy'; .* 'dry', 'wet'"),
+        ({"speed": 1, "road": "Dry"}, "'road' is 'Dry'; .* 'dry', 'wet'"),
         ({"speed": 1}, "lacks 'road'"),
         ({"speed": "fast", "road": "dry"}, "must be numbers"),
         ({"speed": np.nan, "road": "dry"}, "finite"),

@@ -47,8 +47,8 @@ def test_terminal_ends_keep_every_row(save):
     assert log.terminated.tolist() == [False, False, True, True, True]
     assert log.episodes.tolist() == [0, 1, 0, 1, 2]
     assert (log.layout.action_names, log.levels) == (("left", "right"), None)
-    assert "ignored the columns 'comment'" in log.notes[0]
-    assert "3 of 5 rows had no successor" in log.notes[1]
+    assert "ignored the columns 'comment'" in log.notes[1]
+    assert "3 of 5 rows had no successor" in log.notes[0]
 
 
 def test_cut_off_rows_count_only_towards_returns(save):
@@ -119,7 +119,7 @@ def test_a_target_follows_the_sources_layout(save):
         log = read_log(save(target), columns=columns, layout=layout, episode_end="terminal")
         assert (log.observations.tolist(), log.actions.tolist()) == ([[7, 0, 1]], [1])
         assert log.layout == layout
-    for old, new, column in [("wet", "icy", "road"), ("right", "up", "move")]:
+    for old, new, column in [("wet", "Wet", "road"), ("right", "up", "move")]:
         with pytest.raises(InputError, match=f"row 2, column '{column}': the value is '{new}'"):
             read_log(save(target.replace(old, new)), layout=layout, episode_end="terminal")
 

@@ -47,7 +47,7 @@ def test_arrays_may_have_the_users_names(tmp_path):
         ({"reward": np.array([1, np.nan, 3])}, "index 1, array 'reward'"),
         ({"reward": np.ones((3, 2))}, "single value"),
         ({"reward": np.ones(3, complex)}, "complex"),
-        ({"reward": np.array(["a", "b", "c"])}, "holds text"),
+        ({"reward": np.array(["a", "b", "c"])}, "index 0, array 'reward'.*must be a number"),
         ({"reward": np.array(1.0)}, "at least one row"),
         ({"action": np.zeros(2)}, "equally long"),
         ({"action": np.array([0, 0.5, 1])}, "index 1, array 'action'"),

@@ -73,7 +73,7 @@ def test_a_time_alone_makes_one_long_episode():
 
 def test_done_is_no_termination_at_a_time_limit():
     frame = {name: column[1:] for name, column in WALKS.items()}
-    frame |= {"done": frame.pop("terminated"), "next_obs_0": ROWS[1:] + 1}
+    frame |= {"done": frame.pop("terminated"), "next_obs_0": ROWS[1:] + 1, "reward": ROWS[1:]}
     with pytest.raises(InputError, match=r"column 'done'.*time limit.*env\.episode_end"):
         read_log(frame)
     log = read_log(frame, episode_end="cutoff")

@@ -44,7 +44,7 @@ class ActionNoise:
     def __init__(self, size: int, longest_time: float, rng: np.random.Generator) -> None:
         self._rng = rng
         self._correlation = 1 - max(longest_time, 1) ** -rng.random()
-        self._noise = rng.standard_normal(size)
+        self._noise: np.ndarray = rng.standard_normal(size)
 
     def draw(self) -> np.ndarray:
         """The next ε, which is standard normal, `[m]`."""

@@ -106,7 +106,7 @@ class TabularBelief(ActingBelief):
 
     def assess(self, policy: Policy[Any], draw: bool) -> Assessment:
         """There is a regret only where cells are whole states, and an episode has begun."""
-        judge = self._undescribed and self._posterior_from(self._undescribed)
+        judge = self._posterior_from(self._undescribed) if self._undescribed else None
         ood_score = (judge or self.player.posterior).ood_score if self.prior else 0.0
         unlike = ood_score > self.config.ood_threshold
         drawable = draw and self.index.cells.exact and self.player.starts

@@ -1,20 +1,21 @@
 """Numbers as people write them, with decimal points or decimal commas, and no guessing."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mtrl.core.errors import InputError
+from mtrl.files.cells import FALSE_WORDS, NO_VALUE, TRUE_WORDS
 from mtrl.files.names import quoted
-from mtrl.files.table import FALSE_WORDS, TRUE_WORDS, Table
 
 _WORDS = (
     dict.fromkeys(TRUE_WORDS, "1")
     | dict.fromkeys(FALSE_WORDS, "0")
-    | dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none"), "nan")
+    | dict.fromkeys(NO_VALUE, "nan")
 )
 _PLAIN = re.compile(r"[+-]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?|inf|infinity)")
 _GROUPED = re.compile(
@@ -29,18 +30,21 @@ _DOUBTFUL = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 class NumberColumn:
     """Converts one column batch by batch, and keeps what shows which decimal mark it uses.
 
+    Args:
+        error: Makes that about a row's cell.
+
     Attributes:
         certain: For each mark, the first (row, cell) where it can only be a decimal mark.
         doubtful: For each mark, the first (row, cell) where it might separate thousands.
     """
 
-    def __init__(self, table: Table, name: str) -> None:
-        self.table, self.name = table, name
+    def __init__(self, error: Callable[[int, str], InputError]) -> None:
+        self.error = error
         self.certain: dict[str, tuple[int, str]] = {}
         self.doubtful: dict[str, tuple[int, str]] = {}
 
     def convert(self, cells: pa.Array, rows: np.ndarray) -> np.ndarray:
-        """The text `cells [B]` of the spreadsheet's `rows [B]` as float64; NaN where empty."""
+        """The text `cells [B]` of these `rows [B]` as float64; NaN where empty."""
         with suppress(pa.ArrowInvalid):
             return self._cast(cells, rows)
         cells = pc.utf8_trim_whitespace(cells)
@@ -80,7 +84,7 @@ class NumberColumn:
         problem = f"the value is {quoted(cell)}; it must be a number."
         if cell[0].isalpha():
             problem += " An observation that holds categories belongs in env.columns.categorical."
-        raise self.table.error(int(row), self.name, problem)
+        raise self.error(int(row), problem)
 
 
 def check_marks(columns: Iterable[NumberColumn], delimiter: str) -> None:
@@ -91,12 +95,12 @@ def check_marks(columns: Iterable[NumberColumn], delimiter: str) -> None:
         in_file = {"."}
     for column in columns:
         if len(column.certain) == 2:
-            (first_row, first), (row, cell) = sorted(column.certain.values())
+            (_, first), (row, cell) = sorted(column.certain.values())
             problem = (
-                f"the value is {quoted(cell)}, but row {first_row} has {quoted(first)}; a column "
+                f"the value is {quoted(cell)}, but an earlier row has {quoted(first)}; a column "
                 "must use either decimal points or decimal commas."
             )
-            raise column.table.error(row, column.name, problem)
+            raise column.error(row, problem)
         for mark, (row, cell) in column.doubtful.items():
             if (set(column.certain) or in_file) != {mark}:
                 small, large = cell.replace(",", "."), cell.replace(mark, "")
@@ -104,4 +108,4 @@ def check_marks(columns: Iterable[NumberColumn], delimiter: str) -> None:
                     f"{quoted(cell)} could mean {small} or {large}. Write {large}, or "
                     f"{cell}0 with a fourth decimal."
                 )
-                raise column.table.error(row, column.name, problem)
+                raise column.error(row, problem)

@@ -26,8 +26,8 @@ termination_margin: 0.05
 # Whether the previous observation is a part of the state. auto tries both on live tasks.
 history: auto
 
-# auto looks at the outputs that have a larger mean squared error without it.
-history_error: 0.25
+# auto looks at the outputs that have a larger median squared error without it.
+history_error: 0.1
 
 # It takes the previous observation if that divides one of those errors by more.
 history_gain: 4.0
@@ -167,8 +167,11 @@ exploration_spread: 6.0
 # The most steps for which such a random action is held.
 max_held_steps: 10
 
+# That of cloning the steps which returned more than expected, once exploring has ended.
+self_imitation_weight: 0.7
+
 # The temperature of behaviour cloning's softmax, in standard deviations of Q.
-q_temperature: 0.1
+q_temperature: 0.03
 
 # Adam's learning rate for the actor and the critics.
 td_lr: 0.001

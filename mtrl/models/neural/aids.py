@@ -8,8 +8,7 @@ A count-based bonus (Tang et al., 2017) is paid while a task's reward has hardly
 A find is a step that pays more than the median one, so a dense reward gets no bonus. The prize is
 the most by which one does. The hash is the side of some random hyperplanes on which x′ lies.
 
-An episode that terminated shows a return that can be had, so no TD target along it is lower (Oh et
-al., 2018). Both aids bias Q, and so the last updates go without them.
+An episode that terminated shows a return that can be had, from which a learner may draw too.
 """
 
 from dataclasses import dataclass
@@ -25,10 +24,10 @@ _BITS = 32
 
 @dataclass(frozen=True, eq=False)
 class Aids:
-    """For M rows, a `bonus [M]` to the reward, if any, and the `floors [M]` of the TD targets."""
+    """For M rows, a `bonus [M]` to the reward, if any, and their `returns_to_end [M]`."""
 
     bonus: Tensor | None
-    floors: Tensor
+    returns: Tensor
 
 
 def returns_to_end(

@@ -42,8 +42,8 @@ class NeuralConfig(ModelConfig):
 
     history: Literal["auto"] | bool = "auto"
     """Whether the previous observation is a part of the state. auto tries both on live tasks."""
-    history_error: float = Field(default=0.25, gt=0)
-    """auto looks at the outputs that have a larger mean squared error without it."""
+    history_error: float = Field(default=0.1, gt=0)
+    """auto looks at the outputs that have a larger median squared error without it."""
     history_gain: float = Field(default=4.0, gt=1)
     """It takes the previous observation if that divides one of those errors by more."""
 
@@ -146,7 +146,9 @@ class NeuralConfig(ModelConfig):
     """Each episode of a source draws its ε log-uniformly, within this factor of that."""
     max_held_steps: int = Field(default=10, ge=2)
     """The most steps for which such a random action is held."""
-    q_temperature: float = Field(default=0.1, gt=0)
+    self_imitation_weight: float = Field(default=0.7, ge=0)
+    """That of cloning the steps which returned more than expected, once exploring has ended."""
+    q_temperature: float = Field(default=0.03, gt=0)
     """The temperature of behaviour cloning's softmax, in standard deviations of Q."""
 
     # Temporal-difference learning

@@ -26,7 +26,11 @@ _LEAST_ERROR, _SPREAD_WEIGHT = 0.01, 0.03
 
 
 class DoubleQ(TemporalDifference[DuelingQ]):
-    """On fixed data, λ weighs a cross-entropy that keeps untried actions below the logged ones."""
+    """A cross-entropy favours the actions of rows whose episode returned more than their target.
+
+    That is self-imitation (Oh et al., 2018), which leaves Q a mean where an optimistic update would
+    not. On fixed data, λ weighs the same for all rows.
+    """
 
     def __init__(self, networks: DuelingQ, config: NeuralConfig, imitation: float = 0.0) -> None:
         super().__init__(networks, config, imitation)
@@ -34,8 +38,11 @@ class DoubleQ(TemporalDifference[DuelingQ]):
         self._polyak_pairs = self._lagging(parameters)
         self._optimizer = torch.optim.Adam(parameters, fused=True)
 
-    def _step(self, batch: ReplayBatch, lr: float) -> None:
+    def _step(self, batch: ReplayBatch, lr: float, optimistic: bool) -> None:
         online, targets = self._online, self._targets(batch)
+        imitated = batch.returns >= targets
+        if optimistic:
+            targets = targets.maximum(batch.returns)
         if self._updates % _EVERY == 1:
             self._renormalize(targets)
         q_values, spreads = online.q_and_spread(batch.states, batch.embeddings)
@@ -44,12 +51,14 @@ class DoubleQ(TemporalDifference[DuelingQ]):
         sizes = spreads.detach().exp().clamp(min=_LEAST_ERROR)
         surprise = spreads - (errors.detach().abs() + _LEAST_ERROR).log()
         loss = (errors.square() / sizes).mean() / 2 + _SPREAD_WEIGHT * surprise.square().mean()
-        if self._imitation:
-            logits = q_values / online.scale / self.config.q_temperature
+        if not optimistic:
+            config = self.config
+            logits = q_values / online.scale / config.q_temperature
             if batch.legal is not None:
                 logits = logits.where(batch.legal, -torch.inf)
-            cloning = functional.cross_entropy(logits, batch.actions.argmax(1))
-            loss = loss + self._imitation * self.config.q_temperature**2 * cloning
+            cloning = functional.cross_entropy(logits, batch.actions.argmax(1), reduction="none")
+            weights = self._imitation + config.self_imitation_weight * imitated
+            loss = loss + config.q_temperature * (weights * cloning).mean()
         descend(self._optimizer, loss, lr)
         if self._updates % self.config.actor_delay == 0:
             follow(self._polyak_pairs, self.config.polyak_tau)
@@ -61,8 +70,7 @@ class DoubleQ(TemporalDifference[DuelingQ]):
         q_values, next_q = self._target.q_values(states, batch.embeddings.repeat(2, 1)).chunk(2)
         regrets = (q_values * (greedy(q_values, batch.legal) - batch.actions)).sum(1)
         later = self._online.discount * batch.continues * (next_q * next_actions).sum(1)
-        targets = batch.rewards + later - self.config.advantage_weight * regrets
-        return targets.maximum(batch.floors)
+        return batch.rewards + later - self.config.advantage_weight * regrets
 
     def _renormalize(self, targets: Tensor) -> None:
         shift = self._online.shift.lerp(targets.mean(), _PULL)

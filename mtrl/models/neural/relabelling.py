@@ -64,7 +64,7 @@ def sample_replay(
     if bonus is not None:
         replay.rewards.add_(bonus[places] * real)
     if aids is not None:
-        replay.floors.copy_(aids.floors[places].where(real, -torch.inf))
+        replay.returns.copy_(aids.returns[places].where(real, -torch.inf))
     if follows is not None:
         _prolong(control, replay, data, follows, bonus, places, real)
     return replay
@@ -110,7 +110,7 @@ def _as_replay(control: TrainedControl, batch: NormalizedBatch, embeddings: Tens
         rewards=rewards,
         next_states=model.normalizer.next_states(batch.states, batch.deltas),
         continues=1 - ends,
-        floors=torch.full_like(ends, -torch.inf),
+        returns=torch.full_like(ends, -torch.inf),
         legal=batch.legal,
         next_legal=batch.next_legal,
     )

@@ -270,7 +270,7 @@ class LiveRounds:
         tasks = len(self._order) if last else len(self._order) - len(self._held)
         for count in steps.collect(guide, tasks, *self._quota(step)):
             if control and learner:
-                self._train(learner, control, steps, round(ratio * count), explores=not last)
+                self._train(learner, control, steps, round(ratio * count))
             self._advance("Learning to act", len(steps), self._samples * len(self._order))
         updates = round(thrift * config.model_update_ratio * (len(steps) - before))
         updates = max(updates, config.min_updates)
@@ -282,7 +282,7 @@ class LiveRounds:
         # The first round has no actor to train while it collects, and none follows the last.
         if last or control is None:
             updates = round(ratio * len(steps) * (config.annealing_share if last else 1))
-            self._train(learner, trained, steps, max(updates, config.min_updates), last, not last)
+            self._train(learner, trained, steps, max(updates, config.min_updates), anneal=last)
         trained = replace(trained, actor_critic=learner.networks)
         figures = _loss_figures(losses, learner) | _return_figures(steps.returns)
         return trained, figures | {"policy/value": mean_value(trained, steps.encoded(trained))}
@@ -310,7 +310,6 @@ class LiveRounds:
         steps: Collection,
         updates: int,
         anneal: bool = False,
-        explores: bool = False,
     ) -> None:
         train_actor_critic(
             learner,
@@ -321,7 +320,7 @@ class LiveRounds:
             anneal=anneal,
             live=True,
             on_policy=~steps.kept.task_agnostic,
-            explored_horizon=self._spec.horizon if explores else 0,
+            explored_horizon=0 if anneal else self._spec.horizon,
         )
 
 

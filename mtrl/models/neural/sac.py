@@ -25,13 +25,13 @@ class SoftActorCritic(TemporalDifference[ActorCritic]):
         self._critic_optimizer = torch.optim.Adam(critics, fused=True)
         self._actor_optimizer = torch.optim.Adam(self._online.actor.parameters(), fused=True)
 
-    def _step(self, batch: ReplayBatch, lr: float) -> None:
-        self._update_critics(batch, lr)
+    def _step(self, batch: ReplayBatch, lr: float, optimistic: bool) -> None:
+        self._update_critics(batch, lr, optimistic)
         if self._updates % self.config.actor_delay == 0:
             self._update_actor(batch, lr)
             follow(self._polyak_pairs, self.config.polyak_tau)
 
-    def _update_critics(self, batch: ReplayBatch, lr: float) -> None:
+    def _update_critics(self, batch: ReplayBatch, lr: float, optimistic: bool) -> None:
         online, target, discount = self._online, self._target, self._online.discount
         with torch.no_grad():
             next_actions = online.sample(batch.next_states, batch.embeddings)
@@ -39,7 +39,8 @@ class SoftActorCritic(TemporalDifference[ActorCritic]):
             next_q = target.scaled_q(next_inputs, next_actions)
             targets = math.sqrt(1 - discount) * batch.rewards
             targets += discount * batch.continues * next_q.amin(1)
-            targets = targets.maximum(math.sqrt(1 - discount) * batch.floors)
+            if optimistic:
+                targets = targets.maximum(math.sqrt(1 - discount) * batch.returns)
         q_values = online.scaled_q(online.inputs(batch.states, batch.embeddings), batch.actions)
         loss = (q_values - targets[:, None]).square().mean()
         descend(self._critic_optimizer, loss, lr)

@@ -28,7 +28,7 @@ class ReplayBatch:
         embeddings: `[B, K]`, of each row's task.
         rewards: `[B]`, discounted, with the value of all steps that follow a termination.
         continues: `[B]`, the probability that no step terminated, times γ for each but the first.
-        floors: `[B]`, below which no TD target is to lie. See `Aids`.
+        returns: `[B]`, that of the row's episode from there on if it terminated, and else −∞.
         legal: `[B, m]`, Boolean, if only some actions are. `next_legal` likewise.
     """
 
@@ -38,7 +38,7 @@ class ReplayBatch:
     rewards: Tensor
     next_states: Tensor
     continues: Tensor
-    floors: Tensor
+    returns: Tensor
     legal: Tensor | None = None
     next_legal: Tensor | None = None
 
@@ -72,11 +72,12 @@ class TemporalDifference(ABC, Generic[_Networks]):
             raise DivergenceError("The policy's training diverged.")
         return self._online
 
-    def update(self, batch: ReplayBatch, lr_scale: float = 1.0) -> None:
+    def update(self, batch: ReplayBatch, lr_scale: float = 1.0, optimistic: bool = False) -> None:
+        """If `optimistic`, no TD target is below the return that its episode showed."""
         self._updates += 1
         # Adam's first steps are large whatever the gradient, and would upset a trained network.
         warmup = min(self._updates / self.config.td_warmup, 1)
-        self._step(batch, self.config.td_lr * lr_scale * warmup)
+        self._step(batch, self.config.td_lr * lr_scale * warmup, optimistic)
 
     def change_units(self, factor: float, offset: float) -> None:
         """See `PolicyNetworks.change_units`."""
@@ -84,7 +85,7 @@ class TemporalDifference(ABC, Generic[_Networks]):
             networks.change_units(factor, offset)
 
     @abstractmethod
-    def _step(self, batch: ReplayBatch, lr: float) -> None: ...
+    def _step(self, batch: ReplayBatch, lr: float, optimistic: bool) -> None: ...
 
     def _report(self, tag: str, value: Tensor) -> None:
         number = value.item()

@@ -92,9 +92,13 @@ class _Fit:
 
     @torch.no_grad()
     def errors(self, size: int) -> Tensor:
-        """The mean squared errors of the first `size` changes, and of the two outcomes."""
+        """The median squared errors of the first `size` changes, and of the two outcomes.
+
+        A mean would count rare events, which a brief fit may miss whatever it is shown.
+        """
         some = self.data[:: -(-len(self.data) // _COMPARED)]
-        errors = (self.model(some, self.vectors[some.tasks]) - some.outputs).square().mean(0)
+        errors = (self.model(some, self.vectors[some.tasks]) - some.outputs).square()
+        errors = errors.median(0).values
         return torch.cat([errors[:size], errors[-2:]])
 
 
@@ -167,30 +171,30 @@ def train_actor_critic(
         anneal: Lower the learning rate linearly to 0.
         live: Whether more steps can correct what the model imagines.
         on_policy: `[M]`, Boolean: the rows that followed their own task's policy.
-        explored_horizon: H, if the policy is to explore further, and so gets `Aids`.
+        explored_horizon: H, if the policy is to explore further, and so may earn a bonus. On `live`
+            sources its updates are then optimistic too.
     """
     data = control.model.normalizer.batch(rows)
     config, continuous = learner.config, isinstance(learner, SoftActorCritic)
     batch_size = config.td_batch_size if continuous else config.q_batch_size
     imagined = config.imagined_share if live and continuous else 0.0
     follows = None if continuous or on_policy is None else rows.continued & on_policy
-    aids = _aids(control, rows, data, explored_horizon) if explored_horizon else None
+    aids, optimistic = _aids(control, rows, data, explored_horizon), live and explored_horizon > 0
     for done in range(0, updates, _CHUNK):
         control = replace(control, actor_critic=learner.networks)
         size = batch_size * min(_CHUNK, updates - done)
         replay = sample_replay(control, vectors, data, size, imagined, follows, aids)
         for batch in replay.split(batch_size):
-            learner.update(batch, lr_scale=1 - done / updates if anneal else 1.0)
+            learner.update(batch, 1 - done / updates if anneal else 1.0, optimistic)
 
 
 def _aids(control: TrainedControl, rows: Transitions, data: NormalizedBatch, horizon: int) -> Aids:
-    entered = control.model.normalizer.next_states(data.states, data.deltas)
     rewards, _ = rewards_and_ends(control, data)
-    discount = control.actor_critic.discount
-    return Aids(
-        bonus=novelty_bonus(data.tasks, entered, rewards, horizon, discount, control.config),
-        floors=returns_to_end(rewards, rows.terminated, rows.continued, discount),
-    )
+    discount, bonus = control.actor_critic.discount, None
+    if horizon:
+        entered = control.model.normalizer.next_states(data.states, data.deltas)
+        bonus = novelty_bonus(data.tasks, entered, rewards, horizon, discount, control.config)
+    return Aids(bonus, returns_to_end(rewards, rows.terminated, rows.continued, discount))
 
 
 def choose_depth(

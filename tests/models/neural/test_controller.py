@@ -93,6 +93,7 @@ def test_a_plans_return_is_that_of_the_bellman_recursion(control, steps_left):
         later = value(
             model.normalizer.clamp(model.normalizer.next_states(states, deltas)), step + 1
         )
+        reward = reward + end * model.normalizer.end_reward
         return reward + discount * ((1 - end) * later + end * value_after_end(step + 1))
 
     returns = controller.estimate_returns(OBSERVATIONS, offsets, torch.full([70], steps_left))

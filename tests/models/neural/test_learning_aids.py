@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -77,7 +78,7 @@ def test_the_bonus_counts_visits_by_task_and_fades_with_finds():
     assert novelty_bonus(tasks, states, dense, 5, 0.9, NeuralConfig()) is None
 
 
-def test_a_floor_is_the_return_of_an_episode_that_terminated():
+def test_only_an_episode_that_terminated_shows_a_return():
     rewards = torch.tensor([1.0, 2, 4, 8, 16, 32, 64])
     terminated = torch.tensor([1, 0, 0, 1, 0, 0, 1]).bool()
     continued = torch.tensor([0, 1, 1, 0, 0, 1, 0]).bool()
@@ -88,13 +89,42 @@ def test_a_floor_is_the_return_of_an_episode_that_terminated():
 def test_the_bonus_finds_a_reward_that_random_actions_miss():
     def value(bonus):
         settings = SMALL | {"novelty_bonus": bonus, "train_interval": 50, "max_rounds": 6}
-        sources = mtrl.LiveTasks(Corridor, range(2), 10)
-        policy = mtrl.explore(sources, 700, model=NeuralModel(**settings)).source_policy(0)
+        sources = mtrl.LiveTasks(Corridor, range(2), 14)
+        policy = mtrl.explore(sources, 1000, model=NeuralModel(**settings)).source_policy(0)
         cells = np.eye(Corridor.LENGTH + 1)[:-1]
         return policy.act(cells).tolist() == Corridor(0).onward.tolist()
 
     assert value(2.0)
     assert not value(0.0)
+
+
+class Gamble(gymnasium.Env):
+    """The first action takes 1 for sure, or 10 one time in five and else −3, eight steps on."""
+
+    observation_space = gymnasium.spaces.Box(0, 9, (2,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, task):
+        pass
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = np.zeros(2, np.float32)
+        return self.state, {}
+
+    def step(self, action):
+        time, risky = self.state[0] + 1, self.state[1] if self.state[0] else action
+        self.state = np.float32([time, risky])
+        prize = (10 if self.np_random.random() < 0.2 else -3) if risky else 1
+        return self.state, prize * (time == 8), bool(time == 8), False, {}
+
+
+def test_the_optimism_of_exploring_leaves_no_taste_for_gambles():
+    model = NeuralModel(**SMALL | {"q_update_ratio": 0.4, "polyak_tau": 0.1})
+    policy = mtrl.explore(mtrl.LiveTasks(Gamble, range(2), 8), 2000, model=model).source_policy(0)
+    safe, risky = policy.q_values(np.zeros((1, 2)))[0]
+    assert 0 < safe < 2
+    assert risky < safe
 
 
 def test_the_replay_keeps_within_its_memory_and_every_step_is_counted():

@@ -13,6 +13,9 @@ from mtrl.core.box import Box
 from mtrl.core.features import Scaling
 from mtrl.core.tails import compress, no_tails
 
+# A number that changes by the same amount in every step, as a clock does, varies only by rounding.
+_LEAST_CHANGE = 1e-4
+
 
 @dataclass(frozen=True, eq=False)
 class NormalizedBatch:
@@ -95,6 +98,7 @@ class Normalizer(nn.Module):
         states = self.states(observations)
         before, after = states.chunk(2)
         _set_moments(self.delta_mean, self.delta_std, Scaling.plain(after - before))
+        self.delta_std.clamp_(min=_LEAST_CHANGE)
         _set_moments(self.reward_mean, self.reward_std, Scaling.plain(rows.rewards[:, None]))
         self.limits = torch.stack(states.aminmax(dim=0))
         excess = rows.rewards[rows.terminated].mean() - rows.rewards[~rows.terminated].mean()

@@ -1,6 +1,8 @@
 """How much memory this process may have."""
 
+import ctypes
 import os
+import platform
 import sys
 from contextlib import suppress
 from functools import cache
@@ -20,6 +22,12 @@ def memory_limit(root: Path = Path("/")) -> int:
         limits += [psutil.Process().rlimit(psutil.RLIMIT_AS)[0]]
         limits += [limit // ranks for limit in _cgroup_limits(root)]
     return int(min(limit for limit in limits if limit > 0))
+
+
+def release_freed() -> None:
+    """Hand freed pages back. Glibc keeps, and seldom reuses, those of torch's aligned blocks."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @cache

@@ -59,6 +59,9 @@ BENCHMARKS = {
 }
 # How many targets and episodes each method gets. Those that train on a target get fewer targets.
 METHODS = {"learned": (20, 2), "zero_shot": (20, 1), "random": (20, 1), "true_model": (20, 1)}
+METHODS["expert"] = (20, 2)
+# The families that have these two.
+ONLY = {"true_model": "pendulum", "expert": "pixels"}
 # Where the learned agent gets others. A search makes an episode slow, and there are few layouts.
 LEARNED = {"lava": (10, 20), "motor": (10, 1), "cheetah_vel": (20, 1), "lander": (40, 1)}
 PEERS = {"scratch": (3, 10), "peer": (3, 10), "peer_pooled": (3, 10)}
@@ -88,6 +91,19 @@ class TrueSearch(Controller):
             states = units.states(torch.stack([angle.cos(), angle.sin(), speed], 1).float())
         ahead = self.actor_critic.value(states, self.embedding)
         return (total + discount ** len(offsets) * ahead * (steps_left > len(offsets))).float()
+
+
+class Expert:
+    """Asks the env, which knows its state and its task, for the best action."""
+
+    def __init__(self, env):
+        self.env = env
+
+    def act(self, observation):
+        return self.env.best_action()
+
+    def observe(self, step):
+        pass
 
 
 def belief_of(knowledge, seed, prior=True, descriptor=None):
@@ -137,6 +153,7 @@ def play(name, method, seed):
         "zero_shot": lambda task: Greedy(learned(task).plan().levels),
         "random": partial(RandomActor, spec),
         "true_model": lambda task: told_the_truth(knowledge, tasks, task, make(indices[task])),
+        "expert": lambda task: Expert(tasks.envs[indices[task]]),
     }[method]
     found, began = [], time.process_time()
     for task in range(targets):
@@ -150,7 +167,7 @@ def report(name, seeds, peer_seeds, asked):
         kept(FOLDER / f"{name}-{s}", partial(learn, FOLDER / f"{name}-{s}", BENCHMARKS[name], s))
         for s in seeds
     ]
-    methods = [each for each in asked if each != "true_model" or name == "pendulum"]
+    methods = [each for each in asked if name.startswith(ONLY.get(each, ""))]
     wanted = dict.fromkeys(methods, seeds)
     wanted |= dict.fromkeys(PEERS if peer_seeds and "300k" not in name else (), seeds[:peer_seeds])
     found = {

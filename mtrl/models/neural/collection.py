@@ -12,6 +12,7 @@ from torch import Tensor
 from mtrl.access.episodic import LiveTasks, Play
 from mtrl.core.batches import Transitions
 from mtrl.core.experience import Experience, return_of, transitions_of
+from mtrl.core.memory import release_freed
 from mtrl.core.seeding import derive_seed, stream
 from mtrl.models.neural.behaviour import ExploringActor, act_together
 from mtrl.models.neural.config import NeuralConfig
@@ -114,8 +115,9 @@ class Collection:
                 size = sum(len(each.rows) for each in chunk)
                 if size >= interval or min(counts) >= share:
                     self._keep(chunk)
-                    yield size
                     chunk = []
+                    release_freed()
+                    yield size
 
     def add(self, steps: Mapping[int, Sequence[Experience]]) -> None:
         """Keep steps that were taken elsewhere, by task."""

@@ -32,6 +32,8 @@ source:
   reuse: true       # one set of transitions serves every level
   aggregate: true   # without reuse, let the simulator total a pair's queries
   memory: 0.75      # if trainer.shared: GiB of observations to keep; further transitions are kept as features only
+  logs: null        # logs or demonstrations of live sources, whose task column has their numbers or names
+  columns: {}       # their columns, like env.columns of env=logged, as in +source.columns.reward=profit
 
 target:
   tasks: ${oc.select:env.recommended.targets,10}      # held-out tasks, each solved on its own; 0 learns and stops
@@ -55,6 +57,7 @@ evaluation:
   episodes: ${oc.select:env.recommended.rollouts,100}  # rollouts of each policy, where there are no tables; 0 makes none
   source_tasks: 8   # how many source tasks are evaluated; of live ones, more where that is cheap
   alone: false      # also train each of those on its own data alone, to compare with joint training
+  info: [success]   # keys of a live env's info to score: success at any step, and others at the last
 
 hydra:
   output_subdir: null

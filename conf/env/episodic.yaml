@@ -12,7 +12,9 @@ kwargs: {}       # keyword arguments that all tasks share, as in +env.kwargs.siz
 horizon: ???     # H, the most steps of an episode
 discount: 1.0    # γ
 action_bounds: null  # [low, high], for a Box of actions that has no bounds of its own
-controller: null  # a function from a task's number to your present way to act, as a yardstick
+controller: null  # a function from a task's number to your present way to act, as a teacher and a yardstick
+demonstrations: null  # its episodes on each source; null gives it a share of the steps
+names: null       # a name for each task
 describe: null    # a function from a task's number to the numbers that you know about it
 workers: 1        # the processes that step the sources
 

@@ -203,6 +203,15 @@ target_entropy: -1.0
 # The weight of behaviour cloning in the actor's loss, where the sources are fixed data.
 imitation_weight: 1.0
 
+# The share of a replay batch that is drawn from the demonstrations that are still better.
+demonstration_share: 0.25
+
+# The weight of cloning their actions.
+demonstration_weight: 5.0
+
+# They are compared with the mean return of so many of their source's latest episodes.
+compared_episodes: 5
+
 # GiB of the live sources' observations to keep. Beyond that, random runs of steps give way.
 replay_memory: 1.0
 

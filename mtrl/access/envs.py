@@ -48,7 +48,9 @@ class Envs:
         on_note: Is told, once, of an observation outside the declared bounds. Whoever sets it also
             shows the `notes`. Otherwise all of these are warnings.
         observations: Each task's latest one, as its env gave it.
-        success: The `info["success"]` that came with the very latest, if any.
+        scored: The keys of `info` to keep.
+        success: The `info["success"]` that came with the very latest, if it is one of those.
+        info: The numbers under the other keys, likewise.
     """
 
     def __init__(
@@ -63,7 +65,9 @@ class Envs:
         weakref.finalize(self, _close_unshared, self._envs)
         self.on_note: Callable[[str], None] | None = None
         self.observations: dict[int, Any] = {}
+        self.scored: Sequence[str] = ("success",)
         self.success: bool | None = None
+        self.info: dict[str, float] | None = None
         env = self[first]
         self.layout = layout_for_env(env, known, action_bounds)
         self._exact = is_exact(env.observation_space)
@@ -158,9 +162,13 @@ class Envs:
 
     def _see(self, task: int, observation: Any, info: Any, acting: bool) -> Seen:
         given = info.get("action_mask") if isinstance(info, dict) else None
-        success = info.get("success") if isinstance(info, dict) else None
+        kept = ((key, info.get(key)) for key in self.scored if isinstance(info, dict))
+        figures = {
+            key: float(each) for key, each in kept if isinstance(each, numbers.Real | np.bool_)
+        }
         self.observations[task] = observation
-        self.success = bool(success) if isinstance(success, numbers.Real | np.bool_) else None
+        self.success = bool(figures.pop("success")) if "success" in figures else None
+        self.info = figures or None
         if self.knows_origin:
             encoded = self.layout.encode_one(observation, given)
             self._check_resolution(task, observation, encoded)

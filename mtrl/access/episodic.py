@@ -9,13 +9,15 @@ import numpy as np
 import torch
 from gymnasium.vector import VectorEnv
 
+from mtrl.access.controller import Controller
+from mtrl.access.demonstrations import Demonstrator, Teacher, logged_rows, owners_of, read_sources
 from mtrl.access.envs import Env, Envs, Seen, maker_of
 from mtrl.access.interaction import Learns, Paths, Snapshot
 from mtrl.access.journal import Journal, Key, Record
 from mtrl.access.lockstep import Choose, Episode, play_together
 from mtrl.access.meter import LimitError, Meter
-from mtrl.access.task_set import TaskSet
-from mtrl.core.batches import as_bytes
+from mtrl.access.task_set import TaskSet, checked_names
+from mtrl.core.batches import Transitions, as_bytes
 from mtrl.core.errors import InputError
 from mtrl.core.experience import (
     Actor,
@@ -28,7 +30,7 @@ from mtrl.core.experience import (
 )
 from mtrl.core.seeding import derive_seed
 from mtrl.core.simulator import Spec
-from mtrl.files.layout import Layout
+from mtrl.files import Layout, Log
 
 _OBSERVED = ("observation", "entered")
 # Observations of more numbers are journalled as bytes, where that loses nothing.
@@ -66,6 +68,10 @@ class LiveTasks(TaskSet):
         action_bounds: `(low, high)`, for a Box of actions that has no bounds of its own.
         describe: Gives the numbers that you know about a task, such as its masses, in any units.
         workers: How many processes make and step the envs. With 1, this one does.
+        names: One for each of the `indices`.
+        controller: Your present way to act, whose episodes start the learning. It is called with a
+            task's number at each episode's start, and gives a function from observation to action.
+        logs: Logs or demonstrations of these tasks, as a `Log` or in a form of `read_log`.
 
     Attributes:
         queries: How many steps each task has taken.
@@ -95,6 +101,9 @@ class LiveTasks(TaskSet):
         action_bounds: Any = None,
         describe: Callable[[int], Any] | None = None,
         workers: int = 1,
+        names: Sequence[str] | None = None,
+        controller: Controller | Teacher | None = None,
+        logs: Any = None,
     ) -> None:
         make, last = maker_of(make, workers)
         super().__init__(indices, last, seed, purpose, None, meter, describe)
@@ -111,12 +120,44 @@ class LiveTasks(TaskSet):
             flags=layout.flags,
         )
         self._section = ""
+        self._names = dict(zip(self.indices, checked_names(names, self.indices), strict=True))
+        self.teacher = Teacher(controller) if callable(controller) else controller
+        self._logs: tuple[Log, np.ndarray] | None = None
+        if logs is not None:
+            self.take_logs(read_sources(logs, layout))
         for index in self.indices[1:2]:  # Two tasks that share an env are refused before any step.
             self.envs[index]
 
     @property
     def layout(self) -> Layout:
         return self.envs.layout
+
+    @property
+    def names(self) -> list[str]:
+        """Each task's, which is its number unless the user gave one."""
+        return [self._names[index] for index in self.indices]
+
+    def take_logs(self, log: Log) -> None:
+        self._logs = (log, owners_of(log, self.indices, self.names))
+
+    def logged(self, tasks: Sequence[int]) -> Transitions | None:
+        """The user's logs of these `tasks`, which the rows number from 0. They cost no step."""
+        indices = [self.indices[task] for task in tasks]
+        return self._logs and logged_rows(*self._logs, indices, self.envs)
+
+    def demonstration_steps(self, samples: int) -> int:
+        """The most of a source's `samples` that `demonstrate` takes."""
+        return self.teacher.steps(samples, self.spec.horizon) if self.teacher else 0
+
+    def demonstrate(self, task: int, steps: int) -> list[Experience]:
+        """The controller's episodes on a `task`, of at most so many `steps` in all."""
+        played: list[Experience] = []
+        for number in itertools.count():
+            if self.teacher is None or len(played) >= steps or number == self.teacher.episodes:
+                break
+            actor = Demonstrator(self.teacher, self.envs, self.indices[task], number, self.seed)
+            played += self.episode(task, ("controller", number), actor, steps - len(played))
+        return played
 
     def use_origin(self, layout: Layout | None) -> None:
         """Centre observations as `layout` does, here and in every view of these tasks."""
@@ -272,6 +313,7 @@ class LiveTasks(TaskSet):
                         mask=mask,
                         next_mask=next_mask,
                         success=self.envs.success,
+                        info=self.envs.info,
                     )
                 )
                 if is_target and player is actor:

@@ -125,3 +125,15 @@ class TaskSet:
             parent, tasks = self._parent
             parent._count(tasks[task], queries)
         self.queries[task] = total
+
+
+def checked_names(names: Sequence[object] | None, indices: Sequence[int]) -> list[str]:
+    """A user's `names` of the tasks with these `indices` as text, or else their numbers."""
+    if names is None:
+        return list(map(str, indices))
+    texts = [] if isinstance(names, str) else [str(name).strip() for name in names]
+    if len({*texts} - {""}) != len(indices) or len(texts) != len(indices):
+        raise InputError(
+            f"The names are {names!r:.200}; each of the {len(indices)} tasks needs one of its own."
+        )
+    return texts

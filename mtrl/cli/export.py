@@ -18,15 +18,29 @@ def main(argv: list[str]) -> None:
     parser.add_argument(
         "--mask", action="store_true", help="add the input mask (bool, [B, A]) of allowed actions"
     )
+    parser.add_argument(
+        "--multitask",
+        action="store_true",
+        help="write all sources' policies as one model, with the input task (int64, [B])",
+    )
     args = parser.parse_args(argv)
+    if args.multitask and (args.task is not None or args.method not in ("learned", "source")):
+        parser.error("--multitask takes all sources, so leave out --task and --method")
     check_new(args.out, (".onnx",))
 
     # Imported late, so that help and usage errors are instant.
     from mtrl.deploy.export import export, input_names, input_type
+    from mtrl.runs.checkpoint import load_run
 
-    policies = open_policies(args)
-    layout = policies.layout
-    export(policies.policy_for(args.task), args.out.expanduser(), masked=args.mask)
+    if args.multitask:
+        run = load_run(args.run, trust=args.trust)
+        layout, multitask = run.layout, run.multitask_policy()
+        export(multitask, args.out.expanduser(), masked=args.mask)
+        print(f"Counting from 0, the tasks are {listing(multitask.names, most=50)}.")
+    else:
+        policies = open_policies(args)
+        layout = policies.layout
+        export(policies.policy_for(args.task), args.out.expanduser(), masked=args.mask)
     shape = list(layout.observation_shape)
     print(f"Wrote {args.out}. An observation has the shape {shape}, in {input_type(layout)}.")
     if names := input_names(layout):

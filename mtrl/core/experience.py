@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -16,6 +16,7 @@ from mtrl.core.simulator import Spec
 
 _COLUMNS = ("observation", "action", "reward", "entered", "terminated", "last")
 _MASKS = ("mask", "next_mask")
+INFO = "info/"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,7 @@ class Experience:
         last: Whether the episode ended, for whatever reason.
         mask: `[A]`, Boolean: the actions that were legal, if the env said. `next_mask` likewise.
         success: The env's `info["success"]`, if it gave one. It is scored, and never learned from.
+        info: Likewise, other numbers of its `info` that the user wants scored.
     """
 
     observation: np.ndarray
@@ -39,6 +41,7 @@ class Experience:
     mask: np.ndarray | None = None
     next_mask: np.ndarray | None = None
     success: bool | None = None
+    info: Mapping[str, float] | None = None
 
 
 class Actor(Protocol):
@@ -94,6 +97,8 @@ def record_of(steps: Sequence[Experience]) -> dict[str, Tensor]:
             columns[name] = [missing if mask is None else mask for mask in column]
     if any(step.success is not None for step in steps):
         columns["success"] = [bool(step.success) for step in steps]
+    for key in dict.fromkeys(key for step in steps for key in step.info or ()):
+        columns[INFO + key] = [(step.info or {}).get(key, math.nan) for step in steps]
     return {name: torch.from_numpy(np.array(values)) for name, values in columns.items()}
 
 
@@ -107,6 +112,11 @@ def steps_of(record: dict[str, Tensor]) -> list[Experience]:
             columns[name] = [mask if mask.any() else None for mask in record[name].cpu().numpy()]
     if "success" in record:
         columns["success"] = record["success"].tolist()
+    if keys := [name for name in record if name.startswith(INFO)]:
+        columns["info"] = [
+            {k.removeprefix(INFO): x for k, x in zip(keys, row, strict=True) if not math.isnan(x)}
+            for row in zip(*(record[key].tolist() for key in keys), strict=True)
+        ]
     rows = zip(*columns.values(), strict=True)
     return [Experience(**dict(zip(columns, row, strict=True))) for row in rows]
 

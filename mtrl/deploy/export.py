@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mtrl.access.protocol import plain_layout
 from mtrl.core.atomic import replacing
 from mtrl.core.copies import tensors_in
 from mtrl.core.errors import InputError
+from mtrl.core.multitask import MultitaskPolicy
 from mtrl.core.policy import Policy
 from mtrl.files.layout import Layout
 
@@ -29,16 +30,18 @@ _ADVICE = (
 )
 
 
-def export(policy: Policy[Any], path: Path, masked: bool = False) -> None:
-    """Write `policy.forward` to `path`, with the names from its layout as metadata.
+def export(module: Policy[Any] | MultitaskPolicy, path: Path, masked: bool = False) -> None:
+    """Write `module.forward` to `path`, with the names from its layout as metadata.
 
-    If it is `masked`, the model has a third input: the Boolean `mask [B, A]`. That of a
+    If it is `masked`, the model has a further input: the Boolean `mask [B, A]`. That of a
     policy with `history` has the `previous` observations as its last.
     """
     if not find_spec("onnxscript"):
         raise InputError("Exporting needs ONNX: pip install 'mtrl-linear-mdp[export]'")
+    names = module.names if isinstance(module, MultitaskPolicy) else []
+    policy = module[0] if isinstance(module, MultitaskPolicy) else module
     layout = policy.layout or plain_layout(policy.spec)
-    program = _trace(policy.eval(), _example(policy, layout, masked))
+    program = _trace(module.eval(), _example(policy, layout, masked, by_task=bool(names)))
     if not _takes_any_batch(program):
         raise InputError(
             f"The export of {_networks(policy)} would not take batches of every size. {_ADVICE}"
@@ -47,6 +50,7 @@ def export(policy: Policy[Any], path: Path, masked: bool = False) -> None:
         "inputs": input_names(layout),
         "horizon": policy.spec.horizon,
         "actions": list(layout.labels),
+        **({"tasks": names} if names else {}),
     }
     program.model.metadata_props.update({key: json.dumps(each) for key, each in metadata.items()})
     with replacing(path) as file:
@@ -69,13 +73,15 @@ def input_names(layout: Layout) -> list[str]:
     ]
 
 
-def _example(policy: Policy[Any], layout: Layout, masked: bool) -> dict[str, Tensor]:
+def _example(policy: Policy[Any], layout: Layout, masked: bool, by_task: bool) -> dict[str, Tensor]:
     """Inputs of the right types and shapes, by their names."""
     dtype = getattr(torch, input_type(layout))
     example = {
         "observations": torch.zeros(_EXAMPLES, *layout.observation_shape, dtype=dtype),
         "level": torch.tensor(1),
     }
+    if by_task:
+        example["task"] = torch.zeros(_EXAMPLES, dtype=torch.int64)
     if masked:
         example["mask"] = torch.ones(_EXAMPLES, layout.num_actions, dtype=torch.bool)
     if policy.history:
@@ -84,7 +90,7 @@ def _example(policy: Policy[Any], layout: Layout, masked: bool) -> dict[str, Ten
     return {name: each.to(device) for name, each in example.items()}
 
 
-def _trace(policy: Policy[Any], example: dict[str, Tensor]) -> "torch.onnx.ONNXProgram":
+def _trace(policy: nn.Module, example: dict[str, Tensor]) -> "torch.onnx.ONNXProgram":
     # Outside the tracer, a refusal keeps its wording, and what is made on demand is made once.
     policy(**example)
     batch = {0: torch.export.Dim("B")}
@@ -116,7 +122,7 @@ def _takes_any_batch(program: "torch.onnx.ONNXProgram") -> bool:
     return not any(shape is None or isinstance(shape[0], int) for shape in shapes)
 
 
-def _networks(policy: Policy[Any]) -> str:
+def _networks(policy: nn.Module) -> str:
     """What to call the policy in a refusal: by the classes of its modules that are the user's."""
     kinds = dict.fromkeys(type(module) for module in policy.modules())
     names = [k.__name__ for k in kinds if not k.__module__.startswith(("torch.", "mtrl."))]

@@ -27,6 +27,7 @@ from mtrl.envs.gymnasium_adapter import as_gymnasium
 from mtrl.envs.gymnasium_tables import GymnasiumTables
 from mtrl.envs.linear_mdp import LinearMDP
 from mtrl.envs.meta_rl import dark_room, episodic_lock, grid_navi, key_to_door, random_mdp
+from mtrl.envs.metaworld import MetaWorld
 from mtrl.envs.mountain_car import MountainCar
 from mtrl.envs.noisy_grid import NoisyGrid
 from mtrl.envs.stepwise import StepwiseSimulator
@@ -43,6 +44,7 @@ __all__ = [
     "FrozenLake",
     "GymnasiumTables",
     "LinearMDP",
+    "MetaWorld",
     "MountainCar",
     "NoisyGrid",
     "StepwiseSimulator",

@@ -7,8 +7,10 @@ from typing import Any
 
 import gymnasium
 
+from mtrl.access.demonstrations import Teacher
 from mtrl.access.descriptors import located_describer
 from mtrl.access.envs import Env
+from mtrl.access.task_set import checked_names
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.recipes import locate, parameters_of
 
@@ -25,6 +27,8 @@ class Episodic:
         kwargs: Keyword arguments that all tasks share.
         action_bounds: `[low, high]`, for a Box of actions that has no bounds of its own.
         controller: The path of the user's present way to act, which is a `Controller`.
+        demonstrations: Its episodes on each source. By default they take a share of the steps.
+        names: One for each task.
         describe: The path of a function from a task's number to the numbers known about it.
         workers: How many processes step the sources.
         num_sources: How many the run asks for, if it says, as for `num_targets`.
@@ -47,6 +51,8 @@ class Episodic:
         discount: float = 1.0,
         action_bounds: Any = None,
         controller: str | None = None,
+        demonstrations: int | None = None,
+        names: Sequence[str] | None = None,
         describe: str | None = None,
         workers: int = 1,
         seed: int = 0,
@@ -58,6 +64,12 @@ class Episodic:
         self.action_bounds = action_bounds
         self.workers = workers
         self.controller = None if controller is None else locate("env", controller, "controller")
+        if demonstrations is not None and controller is None:
+            raise InputError(
+                "env.demonstrations counts episodes of env.controller, which is not set."
+            )
+        self.teacher = Teacher(self.controller, demonstrations) if self.controller else None
+        self._names = names
         self.describe = located_describer(describe, seed)
         if not all(isinstance(each, Mapping) for each in [kwargs or {}, *tasks]):
             raise InputError("env.kwargs and each of env.tasks must be keywords, as {size: 5}.")
@@ -78,6 +90,13 @@ class Episodic:
         if num_tasks is None and num_sources is not None:
             num_tasks = num_sources + num_targets
         self.num_tasks = check_int("env.num_tasks", num_tasks, 1, 200_000)
+
+    def names(self, tasks: Sequence[int]) -> list[str] | None:
+        """Those of some `tasks`, if the user gave any."""
+        if self._names is None:
+            return None
+        names = checked_names(self._names, range(self.num_tasks))
+        return [names[task] for task in tasks]
 
     def __call__(self, task: int) -> Env:
         return self._make(task)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mtrl.access.controller import Controller, ControllerActor
 from mtrl.access.episodic import LiveTasks
-from mtrl.core.experience import Actor, Experience, RandomActor, return_of
+from mtrl.core.experience import INFO, Actor, Experience, RandomActor, return_of
 from mtrl.core.policy import action_of
 from mtrl.core.seeding import derive_seed
 from mtrl.evaluation.score import Levels, Refit, Score, Scorer
@@ -67,6 +67,10 @@ class LiveEvaluator(Scorer):
             "terminated": fmean(steps[-1].terminated for steps in played),
             "success": fmean(map(any, flags)) if any(flags) else None,
         }
+        for key in (key for key in tasks.envs.scored if key != "success"):
+            shown = ([s.info[key] for s in steps if s.info and key in s.info] for steps in played)
+            last = [values[-1] for values in shown if values and np.isfinite(values[-1])]
+            extras[INFO + key] = fmean(last) if last else None
         error = float(returns.std(ddof=1) / len(returns) ** 0.5) if len(returns) > 1 else None
         return Score(float(returns.mean()), error, extras=extras, returns=returns.tolist())
 

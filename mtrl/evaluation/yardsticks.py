@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from mtrl.core.batches import Transitions
+from mtrl.core.experience import INFO
 from mtrl.core.simulator import Spec
 from mtrl.evaluation.live import LiveEvaluator
 from mtrl.evaluation.score import Levels, Score
@@ -50,6 +51,7 @@ def entry_of(name: str, score: Score) -> dict[str, Any]:
         "random_value": score.yardsticks.get("random", Score()).value,
         "controller_value": score.yardsticks.get("controller", Score()).value,
         "success": score.extras.get("success"),
+        **{key: value for key, value in score.extras.items() if key.startswith(INFO)},
     }
 
 

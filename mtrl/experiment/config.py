@@ -22,6 +22,7 @@ _NEED_A_PRIOR = {
     "bayes": "transfer.outcomes transfer.dynamics",
     "online": "transfer.tolerance",
 }
+_LIVE = (EPISODIC, "mtrl.envs.MetaWorld")
 # The baselines that learn nothing, and are only played.
 YARDSTICKS = ("random", "controller")
 # The baseline that each unit of budgets rules out, and why.
@@ -53,7 +54,7 @@ class Job:
     @property
     def access(self) -> AccessKind:
         target = self.config.get("env", {}).get("_target_")
-        return "log" if target is None else "live" if target == EPISODIC else "simulator"
+        return "log" if target is None else "live" if target in _LIVE else "simulator"
 
     @property
     def unit(self) -> Unit:
@@ -233,7 +234,7 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
     pretrained = config["pretrained"] is not None
     baselines = "baselines" if set(config["baselines"]) - {"zero_shot"} else ""
     hyperparameters = " ".join(f"model.{key}" for key in config["model"] if key != "_target_")
-    scored = (source["tasks"], *(config["evaluation"][key] for key in ("source_tasks", "episodes")))
+    sourceless = pretrained or source["tasks"] == 0
     return {
         "with env=logged, where the files decide the data": (
             job.access == "log",
@@ -264,12 +265,16 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
             config["transfer"].get("prior") is False,
             _NEED_A_PRIOR.get(method, ""),
         ),
-        "where no source is scored, and baselines lacks controller": (
-            job.access == "live"
-            and (pretrained or 0 in scored)
-            and "controller" not in job.baselines,
+        "without sources, where baselines lacks controller": (
+            job.access == "live" and sourceless and "controller" not in job.baselines,
             "env.controller",
         ),
+        "without sources": (job.access == "live" and sourceless, "env.demonstrations source.logs"),
+        "unless the tasks are live envs": (
+            job.access != "live",
+            "source.logs source.columns evaluation.info",
+        ),
+        "without source.logs": (source["logs"] is None, "source.columns"),
         "with evaluation.episodes=0": (
             job.access == "live" and config["evaluation"]["episodes"] == 0,
             "evaluation.source_tasks" if config["evaluation"]["source_tasks"] else "",

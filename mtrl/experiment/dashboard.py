@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mtrl.core.experience import INFO
 from mtrl.core.policy import Policy
 from mtrl.evaluation.exact import ExactEvaluator
 from mtrl.experiment.environment import Targets
 from mtrl.experiment.maze_picture import maze_picture
-from mtrl.experiment.results import Group, groups_of
+from mtrl.experiment.results import Group, groups_of, logged_task
 from mtrl.experiment.vector_picture import vector_picture
 from mtrl.report.outlook import outlooks_in
 from mtrl.report.outlook_figure import drawable, outlook_figure
@@ -52,7 +53,7 @@ def log_results(board: Board, results: Mapping[str, Any], config: Mapping[str, A
             for verdict in VERDICTS if any(verdicts) else ():
                 share = verdicts.count(verdict) / len(verdicts)
                 board.scalar(f"verdict/{verdict}", share, queries, method)
-        if "task_name" in group.rows[0]:  # Each log is its own budget.
+        if logged_task(group.rows[0]) is not None:
             group = Group(method, [row for rows in budgets.values() for row in rows])
         board.by_level("return/by_episode", _returns(group, results), method)
         for tag, key in _BY_LEVEL.items():
@@ -62,6 +63,9 @@ def log_results(board: Board, results: Mapping[str, Any], config: Mapping[str, A
             for key in ("normalized_gap", "value", "estimated_value")
         }
         final[f"kappa/final/{method}"] = group.worst_kappa
+    for task in results["source"].get("per_task", ()):
+        for key in task.keys() - {"name"}:
+            board.scalar(f"source_{key.removeprefix(INFO)}/{task['name']}", task[key], 0)
     _log_forecast(board, results, config)
     _log_representation(board, results["source"].get("levels", []))
     if len(embeddings := results["source"].get("control", {}).get("embeddings", ())) > 1:

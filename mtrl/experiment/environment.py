@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from mtrl.access.controller import Controller, check_controller
+from mtrl.access.demonstrations import read_sources
 from mtrl.access.episodic import LiveTasks
 from mtrl.access.generative import Tasks
 from mtrl.access.logged import Logged, spec_of
@@ -31,7 +32,7 @@ from mtrl.evaluation.score import Scorer
 from mtrl.evaluation.yardsticks import SourceEvaluator
 from mtrl.experiment.config import Job
 from mtrl.experiment.family import build_family, build_simulator, describer_of, split_tasks
-from mtrl.experiment.logs import read_logs
+from mtrl.experiment.logs import digest_of, read_logs
 from mtrl.files import Layout
 from mtrl.learning.candidates import SAMPLE
 from mtrl.models.base import Model, Sampling
@@ -56,7 +57,7 @@ class Sources:
         judged: The tasks that `scorer` scores. They are the first ones.
         journalled: Whether they are live. Their steps are then kept for a resumed run, and they are
             scored once, after the fit.
-        names: What a log calls them.
+        names: What the user calls them.
     """
 
     access: Access
@@ -75,12 +76,14 @@ class Targets:
     Attributes:
         budgets: In ascending order. A log has one, which is None.
         maze: The first task's map, if it has one.
+        names: What the user calls live ones.
     """
 
     access: Access
     scorer: Scorer
     budgets: Sequence[int | None]
     maze: Maze | None = None
+    names: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -240,8 +243,9 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
     meter, sources, targets = Meter(new, config["target"]["limit"]), None, None
     known = pretrained.layout if pretrained else None
     noticed: list[str] = []
+    inputs, notes = dict[str, str](), list[str]()
 
-    def live(indices: range, purpose: str) -> LiveTasks:
+    def live(indices: range, purpose: str, **more: Any) -> LiveTasks:
         place = (family.horizon, family.discount, config["seed"], purpose)
         tasks = LiveTasks(
             family,
@@ -251,12 +255,14 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
             meter=meter,
             action_bounds=family.action_bounds,
             describe=family.describe,
-            workers=family.workers if purpose == "source" else 1,
+            names=family.names(indices),
+            **more,
         )
         resources.callback(tasks.close)
         tasks.device = device
         tasks.task_id = family.task_id
         tasks.envs.on_note = noticed.append
+        tasks.envs.scored = config["evaluation"]["info"]
         if pretrained:
             tasks.use_origin(known)
             tasks.spec = replace(tasks.spec, level_dependent=pretrained.spec.level_dependent)
@@ -268,12 +274,19 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
             check_controller(family.controller, played.envs, played.indices[0])
 
     if old:
-        tasks = live(old, "source")
-        sources = _played(tasks, job, family.controller)
+        tasks = live(old, "source", workers=family.workers, controller=family.teacher)
+        tasks.demonstration_steps(config["source"]["samples"])
+        if (paths := config["source"]["logs"]) is not None:
+            paths = [*map(str, paths)] if isinstance(paths, list) else str(paths)
+            log = read_sources(paths, tasks.layout, config["source"]["columns"] or None)
+            tasks.take_logs(log)
+            inputs, notes = {"source.logs": digest_of(paths)}, log.notes
+        sources = replace(_played(tasks, job, family.controller), names=family.names(old) or ())
     if new:
         tasks = live(new, "target")
         episodes = check_episodes(config["evaluation"]["episodes"])
-        targets = Targets(tasks, LiveEvaluator(tasks, episodes, family.controller), job.budgets)
+        scorer = LiveEvaluator(tasks, episodes, family.controller)
+        targets = Targets(tasks, scorer, job.budgets, names=family.names(new) or ())
         if sources:
             tasks.check_like(cast(LiveTasks, sources.access))
     return Environment(
@@ -281,8 +294,8 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
         tasks.layout,
         sources,
         targets,
-        inputs={},
-        notes=tasks.envs.notes,
+        inputs=inputs,
+        notes=[*notes, *tasks.envs.notes],
         noticed=noticed,
         check=check,
         meter=meter,

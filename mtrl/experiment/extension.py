@@ -19,7 +19,7 @@ from mtrl.runs.migrations.settings import upgrade_config
 
 # What decides the old steps, and the networks that learned from them.
 _KEPT = ("env", "model", "representation", "seed")
-_FREE = ("env.num_tasks", "env.tasks", "env.controller", "env.describe", "env.workers")
+_FREE = ("env.num_tasks", "env.tasks", "env.controller", "env.describe", "env.names", "env.workers")
 
 
 @dataclass(frozen=True)

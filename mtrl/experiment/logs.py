@@ -33,10 +33,14 @@ def read_logs(
         for side in list(parts):
             log = for_learning(parts.pop(side), layout)
             logs[side], layout = (name, log), log.layout
-        first, *rest = map(file_digest, files_of(source))
-        together = hashlib.sha256("".join([first, *rest]).encode()).hexdigest()[:16]
-        digests[f"env.{role}"] = together if rest else first
+        digests[f"env.{role}"] = digest_of(source)
     return logs, digests
+
+
+def digest_of(source: Any) -> str:
+    """That of all the files of a log."""
+    first, *rest = map(file_digest, files_of(source))
+    return hashlib.sha256("".join([first, *rest]).encode()).hexdigest()[:16] if rest else first
 
 
 def _listed(value: Any) -> list[Any]:

@@ -125,10 +125,15 @@ class Group:
         return None if None in levels else max(filter(None, levels))
 
 
+def logged_task(row: Row) -> str | None:
+    """The name of its task, if that is a log. Each log is a budget of its own."""
+    return row["task_name"] if "improvement" in row else None
+
+
 def groups_of(rows: Iterable[Row]) -> list[Group]:
     grouped: dict[tuple[str, int, str | None], list[Row]] = defaultdict(list)
     for row in rows:
-        grouped[row["method"], row["budget"], row.get("task_name")].append(row)
+        grouped[row["method"], row["budget"], logged_task(row)].append(row)
     return [Group(method, members) for (method, *_), members in grouped.items()]
 
 
@@ -140,7 +145,7 @@ def warnings_of(groups: Sequence[Group], prior: bool) -> list[str]:
     messages = []
     for group in groups:
         noticed = Counter(text for row in group.rows for text in row["warnings"])
-        name = group.rows[0].get("task_name")
+        name = logged_task(group.rows[0])
         where = f"{group.mean('queries'):,.0f} queries" if name is None else f"task {name}"
         for text, count in noticed.items():
             share = f", {count} of {len(group.rows)} tasks" if len(group.rows) > 1 else ""

@@ -125,6 +125,8 @@ def _work(
             bar = terminal.next_bar(bars, "Solving targets", setup.num_attempts)
             advance, scorer = partial(bars.advance, bar), env.targets.scorer
             rows, policies, cuts = solve_targets(setup, knowledge, journal, advance)
+            for row in rows if env.targets.names else ():
+                row["task_name"] = env.targets.names[row["task"]]
             evaluation_queries += sum(ranks.gathered(lambda: scorer.queries))
             warnings += cuts
         if env.targets is not None and not ranks.rank():

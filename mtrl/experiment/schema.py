@@ -26,6 +26,8 @@ class Source(_Section):
     reuse: bool
     aggregate: bool
     memory: float
+    logs: Any
+    columns: dict[Any, Any]
 
 
 class Target(_Section):
@@ -53,6 +55,7 @@ class Evaluation(_Section):
     episodes: int = Field(ge=0)
     source_tasks: int = Field(ge=0)
     alone: bool
+    info: list[str]
 
 
 class Study(_Section):

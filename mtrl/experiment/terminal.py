@@ -19,10 +19,11 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
+from mtrl.core.experience import INFO
 from mtrl.core.recipes import is_below
 from mtrl.core.text import command_line, printable
 from mtrl.experiment.config import SWEEP_KEYS, TRAINING_KEYS, Job
-from mtrl.experiment.results import Group, groups_of
+from mtrl.experiment.results import Group, groups_of, logged_task
 from mtrl.experiment.setup import Setup
 from mtrl.files.names import quoted
 from mtrl.fitters import Frozen
@@ -35,13 +36,14 @@ _LEARNING_KEYS = (
     *TRAINING_KEYS,
     "rehearsal",
     "env.controller",
+    "env.demonstrations",
     "evaluation.source_tasks",
     "evaluation.alone",
     "target.tasks",
     "trust",
     "hydra",
 )
-# The columns of the sources' table, and the most sources that get a line of their own.
+# The columns of the sources' table, and the most unnamed sources that get a line of their own.
 _SOURCE_COLUMNS = {
     "value": ("value", ".4g"),
     "random_value": ("random", ".4g"),
@@ -104,7 +106,7 @@ def show_results(
     scored = [each for each in source.get("per_task", ()) if each["value"] is not None]
     if scored and job.config["pretrained"] is None:
         screen.print("The sources' own policies", style="italic")
-        screen.print(_source_table(scored), "")
+        screen.print(_source_table(scored, named="task_names" in source), "")
     for line in [*_reasons(results["rows"]), *_about_sources(source, setup)]:
         screen.print(line, soft_wrap=True)
     show_notes(screen, "Warning", results["warnings"])
@@ -124,7 +126,8 @@ def _reasons(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     for verdict in VERDICTS:
         if some := [row for row in judged if (row["budget"], row["verdict"]) == (budget, verdict)]:
             others = f", like {len(some) - 1} more" if some[1:] else ""
-            yield f"Target {some[0]['task']} is {verdict}{others}: {some[0]['reason']}"
+            name = quoted(some[0]["task_name"]) if "task_name" in some[0] else some[0]["task"]
+            yield f"Target {name} is {verdict}{others}: {some[0]['reason']}"
 
 
 def _about_sources(source: Mapping[str, Any], setup: Setup) -> Iterator[str]:
@@ -159,6 +162,9 @@ def _next_steps(
     yield f"TensorBoard: tensorboard --logdir {path}"
     if source["tasks"] and setup.model.unit == "episodes":
         yield f"An agent:    mtrl.load({str(folder)!r}{', trust=True' if foreign else ''}).agent()"
+    if source.get("task_names") and source.get("per_task") and job.config["pretrained"] is None:
+        words = ["mtrl", "export", str(folder), "--multitask", "--out", "sources.onnx", *trust]
+        yield f"All sources: {command_line(words)}"
     if names := [*dict.fromkeys(row["task_name"] for row in results["rows"] if "task_name" in row)]:
         task = [f"--task={names[0]}"] if len(names) > 1 else []
         words = ["mtrl", "export", str(folder), *task, "--out", "policy.onnx", *trust]
@@ -195,17 +201,18 @@ def _solving_command(job: Job, folder: Path, foreign: bool) -> str:
     return command_line(["mtrl", *job.flags, *words, *(["trust=true"] if foreign else [])])
 
 
-def _source_table(scored: Sequence[Mapping[str, Any]]) -> Table:
-    """The first of the `scored` entries of `source.per_task`, and the mean of them all."""
-    known = {
-        key: [each[key] for each in scored if each[key] is not None] for key in _SOURCE_COLUMNS
-    }
+def _source_table(scored: Sequence[Mapping[str, Any]], named: bool) -> Table:
+    """The `scored` entries of `source.per_task`, or the first unless `named`, and their mean."""
+    info = {key: (key.removeprefix(INFO), ".4g") for key in scored[0] if key.startswith(INFO)}
+    columns = _SOURCE_COLUMNS | info
+    known = {key: [each[key] for each in scored if each[key] is not None] for key in columns}
     means = {key: fmean(values) for key, values in known.items() if values}
     table = Table("source", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for key in means:
-        table.add_column(_SOURCE_COLUMNS[key][0], justify="right")
-    for each in [*scored[:_SOURCE_LINES], {"name": f"mean of {len(scored)}", **means}]:
-        cells = ("-" if each[k] is None else format(each[k], _SOURCE_COLUMNS[k][1]) for k in means)
+        table.add_column(columns[key][0], justify="right")
+    shown = scored if named else scored[:_SOURCE_LINES]
+    for each in [*shown, {"name": f"mean of {len(scored)}", **means}]:
+        cells = ("-" if each[key] is None else format(each[key], columns[key][1]) for key in means)
         table.add_row(each["name"], *cells)
     return table
 
@@ -237,7 +244,7 @@ def _cells(group: Group) -> dict[str, str | None]:
     interval = f"[{number('estimated_value_low')}, {number('estimated_value_high')}]"
     return {
         "method": group.method,
-        "task": group.rows[0].get("task_name"),
+        "task": logged_task(group.rows[0]),
         "queries": number("queries", ",.0f"),
         "returns: first, last": f"{returns[0]:.4g}, {returns[-1]:.4g}" if returns else None,
         "total": number("total_return"),

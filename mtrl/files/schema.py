@@ -182,7 +182,7 @@ class Schema:
         columns, table = self.columns, self.table
         if columns.obs:
             fields = [self._field(name, "obs") for name in columns.obs]
-        elif table.holds_arrays and (whole := next(filter(table.find, WHOLE_OBSERVATIONS), None)):
+        elif whole := self._whole_observations():
             fields = [Field(whole, self._field(whole, "obs").shape or (1,))]
         else:
             fields = list(fields_from_header(table.names))
@@ -193,6 +193,11 @@ class Schema:
             first = OBS if table.noun == "array" else "obs_0"
             raise self.missing(first, f"List the observation {table.noun}s in env.columns.obs.")
         return self._with_next_names(fields)
+
+    def _whole_observations(self) -> str | None:
+        """The usual name under which the table has them as one array, if it does."""
+        names = WHOLE_OBSERVATIONS if self.table.holds_arrays else ()
+        return next(filter(self.table.find, names), None)
 
     def _with_categories(self, fields: Sequence[Field]) -> list[Field]:
         """`fields` with a field for each column, and with categories that `obs` leaves out."""
@@ -225,6 +230,10 @@ class Schema:
     def _known_fields(self, layout: Layout) -> list[Field]:
         """The layout's fields, under the names in `env.columns` if those are other ones."""
         columns = self.columns
+        first, *others = layout.fields
+        whole = None if columns.obs or others else self._whole_observations()
+        if whole and first.name in WHOLE_OBSERVATIONS and not self.table.find(first.name):
+            return [replace(first, name=whole, next_name=None)]
         known = {column_key(field.name) for field in layout.fields}
         if set(map(column_key, columns.obs)) <= known:
             following = dict(zip(map(column_key, columns.obs), columns.next_obs, strict=False))

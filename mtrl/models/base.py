@@ -228,10 +228,26 @@ def check_live(sampling: Sampling) -> int:
 
 
 def _play_at_random(sources: LiveTasks, samples: int, advance: Advance) -> Transitions:
-    steps: list[list[Experience]] = [[] for _ in sources.indices]
+    steps = demonstrated_steps(sources, samples)
     for task, played in enumerate(steps):
         while len(played) < samples:
             actor = RandomActor(sources.spec, derive_seed(sources.seed, task, len(played)))
             played += sources.episode(task, (len(played),), actor, samples - len(played))
         advance("Playing the sources", task + 1, len(steps))
-    return transitions_of(steps)
+    return with_logs(transitions_of(steps), sources)
+
+
+def demonstrated_steps(sources: LiveTasks, samples: int) -> list[list[Experience]]:
+    """Those of the user's controller on each source, which are the first of its `samples`."""
+    most = sources.demonstration_steps(samples)
+    return [sources.demonstrate(task, most) for task in range(len(sources))]
+
+
+def with_logs(rows: Transitions, sources: LiveTasks) -> Transitions:
+    """The `rows` of all `sources`, each task's after the user's logs of it."""
+    if (logged := sources.logged(range(len(sources)))) is None:
+        return rows
+    joined = Transitions.join(
+        [logged.as_bytes() if rows.observations.itemsize == 1 else logged, rows]
+    )
+    return joined[joined.tasks.argsort(stable=True)]

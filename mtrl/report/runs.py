@@ -21,6 +21,10 @@ class _Stored(BaseModel, strict=True, allow_inf_nan=False, defer_build=True):
     """A part of results.json, in any readable format. Unknown keys are ignored."""
 
 
+def _numbers(entry: Mapping[str, Any]) -> dict[str, float]:
+    return {key: x for key, x in entry.items() if type(x) in (int, float) and math.isfinite(x)}
+
+
 class Row(_Stored):
     """One method's result on one target task at one budget. `metrics` has its finite numbers."""
 
@@ -37,12 +41,7 @@ class Row(_Stored):
     def _add_metrics(cls, row: Any) -> Any:
         if not isinstance(row, dict):
             return row
-        metrics = {
-            key: value
-            for key, value in row.items()
-            if type(value) in (int, float) and math.isfinite(value)
-            if key not in ("task", "budget")
-        }
+        metrics = {key: x for key, x in _numbers(row).items() if key not in ("task", "budget")}
         # A log's verdict compares the policy with the logging one, and says nothing of a gap.
         about_gap = row.get("verdict") in VERDICTS and "improvement" not in row
         return row | {"metrics": metrics, "verdict": row["verdict"] if about_gap else None}
@@ -87,6 +86,12 @@ class Results(_Stored):
     source: dict[str, Any] | None = None
 
     @property
+    def sources(self) -> dict[str, dict[str, float]]:
+        """The known figures of each scored source, by its name."""
+        entries = (self.source or {}).get("per_task") or ()
+        return {str(each["name"]): _numbers(each) for each in entries if each["value"] is not None}
+
+    @property
     def forecast_by_budget(self) -> dict[int, Expected]:
         """The forecast, wherever any of it is known."""
         return {
@@ -111,6 +116,7 @@ class Run:
         pretrained: Identifies the features that it took from another run, if any.
         forecast: What to expect at each budget.
         pin: The overrides that name its representation, if a rehearsal chose that.
+        sources: The figures of the sources that it scored itself, by their names.
     """
 
     folder: Path
@@ -121,6 +127,7 @@ class Run:
     rows: tuple[Row, ...]
     forecast: Mapping[int, Expected]
     pin: str | None
+    sources: Mapping[str, Mapping[str, float]]
 
     __repr__ = brief
 
@@ -207,7 +214,8 @@ def _read(folder: Path) -> Run | Problem:
     if status != "finished":
         raise InputError(f"run.json has the unknown status {status!r}.")
     results = Results.model_validate(read_json(folder / "results.json"))
-    if not (results.rows or results.forecast_by_budget):
+    sources = {} if record.get("pretrained") else results.sources
+    if not (results.rows or results.forecast_by_budget or sources):
         return Problem(folder, "empty", "results.json has no rows.")
     if len({(row.method, row.task, row.budget) for row in results.rows}) < len(results.rows):
         raise InputError("results.json has one method, task and budget twice.")
@@ -221,6 +229,7 @@ def _read(folder: Path) -> Run | Problem:
         rows=tuple(results.rows),
         forecast=results.forecast_by_budget,
         pin=str(choice["pin"]) if choice and choice.get("tried") != {} else None,
+        sources=sources,
     )
 
 
@@ -243,8 +252,12 @@ def _without_repeats(runs: Iterable[Run]) -> tuple[list[Run], list[Problem]]:
             point_key = (run.experiment, run.seed, run.pretrained, budget)
             if (owner := owners.setdefault(point_key, run.folder)) == run.folder:
                 forecast[budget] = point
-        if not (run.rows or forecast):
-            detail = f"Its forecast repeats seed {run.seed} of {owner}, and is left out."
+        if run.sources:
+            owner = owners.setdefault((run.experiment, run.seed), run.folder)
+        sources = run.sources if run.sources and owner == run.folder else {}
+        if not (run.rows or forecast or sources):
+            what = "forecast" if run.forecast else "table of sources"
+            detail = f"Its {what} repeats seed {run.seed} of {owner}, and is left out."
             problems.append(Problem(run.folder, "repeated", detail))
         if earlier is not None:
             detail = (
@@ -252,6 +265,6 @@ def _without_repeats(runs: Iterable[Run]) -> tuple[list[Run], list[Problem]]:
                 f"of {earlier}, and are left out."
             )
             problems.append(Problem(run.folder, "repeated", detail))
-        if rows or forecast:
-            kept.append(replace(run, rows=tuple(rows), forecast=forecast))
+        if rows or forecast or sources:
+            kept.append(replace(run, rows=tuple(rows), forecast=forecast, sources=sources))
     return kept, problems

@@ -12,8 +12,11 @@ from rich.text import Text
 from mtrl.core.text import printable
 from mtrl.report.outlook import Outlook
 from mtrl.report.runs import Problem, Run
+from mtrl.report.sources import SourceScore
 from mtrl.report.statistics import Estimate
 from mtrl.report.summary import Cost, Difference, Point, grouped
+
+_SOURCE_FORMATS = {"value": "{:z.4g}", "success": "{:.0%}"}
 
 
 def print_results(
@@ -23,6 +26,7 @@ def print_results(
     differences: Sequence[Difference],
     costs: Sequence[Cost],
     outlooks: Sequence[Outlook],
+    sources: Sequence[SourceScore],
 ) -> None:
     """Print each group's tables, with notes on what they lack."""
     for group, members in grouped(runs):
@@ -31,6 +35,7 @@ def print_results(
             _print_points(console, scored)
             _print_comparisons(console, scored, differences, costs)
         print_outlooks(console, [each for each in outlooks if each.group == group])
+        _print_sources(console, [each for each in sources if each.group == group])
         if pins := Counter(run.pin for run in members if run.pin):
             counts = (f"{pin} in {n} of {len(members)} runs" for pin, n in pins.most_common())
             print_line(console, f"The rehearsal chose {'; '.join(counts)}.")
@@ -121,6 +126,27 @@ def _print_points(console: Console, points: Sequence[Point]) -> None:
         print_line(console, note, "yellow")
     if notes:
         console.print()
+
+
+def _print_sources(console: Console, scores: Sequence[SourceScore]) -> None:
+    """The yardsticks and the other keys of `info` are left to the CSV file."""
+    means = {(each.task, each.metric): each.mean for each in scores}
+    metrics = [metric for metric in _SOURCE_FORMATS if (None, metric) in means]
+    _print_table(
+        console,
+        "The sources' own policies",
+        ["source", *(f"{metric} [95%]" for metric in metrics)],
+        (
+            [
+                "mean" if task is None else task,
+                *(
+                    _interval(means.get((task, key)), _SOURCE_FORMATS[key].format)
+                    for key in metrics
+                ),
+            ]
+            for task in dict.fromkeys(each.task for each in scores)
+        ),
+    )
 
 
 def _print_comparisons(

@@ -15,6 +15,7 @@ from mtrl.report.outlook import Outlook, outlooks
 from mtrl.report.outlook_figure import drawable, outlook_figure
 from mtrl.report.returns import Return, returns_figure, returns_of
 from mtrl.report.runs import Problem, read_runs
+from mtrl.report.sources import SourceScore, source_scores
 from mtrl.report.statistics import Estimate
 from mtrl.report.style import save_figure
 from mtrl.report.summary import (
@@ -79,8 +80,11 @@ def write_report(
         write_csv(out / "returns.csv", _columns(Return, returns))
         save_figure(returns_figure(returns, title), out / "returns")
 
+    if sources := source_scores(runs):
+        write_csv(out / "sources.csv", _columns(SourceScore, sources))
+
     # Printed last, so that a reader who closes the pipe early still gets the files.
-    print_results(console, runs, points, paired, costs, forecasts)
+    print_results(console, runs, points, paired, costs, forecasts, sources)
     print_problems(console, problems)
     print_line(console, f"Wrote the report to {out}")
 

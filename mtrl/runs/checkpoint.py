@@ -14,6 +14,7 @@ from torch import nn
 from mtrl.agent import Agent, layout_for
 from mtrl.core.devices import device_of
 from mtrl.core.errors import InputError, check_choice, check_flag, check_int
+from mtrl.core.multitask import MultitaskPolicy
 from mtrl.core.policy import Policy
 from mtrl.core.recipes import foreign_code, locate
 from mtrl.core.simulator import Spec
@@ -75,7 +76,7 @@ class Manifest:
 class SavedRun:
     """An opened run folder. See `load`.
 
-    Users may rely on `policy`, `agent`, `results`, `knowledge` and the attributes listed here.
+    Users may rely on its policies, `agent`, `results`, `knowledge` and the attributes listed here.
 
     Attributes:
         folder: Where the run is.
@@ -121,7 +122,7 @@ class SavedRun:
     def policy(self, task: int | str = 0, method: str = "learned") -> Policy:
         """A target's policy at the largest budget. The method "source" gives a source task's.
 
-        `task` is a position among the targets or the sources, from 0, or a logged task's name.
+        `task` is a position among the targets or the sources, from 0, or a task's name.
         """
         if isinstance(task, str) and (names := self.task_names(method)):
             task = names.index(check_choice("task", task, names))
@@ -148,8 +149,14 @@ class SavedRun:
             policy = Policy(spec, saved[check_int(_POSITION, task, 0, len(saved) - 1)])
         return policy.for_users_of(self.layout)
 
+    def multitask_policy(self) -> MultitaskPolicy:
+        """The policies of all sources, as one module that takes the task as an input."""
+        tasks = range(self.knowledge.num_sources)
+        names = self.task_names("source") or list(map(str, tasks))
+        return MultitaskPolicy([self.policy(task, "source") for task in tasks], names)
+
     def task_names(self, method: str = "learned") -> list[str]:
-        """Those of the logged targets or, for the method "source", of the logged sources."""
+        """Those of the targets or, for the method "source", of the sources, if they have any."""
         if method == "source":
             return list((self.manifest.source or {}).get("task_names", ()))
         names = (row["task_name"] for row in self.results["rows"] if "task_name" in row)

@@ -12,6 +12,7 @@ FAMILIES = [
     path.stem
     for path in sorted((CONFIG_FOLDER / "env").glob("*.yaml"))
     if "_target_" in path.read_text() and "???" not in path.read_text()
+    if path.stem != "metaworld"  # It needs an extra that the tests do not install.
 ]
 SMALL = "source.tasks=2 source.samples=100 target.tasks=1 trainer.sweeps=1 env.horizon=3"
 EPISODIC = [

@@ -1,7 +1,7 @@
 """The steps of live sources, which are collected a share at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
 
@@ -25,12 +25,26 @@ class Collected:
     """M `rows`. Those that are `task_agnostic [M]` come from episodes that ignored their task.
 
     Attributes:
-        dropped: How many more steps each task has had, which gave way for lack of memory.
+        dropped: How many more steps each task has had, which gave way for lack of memory, less its
+            logged rows.
+        demonstrated: `[M]`, the rows of the user's logs and controller, if there are any.
     """
 
     rows: Transitions
     task_agnostic: Tensor
     dropped: Sequence[int] = ()
+    demonstrated: Tensor | None = None
+
+    @property
+    def shown(self) -> Tensor:
+        """`demonstrated`, also where there are none."""
+        given = self.demonstrated
+        return torch.zeros_like(self.task_agnostic) if given is None else given
+
+    @property
+    def on_policy(self) -> Tensor:
+        """`[M]`: the rows that followed their own task's policy."""
+        return ~(self.task_agnostic | self.shown)
 
     @property
     def steps(self) -> list[int]:
@@ -51,15 +65,15 @@ class Collected:
             return self
         left = tasks[kept].bincount().tolist()
         dropped = [steps - count for steps, count in zip(self.steps, left, strict=True)]
-        return Collected(self.rows[kept], self.task_agnostic[kept], dropped)
+        return Collected(self.rows[kept], self.task_agnostic[kept], dropped, self.shown[kept])
 
 
 class Collection:
     """The replay buffer of the `sources`, which it numbers as in `order`.
 
     Attributes:
-        returns: For each source, those of the whole episodes in the last `collect` that did their
-            best for it.
+        returns: By each source's name, those of the whole episodes in the last `collect` that did
+            their best for it.
     """
 
     def __init__(
@@ -70,7 +84,7 @@ class Collection:
         self._kept = kept
         self._config = config
         self._encoded: tuple[LatentEncoder, Transitions] | None = None
-        self.returns: dict[int, list[float]] = {}
+        self.returns: dict[str, list[float]] = {}
 
     def __len__(self) -> int:
         """The steps that have been taken."""
@@ -100,7 +114,7 @@ class Collection:
         Yields the size of each chunk once it is kept. Without `control`, actions are random.
         """
         config = self._config
-        counts = [*(self.kept.steps if self._kept else ()), *[0] * tasks][:tasks]
+        counts = self._counts(tasks)
         self.returns = {}
         chunk: list[Collected] = []
         interval = max(config.train_interval, int(config.train_interval_share * len(self)))
@@ -119,9 +133,28 @@ class Collection:
                     release_freed()
                     yield size
 
+    def demonstrate(self, tasks: range, samples: int) -> None:
+        """Keep the user's logs of these `tasks`, and their controller's episodes."""
+        sources, counts = self._sources, self._counts(tasks.stop)
+        most = sources.demonstration_steps(samples)
+        played = {
+            t: sources.demonstrate(self._order[t], min(most, samples - counts[t])) for t in tasks
+        }
+        parts = [self._collected(played, task_agnostic=False)] if any(played.values()) else []
+        if (logged := sources.logged([self._order[task] for task in tasks])) is not None:
+            rows = replace(logged, tasks=logged.tasks + tasks.start, num_tasks=tasks.stop)
+            free = (-rows.tasks.bincount()).tolist()
+            parts.append(replace(self._stored(rows, task_agnostic=False), dropped=free))
+        if parts:
+            self._keep([replace(each, demonstrated=~each.task_agnostic) for each in parts])
+
     def add(self, steps: Mapping[int, Sequence[Experience]]) -> None:
         """Keep steps that were taken elsewhere, by task."""
         self._keep([self._collected(steps, task_agnostic=False)])
+
+    def _counts(self, tasks: int) -> list[int]:
+        """The steps that each of the first `tasks` has had."""
+        return [*(self._kept.steps if self._kept else ()), *[0] * tasks][:tasks]
 
     def _play(
         self, control: TrainedControl | None, taken: Mapping[int, int], limit: int
@@ -135,12 +168,12 @@ class Collection:
             actors.append(ExploringActor(control, task, spec, self._config, rng))
             plays.append(Play(source, (count,), actors[-1], limit - count))
         episodes = sources.episodes(plays, partial(act_together, actors))
-        collected = []
+        collected, names = [], sources.names
         for task, actor, episode in zip(taken, actors, episodes, strict=True):
             whole = episode[-1].terminated or limit - taken[task] >= spec.horizon
             if whole and (actor.on_task or not control):
-                index = sources.indices[self._order[task]]
-                self.returns.setdefault(index, []).append(return_of(episode, spec.discount))
+                name = names[self._order[task]]
+                self.returns.setdefault(name, []).append(return_of(episode, spec.discount))
             collected.append(self._collected({task: episode}, task_agnostic=not actor.on_task))
         return collected
 
@@ -148,6 +181,9 @@ class Collection:
         self, steps: Mapping[int, Sequence[Experience]], task_agnostic: bool
     ) -> Collected:
         rows = transitions_of([steps.get(task, ()) for task in range(max(steps) + 1)])
+        return self._stored(rows, task_agnostic)
+
+    def _stored(self, rows: Transitions, task_agnostic: bool) -> Collected:
         if is_wide(self._sources.spec, self._config):
             rows = rows.as_bytes()
         rows = rows.to(self._sources.device)
@@ -157,7 +193,10 @@ class Collection:
         parts = [self._kept, *new] if self._kept else new
         rows = Transitions.join([each.rows for each in parts])
         joined = Collected(
-            rows, torch.cat([each.task_agnostic for each in parts]), parts[0].dropped
+            rows=rows,
+            task_agnostic=torch.cat([each.task_agnostic for each in parts]),
+            dropped=[*map(sum, zip_longest(*(each.dropped for each in parts), fillvalue=0))],
+            demonstrated=torch.cat([each.shown for each in parts]),
         )
         del parts  # The old rows would otherwise be held beside two copies.
         self._kept = joined

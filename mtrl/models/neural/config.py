@@ -173,6 +173,14 @@ class NeuralConfig(ModelConfig):
     imitation_weight: float = Field(default=1.0, ge=0)
     """The weight of behaviour cloning in the actor's loss, where the sources are fixed data."""
 
+    # Demonstrations
+    demonstration_share: float = Field(default=0.25, ge=0, le=1)
+    """The share of a replay batch that is drawn from the demonstrations that are still better."""
+    demonstration_weight: float = Field(default=5.0, ge=0)
+    """The weight of cloning their actions."""
+    compared_episodes: int = Field(default=5, ge=1)
+    """They are compared with the mean return of so many of their source's latest episodes."""
+
     # Replay
     replay_memory: float = Field(default=1.0, gt=0)
     """GiB of the live sources' observations to keep. Beyond that, random runs of steps give way."""

@@ -29,7 +29,7 @@ class DoubleQ(TemporalDifference[DuelingQ]):
     """A cross-entropy favours the actions of rows whose episode returned more than their target.
 
     That is self-imitation (Oh et al., 2018), which leaves Q a mean where an optimistic update would
-    not. On fixed data, λ weighs the same for all rows.
+    not. It favours demonstrations alike. On fixed data, λ weighs the same for all rows.
     """
 
     def __init__(self, networks: DuelingQ, config: NeuralConfig, imitation: float = 0.0) -> None:
@@ -40,7 +40,7 @@ class DoubleQ(TemporalDifference[DuelingQ]):
 
     def _step(self, batch: ReplayBatch, lr: float, optimistic: bool) -> None:
         online, targets = self._online, self._targets(batch)
-        imitated = batch.returns >= targets
+        imitated = (batch.returns >= targets) & (not optimistic)
         if optimistic:
             targets = targets.maximum(batch.returns)
         if self._updates % _EVERY == 1:
@@ -51,14 +51,14 @@ class DoubleQ(TemporalDifference[DuelingQ]):
         sizes = spreads.detach().exp().clamp(min=_LEAST_ERROR)
         surprise = spreads - (errors.detach().abs() + _LEAST_ERROR).log()
         loss = (errors.square() / sizes).mean() / 2 + _SPREAD_WEIGHT * surprise.square().mean()
-        if not optimistic:
-            config = self.config
-            logits = q_values / online.scale / config.q_temperature
-            if batch.legal is not None:
-                logits = logits.where(batch.legal, -torch.inf)
-            cloning = functional.cross_entropy(logits, batch.actions.argmax(1), reduction="none")
-            weights = self._imitation + config.self_imitation_weight * imitated
-            loss = loss + config.q_temperature * (weights * cloning).mean()
+        config = self.config
+        logits = q_values / online.scale / config.q_temperature
+        if batch.legal is not None:
+            logits = logits.where(batch.legal, -torch.inf)
+        cloning = functional.cross_entropy(logits, batch.actions.argmax(1), reduction="none")
+        weights = self._imitation + config.self_imitation_weight * imitated
+        weights += config.demonstration_weight * batch.cloned
+        loss = loss + config.q_temperature * (weights * cloning).mean()
         descend(self._optimizer, loss, lr)
         if self._updates % self.config.actor_delay == 0:
             follow(self._polyak_pairs, self.config.polyak_tau)

@@ -24,9 +24,10 @@ from mtrl.models.base import Model, Sampling, Training, check_live
 from mtrl.models.neural.belief import NeuralBelief
 from mtrl.models.neural.codecs import CODECS
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.live_rounds import LiveRounds
 from mtrl.models.neural.modules import check_module, default_module, recipe_for
 from mtrl.models.neural.planner import ControllerLevel, TrainedControl
-from mtrl.models.neural.rounds import LiveRounds, Round, fixed_rounds
+from mtrl.models.neural.rounds import Round, fixed_rounds
 from mtrl.models.neural.trials import held_out
 from mtrl.models.prior import Learner, Prior
 from mtrl.rehearsal.record import Rehearsal
@@ -130,7 +131,7 @@ class NeuralModel(Model):
             return None
         tasks = checkpoint.collected.rows.tasks
         held = len(checkpoint.rehearsal.gaps) if checkpoint.rehearsal else 0
-        followed = ~checkpoint.collected.task_agnostic & (tasks < prior.num_sources - held)
+        followed = checkpoint.collected.on_policy & (tasks < prior.num_sources - held)
         return followed[tasks.argsort(stable=True)]
 
     def prior(self, checkpoint: Round, data: Any) -> "NeuralPrior":

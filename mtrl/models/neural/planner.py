@@ -70,13 +70,18 @@ class TrainedControl:
         return isinstance(self.model.representation, WithHistory)
 
     @property
+    def predicts(self) -> bool:
+        """Whether the dynamics that differ are free of jumps that the model misses."""
+        return self.prior.jump_error <= self.config.max_jump_error
+
+    @property
     def relabels(self) -> bool:
         """Whether the model may turn one task's transitions into another's.
 
-        A relabelled step keeps its noise, but not a jump that the model cannot predict, such as an
-        impact: under other dynamics that would come at another time.
+        A relabelled step keeps its noise. But a jump, such as an impact, would come at another time
+        under other dynamics.
         """
-        return bool(self.prior.varies.any()) and self.prior.jump_error <= self.config.max_jump_error
+        return bool(self.prior.varies.any()) and self.predicts
 
     @property
     def representation(self) -> nn.Module:

@@ -29,15 +29,19 @@ def sample_replay(
     imagined_share: float = 0.0,
     follows: Tensor | None = None,
     aids: Aids | None = None,
+    cloned: Tensor | None = None,
 ) -> ReplayBatch:
     """`size` rows of `data`, whose tasks have these `vectors [T, K]`, partly relabelled.
 
     The `imagined_share` of the rows gets the actor's action, and the model's outcome of that. A
     row that is not relabelled goes on for up to `td_steps`, through those that `follows [M]` marks,
-    and gets the `aids` to exploration.
+    and gets the `aids` to exploration. A share of the rows is drawn from those to be `cloned [M]`.
     """
     model, prior, config = control.model, control.prior, control.config
     places = torch.randint(len(data), [size], device=vectors.device)
+    if cloned is not None and cloned.any():
+        shown, count = cloned.nonzero()[:, 0], int(config.demonstration_share * size)
+        places[size - count :] = shown[torch.randint(len(shown), [count], device=shown.device)]
     batch = data[places]
     row_vectors = vectors[batch.tasks]
     count = int(config.relabel_share * size) if len(vectors) > 1 and control.relabels else 0
@@ -65,6 +69,8 @@ def sample_replay(
         replay.rewards.add_(bonus[places] * real)
     if aids is not None:
         replay.returns.copy_(aids.returns[places].where(real, -torch.inf))
+    if cloned is not None:
+        replay.cloned.copy_(cloned[places] & real)
     if follows is not None:
         _prolong(control, replay, data, follows, bonus, places, real)
     return replay
@@ -111,6 +117,7 @@ def _as_replay(control: TrainedControl, batch: NormalizedBatch, embeddings: Tens
         next_states=model.normalizer.next_states(batch.states, batch.deltas),
         continues=1 - ends,
         returns=torch.full_like(ends, -torch.inf),
+        cloned=torch.zeros_like(ends),
         legal=batch.legal,
         next_legal=batch.next_legal,
     )

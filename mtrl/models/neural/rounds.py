@@ -1,42 +1,30 @@
-"""Learns a family in rounds, from live sources or from fixed data.
-
-With live sources a round collects steps by the actor as it improves, and then fits the model
-anew. Some sources sit out until the last round. Just before it the agent is rehearsed on them.
-"""
+"""What a round of learning leaves, and the rounds on fixed data."""
 
 import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mtrl.access.episodic import LiveTasks
 from mtrl.core.batches import Transitions
-from mtrl.core.errors import InputError, check_int, check_memory
-from mtrl.core.protocols import Advance, silent
+from mtrl.core.errors import InputError
 from mtrl.core.seeding import seeded_globally
 from mtrl.core.simulator import Spec
-from mtrl.models.neural.collection import Collected, Collection, rows_within_memory
+from mtrl.models.neural.collection import Collected
 from mtrl.models.neural.config import NeuralConfig
-from mtrl.models.neural.encoder import is_wide, latent_spec
+from mtrl.models.neural.encoder import latent_spec
 from mtrl.models.neural.modules import check_module
 from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.temporal_difference import TemporalDifference
 from mtrl.models.neural.training import (
     choose_depth,
-    depth_to_try,
     fit_model_and_prior,
     learner_of,
-    mean_value,
     train_actor_critic,
 )
-from mtrl.models.neural.trials import SearchTrials, held_out
-from mtrl.rehearsal.driver import rehearse
 from mtrl.rehearsal.record import Rehearsal
 
 
@@ -89,8 +77,8 @@ def fixed_rounds(
 ) -> Iterator[Round]:
     """Learn from `rows` alone. The actor keeps close to their actions, and nothing is imagined."""
     check_module(module, spec, config)
-    config = _without_history(config, "fixed data")
-    loss = _resumed_loss(loss, resume, rows.rewards.device)
+    config = without_history(config, "fixed data")
+    loss = resumed_loss(loss, resume, rows.rewards.device)
     rounds = config.offline_rounds
     size = min(len(rows), config.offline_max_steps) / rounds
     model_updates = max(round(config.model_update_ratio * size), config.min_updates)
@@ -109,228 +97,17 @@ def fixed_rounds(
             )
         depth = choose_depth(control.model, vectors, encoded, spec.horizon, config)
         control = replace(control, actor_critic=learner.networks, depth=depth)
-        figures = _loss_figures(losses, learner)
-        yield Round(step + 1, rounds, control, None, figures, loss_state=_state_of(loss))
+        figures = loss_figures(losses, learner)
+        yield Round(step + 1, rounds, control, None, figures, loss_state=state_of(loss))
 
 
-class LiveRounds:
-    """Spends `samples` steps on each of the `sources`, the rehearsal's included.
-
-    Args:
-        module: The untrained φ.
-        rehearsed: How many sources to hold out for the rehearsal, or "auto".
-        advance: Is told how many of all steps have been taken and learned from.
-        loss: The user's own, for their module.
-    """
-
-    def __init__(
-        self,
-        module: nn.Module,
-        sources: LiveTasks,
-        samples: int,
-        config: NeuralConfig,
-        rehearsed: int | str = "auto",
-        advance: Advance = silent,
-        loss: nn.Module | None = None,
-    ) -> None:
-        spec = sources.spec
-        check_module(module, spec, config)
-        self._module = module
-        self._sources = sources
-        self._spec = spec
-        self._samples = check_int("source.samples", samples)
-        self._config = _without_history(config, "a simulator") if sources.markov else config
-        self._loss = loss
-        self._advance = advance
-        # Wide observations are kept once, as bytes if they can be, and copied when more are added.
-        numbers = math.prod(spec.observation_shape)
-        width, copies = (1, 6) if is_wide(spec, config) else (4, 60)
-        capacity = rows_within_memory(width * numbers, len(sources), config)
-        if capacity < min(samples, spec.horizon):
-            raise InputError(
-                f"model.replay_memory is {config.replay_memory} GiB, which does not hold one "
-                "episode of each source. Raise it, or use fewer sources or smaller observations."
-            )
-        size = (copies * numbers + 30 * spec.num_actions) * min(samples, capacity) * len(sources)
-        check_memory("The sources' steps", size, "Lower source.samples or model.replay_memory.")
-        self._held = held_out(len(sources), samples, spec.horizon, rehearsed)
-        # Rows and vectors number the sources in this order, so that the held-out ones can join.
-        self._order = [t for t in range(len(sources)) if t not in self._held] + self._held
-        self._begun_at: int | None = None
-
-    @property
-    def _rounds(self) -> int:
-        config, samples = self._config, self._samples - (self._begun_at or 0)
-        return min(
-            max(samples // self._spec.horizon, config.min_rounds), config.max_rounds, samples
-        )
-
-    def run(self, resume: Round | None = None) -> Iterator[Round]:
-        """`resume` may be the last round of fewer steps or sources. Only new steps are paid for."""
-        config, horizon = self._config, self._spec.horizon
-        self._loss = _resumed_loss(self._loss, resume, self._sources.device)
-        if resume and resume.step == resume.steps:
-            resume = self._extended(resume)
-        if resume and resume.begun_at is not None:
-            self._held, self._order, self._begun_at = [], [*resume.order], resume.begun_at
-        steps = Collection(self._sources, self._order, resume.collected if resume else None, config)
-        control = replace(resume.control, config=config) if resume else None
-        rehearsal = resume.rehearsal if resume else None
-        for step in range(resume.step + 1 if resume else 1, self._rounds + 1):
-            with seeded_globally(self._sources.seed, "round", step):
-                if step == self._rounds and control and self._held:
-                    control, rehearsal = self._rehearse(control, steps)
-                elif control and len(control.prior.vectors) < len(self._order) - len(self._held):
-                    control = self._join_new_sources(control, steps)
-                trained, figures = self._run_round(control, steps, step)
-            vectors = trained.prior.vectors
-            if control and (rehearsal or self._begun_at is not None):
-                depth = control.depth
-                trained = replace(trained, held_out_misfit=control.held_out_misfit)
-            else:
-                depth = choose_depth(
-                    trained.model, vectors, steps.encoded(trained), horizon, config
-                )
-            order = self._order[: len(vectors)]
-            if step == self._rounds:
-                vectors, order = vectors[np.argsort(order)], sorted(order)
-            prior = replace(trained.prior, vectors=vectors, descriptors=self._descriptors(order))
-            earlier = control.poor_return if control else None
-            poor = min(map(fmean, steps.returns.values()), default=earlier)
-            control = replace(trained, prior=prior, depth=depth, poor_return=poor)
-            yield Round(
-                step,
-                self._rounds,
-                control,
-                steps.kept,
-                figures,
-                rehearsal,
-                self._order,
-                self._begun_at,
-                _state_of(self._loss),
-            )
-
-    def _extended(self, last: Round) -> Round:
-        """The start of further rounds, unless `last` has had all steps. No source is held out."""
-        assert last.collected is not None
-        counts, sources = last.collected.steps, len(self._sources)
-        if len(counts) > sources or max(counts) > self._samples:
-            raise InputError("The checkpoint has more sources or more steps than this fit.")
-        if sum(counts) == sources * self._samples:
-            return last
-        prior = replace(last.control.prior, vectors=last.control.prior.vectors[[*last.order]])
-        return Round(
-            step=0,
-            steps=0,
-            control=replace(last.control, prior=prior),
-            collected=last.collected,
-            figures={},
-            order=[*last.order, *range(len(counts), sources)],
-            begun_at=min(counts) if len(counts) == sources else 0,
-        )
-
-    def _join_new_sources(self, control: TrainedControl, steps: Collection) -> TrainedControl:
-        """They have no vector to act on yet, so their first steps follow those of the others."""
-        share = max(self._samples // self._rounds, 1)
-        for _ in steps.collect(control, len(self._order), share, share):
-            self._advance("Learning to act", len(steps), self._samples * len(self._order))
-        joined, _ = self._fit_model(control, steps.kept, self._config.min_updates)
-        return replace(joined, depth=control.depth, held_out_misfit=control.held_out_misfit)
-
-    def _descriptors(self, tasks: Sequence[int]) -> Tensor | None:
-        known = self._sources.descriptors
-        return None if known is None else known[[*tasks]]
-
-    def _rehearse(
-        self, control: TrainedControl, steps: Collection
-    ) -> tuple[TrainedControl, Rehearsal]:
-        """`control` with the better depth of search, and with the held-out sources joined."""
-        rows, horizon = steps.encoded(control), self._spec.horizon
-        deepest = depth_to_try(control.model, control.prior.vectors, rows, horizon, self._config)
-        trials = SearchTrials(
-            replace(control, depth=deepest), self._sources, self._held, self._samples
-        )
-        rehearsal = rehearse(trials, silent)
-        steps.add(dict(enumerate(trials.steps, len(self._order) - len(self._held))))
-        joined, _ = self._fit_model(control, steps.kept, self._config.min_updates)
-        depth = rehearsal.settings["depth"]
-        return replace(joined, depth=depth, held_out_misfit=max(trials.misfits)), rehearsal
-
-    def _run_round(
-        self, control: TrainedControl | None, steps: Collection, step: int
-    ) -> tuple[TrainedControl, dict[str, float]]:
-        """Collect this round's steps while the critics learn from them, and fit the model anew."""
-        config = self._config
-        last = step == self._rounds
-        before = len(steps)
-        thrift = min(config.full_ratio_steps / (self._samples * len(self._order)), 1) ** 0.5
-        ratio = td_update_ratio(self._spec, config) * (thrift if self._spec.box else 1)
-        learner = learner_of(control.actor_critic, config) if control else None
-        guide = replace(control, actor_critic=learner.networks) if control and learner else None
-        tasks = len(self._order) if last else len(self._order) - len(self._held)
-        for count in steps.collect(guide, tasks, *self._quota(step)):
-            if control and learner:
-                self._train(learner, control, steps, round(ratio * count))
-            self._advance("Learning to act", len(steps), self._samples * len(self._order))
-        updates = round(thrift * config.model_update_ratio * (len(steps) - before))
-        updates = max(updates, config.min_updates)
-        updates *= config.final_model_factor if last else 1
-        trained, losses = self._fit_model(control, steps.kept, updates)
-        if control and learner:
-            learner.change_units(*trained.model.normalizer.reward_units(control.model.normalizer))
-        learner = learner or learner_of(trained.actor_critic, config)
-        # The first round has no actor to train while it collects, and none follows the last.
-        if last or control is None:
-            updates = round(ratio * len(steps) * (config.annealing_share if last else 1))
-            self._train(learner, trained, steps, max(updates, config.min_updates), anneal=last)
-        trained = replace(trained, actor_critic=learner.networks)
-        figures = _loss_figures(losses, learner) | _return_figures(steps.returns)
-        return trained, figures | {"policy/value": mean_value(trained, steps.encoded(trained))}
-
-    def _quota(self, step: int) -> tuple[int, int]:
-        """The fewest and the most steps that a source has had at the end of this round."""
-        begun = self._begun_at or 0
-        share = begun + (self._samples - begun) * step // self._rounds
-        if step < self._rounds and self._samples - begun >= self._rounds * self._spec.horizon:
-            return share - self._spec.horizon // 2, self._samples  # Episodes can stay whole.
-        return share, share
-
-    def _fit_model(
-        self, control: TrainedControl | None, kept: Collected, updates: int
-    ) -> tuple[TrainedControl, dict[str, float]]:
-        earlier = control or self._module
-        return fit_model_and_prior(
-            earlier, self._spec, kept.rows, updates, self._config, kept.task_agnostic, self._loss
-        )
-
-    def _train(
-        self,
-        learner: TemporalDifference[Any],
-        control: TrainedControl,
-        steps: Collection,
-        updates: int,
-        anneal: bool = False,
-    ) -> None:
-        train_actor_critic(
-            learner,
-            control,
-            control.prior.vectors,
-            steps.encoded(control),
-            updates,
-            anneal=anneal,
-            live=True,
-            on_policy=~steps.kept.task_agnostic,
-            explored_horizon=0 if anneal else self._spec.horizon,
-        )
-
-
-def _without_history(config: NeuralConfig, sources: str) -> NeuralConfig:
+def without_history(config: NeuralConfig, sources: str) -> NeuralConfig:
     if config.history is True:
         raise InputError(f"model.history needs live envs, but the sources are {sources}.")
     return config.with_values(history=False)
 
 
-def _resumed_loss(
+def resumed_loss(
     loss: nn.Module | None, resume: Round | None, device: torch.device
 ) -> nn.Module | None:
     """A copy of the user's `loss`, as far as it has been trained."""
@@ -342,18 +119,9 @@ def _resumed_loss(
     return loss
 
 
-def _state_of(loss: nn.Module | None) -> dict[str, Tensor] | None:
+def state_of(loss: nn.Module | None) -> dict[str, Tensor] | None:
     return None if loss is None else copy.deepcopy(dict(loss.state_dict()))
 
 
-def _loss_figures(
-    losses: Mapping[str, float], learner: TemporalDifference[Any]
-) -> dict[str, float]:
+def loss_figures(losses: Mapping[str, float], learner: TemporalDifference[Any]) -> dict[str, float]:
     return {f"loss/source/{name}": value for name, value in losses.items()} | learner.figures
-
-
-def _return_figures(returns: Mapping[int, Sequence[float]]) -> dict[str, float]:
-    if not returns:
-        return {}
-    each = {f"return_by_source/{task}": fmean(values) for task, values in returns.items()}
-    return {"return/source": fmean(value for row in returns.values() for value in row)} | each

@@ -54,8 +54,8 @@ class SoftActorCritic(TemporalDifference[ActorCritic]):
         entropy = -log_probs.mean()
         loss = -online.log_temperature.exp() * entropy
         loss -= online.scaled_q(inputs, actions).mean()
-        if self._imitation:
-            loss += self._imitation * (actions - batch.actions).square().mean()
+        weights = self._imitation + config.demonstration_weight * batch.cloned
+        loss += (weights[:, None] * (actions - batch.actions).square()).mean()
         descend(self._actor_optimizer, loss, lr)
         self._report("loss/source/actor", loss)
         self._report("policy/entropy", entropy)

@@ -29,6 +29,7 @@ class ReplayBatch:
         rewards: `[B]`, discounted, with the value of all steps that follow a termination.
         continues: `[B]`, the probability that no step terminated, times γ for each but the first.
         returns: `[B]`, that of the row's episode from there on if it terminated, and else −∞.
+        cloned: `[B]`, 1 where the action is a demonstration that is to be imitated, and else 0.
         legal: `[B, m]`, Boolean, if only some actions are. `next_legal` likewise.
     """
 
@@ -39,6 +40,7 @@ class ReplayBatch:
     next_states: Tensor
     continues: Tensor
     returns: Tensor
+    cloned: Tensor
     legal: Tensor | None = None
     next_legal: Tensor | None = None
 

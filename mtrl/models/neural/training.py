@@ -162,6 +162,7 @@ def train_actor_critic(
     anneal: bool = False,
     live: bool = False,
     on_policy: Tensor | None = None,
+    cloned: Tensor | None = None,
     explored_horizon: int = 0,
 ) -> None:
     """Update `learner` on replay of encoded `rows`, by the model and the prior of `control`.
@@ -171,19 +172,22 @@ def train_actor_critic(
         anneal: Lower the learning rate linearly to 0.
         live: Whether more steps can correct what the model imagines.
         on_policy: `[M]`, Boolean: the rows that followed their own task's policy.
+        cloned: `[M]`, Boolean: the rows whose actions are to be imitated.
         explored_horizon: H, if the policy is to explore further, and so may earn a bonus. On `live`
             sources its updates are then optimistic too.
     """
     data = control.model.normalizer.batch(rows)
     config, continuous = learner.config, isinstance(learner, SoftActorCritic)
     batch_size = config.td_batch_size if continuous else config.q_batch_size
-    imagined = config.imagined_share if live and continuous else 0.0
+    imagined = config.imagined_share if live and continuous and control.predicts else 0.0
+    if cloned is not None and on_policy is not None:
+        on_policy = on_policy | cloned
     follows = None if continuous or on_policy is None else rows.continued & on_policy
     aids, optimistic = _aids(control, rows, data, explored_horizon), live and explored_horizon > 0
     for done in range(0, updates, _CHUNK):
         control = replace(control, actor_critic=learner.networks)
         size = batch_size * min(_CHUNK, updates - done)
-        replay = sample_replay(control, vectors, data, size, imagined, follows, aids)
+        replay = sample_replay(control, vectors, data, size, imagined, follows, aids, cloned)
         for batch in replay.split(batch_size):
             learner.update(batch, 1 - done / updates if anneal else 1.0, optimistic)
 

@@ -20,6 +20,7 @@ from mtrl.core.errors import check_int, check_memory
 from mtrl.core.experience import Actor, Experience, transitions_of
 from mtrl.core.seeding import derive_seed
 from mtrl.core.simulator import Spec
+from mtrl.models.base import demonstrated_steps, with_logs
 from mtrl.models.tabular.cells import CellIndex, StateAggregation
 from mtrl.models.tabular.clustering import find_cells, no_cells
 from mtrl.models.tabular.components import Array
@@ -50,16 +51,17 @@ def collect(
     total = check_int("source.samples", samples) * len(sources)
     size = math.prod(spec.observation_shape)
     rounds = [share * total for share in config.policy_rounds]
-    steps: list[list[Experience]] = [[] for _ in sources.indices]
+    steps = demonstrated_steps(sources, samples)
+    steps = [_as_bytes(each) if size > _WIDE and each else each for each in steps]
     explorer = Explorer(no_cells(size, config), len(sources), spec.actions, config)
     policies = None
-    due = float(config.first_clustering)
-    done = turn = 0
+    done, turn = sum(map(len, steps)), 0
+    due = float(min(done or math.inf, config.first_clustering))
     while done < total:
         for task in (task for task, taken in enumerate(steps) if len(taken) < samples):
             if done >= due:
                 rows = policies = None  # The rows would otherwise be held twice.
-                rows = transitions_of(steps)
+                rows = with_logs(transitions_of(steps), sources)
                 cells = _recall_or_find_cells(sources, rows, samples, config)
                 explorer = Explorer(cells, len(sources), spec.actions, config, rows)
                 due = 2 * done
@@ -74,14 +76,14 @@ def collect(
             episode = sources.episode(task, (turn,), actor, samples - len(steps[task]))
             del actor  # A follower holds the rows too.
             steps[task] += _as_bytes(episode) if size > _WIDE else episode
-            if not done:
+            if not (turn or task):
                 each = 6 * steps[task][0].entered.nbytes + 400
                 check_memory("The sources' steps", total * each, "Lower source.samples.")
             done += len(episode)
             advance(done, total)
         turn += 1
     rows = policies = None
-    return transitions_of(steps)
+    return with_logs(transitions_of(steps), sources)
 
 
 def _recall_or_find_cells(
@@ -112,10 +114,19 @@ def _recall_or_find_cells(
     )
 
 
-def _as_bytes(episode: list[Experience]) -> list[Experience]:
-    frames = np.array([episode[0].observation, *(step.entered for step in episode)])
-    small = as_bytes(torch.from_numpy(frames)).numpy()
-    return [replace(s, observation=small[t], entered=small[t + 1]) for t, s in enumerate(episode)]
+def _as_bytes(steps: list[Experience]) -> list[Experience]:
+    """Consecutive steps of an episode share the frame between them."""
+    starts = [s.observation for n, s in enumerate(steps) if not n or steps[n - 1].last]
+    frames = as_bytes(torch.from_numpy(np.array([*starts, *(s.entered for s in steps)]))).numpy()
+    firsts, entered = iter(frames), frames[len(starts) :]
+    return [
+        replace(
+            s,
+            observation=entered[n - 1] if n and not steps[n - 1].last else next(firsts),
+            entered=entered[n],
+        )
+        for n, s in enumerate(steps)
+    ]
 
 
 class _SourcePolicies:

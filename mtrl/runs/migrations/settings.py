@@ -10,8 +10,10 @@ from mtrl.core.recipes import flatten
 
 # What a run that is older than a key did in its place.
 _ADDED: dict[str, dict[str, Any]] = {
+    "evaluation": {"info": ["success"]},
     "model": {"name": "auto"},
     "rehearsal": {"tasks": 0, "episodes": "auto"},
+    "source": {"logs": None, "columns": {}},
     "target": {"limit": None},
 }
 _ADDED_TO_LOGS = {
@@ -30,12 +32,17 @@ _NEUTRAL_VALUES = {
     "env.columns.propensity": None,
     "env.columns.time": None,
     "env.controller": None,
+    "env.demonstrations": None,
     "env.describe": None,
     "env.missing": None,
+    "env.names": None,
     "env.target_tasks": None,
     "env.unconfounded": False,
     "env.workers": 1,
+    "evaluation.info": ["success"],
     "extend": None,
+    "source.columns": {},
+    "source.logs": None,
     "target.limit": None,
     "trainer.tremble": 0.0,
     "transfer.directed": "auto",

@@ -1,0 +1,120 @@
+"""A controller and logs start the learning of live sources, whether they are good or not."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+
+import mtrl
+from mtrl.core.batches import Transitions
+from mtrl.core.simulator import Spec
+from mtrl.models import NeuralModel, TabularModel
+from mtrl.models.neural.imitation import worth_imitating
+from tests.fixtures.drifters import HORIZON, Corridor, Puck, Smooth, loss_of
+from tests.models.neural.test_actions import SMALL
+
+LONG = 15
+
+
+def guide(task):
+    onward = Corridor(task).onward
+    return lambda observation: onward[observation.argmax()]
+
+
+def log_of(make, controller, tasks, horizon, episodes):
+    """The columns of a log. `tasks` maps each task's number to what the log calls it."""
+    rows = []
+    for task, name in tasks.items():
+        for episode in range(episodes):
+            env, act = make(task), controller(task)
+            seen, _ = env.reset(seed=episode)
+            for _ in range(horizon):
+                following, reward, ended, *_ = env.step(action := act(seen))
+                rows.append((name, f"{task}/{episode}", seen, action, reward, following, ended))
+                seen = following
+                if ended:
+                    break
+    names = "task episode observation action reward next_observation terminated"
+    return dict(zip(names.split(), map(np.array, zip(*rows, strict=True)), strict=True))
+
+
+def reaches_the_end(policy):
+    env = Corridor(0)
+    seen, _ = env.reset()
+    for level in range(1, LONG + 1):
+        seen, _, ended, *_ = env.step(int(policy.act(seen[None], level)[0]))
+        if ended:
+            return True
+    return False
+
+
+@pytest.mark.parametrize("model", [NeuralModel(**SMALL), TabularModel()], ids=["neural", "table"])
+@pytest.mark.parametrize("given", ["controller", "logs", None])
+def test_a_reward_that_exploring_would_not_find_is_learned_from_them(model, given):
+    shown = {"controller": guide, "logs": log_of(Corridor, guide, {0: "0", 1: "B"}, LONG, 1)}
+    more = {given: shown[given]} if given else {}
+    sources = mtrl.LiveTasks(Corridor, range(2), LONG, names=["a", "b"], **more)
+    knowledge = mtrl.explore(sources, 30, model=model)
+    assert sources.queries == [30, 30]
+    assert reaches_the_end(knowledge.source_policy(1)) == bool(given)
+
+
+@pytest.mark.parametrize("make", [Puck, Smooth])
+def test_a_controller_that_does_harm_is_left_behind(make):
+    def flee(task):
+        def act(seen):
+            push = np.sign(seen) * Puck(task).sign
+            return int(push[0]) if make is Puck else push
+
+        return act
+
+    sources = mtrl.LiveTasks(make, range(4), HORIZON, controller=flee)
+    knowledge = mtrl.explore(sources, 240, model=NeuralModel(**SMALL))
+    assert max(loss_of(knowledge.source_policy(task), make(task)) for task in range(4)) < 2
+
+
+def test_a_controller_takes_its_share_of_the_steps_and_no_more():
+    steps = Counter()
+
+    def counted(task):
+        return lambda seen: steps.update([task]) or 0
+
+    sources = mtrl.LiveTasks(Puck, [3, 5], HORIZON, controller=counted)
+    mtrl.explore(sources, 240, model=TabularModel())
+    assert steps == {3: 36, 5: 36}
+    assert sources.queries == [240, 240]
+
+
+def test_only_episodes_that_beat_their_own_tasks_latest_are_imitated():
+    # Each episode is its task, its two rewards, and whether it was demonstrated.
+    episodes = [(0, 5, 0), (0, 1, 0), (0, 3, 1), (0, 0, 1), (1, 9, 0), (1, 3, 1), (2, -4, 1)]
+    tasks, rewards, shown = torch.tensor(episodes).repeat_interleave(2, 0).T
+    places = torch.tensor([0.0, 1.0] * len(episodes))[:, None]
+    rows = Transitions(
+        tasks=tasks,
+        observations=places,
+        actions=torch.zeros_like(tasks),
+        rewards=rewards.double(),
+        next_observations=places + 1,
+        terminated=torch.zeros_like(tasks, dtype=torch.bool),
+        num_tasks=3,
+    )
+    spec, shown = Spec((1,), num_actions=2, horizon=2), shown.bool()
+    for latest, expected in {1: [2, 6], 2: [6]}.items():
+        better = worth_imitating(rows, shown, ~shown, spec, latest)
+        assert better[::2].nonzero()[:, 0].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [
+        ({"names": ["a"]}, "names"),
+        ({"names": ["a", "a"]}, "names"),
+        ({"logs": log_of(Corridor, guide, {0: "c"}, LONG, 1)}, "task 'c', which is no source"),
+        ({"logs": log_of(Puck, lambda task: lambda seen: 1, {0: 0}, 3, 1)}, "observation|obs"),
+    ],
+)
+def test_what_does_not_fit_the_sources_is_refused_at_once(more, cause):
+    with pytest.raises(mtrl.InputError, match=cause):
+        mtrl.LiveTasks(Corridor, range(2), LONG, **more)

@@ -72,8 +72,9 @@ def test_the_newcomers_commands_lead_to_a_forecast_and_then_to_verdicts():
 def test_an_untidy_export_leads_to_a_verdict_and_a_deployed_policy():
     runpy.run_path(str(ROOT / "examples/untidy_export.py"))
     page = (ROOT / "docs/logged-data.md").read_text().replace("\\\n", "")
-    commands = re.findall(r"^mtrl (.*)", page, re.M)[:3]
-    shown, *_ = [succeed(" ".join(shlex.split(command))) for command in commands]
+    commands = re.findall(r"^mtrl (.*)", page, re.M)[:4]
+    inspected, shown, *_ = [succeed(" ".join(shlex.split(command))) for command in commands]
+    assert "export.csv: 10,800 rows" in inspected
     assert "Verdict on task 'New': better" in shown
     assert "given the logged propensities" in shown
     assert "'Wear' is missing in 1 of" in shown

@@ -1,6 +1,7 @@
 """`mtrl OVERRIDES…`: the Hydra app."""
 
 import errno
+import math
 import os
 import sys
 import traceback
@@ -48,7 +49,11 @@ def main(arguments: list[str]) -> None:
             return _run_job(config, origin)
         except Exception as error:
             if HydraConfig.get().mode == RunMode.MULTIRUN:
-                raise _record_failure(error) from None
+                failure = _record_failure(error)
+                # Optuna would end the sweep. It keeps away from settings with the worst objective.
+                if "optuna" in HydraConfig.get().sweeper._target_:
+                    return math.inf
+                raise failure from None
             failures.append(error)
             # Hydra prints the whole command before an error, so it is told only for its callbacks.
             if HydraConfig.get().callbacks:

@@ -50,7 +50,8 @@ class Estimate:
     """What a log says about a policy. If the evidence is `thin`, that says why there is no more.
 
     Attributes:
-        value: The expected return, with the 95% interval from `low` to `high`.
+        value: The expected return, with the 95% interval from `low` to `high`. All three are
+            returns that the log's range of rewards allows.
         bellman_error: The root mean square of Q − (r + γV) on held-out rows, over all levels.
         improvement: The value less that of the rule that made the log, with its 95% interval.
         verdict: `better` or `worse` than that rule if the interval excludes 0, the checks pass, and
@@ -161,8 +162,9 @@ def _checked_estimate(
     policy = _cross_fitted(log, judged)
     logged = _logged_rule(spec, log, judge)
     value = _interval(log, policy, doubt + (_VALUE_SURPRISE**2 - 1) * blind, logged.misfit)
-    rewards = log.rows.rewards
-    room = float(rewards.max().clamp(min=0) - rewards.min().clamp(max=0)) * spec.horizon
+    # An episode may end early, after which it earns 0.
+    ends = [min(float(log.rows.rewards.min()), 0), max(float(log.rows.rewards.max()), 0)]
+    room = (ends[1] - ends[0]) * spec.horizon
     if not 2 * (margin(value.figure.variance + doubt, _freedom(log)) + logged.misfit) <= room:
         why = "the log's actions are so unlike the policy's that any return would fit"
         return replace(_no_estimate(why, _EXPLORE), bellman_error=bellman_error)
@@ -199,10 +201,12 @@ def _checked_estimate(
         sensitivity=least_odds_ratio(abs(improvement) - gain_margin, residuals, exposures),
     )
     verdict, reason = decide(findings)
+    possible = np.array(ends) * sum(spec.discount**time for time in range(spec.horizon))
+    centre = float(np.clip(value.figure.value, *possible))
     return Estimate(
-        value=value.figure.value,
-        low=value.figure.value - value_margin,
-        high=value.figure.value + value_margin,
+        value=centre,
+        low=float(max(centre - value_margin, possible[0])),
+        high=float(min(centre + value_margin, possible[1])),
         bellman_error=bellman_error,
         improvement=improvement,
         improvement_low=improvement - gain_margin,

@@ -13,7 +13,7 @@ from mtrl.evaluation import Score
 from mtrl.evaluation.score import Levels
 from mtrl.experiment.environment import Sources
 from mtrl.experiment.setup import Setup, chosen_in
-from mtrl.learning.stage import Recorder
+from mtrl.learning.stage import Choice, Recorder
 from mtrl.models.base import Checkpoint
 from mtrl.rehearsal.record import OWN
 from mtrl.runs import archive
@@ -21,6 +21,8 @@ from mtrl.runs.board import Board
 from mtrl.runs.checkpoint import MANIFEST, PROGRESS, Manifest
 from mtrl.runs.migrations.values import upgrade_progress
 from mtrl.trainer import Trainer
+
+_CHOICE = PROGRESS.with_stem("progress-choice")
 
 
 class RunRecorder(Recorder):
@@ -73,6 +75,14 @@ class RunRecorder(Recorder):
         else:
             self._histories[name].append(checkpoint)
             self._save(_history_path(name), self._histories[name])
+
+    def choice(self, choose: Callable[[], Choice]) -> Choice:
+        if (self._folder / _CHOICE).exists():
+            saved = self._load(_CHOICE, self._setup.trainer)
+            return saved["chosen"], saved["tried"]
+        chosen, tried = choose()
+        self._save(_CHOICE, {"chosen": chosen, "tried": tried})
+        return chosen, tried
 
     def log_winner(self, name: str) -> None:
         if name != OWN:

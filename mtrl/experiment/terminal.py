@@ -51,6 +51,7 @@ _SOURCE_COLUMNS = {
     "success": ("success", ".0%"),
 }
 _SOURCE_LINES = 10
+_SECONDS_PER_LINE = 30
 
 
 class _Literal(Console):
@@ -63,6 +64,27 @@ def console(quiet: bool = False, stderr: bool = False) -> Console:
     return _Literal(markup=False, highlight=False, emoji=False, quiet=quiet, stderr=stderr)
 
 
+class _Bars(Progress):
+    """A file shows bars only at the end, so it gets a line about the latest one now and then."""
+
+    _told = 0.0
+
+    def update(self, task_id: TaskID, **changes: Any) -> None:
+        super().update(task_id, **changes)
+        self._tell(task_id)
+
+    def advance(self, task_id: TaskID, advance: float = 1) -> None:
+        super().advance(task_id, advance)
+        self._tell(task_id)
+
+    def _tell(self, task_id: TaskID) -> None:
+        elapsed = self.get_time() - (self.tasks[0].start_time or 0)
+        if not self.console.is_terminal and elapsed >= self._told + _SECONDS_PER_LINE:
+            self._told, task = elapsed, self.tasks[self.task_ids.index(task_id)]
+            done = f"{task.completed:,.0f} of {task.total or 0:,.0f}"
+            self.console.print(f"{task.description}: {done}, after {elapsed:,.0f} s.")
+
+
 def progress_bars(screen: Console) -> Progress:
     columns = (
         TextColumn("{task.description}"),
@@ -70,7 +92,7 @@ def progress_bars(screen: Console) -> Progress:
         MofNCompleteColumn(),
         TimeElapsedColumn(),
     )
-    return Progress(*columns, console=screen)
+    return _Bars(*columns, console=screen)
 
 
 def next_bar(bars: Progress, name: str, total: int | None = None) -> TaskID:

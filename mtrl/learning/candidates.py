@@ -23,8 +23,11 @@ SAMPLE = 4000
 # Landmarks cover observations of at most this many numbers.
 _FEW_NUMBERS = 8
 _SMALL_TABLE = 255
+_LANDMARKS, _FINE_LANDMARKS = 64, 256
 # Features of pairs are tried on at most this many inputs, over all actions.
 _FEW_INPUTS = 256
+# A target's posterior holds d² numbers and takes d³ steps, so no table has more features.
+_MOST_FEATURES = 8192
 # The default of trainer.sweeps, and the most that a patient candidate takes.
 _SWEEPS, _MOST_SWEEPS = 3, 16
 
@@ -80,7 +83,9 @@ CANDIDATES = {
     "radial": Candidate("radial", "Radial"),
     "linear": Candidate("linear", "Linear"),
     "joint_linear": Candidate("linear", "Linear", {"blocks": False}),
-    "fine_radial": Candidate("radial", "Radial", {"landmarks": 256, "width": 1.0}, costly=True),
+    "fine_radial": Candidate(
+        "radial", "Radial", {"landmarks": _FINE_LANDMARKS, "width": 1.0}, costly=True
+    ),
     "mlp": Candidate("mlp", "MLP", costly=True),
     "cnn": Candidate("cnn", "CNN", {"find_channels": True}, costly=True),
     # A wide network can give each part of the state space features of its own, and no trimming
@@ -103,12 +108,13 @@ def candidates_for(spec: Spec, observations: Tensor) -> list[str]:
     # The linear class is as exact on a large table that is one-hot already, and cheaper.
     few = count <= _SMALL_TABLE or 2 * size < count <= MAX_LANDMARKS // 2
     few = few and bool(torch.isin(keys[::2], keys[1::2]).double().mean() > 0.9)
+    most = _MOST_FEATURES // spec.num_actions
     suits = {
-        "one_hot": few,
-        "radial": size <= _FEW_NUMBERS,
+        "one_hot": few and count <= most,
+        "radial": size <= _FEW_NUMBERS and min(count, _LANDMARKS) <= most,
         "linear": True,
         "joint_linear": _FEW_NUMBERS < size <= _FEW_INPUTS / spec.num_actions,
-        "fine_radial": size <= _FEW_NUMBERS and not few,
+        "fine_radial": size <= _FEW_NUMBERS and not few and most >= _FINE_LANDMARKS,
         "mlp": True,
         "cnn": len(shape) in (2, 3) and sorted(shape)[-2] >= 8,
         "narrow_mlp": True,

@@ -31,7 +31,7 @@ _LEARNED_ROWS, _TASK_ROWS = 300_000, 2000
 _EVERY, _RUN = 6, 10
 # Errors have a floor of this share of a label's variance, below which nothing more is gained.
 _FLOOR = 0.002
-# A later candidate must lower the error by this share, and costly ones must be able to by the next.
+# A larger candidate must lower the error by this share. Costly ones must be able to by the next.
 _CLEARLY, _ROOM = 0.02, 0.1
 # Among costly candidates, which can all bend, this much more error is worth a smaller d. A target
 # has far fewer rows than the sources. Linear features would be small, but extrapolate.
@@ -71,10 +71,14 @@ def choose_on_log(
         judged = "one_hot" if "one_hot" in backups else name
         return _error(features, rows.pairs, labels, weights, 2 + [*backups].index(judged))
 
+    def cost(name: str) -> tuple[bool, int]:
+        return CANDIDATES[name].costly, fits[name].sources[0].dim
+
     def ranked() -> tuple[str, dict[str, float]]:
         errors = {name: error(name) for name in fits}
         least = min(errors.values())
-        return next(name for name in errors if errors[name] <= least * (1 + _CLEARLY)), errors
+        tied = (name for name in errors if errors[name] <= least * (1 + _CLEARLY))
+        return min(tied, key=cost), errors
 
     if not held[1].any():
         return names[0], {}
@@ -89,7 +93,7 @@ def choose_on_log(
     if CANDIDATES[best].costly:
         close = (name for name in fits if errors[name] <= errors[best] * (1 + _THRIFT))
         flexible = [name for name in close if CANDIDATES[name].costly]
-        best = min(flexible, key=lambda name: fits[name].sources[0].dim)
+        best = min(flexible, key=cost)
     advance(len(names), len(names))
     return best, errors
 

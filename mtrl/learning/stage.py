@@ -21,6 +21,8 @@ from mtrl.trainer import Trainer
 
 # The user's own trainer, or else what makes that of each named class of features.
 Trainers = Trainer | Callable[[str], Trainer]
+# The name of the best class of features, and the error of each that was tried.
+Choice = tuple[str, Mapping[str, float]]
 
 
 class Recorder:
@@ -34,6 +36,9 @@ class Recorder:
 
     def record(self, name: str, checkpoint: Checkpoint) -> None:
         self._on_progress(checkpoint)
+
+    def choice(self, choose: Callable[[], Choice]) -> Choice:
+        return choose()
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,8 @@ class SourceStage:
             else:
                 data = enough(data)
                 comparing = partial(self.advance, "Comparing features")
-                chosen, tried = choose_on_log(data, self.trainers, comparing)
+                choose = partial(choose_on_log, data, self.trainers, comparing)
+                chosen, tried = self.recorder.choice(choose)
             knowledge = self._fit(data, chosen)
         knowledge.priors[self.model.name].complete()
         knowledge.describe_sources(described_by(self.sources))

@@ -1,10 +1,15 @@
-"""Stores this package's values in one safetensors file, with their structure as JSON in its header.
+"""Stores this package's values in one safetensors file.
+
+The header of such a file is limited to 100 MB. So all numbers of one dtype are in one tensor,
+and the structure is JSON in a further one. Formats 1 and 2 have it in the header.
 
 Reading runs no code that the file names: it can only build the kinds that `codecs` lists.
 """
 
 import json
+import math
 import zlib
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,10 +26,13 @@ from mtrl.core.errors import InputError
 from mtrl.runs.codecs import all_codecs, restore
 from mtrl.runs.folder import FORMAT, check_format
 
+_STRUCTURE = "structure"
+
 
 def save(path: Path, value: object) -> None:
     """Write `value` atomically. Objects that it holds twice are stored once."""
-    tensors: dict[str, Tensor] = {}
+    parts: dict[str, list[Tensor]] = defaultdict(list)
+    sizes = Counter[str]()
     objects: list[Any] = []
     seen: dict[int, tuple[object, int]] = {}
     codecs = {codec.live: (kind, codec) for kind, codec in all_codecs().items()}
@@ -39,21 +47,22 @@ def save(path: Path, value: object) -> None:
         if isinstance(item, np.ndarray):
             # The order in memory decides how BLAS rounds, so it is kept.
             order = "F" if np.isfortran(item) else "C"
-            return {"array": encode(torch.from_numpy(item.copy()))["tensor"], "order": order}
+            return encode(torch.from_numpy(item.copy())) | {"order": order}
         if isinstance(item, Tensor):
-            # `contiguous` would keep the stride of an axis of length 1.
-            tensors[str(len(tensors))] = torch.empty(item.shape, dtype=item.dtype).copy_(
-                item.detach()
-            )
-            return {"tensor": str(len(tensors) - 1)}
+            name = str(item.dtype)
+            parts[name].append(item.detach().cpu().reshape(-1))
+            sizes[name] += item.numel()
+            return {"tensor": name, "start": sizes[name] - item.numel(), "shape": [*item.shape]}
         if id(item) not in seen:
             kind, content = _describe(item, codecs)
             objects.append({"kind": kind, "content": encode(content)})
             seen[id(item)] = (item, len(objects) - 1)
         return {"object": seen[id(item)][1]}
 
-    root = encode(value)
-    header = {"format": FORMAT, "root": root, "objects": objects, "checksum": _checksum(tensors)}
+    structure = json.dumps({"root": encode(value), "objects": objects})
+    tensors = {name: torch.cat(each) for name, each in parts.items()}
+    tensors[_STRUCTURE] = torch.frombuffer(bytearray(structure, "ascii"), dtype=torch.uint8)
+    header = {"format": FORMAT, "checksum": _checksum(tensors)}
     with replacing(path) as file:
         file.write(safetensors.torch.save(tensors, {"mtrl": json.dumps(header)}))
 
@@ -78,11 +87,14 @@ def load(
             return item
         if "items" in item:
             return {key: decode(each) for key, each in item["items"]}
-        if "array" in item:
-            return tensors[item["array"]].numpy().copy(order=item["order"])
-        if "tensor" in item:
-            return tensors[item["tensor"]].to(device, copy=True)
-        return objects[item["object"]]
+        if "object" in item:
+            return objects[item["object"]]
+        tensor = tensors[item["array" if "array" in item else "tensor"]]
+        if "start" in item:
+            tensor = tensor[item["start"] :][: math.prod(item["shape"])].view(item["shape"])
+        if "order" in item:
+            return tensor.numpy().copy(order=item["order"])
+        return tensor.to(device, copy=True)
 
     with _reporting_damage(path):
         with safetensors.safe_open(path, "pt") as file:
@@ -91,6 +103,8 @@ def load(
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if _checksum(tensors) != header["checksum"]:
             raise InputError(f"{path} is damaged: its checksum does not match.")
+        if _STRUCTURE in tensors:
+            header = json.loads(tensors[_STRUCTURE].numpy().tobytes()) | header
         if only is not None:
             return decode(dict(header["root"]["items"])[only])
         kinds = [entry["kind"] for entry in header["objects"]]

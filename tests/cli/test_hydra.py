@@ -149,6 +149,15 @@ def test_optuna_finds_the_setting_with_the_least_gap():
     assert "Best parameters" in shown
 
 
+def test_optuna_goes_on_after_a_job_that_fails():
+    sweeper = "hydra/sweeper=optuna hydra.sweeper.n_trials=6 hydra.sweeper.n_jobs=1"
+    command = f"{MDP} baselines=[] seed=-1,0 hydra.sweeper.sampler.seed=1 hydra.sweep.dir=sweep"
+    succeed(f"--multirun {sweeper} {command}")
+    statuses = [read(path)["status"] for path in Path("sweep").glob("*/run.json")]
+    assert (len(statuses), set(statuses)) == (6, {"failed", "finished"})
+    assert OmegaConf.load("sweep/optimization_results.yaml").best_params.seed == 0
+
+
 @pytest.mark.slow
 def test_a_simulators_workers_start_inside_those_of_joblib(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))

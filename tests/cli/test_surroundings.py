@@ -27,7 +27,9 @@ def test_escape_codes_in_a_tasks_name_reach_no_terminal():
     rows += [
         f"{task},{i % 2},1,{len(task)},{i % 3},0" for task in ("old", ESCAPE) for i in range(9)
     ]
-    Path("log.csv").write_text("\n".join(["task,obs_0,action,reward,next_obs_0,terminated", *rows]))
+    # A file that is largely control characters is not taken for text.
+    lines = ["task,obs_0,action,reward,next_obs_0,terminated,remark"]
+    Path("log.csv").write_text("\n".join([*lines, *(f"{row},{'word ' * 40}" for row in rows)]))
     Path("old.csv").write_text(
         Path("log.csv").read_text().replace(",1,", ",0,").replace(",2,", ",1,")
     )

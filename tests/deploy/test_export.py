@@ -163,7 +163,7 @@ def test_a_graph_that_holds_for_some_batches_only_is_not_written(tmp_path, kind)
 
 def test_a_batch_axis_that_the_exporter_fixed_is_refused(tmp_path, monkeypatch):
     trace = torch.export.export
-    monkeypatch.setattr(torch.export, "export", lambda module, inputs, **_: trace(module, inputs))
+    monkeypatch.setattr(torch.export, "export", lambda *given, **_: trace(*given))
     with pytest.raises(mtrl.InputError, match="would not take batches of every size"):
         exported(policy_on(Joint()), tmp_path)
     assert not [*tmp_path.iterdir()]

@@ -164,3 +164,11 @@ def test_only_a_large_target_is_thinned_for_planning(monkeypatch):
     assert tasks.open().queries == [pytest.approx(500, abs=70), 100]
     assert tasks.notes() == ["log: a policy is planned on 500 random rows of a task."]
     assert Logged(log, "log", tasks.spec, "cpu").open().queries == [3000, 100]
+
+
+def test_a_click_rates_interval_has_no_negative_rate():
+    rng = np.random.default_rng(0)
+    states, actions = rng.integers(2, size=(2, 600))
+    clicks = np.arange(600) == np.flatnonzero(actions)[0]
+    found, _ = estimated(bandit(states, actions, clicks * 1.0), 1, [[0, 0], [0, 1]])
+    assert found.low == 0 < found.value < found.high < 0.05

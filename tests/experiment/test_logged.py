@@ -185,7 +185,8 @@ def test_named_columns_and_unequal_tasks_without_a_target_give_the_zero_shot_pol
     assert moves("run", SITUATIONS) == BEST
 
     write_rows("states.csv", [{"speed": 0.5, "road": "icy"}])
-    assert "'icy'" in refusal("suggest run --candidates states.csv --count 1 --out trials.csv")
+    succeed("suggest run --candidates states.csv --count 1 --out trials.csv")
+    assert "icy" in Path("trials.csv").read_text()
     assert "not held out" in refusal("env=logged env.target=old.csv pretrained=run")
 
 

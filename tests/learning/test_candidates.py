@@ -63,3 +63,10 @@ def test_a_candidates_training_gives_way_to_the_users(given, used, pinned):
     spec, candidate = Spec((3,), num_actions=2, horizon=3), CANDIDATES["narrow_mlp"]
     assert candidate.trainer(spec, next_sweeps=given).next_sweeps == used
     assert ("trainer.next_sweeps=1" in candidate.overrides(spec, next_sweeps=given)) == pinned
+
+
+def test_no_table_is_tried_that_has_too_many_features_to_solve_for():
+    states = (9 * uniform(2)).floor()
+    for actions, tables in {100: ["one_hot", "radial"], 110: ["radial"], 300: []}.items():
+        names = candidates_for(Spec((2,), num_actions=actions, horizon=3), states)
+        assert names[: names.index("linear")] == tables

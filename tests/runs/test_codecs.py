@@ -48,6 +48,16 @@ def test_a_codec_stores_everything_that_its_constructor_takes(kind):
     assert stored == set(taken) - UNSTORED.get(kind, set())
 
 
+def test_the_header_does_not_grow_with_the_number_of_tensors():
+    """Safetensors refuses a header of over 100 MB."""
+    values = [
+        torch.full((n % 3, 2), n, dtype=(torch.int64, torch.float32)[n % 2]) for n in range(5000)
+    ]
+    archive.save(PATH, values)
+    assert int.from_bytes(PATH.read_bytes()[:8], "little") < 1000
+    torch.testing.assert_close(load(PATH), values, rtol=0, atol=0)
+
+
 def test_a_layout_is_stored_whole():
     layout = mtrl.load(ROOT / "tests/fixtures/format_2/doses").layout
     assert layout.legal

@@ -178,6 +178,8 @@ def test_a_saved_agent_goes_on_from_its_very_step(kind, fetch):
     # `alone` searches 8 steps ahead. Format 2 drew other candidates where fewer were left.
     left = horizon - (len(before) + np.arange(len(then))) % horizon
     alike = left >= (8 if kind == "alone" else 1)
+    # It also trains anew when its episode ends, which format 2 did only after more steps.
+    alike[horizon - len(before) % horizon :] &= kind != "alone"
     for actions in (first, second):
         assert_actions(np.array(actions)[alike], np.array(then)[alike])
 

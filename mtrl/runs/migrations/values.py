@@ -26,6 +26,7 @@ _TABULAR = TabularModel(**former_hyperparameters("tabular"))
 # What stands for a field in a file that is older than it.
 ADDED: dict[str, Stored] = {
     "Cells": {"interpolation_dims": _TABULAR.config.interpolation_dims, "tails": None},
+    "Collected": {"dropped": [], "demonstrated": None},
     "FeatureMap": {"skip": None, "projection": None, "flags": [], "tied": False},
     "Knowledge": {"tally": None, "practice": None, "control": None},
     "Pool": {"legal": None},

@@ -162,9 +162,8 @@ def _checked_estimate(
     policy = _cross_fitted(log, judged)
     logged = _logged_rule(spec, log, judge)
     value = _interval(log, policy, doubt + (_VALUE_SURPRISE**2 - 1) * blind, logged.misfit)
-    # An episode may end early, after which it earns 0.
-    ends = [min(float(log.rows.rewards.min()), 0), max(float(log.rows.rewards.max()), 0)]
-    room = (ends[1] - ends[0]) * spec.horizon
+    rewards = log.rows.rewards
+    room = float(rewards.max().clamp(min=0) - rewards.min().clamp(max=0)) * spec.horizon
     if not 2 * (margin(value.figure.variance + doubt, _freedom(log)) + logged.misfit) <= room:
         why = "the log's actions are so unlike the policy's that any return would fit"
         return replace(_no_estimate(why, _EXPLORE), bellman_error=bellman_error)
@@ -201,12 +200,12 @@ def _checked_estimate(
         sensitivity=least_odds_ratio(abs(improvement) - gain_margin, residuals, exposures),
     )
     verdict, reason = decide(findings)
-    possible = np.array(ends) * sum(spec.discount**time for time in range(spec.horizon))
-    centre = float(np.clip(value.figure.value, *possible))
+    lowest, highest = _possible_returns(spec, rewards, log.rows.terminated)
+    centre = min(max(value.figure.value, lowest), highest)
     return Estimate(
         value=centre,
-        low=float(max(centre - value_margin, possible[0])),
-        high=float(min(centre + value_margin, possible[1])),
+        low=max(centre - value_margin, lowest),
+        high=min(centre + value_margin, highest),
         bellman_error=bellman_error,
         improvement=improvement,
         improvement_low=improvement - gain_margin,
@@ -215,6 +214,16 @@ def _checked_estimate(
         reason=reason,
         sensitivity=findings.sensitivity,
     )
+
+
+def _possible_returns(spec: Spec, rewards: Tensor, terminated: Tensor) -> list[float]:
+    """The lowest and the highest from such `rewards [M]`. That of a termination comes only once."""
+    running, last = (
+        np.array([min(each.min().item(), 0), max(each.max().item(), 0)], float)
+        for each in (rewards.where(~terminated, 0), rewards)
+    )
+    steps_before = sum(spec.discount**time for time in range(spec.horizon - 1))
+    return list(map(float, running * steps_before + last))
 
 
 def _delayed_effect(spec: Spec, log: Episodes, rows: log_checks.HeldOut) -> float:

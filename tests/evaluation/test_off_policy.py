@@ -172,3 +172,12 @@ def test_a_click_rates_interval_has_no_negative_rate():
     clicks = np.arange(600) == np.flatnonzero(actions)[0]
     found, _ = estimated(bandit(states, actions, clicks * 1.0), 1, [[0, 0], [0, 1]])
     assert found.low == 0 < found.value < found.high < 0.05
+
+
+def test_a_reward_that_ends_an_episode_counts_once_toward_the_highest_return():
+    rng, steps = np.random.default_rng(0), np.tile([0, 1, 2], 40)
+    ended = steps == 2
+    frame = {"episode": np.arange(120) // 3, "obs_0": steps, "next_obs_0": steps + 1}
+    frame |= {"action": rng.integers(2, size=120), "reward": 1.0 * (ended & (np.arange(120) > 5))}
+    found, _ = estimated(read_log(frame | {"terminated": ended}), 3, [[0, 0], [0, 1]])
+    assert found.low < 0.95 < found.high == 1

@@ -119,7 +119,10 @@ def test_sources_that_never_found_their_reward_are_called_poor_once():
         (f"env.controller={HERE}.no_function", "env.controller failed.*must return a function"),
         (f"env.controller={HERE}.out_of_range", "env.controller failed.*from -1 to 1"),
         (f"env.controller={HERE}.raising", "env.controller failed.*TypeError at .*controllers.py"),
-        (f"env.controller={HERE}.shortest_way source.tasks=0 target.tasks=1 baselines=[scratch]", "has no effect"),
+        (
+            f"env.controller={HERE}.shortest_way source.tasks=0 target.tasks=1 baselines=[scratch]",
+            "has no effect",
+        ),
     ],
 )
 def test_a_controller_that_cannot_work_is_refused_before_any_step(settings, cause):

@@ -90,7 +90,7 @@ def owners_of(log: Log, indices: Sequence[int], names: Sequence[str]) -> np.ndar
                 f"Those are {listing(names)}."
             )
         owners.append(owner)
-    return np.array(owners)[log.tasks]
+    return np.take(owners, log.tasks)
 
 
 def logged_rows(

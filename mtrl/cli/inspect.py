@@ -103,8 +103,8 @@ def _about_log(log: "Log") -> Iterator[str]:
 
     layout, (owners, returns) = log.layout, log.episode_returns()
     yield f"{len(log):,} transitions, with observations of shape {list(layout.observation_shape)}."
-    if layout.box:
-        yield f"Actions: {layout.box.size} continuous numbers."
+    if box := layout.box:
+        yield f"Actions: {box.size} continuous numbers."
     else:
         taken, counts = np.unique(layout.name_actions(log.actions), return_counts=True)
         usual = (-counts).argsort(kind="stable")[:_LISTED]

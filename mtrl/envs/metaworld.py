@@ -80,7 +80,7 @@ class _Goals(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (39,), np.float64)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        goal = self._goals[np.random.default_rng(seed).integers(len(self._goals))]
+        goal = self._goals[int(np.random.default_rng(seed).integers(len(self._goals)))]
         self.env.set_task(goal)  # type: ignore[attr-defined]
         return self.env.reset()
 

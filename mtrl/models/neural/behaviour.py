@@ -49,8 +49,9 @@ class ActionNoise:
     def draw(self) -> np.ndarray:
         """The next ε, which is standard normal, `[m]`."""
         fresh = (1 - self._correlation**2) ** 0.5 * self._rng.standard_normal(len(self._noise))
-        self._noise = self._correlation * self._noise + fresh
-        return self._noise
+        noise: np.ndarray = self._correlation * self._noise + fresh
+        self._noise = noise
+        return noise
 
 
 class ExploringActor:

@@ -24,7 +24,7 @@ _ADDED_TO_LOGS = {
 }
 _REMOVED = ("trainer.tremble", "transfer.tremble")
 # Some releases lack these keys, which means the same as these values.
-_NEUTRAL_VALUES = {
+_NEUTRAL_VALUES: dict[str, Any] = {
     "env.action_bounds": None,
     "env.columns.descriptor": None,
     "env.columns.ignore": None,

@@ -34,6 +34,7 @@ source:
   memory: 0.75      # if trainer.shared: GiB of observations to keep; further transitions are kept as features only
   logs: null        # logs or demonstrations of live sources, whose task column has their numbers or names
   columns: {}       # their columns, like env.columns of env=logged, as in +source.columns.reward=profit
+  episode_end: null # terminal or cutoff, if they have no flags that say
 
 target:
   tasks: ${oc.select:env.recommended.targets,10}      # held-out tasks, each solved on its own; 0 learns and stops

@@ -1,7 +1,8 @@
 """What the user already has for their live sources: logs, and a controller to play."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -61,20 +62,33 @@ class Demonstrator(ControllerActor):
         return self._box.from_unit(self._box.to_unit(torch.tensor(action)[None]) + noise)[0].numpy()
 
 
-def read_sources(logs: Any, layout: Layout, columns: Any = None) -> Log:
-    """`logs` in any form, or a `Log`. An episode without a flag was cut off."""
+def read_sources(
+    logs: Any, layout: Layout, columns: Any = None, episode_end: str | None = None
+) -> Log:
+    """`logs` in any form, or a `Log`. Messages name the keys of `source`, not of `env`."""
     if isinstance(logs, Log):
         if logs.layout.observation_shape != layout.observation_shape:
             raise InputError("The log has other observations than the envs. Pass its path instead.")
         return logs
     try:
-        return read_log(logs, columns=columns, layout=layout, episode_end="cutoff")
+        log = read_log(logs, columns=columns, layout=layout, episode_end=episode_end)
     except InputError as error:
-        raise InputError(str(error).replace("env.columns", "source.columns")) from error
+        raise InputError(_of_source(str(error))) from error
+    return replace(log, notes=[*map(_of_source, log.notes)])
+
+
+def _of_source(message: str) -> str:
+    message = re.sub(r"env\.num_actions [a-z ]*", "Actions are numbered as in the env", message)
+    return re.sub(r"env\.(?=columns|episode_end)", "source.", message)
 
 
 def owners_of(log: Log, indices: Sequence[int], names: Sequence[str]) -> np.ndarray:
     """The source `[M]` of each row, as the family numbers it. The log names or numbers them."""
+    if len(indices) > 1 and not log.has_task_column:
+        raise InputError(
+            "The logs do not say which source each row is from. Add a column 'task', or name "
+            "theirs in source.columns.task."
+        )
     exact = {str(index): index for index in indices}
     exact |= {label_key(name): index for name, index in zip(names, indices, strict=True)}
     alike = {*lookalikes(names)}
@@ -87,7 +101,7 @@ def owners_of(log: Log, indices: Sequence[int], names: Sequence[str]) -> np.ndar
         if (owner := exact.get(label_key(name), spelt)) is None:
             raise InputError(
                 f"The logs have the task {quoted(name)}, which is no source. "
-                f"Those are {listing(names)}."
+                f"Those are {listing(names)}. Leave out the rows of targets and of other tasks."
             )
         owners.append(owner)
     return np.take(owners, log.tasks)

@@ -1,6 +1,7 @@
 """Tasks that are reached through Gymnasium's `reset` and `step` alone, with every step counted."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -137,8 +138,11 @@ class LiveTasks(TaskSet):
         """Each task's, which is its number unless the user gave one."""
         return [self._names[index] for index in self.indices]
 
-    def take_logs(self, log: Log) -> None:
-        self._logs = (log, owners_of(log, self.indices, self.names))
+    def take_logs(self, log: Log) -> dict[str, int]:
+        """Returns how many rows each source gets, by its name."""
+        owners = owners_of(log, self.indices, self.names)
+        self._logs = (log, owners)
+        return {self._names[index]: rows for index, rows in Counter(owners.tolist()).items()}
 
     def logged(self, tasks: Sequence[int]) -> Transitions | None:
         """The user's logs of these `tasks`, which the rows number from 0. They cost no step."""

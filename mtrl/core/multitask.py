@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mtrl.core.errors import check_choice, check_int
+from mtrl.core.errors import InputError, check_choice, check_int
 from mtrl.core.policy import Policy
+from mtrl.linalg.sizes import is_tracing
 
 
 class MultitaskPolicy(nn.Module):
@@ -30,14 +31,21 @@ class MultitaskPolicy(nn.Module):
         self,
         observations: Tensor,
         level: Tensor | int,
-        task: Tensor,
+        task: Tensor | int | str,
         mask: Tensor | None = None,
         previous: Tensor | None = None,
     ) -> Tensor:
-        """`Policy.forward`, for the `task [B]` of each row. One outside 0 to T − 1 is the nearest.
+        """`Policy.forward`, for one `task` or for that of each row, `[B]`.
 
-        It computes the actions of all T tasks. For one of them, `self[task]` is quicker.
+        The latter computes the actions of all T tasks. An exported graph can refuse nothing, and
+        takes a task outside 0 to T − 1 for the nearest.
         """
+        if not isinstance(observations, Tensor):
+            raise InputError("The observations must be a tensor. policy[task].act takes any form.")
+        if not isinstance(task, Tensor):
+            return self[task].forward(observations, level, mask, previous)
+        for each in () if is_tracing() else task.unique().tolist():
+            check_int("task", each, 0, len(self.names) - 1)
         actions = torch.stack([each(observations, level, mask, previous) for each in self.policies])
         rows = torch.arange(observations.shape[0], device=observations.device)
         return actions[task.clamp(0, len(self.names) - 1), rows]

@@ -77,6 +77,10 @@ def learning_curve(rows: Transitions, on_policy: Tensor, spec: Spec) -> list[np.
 
 def check_sources(scores: Sequence[Score], curve: Sequence[np.ndarray] = ()) -> Iterator[str]:
     """What the sources' `scores` and their learning `curve` show to be wrong, and what to do."""
+    for key in (key for key in scores[0].extras if key.startswith(INFO)) if scores else ():
+        if all(score.extras[key] is None for score in scores):
+            name = key.removeprefix(INFO)
+            yield f"evaluation.info has {name!r}, but no step's info had a number under that key."
     values = np.array([score.returns for score in scores]).ravel()
     if len(values) < _FEWEST:
         return

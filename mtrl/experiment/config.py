@@ -272,9 +272,9 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
         "without sources": (job.access == "live" and sourceless, "env.demonstrations source.logs"),
         "unless the tasks are live envs": (
             job.access != "live",
-            "source.logs source.columns evaluation.info",
+            "source.logs source.columns source.episode_end evaluation.info",
         ),
-        "without source.logs": (source["logs"] is None, "source.columns"),
+        "without source.logs": (source["logs"] is None, "source.columns source.episode_end"),
         "with evaluation.episodes=0": (
             job.access == "live" and config["evaluation"]["episodes"] == 0,
             "evaluation.source_tasks" if config["evaluation"]["source_tasks"] else "",

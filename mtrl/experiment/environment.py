@@ -34,6 +34,7 @@ from mtrl.experiment.config import Job
 from mtrl.experiment.family import build_family, build_simulator, describer_of, split_tasks
 from mtrl.experiment.logs import digest_of, read_logs
 from mtrl.files import Layout
+from mtrl.files.names import quoted
 from mtrl.learning.candidates import SAMPLE
 from mtrl.models.base import Model, Sampling
 from mtrl.models.choice import choose_model
@@ -280,9 +281,11 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
         tasks.demonstration_steps(config["source"]["samples"])
         if (paths := config["source"]["logs"]) is not None:
             paths = [*map(str, paths)] if isinstance(paths, list) else str(paths)
-            log = read_sources(paths, tasks.layout, config["source"]["columns"] or None)
-            tasks.take_logs(log)
-            inputs, notes = {"source.logs": digest_of(paths)}, log.notes
+            columns, end = config["source"]["columns"] or None, config["source"]["episode_end"]
+            log = read_sources(paths, tasks.layout, columns, end)
+            shares = [f"{rows:,} to {quoted(name)}" for name, rows in tasks.take_logs(log).items()]
+            inputs = {"source.logs": digest_of(paths)}
+            notes = [*log.notes, f"Of its rows, source.logs gives {', '.join(shares)}."]
         sources = replace(_played(tasks, job, family.controller), names=family.names(old) or ())
     if new:
         tasks = live(new, "target")

@@ -28,6 +28,7 @@ class Source(_Section):
     memory: float
     logs: Any
     columns: dict[Any, Any]
+    episode_end: str | None
 
 
 class Target(_Section):

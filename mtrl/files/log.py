@@ -46,6 +46,7 @@ class Log:
         left_out: The rows of the file that are not among the M, if there are any.
         notes: What the user should be told about how the file was read.
         propensities: `[M]`, the probability with which each action was taken.
+        has_task_column: Without one, all rows are of the task `0`.
         times: `[M]`, float64, the time column's numbers, which tell early episodes from late ones.
         unconfounded: The user's word that the actions depended on the logged observations alone.
         descriptors: `[M, p]`, float64: what the user knows about each row's task.
@@ -68,6 +69,7 @@ class Log:
     times: np.ndarray | None = None
     unconfounded: bool = False
     descriptors: np.ndarray | None = None
+    has_task_column: bool = True
 
     __repr__ = brief
 

@@ -141,6 +141,7 @@ def read_log(
         propensities=chances,
         times=reading.times if reading.clock == roles.get("time") else None,
         unconfounded=unconfounded,
+        has_task_column="task" in roles,
         descriptors=values.descriptors(cells, described, tasks) if described else None,
     )
     return ends.without_loose_ends(schema, log, episodes, reading.loose)

@@ -168,7 +168,8 @@ class StepReader:
         notes, path, last = self.schema.notes, self.schema.table.path, steps.episodes.last
         if self.following is not None:
             collectors.refuse_aliases(path, steps)
-            if (loose := collectors.reset_successors(steps)).any():
+            loose: np.ndarray = collectors.reset_successors(steps)
+            if loose.any():
                 notes.append(
                     f"{path}: {loose.sum():,} cut-off rows have the next episode's first "
                     "observation as their next one, as under a vector env's same-step autoreset. "
@@ -185,7 +186,7 @@ class StepReader:
                 f"{len(cells):,} rows had no successor: {last.sum() - loose.sum():,} are terminal, "
                 f"and {loose.sum():,} were cut off and count only towards logged returns."
             )
-        return loose
+        return np.asarray(loose)
 
 
 def _has_final(cells: Cells) -> np.ndarray:

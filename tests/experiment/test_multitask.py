@@ -49,12 +49,17 @@ def test_the_pages_commands_lead_to_a_table_by_task_and_an_exported_policy():
     (exported,) = session.run(None, {"observations": seen, "level": np.array(1), "task": tasks})
     assert exported == pytest.approx(torch.stack(each).numpy(), abs=1e-4)
     assert exported[0, 0] < 0 < exported[1, 0]
+    policy, seen = run.multitask_policy(), torch.from_numpy(seen)
+    assert policy(seen, 1, "middle")[2] == pytest.approx(exported[2], abs=1e-4)
+    with pytest.raises(mtrl.InputError, match="task is 3"):
+        policy(seen, 1, torch.tensor([0, 1, 2, 3]))
 
 
 def test_named_targets_are_averaged_and_found_by_name():
     rings = "env=episodic env.make=tests.fixtures.live.ring env.num_tasks=4 env.horizon=12"
     rest = "env.names=[a,b,c,d] target.tasks=2 source.samples=60 transfer.episodes=1 baselines=[]"
-    printed = succeed(f"{rings} {rest} hydra.run.dir=run")
+    printed = succeed(f"{rings} {rest} evaluation.info=[sucess] hydra.run.dir=run")
+    assert "evaluation.info has 'sucess', but no step" in printed
     assert len(re.findall(r"^ *learned ", printed, re.M)) == 1
     run = mtrl.load("run")
     assert (run.task_names("source"), run.task_names()) == (["a", "b"], ["c", "d"])
@@ -65,7 +70,9 @@ def test_a_file_of_demonstrations_costs_no_step():
     lines += [f"Left,1,{-step / 10},0,-1,0,{step / 10 - 0.8}" for step in range(1, 6)]
     Path("shown.csv").write_text("\n".join(lines))
     brief = "source.logs=shown.csv source.samples=20 model.min_updates=5 evaluation.episodes=0"
-    succeed(learn(f"env.controller=null {brief}"))
+    assert "source.episode_end" in refusal(learn(f"env.controller=null {brief}"))
+    printed = succeed(learn(f"env.controller=null {brief} source.episode_end=terminal"))
+    assert "source.logs gives 5 to 'left'." in printed
     assert read(Path("outputs/arm/results.json"))["cost"]["source"] == 60
     assert "source.logs" in read(Path("outputs/arm/run.json"))["inputs"]
 

@@ -39,6 +39,9 @@ def log_of(make, controller, tasks, horizon, episodes):
     return dict(zip(names.split(), map(np.array, zip(*rows, strict=True)), strict=True))
 
 
+NEAR = log_of(Corridor, guide, {0: 0}, LONG, 1)
+
+
 def reaches_the_end(policy):
     env = Corridor(0)
     seen, _ = env.reset()
@@ -112,6 +115,7 @@ def test_only_episodes_that_beat_their_own_tasks_latest_are_imitated():
         ({"names": ["a"]}, "names"),
         ({"names": ["a", "a"]}, "names"),
         ({"logs": log_of(Corridor, guide, {0: "c"}, LONG, 1)}, "task 'c', which is no source"),
+        ({"logs": {k: v for k, v in NEAR.items() if k != "task"}}, "which source each row is from"),
         ({"logs": log_of(Puck, lambda task: lambda seen: 1, {0: 0}, 3, 1)}, "observation|obs"),
     ],
 )

@@ -13,7 +13,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "evaluation": {"info": ["success"]},
     "model": {"name": "auto"},
     "rehearsal": {"tasks": 0, "episodes": "auto"},
-    "source": {"logs": None, "columns": {}},
+    "source": {"logs": None, "columns": {}, "episode_end": None},
     "target": {"limit": None},
 }
 _ADDED_TO_LOGS = {
@@ -42,6 +42,7 @@ _NEUTRAL_VALUES: dict[str, Any] = {
     "evaluation.info": ["success"],
     "extend": None,
     "source.columns": {},
+    "source.episode_end": None,
     "source.logs": None,
     "target.limit": None,
     "trainer.tremble": 0.0,

@@ -36,6 +36,8 @@ _CLEARLY, _ROOM = 0.02, 0.1
 # Among costly candidates, which can all bend, this much more error is worth a smaller d. A target
 # has far fewer rows than the sources. Linear features would be small, but extrapolate.
 _THRIFT = 0.2
+# Up to this d, solving costs too little to break a tie. The first candidate, the most exact, wins.
+_CHEAP = 1024
 _PROBES = 128
 _IN_PLACE = {"mlp": "patient_mlp"}
 
@@ -71,14 +73,14 @@ def choose_on_log(
         judged = "one_hot" if "one_hot" in backups else name
         return _error(features, rows.pairs, labels, weights, 2 + [*backups].index(judged))
 
-    def cost(name: str) -> tuple[bool, int]:
-        return CANDIDATES[name].costly, fits[name].sources[0].dim
+    def dim(name: str) -> int:
+        return fits[name].sources[0].dim
 
     def ranked() -> tuple[str, dict[str, float]]:
         errors = {name: error(name) for name in fits}
         least = min(errors.values())
         tied = (name for name in errors if errors[name] <= least * (1 + _CLEARLY))
-        return min(tied, key=cost), errors
+        return min(tied, key=lambda name: (CANDIDATES[name].costly, max(dim(name), _CHEAP))), errors
 
     if not held[1].any():
         return names[0], {}
@@ -93,7 +95,7 @@ def choose_on_log(
     if CANDIDATES[best].costly:
         close = (name for name in fits if errors[name] <= errors[best] * (1 + _THRIFT))
         flexible = [name for name in close if CANDIDATES[name].costly]
-        best = min(flexible, key=cost)
+        best = min(flexible, key=dim)
     advance(len(names), len(names))
     return best, errors
 

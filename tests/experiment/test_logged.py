@@ -1,6 +1,7 @@
 """Working through files alone: collect, train, suggest, transfer."""
 
 import csv
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -12,7 +13,7 @@ from gymnasium import spaces
 import mtrl
 from mtrl.envs import NoisyGrid
 from mtrl.files import read_log
-from tests.fixtures.commands import ROOT, editing, refusal, succeed, train
+from tests.fixtures.commands import ROOT, call, editing, read, refusal, succeed, train
 from tests.fixtures.events import scalars
 
 
@@ -259,3 +260,19 @@ def test_the_final_metrics_are_means_over_logs_of_any_size():
     ((_, final),) = scalars("run")["gap/final_estimated_value/learned"]
     assert final == pytest.approx(np.mean([row["estimated_value"] for row in rows]))
     assert final != pytest.approx(rows[-1]["estimated_value"])
+
+
+def test_a_large_table_loses_a_tie_and_a_resumed_run_does_not_choose_again(monkeypatch):
+    rng = np.random.default_rng(0)
+    states = rng.integers(12, size=(3000, 2))
+    arrays = {"obs": states, "action": rng.integers(20, size=3000), "reward": rng.normal(size=3000)}
+    np.savez("noise.npz", **arrays)
+    command = "env=logged env.source=noise.npz env.horizon=1 env.episode_end=terminal baselines=[]"
+    with monkeypatch.context() as patch:
+        patch.setattr("mtrl.learning.stage.SourceStage._fit", lambda *_: sys.exit(1))
+        assert call(f"{command} hydra.run.dir=run").code == 1
+    monkeypatch.setattr("mtrl.learning.stage.choose_on_log", lambda *_: pytest.fail("It chose."))
+    succeed("resume=run")
+    choice = read("run/results.json")["source"]["representation"]
+    assert "one_hot" in choice["tried"]
+    assert choice["chosen"] == "linear"

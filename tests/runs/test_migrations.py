@@ -1,6 +1,7 @@
 """What is stored decides what is opened: no default has a say, and nothing is learned anew."""
 
 import inspect
+import json
 import re
 import shutil
 import sys
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 
 import mtrl
@@ -18,7 +20,6 @@ from mtrl.runs.folder import read_json, resume_command
 from mtrl.runs.migrations.settings import former_hyperparameters
 from tests.fixtures import live, sliders
 from tests.fixtures.commands import MDP, ROOT, editing, succeed
-from tests.runs.test_codecs import header
 
 FIXTURES = ROOT / "tests/fixtures"
 OLD = [
@@ -68,7 +69,8 @@ def runs(tmp_path_factory):
 
 
 def stored_kinds(path):
-    return [each["kind"] for each in header(path)["objects"]]
+    structure = json.loads(safetensors.torch.load_file(path)["structure"].numpy().tobytes())
+    return [each["kind"] for each in structure["objects"]]
 
 
 @pytest.mark.parametrize("folder", OLD)

@@ -4,13 +4,10 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Normal, TanhTransform
 
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.layers import initialize, mlp
 from mtrl.models.neural.networks import PolicyNetworks
-
-_STANDARD_NORMAL = Normal(0.0, 1.0, validate_args=False)
 
 
 class ActorCritic(PolicyNetworks):
@@ -63,35 +60,31 @@ class ActorCritic(PolicyNetworks):
         legal: Tensor | None = None,
     ) -> Tensor:
         """tanh(μ + σ·noise)."""
-        means, log_stds = self._gaussian(self.inputs(states, embeddings))
+        return self.draw(self.actor(self.inputs(states, embeddings)), noise)
+
+    def draw(self, outputs: Tensor, noise: Tensor | None = None) -> Tensor:
+        """`sample`, from the actor's `outputs [B, 2·m]`."""
+        means, log_stds = self.gaussian(outputs)
         noise = torch.randn_like(means) if noise is None else noise
         return torch.addcmul(means, log_stds.exp(), noise).tanh()
 
-    def sample_with_log_prob(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Reparameterised actions `[B, m]` at the `inputs`, and their log densities `[B]`."""
-        means, log_stds = self._gaussian(inputs)
-        noise = torch.randn_like(means)
-        unsquashed = torch.addcmul(means, log_stds.exp(), noise)
-        actions = unsquashed.tanh()
-        log_jacobians = log_stds + TanhTransform().log_abs_det_jacobian(unsquashed, actions)
-        return actions, (_STANDARD_NORMAL.log_prob(noise) - log_jacobians).sum(1)
+    def gaussian(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """μ and log σ, each `[B, m]`, from the actor's `outputs`."""
+        low, high, size = self.config.log_std_min, self.config.log_std_max, self.action_dim
+        return outputs[:, :size], (high - low) / 2 * outputs.tanh()[:, size:] + (high + low) / 2
 
-    def scaled_q(self, inputs: Tensor, actions: Tensor) -> Tensor:
-        """Q·√(1 − γ) by each critic, `[B, critics]`."""
-        pairs = torch.cat([inputs, actions], 1)
-        return torch.cat([critic(pairs) for critic in self.critics], 1)
+    def log_std_slopes(self, log_stds: Tensor) -> Tensor:
+        """Their derivatives `[B, m]` by the actor's outputs."""
+        low, high = self.config.log_std_min, self.config.log_std_max
+        return 2 / (high - low) * (high - log_stds) * (log_stds - low)
 
     def value(self, states: Tensor, embeddings: Tensor, legal: Tensor | None = None) -> Tensor:
         """The critics' mean Q of the actor's action."""
         inputs = self.inputs(states, embeddings)
-        return self.scaled_q(inputs, self._mode(inputs)).mean(1) / math.sqrt(1 - self.discount)
+        pairs = torch.cat([inputs, self._mode(inputs)], 1)
+        scaled = torch.cat([critic(pairs) for critic in self.critics], 1)
+        return scaled.mean(1) / math.sqrt(1 - self.discount)
 
     def _mode(self, inputs: Tensor) -> Tensor:
         outputs: Tensor = self.actor(inputs)
         return outputs[:, : self.action_dim].tanh()
-
-    def _gaussian(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """μ and log σ, each `[B, m]`."""
-        means, unbounded = self.actor(inputs).chunk(2, 1)
-        low, high = self.config.log_std_min, self.config.log_std_max
-        return means, (high - low) / 2 * unbounded.tanh() + (high + low) / 2

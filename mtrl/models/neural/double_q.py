@@ -11,11 +11,17 @@ before a crash from drowning all others, as Huber's loss would, but leaves Q a m
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from mtrl.core.values import best_allowed
 from mtrl.models.neural.config import NeuralConfig
-from mtrl.models.neural.q_network import DuelingQ, greedy
-from mtrl.models.neural.temporal_difference import ReplayBatch, TemporalDifference, descend, follow
+from mtrl.models.neural.perceptron import Perceptron
+from mtrl.models.neural.q_network import DuelingQ, dueling
+from mtrl.models.neural.temporal_difference import (
+    Descent,
+    ReplayBatch,
+    TemporalDifference,
+    encoded_columns,
+)
 
 # The network's shift and scale move this far toward the targets' moments, once in so many updates.
 _PULL, _EVERY = 0.2, 16
@@ -34,46 +40,61 @@ class DoubleQ(TemporalDifference[DuelingQ]):
 
     def __init__(self, networks: DuelingQ, config: NeuralConfig, imitation: float = 0.0) -> None:
         super().__init__(networks, config, imitation)
-        parameters = [*self._online.layers.parameters(), *self._online.encoder_parameters()]
-        self._polyak_pairs = self._lagging(parameters)
-        self._optimizer = torch.optim.Adam(parameters, fused=True)
+        self._layers, self._target_layers = map(
+            Perceptron, (self._online.layers, self._target.layers)
+        )
+        self._descent = Descent([self._layers], self._online.encoder_parameters())
 
     def _step(self, batch: ReplayBatch, lr: float, optimistic: bool) -> None:
-        online, targets = self._online, self._targets(batch)
-        imitated = (batch.returns >= targets) & (not optimistic)
+        online, config, targets = self._online, self.config, self._targets(batch)
+        weights = self._imitation + config.demonstration_weight * batch.cloned
         if optimistic:
             targets = targets.maximum(batch.returns)
+        else:
+            weights += config.self_imitation_weight * (batch.returns >= targets)
         if self._updates % _EVERY == 1:
             self._renormalize(targets)
-        q_values, spreads = online.q_and_spread(batch.states, batch.embeddings)
-        errors = ((q_values * batch.actions).sum(1) - targets) / online.scale
+        inputs = online.inputs(batch.states, batch.embeddings)
+        outputs = self._layers(inputs)
+        q_values, spreads = dueling(outputs), outputs[:, -1]
+        errors = (q_values * batch.actions).sum(1) - (targets - online.shift) / online.scale
         self._report("loss/source/critic", errors.square().mean())
-        sizes = spreads.detach().exp().clamp(min=_LEAST_ERROR)
-        surprise = spreads - (errors.detach().abs() + _LEAST_ERROR).log()
-        loss = (errors.square() / sizes).mean() / 2 + _SPREAD_WEIGHT * surprise.square().mean()
-        config = self.config
-        logits = q_values / online.scale / config.q_temperature
-        if batch.legal is not None:
-            logits = logits.where(batch.legal, -torch.inf)
-        cloning = functional.cross_entropy(logits, batch.actions.argmax(1), reduction="none")
-        weights = self._imitation + config.self_imitation_weight * imitated
-        weights += config.demonstration_weight * batch.cloned
-        loss = loss + config.q_temperature * (weights * cloning).mean()
-        descend(self._optimizer, loss, lr)
-        if self._updates % self.config.actor_delay == 0:
-            follow(self._polyak_pairs, self.config.polyak_tau)
+        # Each row's gradient by its Q-values, and then by V, by the advantages and by log σ.
+        by_q = (errors / spreads.exp().clamp(min=_LEAST_ERROR))[:, None] * batch.actions
+        if weights.any():
+            logits = q_values / config.q_temperature
+            if batch.legal is not None:
+                logits = logits.where(batch.legal, -torch.inf)
+            by_q += weights[:, None] * (logits.softmax(1) - batch.actions)
+        by_value = by_q.sum(1, keepdim=True)
+        by_spread = 2 * _SPREAD_WEIGHT * (spreads - (errors.abs() + _LEAST_ERROR).log())
+        parts = [by_value, by_q - by_value / online.action_dim, by_spread[:, None]]
+        gradient = torch.cat(parts, 1) / len(outputs)
+        gradient = self._layers.backward(gradient, inputs=encoded_columns(inputs))
+        if inputs.requires_grad:
+            torch.autograd.backward(inputs, gradient)
+        self._descent.step(lr)
 
     @torch.no_grad()
     def _targets(self, batch: ReplayBatch) -> Tensor:
-        next_actions = self._online.act(batch.next_states, batch.embeddings, batch.next_legal)
+        online, target = self._online, self._target
+        advantages = self._layers(online.inputs(batch.next_states, batch.embeddings))[:, 1:-1]
         states = torch.cat([batch.states, batch.next_states])
-        q_values, next_q = self._target.q_values(states, batch.embeddings.repeat(2, 1)).chunk(2)
-        regrets = (q_values * (greedy(q_values, batch.legal) - batch.actions)).sum(1)
-        later = self._online.discount * batch.continues * (next_q * next_actions).sum(1)
-        return batch.rewards + later - self.config.advantage_weight * regrets
+        inputs = target.inputs(states, torch.cat([batch.embeddings, batch.embeddings]))
+        values = torch.addcmul(target.shift, target.scale, dueling(self._target_layers(inputs)))
+        q_values, next_q = values.chunk(2)
+        regrets = _at_best(q_values, q_values, batch.legal) - (q_values * batch.actions).sum(1)
+        later = batch.continues * _at_best(next_q, advantages, batch.next_legal)
+        return batch.rewards + online.discount * later - self.config.advantage_weight * regrets
 
     def _renormalize(self, targets: Tensor) -> None:
         shift = self._online.shift.lerp(targets.mean(), _PULL)
         scale = self._online.scale.lerp(targets.std(correction=0).clamp(min=_LEAST_SCALE), _PULL)
         for networks in (self._online, self._target):
             networks.renormalize(shift, scale)
+
+
+def _at_best(values: Tensor, scores: Tensor, legal: Tensor | None) -> Tensor:
+    """The `values [B, m]` of the legal actions with the best `scores`, `[B]`."""
+    best = scores.argmax(1) if legal is None else best_allowed(scores, legal)
+    return values.gather(1, best[:, None])[:, 0]

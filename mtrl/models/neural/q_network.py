@@ -42,13 +42,7 @@ class DuelingQ(PolicyNetworks):
 
     def q_values(self, states: Tensor, embeddings: Tensor) -> Tensor:
         """`[B, m]`, in standardised rewards."""
-        return self.q_and_spread(states, embeddings)[0]
-
-    def q_and_spread(self, states: Tensor, embeddings: Tensor) -> tuple[Tensor, Tensor]:
-        """Q, and the logarithm `[B]` of the TD errors' size at each state, in units of `scale`."""
-        outputs: Tensor = self.layers(self.inputs(states, embeddings))
-        advantages = outputs[:, 1:-1] - outputs[:, 1:-1].mean(1, keepdim=True)
-        return self.shift + self.scale * (outputs[:, :1] + advantages), outputs[:, -1]
+        return self.shift + self.scale * dueling(self.layers(self.inputs(states, embeddings)))
 
     def act(
         self,
@@ -87,6 +81,15 @@ class DuelingQ(PolicyNetworks):
         last.bias[0] += (self.shift - shift) / scale
         self.shift.copy_(shift)
         self.scale.copy_(scale)
+
+
+def dueling(outputs: Tensor) -> Tensor:
+    """V + A − mean A, `[B, m]`, from the network's `outputs [B, 2 + m]`.
+
+    Their last column is the logarithm of the TD errors' size at each state, in units of the scale.
+    """
+    advantages = outputs[:, 1:-1]
+    return advantages + (outputs[:, :1] - advantages.mean(1, keepdim=True))
 
 
 def greedy(scores: Tensor, legal: Tensor | None) -> Tensor:

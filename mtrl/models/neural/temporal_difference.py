@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from mtrl.core.errors import DivergenceError
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.networks import PolicyNetworks
+from mtrl.models.neural.perceptron import Perceptron
 
 # The step size of the running means that are only reported.
 _SMOOTHING = 0.02
@@ -66,6 +67,13 @@ class TemporalDifference(ABC, Generic[_Networks]):
         self._updates = 0
         self._online = copy.deepcopy(networks)
         self._target = copy.deepcopy(networks).requires_grad_(False)
+        self._polyak_pairs = [
+            (target, online.detach())
+            for (name, online), target in zip(
+                self._online.named_parameters(), self._target.parameters(), strict=True
+            )
+            if online.requires_grad and not name.startswith("actor.")
+        ]
 
     @property
     def networks(self) -> _Networks:
@@ -80,6 +88,9 @@ class TemporalDifference(ABC, Generic[_Networks]):
         # Adam's first steps are large whatever the gradient, and would upset a trained network.
         warmup = min(self._updates / self.config.td_warmup, 1)
         self._step(batch, self.config.td_lr * lr_scale * warmup, optimistic)
+        if self._updates % self.config.actor_delay == 0:
+            for target, online in self._polyak_pairs:
+                target.lerp_(online, self.config.polyak_tau)
 
     def change_units(self, factor: float, offset: float) -> None:
         """See `PolicyNetworks.change_units`."""
@@ -93,24 +104,24 @@ class TemporalDifference(ABC, Generic[_Networks]):
         number = value.item()
         self.figures[tag] = number + (1 - _SMOOTHING) * (self.figures.get(tag, number) - number)
 
-    def _lagging(self, parameters: Iterable[nn.Parameter]) -> list[tuple[Tensor, Tensor]]:
-        """Each of the online `parameters`, after its counterpart in the target networks."""
-        wanted = set(parameters)
-        pairs = zip(self._target.parameters(), self._online.parameters(), strict=True)
-        return [(target, online) for target, online in pairs if online in wanted]
+
+class Descent:
+    """Adam on some `perceptrons`, and on any `encoder`'s parameters, which autograd serves."""
+
+    def __init__(
+        self, perceptrons: Iterable[Perceptron], encoder: Sequence[nn.Parameter] = ()
+    ) -> None:
+        self.parameters = [*(each for one in perceptrons for each in one.parameters), *encoder]
+        self._encoder = encoder
+        self._optimizer = torch.optim.Adam(self.parameters, fused=True)
+
+    def step(self, lr: float) -> None:
+        self._optimizer.param_groups[0]["lr"] = lr
+        self._optimizer.step()
+        for each in self._encoder:
+            each.grad = None
 
 
-@torch.no_grad()
-def follow(pairs: Iterable[tuple[Tensor, Tensor]], tau: float) -> None:
-    """Polyak averaging: move the first of each pair toward the second by the share `tau`."""
-    for target, online in pairs:
-        target.lerp_(online, tau)
-
-
-def descend(optimizer: torch.optim.Optimizer, loss: Tensor, lr: float) -> None:
-    """One step on the `optimizer`'s parameters. No other gradient is computed."""
-    (group,) = optimizer.param_groups
-    group["lr"] = lr
-    loss.backward(inputs=group["params"])
-    optimizer.step()
-    optimizer.zero_grad()
+def encoded_columns(inputs: Tensor) -> slice:
+    """Those of the networks' `inputs [B, ·]` whose gradient an encoder needs: all, or none."""
+    return slice(inputs.shape[1] if inputs.requires_grad else 0)

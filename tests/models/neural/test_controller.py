@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from torch import distributions, nn
+from torch import nn
 
 from mtrl.core.batches import Transitions
 from mtrl.core.box import Box
@@ -55,17 +55,6 @@ def controller_of(control, **changes):
 
 def assert_same_actions(actions, expected):
     torch.testing.assert_close(actions, expected, atol=5e-3, rtol=0)
-
-
-@torch.no_grad()
-def test_the_log_density_is_that_of_a_squashed_gaussian(control):
-    networks, embedding = control.actor_critic, torch.zeros(1, 6)
-    with seeded_globally(0):
-        actions, log_probs = networks.sample_with_log_prob(networks.inputs(OBSERVATIONS, embedding))
-    means, unbounded = networks.actor(nn.functional.pad(OBSERVATIONS, (0, 6))).chunk(2, 1)
-    gaussian = distributions.Normal(means, (3 * unbounded.tanh() - 2).exp())
-    squashed = distributions.TransformedDistribution(gaussian, distributions.TanhTransform())
-    torch.testing.assert_close(log_probs, squashed.log_prob(actions).sum(1), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("steps_left", [1, 2, 3, 4])

@@ -39,6 +39,7 @@ source:
 target:
   tasks: ${oc.select:env.recommended.targets,10}      # held-out tasks, each solved on its own; 0 learns and stops
   limit: null       # the most calls to each target, for all purposes; defaults give way to it
+  logs: null        # demonstrations on live targets, which they learn from first; read like source.logs
   journal: true     # record the answers, so that resume pays for none of them again
 
 trainer:

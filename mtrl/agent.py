@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,7 +17,8 @@ from mtrl.access.interaction import Snapshot
 from mtrl.access.protocol import plain_layout
 from mtrl.core.belief import ActingBelief
 from mtrl.core.errors import InputError, check_int
-from mtrl.core.experience import Experience, return_of
+from mtrl.core.experience import Experience
+from mtrl.core.handover import Acting
 from mtrl.core.jumps import starts_anew
 from mtrl.core.policy import Policy
 from mtrl.core.simulator import Spec
@@ -58,6 +58,8 @@ class Agent:
         seed: Decides between actions that are equally good.
         method: `Online(...)`, for other settings than the rehearsed ones.
         descriptor: The numbers that you know about the task, if the sources were described alike.
+        controller: Your present way to act. It is called at each episode's start, and gives a
+            function from observation to action. `act` follows it for as long as `acting` says so.
 
     Example:
         >>> import mtrl
@@ -79,6 +81,7 @@ class Agent:
         seed: int = 0,
         method: Online | None = None,
         descriptor: Any = None,
+        controller: Callable[[], Callable[[Any], Any]] | None = None,
     ) -> None:
         if not isinstance(knowledge, Knowledge):
             raise InputError(f"The knowledge is {knowledge!r:.80}; it must come from mtrl.explore.")
@@ -88,9 +91,18 @@ class Agent:
         learner = method.learner(knowledge, spec, method.unit, episodes)
         if descriptor is not None:
             learner = learner.described(checked_descriptor(descriptor))
-        self._begin(learner, layout, check_int("seed", seed, 0))
+        self._begin(learner, layout, check_int("seed", seed, 0), controller)
 
-    def _begin(self, learner: Learner, layout: Layout, seed: int) -> None:
+    def _begin(
+        self,
+        learner: Learner,
+        layout: Layout,
+        seed: int,
+        controller: Callable[[], Callable[[Any], Any]] | None,
+    ) -> None:
+        self._controller = controller
+        self._handover = learner.handover if controller else None
+        self._rule: Callable[[Any], Any] | None = None
         self._learner = learner
         self._layout = layout
         self._belief = cast(ActingBelief, learner.belief(seed))
@@ -98,6 +110,11 @@ class Agent:
         self._present: _Reading | None = None
         # Those of the run's module and model, by which a saved agent is built again.
         self.recipes: Mapping[str, Any] = {}
+
+    @property
+    def acting(self) -> Acting:
+        """Who chooses the actions of the present episode: "controller" or "agent"."""
+        return self._acting(self._belief)
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The action to take, as the env's own action space has it.
@@ -113,6 +130,10 @@ class Agent:
         belief = self._belief
         if starts_anew(belief.steps, reading.encoded, belief.spec.flags):
             belief = belief.restarted()
+        if self._controller and self._acting(belief) == "controller":
+            if self._rule is None or not belief.time:
+                self._rule = self._controller()
+            return self._rule(observation)
         return self._layout.env_action(belief.act(reading.encoded, reading.legal))
 
     def observe(
@@ -156,7 +177,7 @@ class Agent:
             mask=before.legal,
             next_mask=after.legal if after.legal is not None and after.legal.any() else None,
         )
-        self._belief.observe(step)
+        self._belief.observe(step, shown=self.acting == "controller")
         self._present = after if self._belief.time else None
 
     def reset(self) -> None:
@@ -171,10 +192,8 @@ class Agent:
 
     def solution(self) -> Solution:
         """`policy`, with its `gap_bound` and its `verdict` if the agent was rehearsed."""
-        steps, discount = self._belief.steps, self._belief.spec.discount
-        ends = [number for number, step in enumerate(steps, 1) if step.last]
-        returns = [return_of(steps[start:end], discount) for start, end in pairwise([0, *ends])]
-        snapshot = Snapshot(self._belief, len(returns), returns=returns)
+        returns = self._belief.episode_returns
+        snapshot = Snapshot(self._belief, len(returns), returns=returns, handover=self._handover)
         solution = judge(snapshot, self._learner)
         warnings = [*solution.warnings, _JUMPED] if self._jumped else solution.warnings
         return replace(
@@ -204,6 +223,7 @@ class Agent:
         episodes: int | None,
         seed: int | None,
         device: torch.device | str,
+        controller: Callable[[], Callable[[Any], Any]] | None = None,
     ) -> "Agent":
         """Undo `save`. An `episodes` or a `seed` that is given replaces the saved one."""
         state = read_agent(folder, module, device)
@@ -212,9 +232,12 @@ class Agent:
             learner = replace(learner, episodes=check_int("episodes", episodes))
         seed = state.seed if seed is None else check_int("seed", seed, 0)
         agent = cls.__new__(cls)
-        agent._begin(learner, state.layout, seed)
+        agent._begin(learner, state.layout, seed, controller)
         agent._belief.restore(state.steps, state.belief)
         return agent
+
+    def _acting(self, belief: ActingBelief) -> Acting:
+        return self._handover.acting(belief.episode_returns) if self._handover else "agent"
 
     def _read(self, observation: Any, mask: Any) -> _Reading:
         return _Reading(

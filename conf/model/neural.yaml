@@ -155,7 +155,7 @@ q_batch_size: 192
 # The Q-network's updates for each new step.
 q_update_ratio: 0.35
 
-# The most steps of a source's own policy that one TD target spans.
+# The most steps of a source's own policy that one TD target spans, in SAC too.
 td_steps: 3
 
 # ε: the share of random actions while a target is fine-tuned, and the sources' median one.
@@ -247,6 +247,9 @@ on_task_share: 0.5
 
 # The same where nothing is relabelled, so that a source learns from its own steps alone.
 unrelabelled_on_task_share: 0.85
+
+# The share of episodes that is cut off once its reward has stopped changing.
+settled_share: 0.85
 
 # The other episodes are cut into segments, of at most the horizon divided by this.
 min_segments: 3

@@ -6,4 +6,5 @@ goal: null        # the mean return that is good enough; stop each target once i
 optimism: auto    # standard deviations that a plan adds to each step; auto is the rehearsal's choice,
                   # or 6 with continuous actions, where it weighs the value of a guess
 impatience: auto  # while exploring, each step ahead counts less by this share; auto as above; discrete actions only
+handover: auto    # the episodes that env.controller plays before the agent acts; auto follows the rehearsal
 prior: true       # use the sources; false is the scratch baseline

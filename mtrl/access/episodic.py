@@ -1,7 +1,6 @@
 """Tasks that are reached through Gymnasium's `reset` and `step` alone, with every step counted."""
 
 import itertools
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -10,15 +9,15 @@ import numpy as np
 import torch
 from gymnasium.vector import VectorEnv
 
-from mtrl.access.controller import Controller
-from mtrl.access.demonstrations import Demonstrator, Teacher, logged_rows, owners_of, read_sources
+from mtrl.access.controller import Controller, Teacher
 from mtrl.access.envs import Env, Envs, Seen, maker_of
-from mtrl.access.interaction import Learns, Paths, Snapshot
 from mtrl.access.journal import Journal, Key, Record
+from mtrl.access.live_logs import LiveLogs, read_live_log
 from mtrl.access.lockstep import Choose, Episode, play_together
 from mtrl.access.meter import LimitError, Meter
 from mtrl.access.task_set import TaskSet, checked_names
 from mtrl.core.batches import Transitions, as_bytes
+from mtrl.core.episodes import has_settled
 from mtrl.core.errors import InputError
 from mtrl.core.experience import (
     Actor,
@@ -31,7 +30,7 @@ from mtrl.core.experience import (
 )
 from mtrl.core.seeding import derive_seed
 from mtrl.core.simulator import Spec
-from mtrl.files import Layout, Log
+from mtrl.files import Layout
 
 _OBSERVED = ("observation", "entered")
 # Observations of more numbers are journalled as bytes, where that loses nothing.
@@ -40,12 +39,16 @@ _WIDE = 512
 
 @dataclass(frozen=True)
 class Play:
-    """The episode of a `task` that is called `key`, by an `actor`, for at `most` so many steps."""
+    """The episode of a `task` that is called `key`, by an `actor`, for at `most` so many steps.
+
+    One that is played `until_settled` is cut off once its reward has stopped changing.
+    """
 
     task: int
     key: Key
     actor: Actor
     most: int | None = None
+    until_settled: bool = False
 
 
 class LiveTasks(TaskSet):
@@ -70,8 +73,9 @@ class LiveTasks(TaskSet):
         describe: Gives the numbers that you know about a task, such as its masses, in any units.
         workers: How many processes make and step the envs. With 1, this one does.
         names: One for each of the `indices`.
-        controller: Your present way to act, whose episodes start the learning. It is called with a
-            task's number at each episode's start, and gives a function from observation to action.
+        controller: Your present way to act. It is called with a task's number at each episode's
+            start, and gives a function from observation to action. On sources its episodes start
+            the learning. On targets it acts until the agent has shown that it is better.
         logs: Logs or demonstrations of these tasks, as a `Log` or in a form of `read_log`.
 
     Attributes:
@@ -123,9 +127,10 @@ class LiveTasks(TaskSet):
         self._section = ""
         self._names = dict(zip(self.indices, checked_names(names, self.indices), strict=True))
         self.teacher = Teacher(controller) if callable(controller) else controller
-        self._logs: tuple[Log, np.ndarray] | None = None
+        self.demonstrated_returns: dict[int, list[float]] = {}
+        self.logs: LiveLogs | None = None
         if logs is not None:
-            self.take_logs(read_sources(logs, layout))
+            self.logs = LiveLogs(read_live_log(logs, layout), self.indices, self.names, purpose)
         for index in self.indices[1:2]:  # Two tasks that share an env are refused before any step.
             self.envs[index]
 
@@ -138,30 +143,10 @@ class LiveTasks(TaskSet):
         """Each task's, which is its number unless the user gave one."""
         return [self._names[index] for index in self.indices]
 
-    def take_logs(self, log: Log) -> dict[str, int]:
-        """Returns how many rows each source gets, by its name."""
-        owners = owners_of(log, self.indices, self.names)
-        self._logs = (log, owners)
-        return {self._names[index]: rows for index, rows in Counter(owners.tolist()).items()}
-
     def logged(self, tasks: Sequence[int]) -> Transitions | None:
         """The user's logs of these `tasks`, which the rows number from 0. They cost no step."""
         indices = [self.indices[task] for task in tasks]
-        return self._logs and logged_rows(*self._logs, indices, self.envs)
-
-    def demonstration_steps(self, samples: int) -> int:
-        """The most of a source's `samples` that `demonstrate` takes."""
-        return self.teacher.steps(samples, self.spec.horizon) if self.teacher else 0
-
-    def demonstrate(self, task: int, steps: int) -> list[Experience]:
-        """The controller's episodes on a `task`, of at most so many `steps` in all."""
-        played: list[Experience] = []
-        for number in itertools.count():
-            if self.teacher is None or len(played) >= steps or number == self.teacher.episodes:
-                break
-            actor = Demonstrator(self.teacher, self.envs, self.indices[task], number, self.seed)
-            played += self.episode(task, ("controller", number), actor, steps - len(played))
-        return played
+        return self.logs.rows(indices, self.envs) if self.logs else None
 
     def use_origin(self, layout: Layout | None) -> None:
         """Centre observations as `layout` does, here and in every view of these tasks."""
@@ -196,31 +181,21 @@ class LiveTasks(TaskSet):
         """Refuse these tasks if their spaces are not those of the `other` ones."""
         other.envs.check_beside(self.indices[0], self.envs[self.indices[0]])
 
-    def interact(self, learner: Learns, stops: Sequence[int]) -> Paths:
-        """Have `learner` play each task, with a snapshot after each of `stops` episodes."""
+    def returns(
+        self, task: int, actor: Actor | Callable[[], Actor], episodes: int
+    ) -> Iterator[float]:
+        """That of each episode, of the `actor` or of the one that it gives for each.
 
-        def path(task: int) -> Iterator[Snapshot]:
-            seed = derive_seed(self.seed, "agent", self.indices[task])
-            belief = learner.described(self.descriptor(task)).belief(seed)
-            returns: list[float] = []
-            for value in self.returns(task, belief, stops[-1]):
-                returns.append(value)
-                if len(returns) in stops:
-                    yield Snapshot(belief, len(returns), returns=[*returns])
-            if len(returns) < stops[-1]:
-                yield Snapshot(belief, len(returns), returns=returns)
-
-        return map(path, range(len(self)))
-
-    def returns(self, task: int, actor: Actor, episodes: int) -> Iterator[float]:
-        """That of each episode. They end early if an interruption has used up `target.limit`."""
+        They end early if an interruption has used up `target.limit`.
+        """
         for episode in range(episodes):
             try:
-                yield return_of(self.episode(task, (episode,), actor), self.spec.discount)
+                steps = self.episode(task, (episode,), actor() if callable(actor) else actor)
             except LimitError:
                 if not episode:
                     raise
                 return
+            yield return_of(steps, self.spec.discount)
 
     def episode(
         self, task: int, key: Key, actor: Actor, most: int | None = None
@@ -262,7 +237,7 @@ class LiveTasks(TaskSet):
         for attempt in itertools.count():
             steps = self._recall(f"{name}/{attempt}")
             if not steps:
-                steps = yield from self._play(task, name, attempt, actor, most or self.spec.horizon)
+                steps = yield from self._play(play, name, attempt)
                 break
             if steps[-1].last:
                 self._show(task, steps, actor)
@@ -278,9 +253,10 @@ class LiveTasks(TaskSet):
         for step in steps:
             actor.observe(step)
 
-    def _play(self, task: int, name: str, attempt: int, actor: Actor, most: int) -> Episode:
+    def _play(self, play: Play, name: str, attempt: int) -> Episode:
         """A target's steps are charged and journalled one by one, and a source's by the episode."""
-        index = self.indices[task]
+        task, actor, horizon = play.task, play.actor, self.spec.horizon
+        index, most, rewards = self.indices[task], min(play.most or horizon, horizon), []
         is_target = index in self._meter.targets
         steps: list[Experience] = []
         kept = owed = 0
@@ -304,7 +280,9 @@ class LiveTasks(TaskSet):
                     self.envs.begin_step(index, action, len(steps) + 1)
                     yield None
                 seen, reward, terminated, truncated = self.envs.step(index, action, len(steps) + 1)
-                last = terminated or truncated or len(steps) + 1 == min(most, self.spec.horizon)
+                rewards.append(reward)
+                settled = play.until_settled and has_settled(rewards, horizon)
+                last = terminated or truncated or settled or len(rewards) == most
                 entered, next_mask = seen
                 steps.append(
                     Experience(

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from torch import Tensor
 
 from mtrl.core.belief import TaskBelief, Typical
+from mtrl.core.handover import Handover
 from mtrl.core.protocols import DataSource
 
 
@@ -18,12 +19,14 @@ class Snapshot:
         spent: How many queries, episodes or logged rows the belief rests on.
         data: The transitions, unless they came from episodes.
         returns: That of each episode, if any were played.
+        handover: What decided who played them, if the user's controller was there.
     """
 
     belief: TaskBelief
     spent: int
     data: DataSource | None = None
     returns: Sequence[float] | None = None
+    handover: Handover | None = None
 
 
 # For each target in turn, its snapshots. A caller that stops reading one pays for no more of it.
@@ -32,6 +35,15 @@ Paths = Iterable[Iterator[Snapshot]]
 
 class Learns(Protocol):
     """The learner's side of `interact`."""
+
+    @property
+    def handover(self) -> Handover | None:
+        """When the agent takes a target over from a controller. None is at once."""
+        ...
+
+    def after(self, episodes: int) -> "Learns":
+        """The learner of a target that shows it so many `episodes` besides its budget."""
+        ...
 
     def belief(self, seed: int = 0, typical: Typical = dict) -> Any:
         """The `TaskBelief` about a target of which nothing is known yet."""

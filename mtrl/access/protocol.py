@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from statistics import fmean
 from typing import Any, Protocol
 
 import torch
@@ -12,6 +13,7 @@ from mtrl.access.episodic import LiveTasks
 from mtrl.access.generative import Tasks
 from mtrl.access.interaction import Learns, Paths
 from mtrl.access.journal import Journal
+from mtrl.access.live_targets import play_target
 from mtrl.access.task_set import TaskSet
 from mtrl.core.errors import InputError
 from mtrl.core.protocols import DataSource
@@ -62,10 +64,20 @@ def described_by(tasks: object) -> Tensor | None:
     return tasks.descriptors if isinstance(tasks, TaskSet | Reused) else None
 
 
+def controller_returns(tasks: object) -> Tensor | None:
+    """The mean `[T]` of the controller's whole episodes on each of the `tasks`, if all had any."""
+    if not isinstance(tasks, LiveTasks):
+        return None
+    shown = [tasks.demonstrated_returns.get(index, []) for index in tasks.indices]
+    return torch.tensor([*map(fmean, shown)], dtype=torch.float64) if all(shown) else None
+
+
 def interact(targets: AnyTasks, learner: Learns, stops: Sequence[int]) -> Paths:
     """Have `learner` learn each target, with a snapshot after each of `stops`."""
     if not isinstance(targets, Tasks | LiveTasks | Reused):
         raise InputError("This method needs transitions that are kept: pass a `Reused`.")
+    if isinstance(targets, LiveTasks):
+        return (play_target(targets, task, learner, stops) for task in range(len(targets)))
     return targets.interact(learner, stops)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from mtrl.core.batches import Pairs
-from mtrl.core.experience import Experience
+from mtrl.core.experience import Experience, return_of
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource, Plan
 from mtrl.core.reprs import brief
@@ -116,6 +116,8 @@ class ActingBelief(TaskBelief):
         episodes: How many the task will have, if that is known.
         steps: All that it has observed.
         time: How many steps the present episode has had.
+        shown: Whether the latest step was a controller's, or came from a log.
+        episode_returns: Those of the episodes that have ended.
     """
 
     def __init__(self, spec: Spec, seed: int, episodes: int | None) -> None:
@@ -124,6 +126,8 @@ class ActingBelief(TaskBelief):
         self.episodes = episodes
         self.steps: list[Experience] = []
         self.time = 0
+        self.shown = False
+        self.episode_returns: Sequence[float] = []
 
     @abstractmethod
     def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> Any:
@@ -141,7 +145,9 @@ class ActingBelief(TaskBelief):
     def load_state(self, state: Mapping[str, Any]) -> None:
         """Undo `state` without learning anything. `steps` and `time` are already restored."""
 
-    def observe(self, step: Experience) -> None:
+    def observe(self, step: Experience, shown: bool = False) -> None:
+        """The return of an episode that is only `shown` to it says nothing of its own policy."""
+        self.shown = shown
         self._count(step)
         self.update(step)
 
@@ -159,7 +165,8 @@ class ActingBelief(TaskBelief):
         """The belief once the present episode is given up. Only one of the two may go on."""
         belief = copy.copy(self)
         belief.steps = [*self.steps[:-1], *(replace(s, last=True) for s in self.steps[-1:])]
-        belief.time = 0
+        if self.time:
+            belief._close_episode(self.time)
         return belief
 
     def check_horizon(self) -> list[str]:
@@ -180,4 +187,10 @@ class ActingBelief(TaskBelief):
         if self.time + 1 == self.spec.horizon:
             step = replace(step, last=True)
         self.steps.append(step)
-        self.time = 0 if step.last else self.time + 1
+        self.time += 1
+        if step.last:
+            self._close_episode(self.time)
+
+    def _close_episode(self, length: int) -> None:
+        value = return_of(self.steps[-length:], self.spec.discount)
+        self.episode_returns, self.time = [*self.episode_returns, value], 0

@@ -121,15 +121,15 @@ def steps_of(record: dict[str, Tensor]) -> list[Experience]:
     return [Experience(**dict(zip(columns, row, strict=True))) for row in rows]
 
 
-def steps_in(rows: Transitions) -> list[Experience]:
-    """Each row as an episode of one step."""
+def steps_in(rows: Transitions, last: Tensor | None = None) -> list[Experience]:
+    """Episodes that end at the `last [M]` rows. By default each row is one."""
     record = {
         "observation": rows.observations.float(),
         "action": rows.actions,
         "reward": rows.rewards,
         "entered": rows.next_observations.float(),
         "terminated": rows.terminated,
-        "last": torch.ones_like(rows.terminated),
+        "last": torch.ones_like(rows.terminated) if last is None else last,
     }
     if rows.legal is not None and rows.next_legal is not None:
         record |= {"mask": rows.legal, "next_mask": rows.next_legal}

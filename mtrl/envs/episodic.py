@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 
-from mtrl.access.demonstrations import Teacher
+from mtrl.access.controller import Teacher
 from mtrl.access.descriptors import located_describer
 from mtrl.access.envs import Env
 from mtrl.access.task_set import checked_names

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from mtrl.access.demonstrations import Teacher
+from mtrl.access.controller import Teacher
 from mtrl.core.errors import InputError, check_choice, check_int
 from mtrl.envs.episodic import Episodic
 

@@ -8,9 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from mtrl.core.batches import Transitions
+from mtrl.core.episodes import Episodes
 from mtrl.core.experience import INFO
 from mtrl.core.simulator import Spec
 from mtrl.evaluation.live import LiveEvaluator
@@ -60,18 +62,12 @@ def learning_curve(rows: Transitions, on_policy: Tensor, spec: Spec) -> list[np.
 
     Each source's `rows` are together, and in the order in which they were played.
     """
-    episodes, times = rows.episodes(spec.horizon)
-    returns = episodes.bincount(rows.rewards * spec.discount ** times.double())
-    lengths = episodes.bincount()
-    ends = lengths.cumsum(0)
-    tasks = rows.tasks[ends - 1]
-    steps = rows.tasks.bincount()
-    after = steps.cumsum(0)[tasks] - ends
-    parts = (_PARTS * (1 - (after + lengths / 2) / steps[tasks])).long()
-    # An episode that the end of a round or of the budget cut short has less to sum.
-    ended = rows.terminated[ends - 1]
-    whole = ended | (lengths >= (lengths * ~ended).max())
-    kept = on_policy[ends - 1] & whole
+    episodes = Episodes.of(rows, spec)
+    ends, returns = episodes.ends, episodes.totals[:, -1]
+    tasks, steps = rows.tasks[ends], rows.tasks.bincount()
+    after = steps.cumsum(0)[tasks] - ends - 1
+    parts = (_PARTS * (1 - (after + episodes.lengths / 2) / steps[tasks])).long()
+    kept = on_policy[ends] & episodes.whole(torch.ones_like(on_policy[ends]))
     return [returns[kept & (parts == part)].cpu().numpy() for part in range(_PARTS)]
 
 

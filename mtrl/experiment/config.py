@@ -266,15 +266,22 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
             _NEED_A_PRIOR.get(method, ""),
         ),
         "without sources, where baselines lacks controller": (
-            job.access == "live" and sourceless and "controller" not in job.baselines,
+            job.access == "live" and source["tasks"] == 0 and "controller" not in job.baselines,
             "env.controller",
         ),
         "without sources": (job.access == "live" and sourceless, "env.demonstrations source.logs"),
         "unless the tasks are live envs": (
             job.access != "live",
-            "source.logs source.columns source.episode_end evaluation.info",
+            "source.logs source.columns source.episode_end evaluation.info target.logs",
         ),
-        "without source.logs": (source["logs"] is None, "source.columns source.episode_end"),
+        "without source.logs or target.logs": (
+            source["logs"] is None and config["target"]["logs"] is None,
+            "source.columns source.episode_end",
+        ),
+        "without env.controller and sources": (
+            not config["env"].get("controller") or source["tasks"] == 0,
+            "transfer.handover",
+        ),
         "with evaluation.episodes=0": (
             job.access == "live" and config["evaluation"]["episodes"] == 0,
             "evaluation.source_tasks" if config["evaluation"]["source_tasks"] else "",
@@ -297,7 +304,10 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
             job.untargeted_log,
             f"{_NEED_A_TARGET.get(method, 'transfer')} {baselines}",
         ),
-        "with target.tasks=0": (config["target"]["tasks"] == 0, f"target.limit {baselines}"),
+        "with target.tasks=0": (
+            config["target"]["tasks"] == 0,
+            f"target.limit target.logs transfer.handover {baselines}",
+        ),
         "with trainer.shared=false": (
             not config["trainer"]["shared"],
             f"{SWEEP_KEYS} trainer.ridge trainer.caution source.memory",

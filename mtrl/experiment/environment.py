@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from mtrl.access.controller import Controller, check_controller
-from mtrl.access.demonstrations import read_sources
+from mtrl.access.demonstrations import demonstration_steps
 from mtrl.access.episodic import LiveTasks
 from mtrl.access.generative import Tasks
+from mtrl.access.live_logs import LiveLogs, read_live_log
 from mtrl.access.logged import Logged, spec_of
 from mtrl.access.meter import Meter
 from mtrl.access.origin import simulator_layout
@@ -269,6 +270,14 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
         if pretrained:
             tasks.use_origin(known)
             tasks.spec = replace(tasks.spec, level_dependent=pretrained.spec.level_dependent)
+        if (paths := config[purpose]["logs"]) is not None:
+            paths = [*map(str, paths)] if isinstance(paths, list) else str(paths)
+            columns, end = config["source"]["columns"] or None, config["source"]["episode_end"]
+            log = read_live_log(paths, tasks.layout, columns, end)
+            tasks.logs = LiveLogs(log, indices, tasks.names, purpose)
+            shares = [f"{rows:,} to {quoted(name)}" for name, rows in tasks.logs.shares.items()]
+            inputs[f"{purpose}.logs"] = digest_of(paths)
+            notes.extend([*log.notes, f"Of its rows, {purpose}.logs gives {', '.join(shares)}."])
         return tasks
 
     def check() -> None:
@@ -278,17 +287,10 @@ def _from_gymnasium(job: Job, device: torch.device, pretrained: Manifest | None)
 
     if old:
         tasks = live(old, "source", workers=family.workers, controller=family.teacher)
-        tasks.demonstration_steps(config["source"]["samples"])
-        if (paths := config["source"]["logs"]) is not None:
-            paths = [*map(str, paths)] if isinstance(paths, list) else str(paths)
-            columns, end = config["source"]["columns"] or None, config["source"]["episode_end"]
-            log = read_sources(paths, tasks.layout, columns, end)
-            shares = [f"{rows:,} to {quoted(name)}" for name, rows in tasks.take_logs(log).items()]
-            inputs = {"source.logs": digest_of(paths)}
-            notes = [*log.notes, f"Of its rows, source.logs gives {', '.join(shares)}."]
+        demonstration_steps(tasks, config["source"]["samples"])
         sources = replace(_played(tasks, job, family.controller), names=family.names(old) or ())
     if new:
-        tasks = live(new, "target")
+        tasks = live(new, "target", controller=family.controller)
         episodes = check_episodes(config["evaluation"]["episodes"])
         scorer = LiveEvaluator(tasks, episodes, family.controller)
         targets = Targets(tasks, scorer, job.budgets, names=family.names(new) or ())

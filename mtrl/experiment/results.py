@@ -51,6 +51,7 @@ def row_of(
         "value_low": solution.value_low,
         **_episodes(solution.returns),
         **({} if solution.kappa is None else {"vector_kappa": solution.kappa}),
+        **({} if solution.acting is None else {"acting": list(solution.acting)}),
         **score.extras,
         **{key: values for key, values in by_level.items() if values},
         "warnings": [*solution.warnings, *score.warnings],

@@ -102,9 +102,10 @@ def take_over(setup: Setup, folder: Path) -> tuple[dict[str, Any], Books]:
 
 def _continued(record: dict[str, Any], earlier: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """The new `record`, with what must stay as it was in the `earlier` one."""
-    if (earlier["inputs"], earlier["pretrained"]) != (record["inputs"], record["pretrained"]):
+    then, now = ({**each["inputs"], "pretrained": each["pretrained"]} for each in (earlier, record))
+    if changed := [key for key in then | now if then.get(key) != now.get(key)]:
         raise InputError(
-            f"The input files or the pretrained run of {folder} have changed since it started."
+            f"The files of {' and '.join(changed)} have changed since {folder} started."
         )
     edit = check_edits(record, earlier, folder, record["config"]["allow_edits"])
     return record | {

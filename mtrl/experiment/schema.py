@@ -34,6 +34,7 @@ class Source(_Section):
 class Target(_Section):
     tasks: int = Field(ge=0, le=_MAX_TASKS)
     limit: _Count | None
+    logs: Any
     journal: bool
 
 

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any, cast
 
 from mtrl.access.generative import Tasks
-from mtrl.access.protocol import Access, AnyTasks, described_by
+from mtrl.access.protocol import Access, AnyTasks, controller_returns, described_by
+from mtrl.core import ranks
 from mtrl.core.protocols import Advance, silent
 from mtrl.core.simulator import Spec
 from mtrl.knowledge import Knowledge
@@ -96,6 +97,8 @@ class SourceStage:
             knowledge = self._fit(data, chosen)
         knowledge.priors[self.model.name].complete()
         knowledge.describe_sources(described_by(self.sources))
+        returns = ranks.led(partial(controller_returns, self.sources))
+        knowledge.priors[self.model.name].controller_returns = returns
         if self.episodes:
             held_out = self.sampling.held_out
             knowledge = rehearse_prior(knowledge, self.episodes, held_out, self.seed, self.advance)

@@ -10,6 +10,7 @@ from mtrl.access.interaction import Snapshot
 from mtrl.access.protocol import AnyTasks, interact, unit_of
 from mtrl.core.belief import UNLIKE
 from mtrl.core.errors import InputError, check_flag, check_int
+from mtrl.core.handover import Handover
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import Sampler
 from mtrl.core.recipes import Unit
@@ -20,6 +21,7 @@ from mtrl.methods.method import Method, Solution
 from mtrl.models.base import Model
 from mtrl.models.prior import Learner
 from mtrl.rehearsal.bound import check_tolerance
+from mtrl.rehearsal.record import Rehearsal
 from mtrl.rehearsal.verdict import judge_gap, judge_return
 from mtrl.samplers import Variance
 
@@ -40,6 +42,7 @@ class Adaptive(Method):
     unit: ClassVar[Unit]
     defaults: ClassVar[Mapping[str, Any]]
     goal: float | None = None
+    handover: int | str = "auto"
 
     def __init__(self, prior: bool, tolerance: float | None) -> None:
         self.prior = check_flag("transfer.prior", prior)
@@ -102,7 +105,13 @@ class Adaptive(Method):
             goal=self.goal,
             floor=knowledge.floor,
             tolerance=self.tolerance,
+            handover=self._handover(rehearsal) if self.live and prior.num_sources else None,
         )
+
+    def _handover(self, rehearsal: Rehearsal | None) -> Handover:
+        if isinstance(self.handover, int):
+            return Handover(self.handover)
+        return rehearsal.handover() if rehearsal else Handover(None)
 
     def solve(
         self, knowledge: Knowledge, targets: AnyTasks, budget: int | None, sampler: Sampler
@@ -141,12 +150,16 @@ def judge(snapshot: Snapshot, learner: Learner) -> Solution:
     assessment = snapshot.belief.assess(policy, draw=calibration is not None)
     by_gap = judge_gap(assessment, calibration, snapshot.spent, learner.tolerance)
     judgement = judge_return(assessment.proof) if assessment.proof else by_gap
+    warnings = [*assessment.warnings] or ([UNLIKE] if by_gap.unlike and assessment.familiar else [])
+    returns, handover, acting = snapshot.returns or (), snapshot.handover, None
+    if handover is not None:
+        acting = [handover.acting(returns[:episode]) for episode in range(len(returns) + 1)]
+        warnings += handover.warnings(returns)
     return Solution(
         policy,
         pairs=assessment.pairs,
         plans=assessment.plans,
-        warnings=list(assessment.warnings)
-        or ([UNLIKE] if by_gap.unlike and assessment.familiar else []),
+        warnings=warnings,
         data=cast(Reused | None, snapshot.data),
         gap_bound=by_gap.gap_bound,
         verdict=judgement.verdict,
@@ -156,6 +169,7 @@ def judge(snapshot: Snapshot, learner: Learner) -> Solution:
         value_low=assessment.proof.value_low if assessment.proof else None,
         evidence=assessment.evidence,
         kappa=assessment.kappa,
+        acting=acting,
     )
 
 

@@ -10,6 +10,7 @@ from mtrl.access.protocol import AnyTasks, layout_of, limited, unit_of
 from mtrl.core.batches import Pairs
 from mtrl.core.belief import Regret
 from mtrl.core.errors import InputError
+from mtrl.core.handover import Acting
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource, Plan, Sampler
 from mtrl.core.reprs import brief
@@ -40,6 +41,7 @@ class Solution:
         evidence: The belief's log evidence for each row of the target's data.
         kappa: Under the neural model, the variance that the target's data leaves in the worst
             direction of its vector, as a share of the sources'.
+        acting: With a controller, who played each episode, and last who should play the next.
     """
 
     policy: Policy[Any]
@@ -55,6 +57,7 @@ class Solution:
     value_low: float | None = None
     evidence: float | None = None
     kappa: float | None = None
+    acting: Sequence[Acting] | None = None
 
     __repr__ = brief
 

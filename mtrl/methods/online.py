@@ -4,7 +4,7 @@ import math
 from typing import Any, ClassVar
 
 from mtrl.access.protocol import AnyTasks, unit_of
-from mtrl.core.errors import InputError, check_float
+from mtrl.core.errors import InputError, check_float, check_int
 from mtrl.core.protocols import Sampler
 from mtrl.core.simulator import Spec
 from mtrl.knowledge import Knowledge
@@ -22,6 +22,8 @@ class Online(Adaptive):
         tolerance: Stop each target as soon as its `gap_bound` is at most this.
         goal: The mean return that is good enough. A policy that seems to reach it is frozen and
             played, and the target stops once `value_low` proves it. No model need be right.
+        handover: How many episodes the user's controller plays before the agent acts. "auto" waits
+            until the rehearsal found the agent better, and gives a task back that it does badly.
         prior: Use the sources. Without them this is the scratch baseline.
     """
 
@@ -36,6 +38,7 @@ class Online(Adaptive):
         impatience: float | str = "auto",
         tolerance: float | None = None,
         goal: float | None = None,
+        handover: int | str = "auto",
         prior: bool = True,
     ) -> None:
         super().__init__(prior, tolerance)
@@ -44,6 +47,8 @@ class Online(Adaptive):
                 "transfer.goal and transfer.tolerance both say when to stop. Give one."
             )
         self.goal = None if goal is None else check_float("transfer.goal", goal, minimum=-1e300)
+        if handover != "auto":
+            self.handover = check_int("transfer.handover (a number, or auto)", handover, 0)
         self.optimism = _number_or_auto("optimism", optimism, maximum=1e3)
         self.impatience = _number_or_auto("impatience", impatience, maximum=0.99)
 

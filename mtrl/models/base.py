@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from torch import Tensor, nn
 
+from mtrl.access.demonstrations import demonstrate, demonstration_steps
 from mtrl.access.episodic import LiveTasks
 from mtrl.access.generative import Tasks
 from mtrl.access.protocol import AnyTasks
@@ -239,8 +240,8 @@ def _play_at_random(sources: LiveTasks, samples: int, advance: Advance) -> Trans
 
 def demonstrated_steps(sources: LiveTasks, samples: int) -> list[list[Experience]]:
     """Those of the user's controller on each source, which are the first of its `samples`."""
-    most = sources.demonstration_steps(samples)
-    return [sources.demonstrate(task, most) for task in range(len(sources))]
+    most = demonstration_steps(sources, samples)
+    return [demonstrate(sources, task, most) for task in range(len(sources))]
 
 
 def with_logs(rows: Transitions, sources: LiveTasks) -> Transitions:

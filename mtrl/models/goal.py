@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mtrl.core.belief import ActingBelief, Assessment, Proof
 from mtrl.core.errors import InputError
-from mtrl.core.experience import Experience, return_of
+from mtrl.core.experience import Experience
 from mtrl.core.policy import Policy, action_of
 from mtrl.core.protocols import DataSource
 from mtrl.linalg.confidence import lower_bound
@@ -77,12 +77,14 @@ class GoalSeeker(ActingBelief):
             previous = self._belief.previous(step.observation)
             action = action_of(self._levels[length - 1], step.observation, step.mask, previous)
             self._obeyed &= np.allclose(step.action, action, rtol=1e-4, atol=1e-6)
-        self._belief.observe(step)
+        self._belief.observe(step, self.shown)
         if not self.time:
-            self._end_episode(return_of(self.steps[-length:], self.spec.discount))
+            self._end_episode(self.episode_returns[-1])
 
     def _end_episode(self, value: float) -> None:
         self.floor = min(self.floor, value)
+        if self.shown and not self._levels:
+            return
         if self._levels and (self._obeyed or not self.reached):
             self.returns = [*self.returns, value if self._obeyed else self.floor]
         self._obeyed = True

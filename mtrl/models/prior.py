@@ -13,6 +13,7 @@ from mtrl.access.interaction import Paths
 from mtrl.core.belief import ActingBelief, TaskBelief, Typical
 from mtrl.core.errors import InputError
 from mtrl.core.features import FeatureMap
+from mtrl.core.handover import Handover
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import Sampler
 from mtrl.core.simulator import Spec
@@ -33,10 +34,12 @@ class Prior(ABC):
         features: φ at each level from 1 to H, if it rests on Algorithm 1.
         sources: The source tasks' Q-functions at each level, likewise.
         descriptors: `[T, p]`, what the user knows about each source, if anything.
+        controller_returns: `[T]`, the mean of the user's controller on each source, if it played.
     """
 
     features: Sequence[FeatureMap] = ()
     sources: Sequence[QFunction] = ()
+    controller_returns: Tensor | None = None
 
     def __init__(
         self, model: Model, spec: Spec, num_sources: int, descriptors: Tensor | None = None
@@ -117,6 +120,7 @@ class Learner:
         floor: The least return of the sources, if that is known.
         tolerance: The bound on the gap at which a target stops, if any.
         descriptor: `[p]`, what the user knows about the target, if anything.
+        handover: When the agent takes a target over from the user's controller. None is at once.
     """
 
     prior: Prior
@@ -129,6 +133,7 @@ class Learner:
     floor: float | None = None
     tolerance: float | None = None
     descriptor: Tensor | None = None
+    handover: Handover | None = None
 
     @property
     def needs_own_bound(self) -> bool:
@@ -145,6 +150,10 @@ class Learner:
         if self.prior.descriptors is None:
             raise InputError("The task has a descriptor, but the sources had none.")
         return replace(self, descriptor=descriptor)
+
+    def after(self, episodes: int) -> "Learner":
+        """The learner of a task that shows it so many `episodes` besides its budget."""
+        return replace(self, episodes=self.episodes and self.episodes + episodes)
 
     def belief(self, seed: int = 0, typical: Typical = dict) -> TaskBelief:
         belief = self.prior.belief(self, seed, typical)

@@ -11,6 +11,7 @@ from scipy.optimize import isotonic_regression
 from scipy.special import stdtrit
 from torch import Tensor
 
+from mtrl.core.handover import Handover
 from mtrl.core.recipes import Unit
 from mtrl.core.reprs import brief
 from mtrl.rehearsal.bound import Calibration
@@ -61,6 +62,7 @@ class Rehearsal:
         settings: The method's settings that won.
         calibration: What a bound on the gap needs, if the belief can draw models.
         returns: `[K, R]`, of the same policies as the `gaps`. Format 2 stored none.
+        controller_returns: `[K]`, of the user's controller on the same sources, if there is one.
     """
 
     budgets: Sequence[int]
@@ -73,6 +75,7 @@ class Rehearsal:
     settings: Mapping[str, Any] = field(default_factory=dict)
     calibration: Calibration | None = None
     returns: Tensor | None = None
+    controller_returns: Tensor | None = None
 
     __repr__ = brief
 
@@ -80,6 +83,14 @@ class Rehearsal:
     def pending(cls, settings: Mapping[str, Any], calibration: Calibration) -> "Rehearsal":
         """What a held-out source is solved with, while there are no findings yet."""
         return cls((), torch.zeros(0, 0), OWN, {}, (), settings=settings, calibration=calibration)
+
+    def handover(self) -> Handover:
+        """At the least budget from which the held-out sources returned more under the agent."""
+        if self.returns is None or self.controller_returns is None:
+            return Handover(None)
+        behind = self.returns.mean(0) <= self.controller_returns.mean()
+        ahead = [each for place, each in enumerate(self.budgets) if not behind[place:].any()]
+        return Handover(min(ahead, default=None), float(self.controller_returns.min()))
 
     def forecast(self, budget: int) -> Forecast:
         """Interpolated in the budget's logarithm, with Student's intervals over the sources."""

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
@@ -168,6 +168,7 @@ class SavedRun:
         seed: int = 0,
         env: gymnasium.Env[Any, Any] | None = None,
         descriptor: Any = None,
+        controller: Callable[[], Callable[[Any], Any]] | None = None,
     ) -> Agent:
         """An agent for a new task. See `Agent`.
 
@@ -175,7 +176,14 @@ class SavedRun:
         Discrete observations for a simulator's one-hot vectors, or actions that start from 1.
         """
         layout = layout_for(self.manifest.spec, self.layout, env)
-        agent = Agent(self.knowledge, layout, episodes=episodes, seed=seed, descriptor=descriptor)
+        agent = Agent(
+            self.knowledge,
+            layout,
+            episodes=episodes,
+            seed=seed,
+            descriptor=descriptor,
+            controller=controller,
+        )
         agent.recipes = {
             "representation": self.manifest.representation,
             "model": self.manifest.model,
@@ -211,9 +219,19 @@ class SavedAgent:
         self._recipe = self._recipes.get("representation")
         _import_model(self._recipes.get("model", {}), folder, trust)
 
-    def agent(self, episodes: int | None = None, seed: int | None = None) -> Agent:
-        """The agent as it was saved. `episodes` counts those that it has had, too."""
-        agent = Agent.restore(self.folder, self._blank_module, episodes, seed, self._device)
+    def agent(
+        self,
+        episodes: int | None = None,
+        seed: int | None = None,
+        controller: Callable[[], Callable[[Any], Any]] | None = None,
+    ) -> Agent:
+        """The agent as it was saved. `episodes` counts those that it has had, too.
+
+        A `controller` is not saved, so give it again.
+        """
+        agent = Agent.restore(
+            self.folder, self._blank_module, episodes, seed, self._device, controller
+        )
         agent.recipes = self._recipes
         return agent
 

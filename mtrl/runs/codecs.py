@@ -10,6 +10,7 @@ from mtrl.core.batches import Transitions
 from mtrl.core.box import Box
 from mtrl.core.codec import Codec
 from mtrl.core.features import FeatureMap, Scaling
+from mtrl.core.handover import Handover
 from mtrl.core.protocols import Fit
 from mtrl.core.seeding import seeded_globally
 from mtrl.core.simulator import Spec
@@ -96,15 +97,18 @@ CODECS: dict[str, Codec] = {
     "Knowledge": Codec(Knowledge, "spec priors rehearsals model layout floor"),
     "Layout": _LayoutCodec(Layout, ""),
     "Learner": Codec(
-        Learner, "prior spec settings calibration episodes goal floor tolerance descriptor"
+        Learner, "prior spec settings calibration episodes goal floor tolerance descriptor handover"
     ),
+    "Handover": Codec(Handover, "episodes worst"),
     "Linear": Codec(Linear, "basis intercept:inputs.intercept", _linear),
     "Progress": Codec(Progress, "step fit levels"),
     "QFunction": Codec(QFunction, "features heads bounds caution"),
     "Radial": Codec(Radial, "centres bandwidth", Radial.at),
     "RawInput": Codec(RawInput, "intercept"),
     "Rehearsal": Codec(
-        Rehearsal, "budgets gaps chosen tried warnings unit reference settings calibration returns"
+        Rehearsal,
+        "budgets gaps chosen tried warnings unit reference settings calibration returns "
+        "controller_returns",
     ),
     "Scaling": Codec(Scaling, "mean deviation tails"),
     "Spec": _SpecCodec(

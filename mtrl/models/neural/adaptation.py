@@ -12,6 +12,7 @@ from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.fitting import fit_world_model
 from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.posterior import VectorPosterior
+from mtrl.models.neural.reward_scales import RewardScales
 from mtrl.models.neural.training import (
     choose_depth,
     fit_model_and_prior,
@@ -38,6 +39,25 @@ def optimistic_vector(
     return means[(bonuses - (log_weights.max() - log_weights).log1p()).argmax()][None]
 
 
+@torch.inference_mode(False)
+@torch.no_grad()
+def with_best_scale(
+    control: TrainedControl, posterior: VectorPosterior, scales: RewardScales, rows: Transitions
+) -> tuple[TrainedControl, VectorPosterior]:
+    """Those under the one of the sources' `scales` that best predicts the rewards of `rows`.
+
+    The `posterior` gives only the prior.
+    """
+    rows, found = control.encoded(rows), []
+    for each in scales.candidates():
+        batch = control.model.normalizer.batch(each.applied(rows))
+        informed = posterior.without_evidence().condition(batch)
+        errors = control.model(batch, informed.likeliest())[:, -2] - batch.outcomes[:, 0]
+        found.append((float(errors.norm() * each.scales), each, informed))
+    _, best, informed = min(found, key=lambda entry: entry[0])
+    return replace(control, reward_scales=best), informed
+
+
 def fine_tune(
     control: TrainedControl, vector: Tensor, spec: Spec, rows: Transitions, updates: int
 ) -> tuple[TrainedControl, Tensor]:
@@ -46,7 +66,7 @@ def fine_tune(
     An encoder stays as it is. So do the model and the vector with discrete actions, whose
     Q-learning then neither imagines nor searches.
     """
-    model, rows = copy.deepcopy(control.model), control.encoded(rows)
+    model, rows = copy.deepcopy(control.model), control.scaled(control.encoded(rows))
     model.normalizer.widen_limits(rows)
     if spec.box is not None:
         data = model.normalizer.batch(rows)

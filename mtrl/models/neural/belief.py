@@ -12,12 +12,17 @@ from torch import Tensor
 
 from mtrl.core.batches import Transitions
 from mtrl.core.belief import UNLIKE, ActingBelief, Assessment
-from mtrl.core.experience import Experience, random_action, return_of, transitions_of
+from mtrl.core.experience import Experience, random_action, transitions_of
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource
 from mtrl.core.seeding import seeded_globally, stream
 from mtrl.core.simulator import Spec
-from mtrl.models.neural.adaptation import fine_tune, fit_single_task, optimistic_vector
+from mtrl.models.neural.adaptation import (
+    fine_tune,
+    fit_single_task,
+    optimistic_vector,
+    with_best_scale,
+)
 from mtrl.models.neural.behaviour import batch_of, one_action
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.modules import default_module
@@ -56,11 +61,14 @@ class NeuralBelief(ActingBelief):
         self.misfit = 0.0
         self._held_out_misfit = control.held_out_misfit if control else 0.0
         # The sources' control, until fine-tuning replaces it and gives the task a vector.
-        self._control = replace(control, config=config) if control else None
+        self._control = replace(control, config=config, reward_scales=None) if control else None
+        self._source_scales = control.reward_scales if control else None
         self._sources = self._control
         self._vector: Tensor | None = None
         self._posterior = self._control.posterior(descriptor) if self._control else None
         self._reviewed_steps = 0
+        # The steps before its own. Where another's actions lead is no reason to fine-tune.
+        self._shown_steps = 0
         # Those of whole episodes, and how many of them had begun when fine-tuning did.
         self._returns: Sequence[float] = ()
         self._untuned_episodes = 0
@@ -92,7 +100,10 @@ class NeuralBelief(ActingBelief):
 
     def update(self, step: Experience) -> None:
         config = self.config
-        self._infer_from_step(len(self.steps) - 1)
+        if not self._rescale():
+            self._infer_from_step(len(self.steps) - 1)
+        if self.shown and self.informed and not self.fine_tuning:
+            self._shown_steps = self._reviewed_steps = len(self.steps)
         due = config.fine_tune_interval
         if not self.time:
             self._end_episode()
@@ -101,11 +112,9 @@ class NeuralBelief(ActingBelief):
             self._review(self._rows(self.steps), max(new, config.min_fine_tune_updates))
 
     def _end_episode(self) -> None:
-        earlier = (
-            number for number in range(len(self.steps) - 1, 0, -1) if self.steps[number - 1].last
-        )
-        value = return_of(self.steps[next(earlier, 0) :], self.spec.discount)
-        self._returns = (*self._returns, value)
+        if self.shown:
+            return
+        self._returns = (*self._returns, self.episode_returns[-1])
         poor, count = self._sources and self._sources.poor_return, self.config.poor_episodes
         if isinstance(poor, float) and not self.fine_tuning and len(self._returns) >= count:
             self.fine_tuning = max(self._returns[-count:]) <= poor
@@ -117,7 +126,8 @@ class NeuralBelief(ActingBelief):
         belief = copy.copy(self)
         belief.steps = [*self.steps]
         belief._given = [*self._given, rows]
-        belief._infer(rows)
+        if not belief._rescale(always=True):
+            belief._infer(rows)
         return belief
 
     @torch.no_grad()
@@ -173,6 +183,7 @@ class NeuralBelief(ActingBelief):
             "control": self._control,
             "vector": self._vector,
             "reviewed_steps": self._reviewed_steps,
+            "shown_steps": self._shown_steps,
             "returns": list(self._returns),
             "untuned_episodes": self._untuned_episodes,
             "evidence": self._posterior and self._posterior.evidence,
@@ -186,9 +197,12 @@ class NeuralBelief(ActingBelief):
         else:  # The steps themselves are all the evidence that there is.
             for number in range(len(self.steps)):
                 self._infer_from_step(number)
+        self._shown_steps = state.get("shown_steps", 0)
         self._returns = state.get("returns", ())
         self._untuned_episodes = state.get("untuned_episodes", 0)
         self._control = state["control"]
+        if self._sources and self._control:
+            self._sources = replace(self._sources, reward_scales=self._control.reward_scales)
         self._vector = state["vector"]
         self._reviewed_steps = state["reviewed_steps"]
 
@@ -209,6 +223,21 @@ class NeuralBelief(ActingBelief):
         before, after = self._returns[:split][-count:], self._returns[split:][-count:]
         return bool(self.fine_tuning and before and after) and fmean(after) < fmean(before)
 
+    def _rescale(self, always: bool = False) -> bool:
+        """Find the task's reward scale and its posterior anew, if the sources have several.
+
+        That is due when the steps or the largest reward have doubled.
+        """
+        control, posterior, scales = self._control, self._posterior, self._source_scales
+        if not (scales and control and posterior) or self.fine_tuning:
+            return False
+        *earlier, latest = [0.0, 0.0, *(abs(step.reward) for step in self.steps)]
+        if not (always or len(self.steps).bit_count() == 1 or latest > 2 * max(earlier)):
+            return False
+        self._control, self._posterior = with_best_scale(control, posterior, scales, self._all())
+        self._sources, self._final = self._control, None
+        return True
+
     def _infer_from_step(self, number: int) -> None:
         history = self._control is not None and self._control.history
         context = int(history and number > 0 and not self.steps[number - 1].last)
@@ -219,7 +248,8 @@ class NeuralBelief(ActingBelief):
         """Update the posterior. So many first `rows` are only the `context` of the others."""
         self._final = None
         if self._control and self._posterior and not self.fine_tuning:
-            batch = self._control.model.normalizer.batch(self._control.encoded(rows)[context:])
+            rows = self._control.scaled(self._control.encoded(rows))
+            batch = self._control.model.normalizer.batch(rows[context:])
             self._posterior = self._posterior.condition(batch)
 
     def _reviewed(self) -> "NeuralBelief":
@@ -228,12 +258,9 @@ class NeuralBelief(ActingBelief):
             config, belief = self.config, copy.copy(self)
             given = sum(map(len, self._given))
             fewest = config.ood_min_steps if self.informed else 1
-            if given or (self._vector is None and len(self.steps) >= fewest):
-                rows = Transitions.join(
-                    self._given + ([self._rows(self.steps)] if self.steps else [])
-                )
+            if given or (self._vector is None and len(self.steps) - self._shown_steps >= fewest):
                 updates = min(max(given, config.fine_tune_interval), config.max_fine_tune_updates)
-                belief._review(rows, updates)
+                belief._review(self._all(), updates)
             self._final = belief
         return self._final
 
@@ -249,8 +276,8 @@ class NeuralBelief(ActingBelief):
         control = self._control
         self._reviewed_steps = len(self.steps)
         if control and self._posterior and not self.fine_tuning:
-            batch = control.model.normalizer.batch(control.encoded(rows))
-            errors = self._posterior.relative_errors(batch)
+            batch = control.model.normalizer.batch(control.scaled(control.encoded(rows)))
+            errors = self._posterior.relative_errors(batch[self._shown_steps :])
             self.fine_tuning = bool((errors.mean(0) > 1).any())
             self._untuned_episodes = len(self._returns) + bool(self.time)
             self.misfit = float(errors.median(0).values.max())
@@ -263,6 +290,9 @@ class NeuralBelief(ActingBelief):
                 earlier = control or default_module(self.spec, self.config, self.seed)
                 trained = fit_single_task(earlier, self.spec, rows, updates, self.config)
         self._control, self._vector = trained
+
+    def _all(self) -> Transitions:
+        return Transitions.join(self._given + ([self._rows(self.steps)] if self.steps else []))
 
     def _rows(self, steps: Sequence[Experience]) -> Transitions:
         rows = transitions_of([steps])

@@ -13,6 +13,7 @@ from mtrl.models.neural.history import HistoryEncoder, HistoryFeatures
 from mtrl.models.neural.planner import Controller, ControllerLevel, TrainedControl
 from mtrl.models.neural.posterior import VectorPrior
 from mtrl.models.neural.q_network import DuelingQ
+from mtrl.models.neural.reward_scales import RewardScales
 from mtrl.models.neural.rounds import Round
 from mtrl.models.neural.world_model import WorldModel
 
@@ -50,6 +51,7 @@ CODECS: dict[str, Codec] = {
     "LatentEncoder": _ModuleCodec(
         LatentEncoder, "representation observation_shape encoded_dim space num_tasks config"
     ),
+    "RewardScales": Codec(RewardScales, "scales usual"),
     "Round": Codec(
         Round, "step steps control collected figures rehearsal order begun_at loss_state"
     ),
@@ -59,7 +61,8 @@ CODECS: dict[str, Codec] = {
         "descriptors jump_error",
     ),
     "TrainedControl": Codec(
-        TrainedControl, "model prior actor_critic config depth held_out_misfit encoder poor_return"
+        TrainedControl,
+        "model prior actor_critic config depth held_out_misfit encoder poor_return reward_scales",
     ),
     "WorldModel": _ModuleCodec(
         WorldModel,

@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mtrl.access.demonstrations import demonstrate, demonstration_steps
 from mtrl.access.episodic import LiveTasks, Play
 from mtrl.core.batches import Transitions
-from mtrl.core.experience import Experience, return_of, transitions_of
+from mtrl.core.episodes import full_return
+from mtrl.core.experience import Experience, transitions_of
 from mtrl.core.memory import release_freed
 from mtrl.core.seeding import derive_seed, stream
 from mtrl.models.neural.behaviour import ExploringActor, act_together
@@ -96,15 +98,15 @@ class Collection:
         return self._kept
 
     def encoded(self, control: TrainedControl) -> Transitions:
-        """`control.encoded` of the kept rows. No row passes through the same encoder twice."""
+        """The kept rows, encoded and scaled. No row passes through the same encoder twice."""
         rows, encoder = self.kept.rows, control.encoder
         if encoder is None:
-            return control.encoded(rows)
+            return control.scaled(control.encoded(rows))
         done = [self._encoded[1]] if self._encoded and self._encoded[0] is encoder else []
         if len(new := rows[sum(map(len, done)) :]):
             done.append(control.encoded(new))
         self._encoded = (encoder, Transitions.join(done))
-        return self._encoded[1]
+        return control.scaled(self._encoded[1])
 
     def collect(
         self, control: TrainedControl | None, tasks: int, share: int, limit: int
@@ -136,9 +138,15 @@ class Collection:
     def demonstrate(self, tasks: range, samples: int) -> None:
         """Keep the user's logs of these `tasks`, and their controller's episodes."""
         sources, counts = self._sources, self._counts(tasks.stop)
-        most = sources.demonstration_steps(samples)
+        most = demonstration_steps(sources, samples)
         played = {
-            t: sources.demonstrate(self._order[t], min(most, samples - counts[t])) for t in tasks
+            t: demonstrate(
+                sources,
+                self._order[t],
+                min(most, samples - counts[t]),
+                self._config.settled_share > 0,
+            )
+            for t in tasks
         }
         parts = [self._collected(played, task_agnostic=False)] if any(played.values()) else []
         if (logged := sources.logged([self._order[task] for task in tasks])) is not None:
@@ -166,14 +174,16 @@ class Collection:
             source = self._order[task]
             rng = np.random.default_rng(derive_seed(sources.seed, sources.indices[source], count))
             actors.append(ExploringActor(control, task, spec, self._config, rng))
-            plays.append(Play(source, (count,), actors[-1], limit - count))
+            brief = control is not None and rng.spawn(1)[0].random() < self._config.settled_share
+            plays.append(Play(source, (count,), actors[-1], limit - count, brief))
         episodes = sources.episodes(plays, partial(act_together, actors))
         collected, names = [], sources.names
         for task, actor, episode in zip(taken, actors, episodes, strict=True):
-            whole = episode[-1].terminated or limit - taken[task] >= spec.horizon
+            left = limit - taken[task]
+            whole = episode[-1].terminated or left > len(episode) or left >= spec.horizon
             if whole and (actor.on_task or not control):
                 name = names[self._order[task]]
-                self.returns.setdefault(name, []).append(return_of(episode, spec.discount))
+                self.returns.setdefault(name, []).append(full_return(episode, spec))
             collected.append(self._collected({task: episode}, task_agnostic=not actor.on_task))
         return collected
 

@@ -139,7 +139,7 @@ class NeuralConfig(ModelConfig):
     q_update_ratio: float = Field(default=0.35, ge=0)
     """The Q-network's updates for each new step."""
     td_steps: int = Field(default=3, ge=1, le=100)
-    """The most steps of a source's own policy that one TD target spans."""
+    """The most steps of a source's own policy that one TD target spans, in SAC too."""
     exploration_rate: float = Field(default=0.05, ge=1e-6, lt=1)
     """ε: the share of random actions while a target is fine-tuned, and the sources' median one."""
     exploration_spread: float = Field(default=6.0, ge=1)
@@ -208,6 +208,8 @@ class NeuralConfig(ModelConfig):
     """The share of episodes that follow the source's own z throughout."""
     unrelabelled_on_task_share: float = Field(default=0.85, ge=0, le=1)
     """The same where nothing is relabelled, so that a source learns from its own steps alone."""
+    settled_share: float = Field(default=0.85, ge=0, le=1)
+    """The share of episodes that is cut off once its reward has stopped changing."""
     min_segments: int = Field(default=3, ge=1)
     """The other episodes are cut into segments, of at most the horizon divided by this."""
     guided_share: float = Field(default=0.85, ge=0, le=1)

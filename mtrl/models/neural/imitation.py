@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from mtrl.core.batches import Transitions
+from mtrl.core.episodes import Episodes
 from mtrl.core.simulator import Spec
 
 
@@ -15,20 +16,13 @@ def worth_imitating(
     Those are its `latest` ones that were `on_policy [M]` or, before there are any, its others. A
     demonstration that was cut short is compared with as many of their first steps.
     """
-    episodes, times = rows.episodes(spec.horizon)
-    lengths = episodes.bincount()
-    ends = lengths.cumsum(0) - 1
-    paid = rows.rewards.new_zeros(len(ends), spec.horizon)
-    paid[episodes, times] = rows.rewards * spec.discount ** times.double()
-    totals = paid.cumsum(1)
-    compared = (lengths - 1).where(~rows.terminated[ends], spec.horizon - 1)
+    episodes = Episodes.of(rows, spec)
+    ends, totals, compared = episodes.ends, episodes.totals, episodes.known - 1
     better = torch.zeros_like(demonstrated[ends])
     for task in rows.tasks[demonstrated].unique().tolist():
         of_task = rows.tasks[ends] == task
-        shown, own = of_task & demonstrated[ends], of_task & ~demonstrated[ends]
-        # One that a round or a budget cut short would be too easy to beat.
-        own &= rows.terminated[ends] | (lengths == (lengths * own).max())
+        shown, own = of_task & demonstrated[ends], episodes.whole(of_task & ~demonstrated[ends])
         rivals = own & on_policy[ends] if (own & on_policy[ends]).any() else own
         bar = totals[rivals][-latest:].mean(0).nan_to_num(-torch.inf)
         better |= shown & (totals.gather(1, compared[:, None])[:, 0] > bar[compared])
-    return better[episodes]
+    return better[episodes.of_rows]

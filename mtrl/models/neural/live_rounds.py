@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from mtrl.access.demonstrations import demonstration_steps
 from mtrl.access.episodic import LiveTasks
 from mtrl.core.errors import InputError, check_int, check_memory
 from mtrl.core.protocols import Advance, silent
@@ -85,11 +86,11 @@ class LiveRounds:
             )
         size = (copies * numbers + 30 * spec.num_actions) * min(samples, capacity) * len(sources)
         check_memory("The sources' steps", size, "Lower source.samples or model.replay_memory.")
-        self._held = held_out(len(sources), samples, spec.horizon, rehearsed)
+        self._held = held_out(len(sources), samples, spec.horizon, rehearsed, bool(sources.teacher))
         # Rows and vectors number the sources in this order, so that the held-out ones can join.
         self._order = [t for t in range(len(sources)) if t not in self._held] + self._held
         self._begun_at: int | None = None
-        self._shown = sources.demonstration_steps(samples)
+        self._shown = demonstration_steps(sources, samples)
 
     @property
     def _rounds(self) -> int:
@@ -134,8 +135,8 @@ class LiveRounds:
                 )
             order = self._order[: len(vectors)]
             if step == self._rounds:
-                vectors, order = vectors[np.argsort(order)], sorted(order)
-            prior = replace(trained.prior, vectors=vectors, descriptors=self._descriptors(order))
+                trained, order = trained.in_order(np.argsort(order).tolist()), sorted(order)
+            prior = replace(trained.prior, descriptors=self._descriptors(order))
             earlier = control.poor_return if control else None
             poor = min(map(fmean, steps.returns.values()), default=earlier)
             control = replace(trained, prior=prior, depth=depth, poor_return=poor)
@@ -159,11 +160,10 @@ class LiveRounds:
             raise InputError("The checkpoint has more sources or more steps than this fit.")
         if sum(counts) == sources * self._samples:
             return last
-        prior = replace(last.control.prior, vectors=last.control.prior.vectors[[*last.order]])
         return Round(
             step=0,
             steps=0,
-            control=replace(last.control, prior=prior),
+            control=last.control.in_order(last.order),
             collected=last.collected,
             figures={},
             order=[*last.order, *range(len(counts), sources)],
@@ -212,7 +212,7 @@ class LiveRounds:
         learner = learner_of(control.actor_critic, config) if control else None
         guide = replace(control, actor_critic=learner.networks) if control and learner else None
         tasks = len(self._order) if last else len(self._order) - len(self._held)
-        for count in steps.collect(guide, tasks, *self._quota(step)):
+        for count in steps.collect(guide, tasks, *self._quota(step, steps)):
             if control and learner:
                 self._train(learner, control, steps, round(ratio * count))
             self._advance("Learning to act", len(steps), self._samples * len(self._order))
@@ -232,10 +232,14 @@ class LiveRounds:
         figures = loss_figures(losses, learner) | _return_figures(steps.returns)
         return trained, figures | {"policy/value": mean_value(trained, steps.encoded(trained))}
 
-    def _quota(self, step: int) -> tuple[int, int]:
+    def _quota(self, step: int, steps: Collection) -> tuple[int, int]:
         """The fewest and the most steps that a source has had at the end of this round."""
         begun = self._begun
         share = begun + (self._samples - begun) * step // self._rounds
+        if (
+            step == 1 and self._begun_at is None
+        ):  # What demonstrations saved is not spent at random.
+            share -= begun - min(len(steps) // (len(self._order) - len(self._held)), begun)
         if step < self._rounds and self._samples - begun >= self._rounds * self._spec.horizon:
             return share - self._spec.horizon // 2, self._samples  # Episodes can stay whole.
         return share, share

@@ -175,13 +175,18 @@ class NeuralPrior(Prior):
 
     def source_policy(self, task: int) -> Policy[ControllerLevel]:
         assert self.control is not None
-        vector = self.control.prior.vectors[task][None]
-        return Policy(self.spec, self.control.levels(vector, self.spec.horizon))
+        control, scales = self.control, self.control.reward_scales
+        if scales:
+            control = replace(control, reward_scales=scales.of_tasks([task]))
+        return Policy(
+            self.spec, control.levels(control.prior.vectors[task][None], self.spec.horizon)
+        )
 
     def mean_policy(self) -> Policy[ControllerLevel]:
         assert self.control is not None
         vector = self.control.prior.vectors.mean(0, keepdim=True)
-        return Policy(self.spec, self.control.levels(vector, self.spec.horizon))
+        control = replace(self.control, reward_scales=None)
+        return Policy(self.spec, control.levels(vector, self.spec.horizon))
 
     def without(self, tasks: Sequence[int]) -> "NeuralPrior":
         """Only the prior of none of the sources, as the networks have learned from them all."""

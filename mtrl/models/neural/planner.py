@@ -11,7 +11,7 @@ the actor's own follow.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, cast
 
@@ -29,6 +29,7 @@ from mtrl.models.neural.history import WithHistory, rows_with_history, with_chan
 from mtrl.models.neural.networks import PolicyNetworks
 from mtrl.models.neural.posterior import VectorPosterior, VectorPrior
 from mtrl.models.neural.q_network import DuelingQ, greedy
+from mtrl.models.neural.reward_scales import RewardScales
 from mtrl.models.neural.world_model import WorldModel, termination_probability
 
 # `act` searches from so many observations at a time.
@@ -47,6 +48,7 @@ class TrainedControl:
         held_out_misfit: The largest misfit on sources that the model had not seen, or 0 if none.
         encoder: Gives the latent states that stand for wide observations in all other modules.
         poor_return: The mean return of the worst live source while it last explored, if known.
+        reward_scales: By which the tasks' rewards are divided, where some pay in other units.
     """
 
     model: WorldModel
@@ -57,6 +59,7 @@ class TrainedControl:
     held_out_misfit: float = 0.0
     encoder: LatentEncoder | None = None
     poor_return: float | None = None
+    reward_scales: RewardScales | None = None
 
     __repr__ = brief
 
@@ -100,6 +103,16 @@ class TrainedControl:
         rows = self.encoder.encode(rows) if self.encoder else rows
         return rows_with_history(rows) if self.history else rows
 
+    def scaled(self, rows: Transitions) -> Transitions:
+        """The `rows` with the rewards that the world model takes."""
+        return self.reward_scales.applied(rows) if self.reward_scales else rows
+
+    def in_order(self, tasks: Sequence[int]) -> "TrainedControl":
+        """The same with its sources numbered anew: the first is now the first of `tasks`."""
+        prior = replace(self.prior, vectors=self.prior.vectors[[*tasks]])
+        scales = self.reward_scales and self.reward_scales.of_tasks(tasks)
+        return replace(self, prior=prior, reward_scales=scales)
+
     def posterior(self, descriptor: Tensor | None = None) -> VectorPosterior:
         """That of a new task, before any of its transitions."""
         return VectorPosterior(self.model, self.prior, self.config, descriptor)
@@ -114,6 +127,8 @@ class TrainedControl:
 
 class Controller(nn.Module):
     """The policy of the task with one `vector [1, K]`. It shares the modules of its `control`.
+
+    Any `reward_scales` of that are this task's alone.
 
     `forward` draws nothing, treats each row apart and branches on no tensor, so `torch.export`
     traces it for any batch size.
@@ -169,6 +184,8 @@ class Controller(nn.Module):
         else:
             q_values = networks.q_values(states, self.embedding)
         q_values = normalizer.raw_values(q_values, networks.discount)
+        if scales := self.control.reward_scales:
+            q_values = q_values * scales.scales[0].to(q_values)
         legal = (self.encoder or normalizer).space.legal(observations)
         return q_values if legal is None else q_values.where(legal, -torch.inf)
 

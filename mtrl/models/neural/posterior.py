@@ -105,6 +105,11 @@ class VectorPosterior:
         posterior.evidence = (information, score)
         return posterior
 
+    def without_evidence(self) -> "VectorPosterior":
+        prior = copy.copy(self)
+        prior.evidence = [torch.zeros_like(each) for each in self.evidence]
+        return prior
+
     def components(self) -> tuple[Tensor, Tensor]:
         """Their means `[C, K]`, float32, and log probabilities. The first is the broad one."""
         vectors, weight = self._vectors, self._config.broad_weight

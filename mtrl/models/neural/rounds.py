@@ -90,7 +90,7 @@ def fixed_rounds(
             control, losses = fit_model_and_prior(
                 earlier, spec, rows, model_updates, config, loss=loss
             )
-            vectors, encoded = control.prior.vectors, control.encoded(rows)
+            vectors, encoded = control.prior.vectors, control.scaled(control.encoded(rows))
             learner = learner_of(control.actor_critic, config, config.imitation_weight)
             train_actor_critic(
                 learner, control, vectors, encoded, td_updates, anneal=step + 1 == rounds

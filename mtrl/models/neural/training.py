@@ -27,6 +27,7 @@ from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.posterior import VectorPosterior
 from mtrl.models.neural.q_network import DuelingQ
 from mtrl.models.neural.relabelling import rewards_and_ends, sample_replay
+from mtrl.models.neural.reward_scales import RewardScales
 from mtrl.models.neural.sac import SoftActorCritic
 from mtrl.models.neural.temporal_difference import TemporalDifference
 from mtrl.models.neural.world_model import WorldModel
@@ -53,7 +54,8 @@ def fit_model_and_prior(
     `earlier` is what is known so far, of the first of these tasks, or else the untrained φ. It is
     left as it is. See `fit_prior` for `task_agnostic`. A user's `loss` trains their module.
     """
-    encoder, figures = None, dict[str, float]()
+    encoder, figures, scales = None, dict[str, float](), RewardScales.of(rows)
+    rows = scales.applied(rows) if scales else rows
     if is_wide(spec, config):
         start = earlier.encoder if isinstance(earlier, TrainedControl) else earlier
         encoder, figures = fit_encoder(cast(nn.Module, start), spec, rows, updates, config, loss)
@@ -80,7 +82,8 @@ def fit_model_and_prior(
     if model.encoded_dim and networks.representation is None:
         networks.representation = copy.deepcopy(model.representation)
     prior = fit_prior(model, vectors, data, config, task_agnostic)
-    return TrainedControl(model, prior, networks, config, encoder=encoder), figures | losses
+    control = TrainedControl(model, prior, networks, config, encoder=encoder, reward_scales=scales)
+    return control, figures | losses
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,7 +227,7 @@ def depth_to_try(
 
 @torch.no_grad()
 def mean_value(control: TrainedControl, rows: Transitions) -> float:
-    """The critics' mean V at some of the encoded `rows`, in the tasks' own rewards."""
+    """The critics' mean V at some of the encoded `rows`, in their rewards."""
     normalizer, networks = control.model.normalizer, control.actor_critic
     batch = normalizer.batch(rows[:: -(-len(rows) // _ROLLOUTS)])
     embeddings = control.prior.embed(control.prior.vectors[batch.tasks])

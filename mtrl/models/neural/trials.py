@@ -1,8 +1,8 @@
 """Tries the agent, with and without its search, on live sources that nothing has learned from.
 
-Each held-out source is played from one start: once at random, and for a few episodes by each
-candidate. The return of an episode stands for the value of the policy that the earlier ones gave.
-These steps are part of that source's samples.
+Each held-out source is played from one start: once at random, once by any controller, and for a
+few episodes by each candidate. The return of an episode stands for the value of the policy that the
+earlier ones gave. These steps are part of that source's samples.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from mtrl.access.controller import ControllerActor
 from mtrl.access.episodic import LiveTasks
 from mtrl.core.errors import InputError, check_int
 from mtrl.core.experience import Actor, Experience, RandomActor, return_of
@@ -33,16 +34,19 @@ _FEWEST_EPISODES = 5
 _RESOLUTION = 1e-3
 
 
-def held_out(sources: int, samples: int, horizon: int, wanted: int | str) -> list[int]:
+def held_out(
+    sources: int, samples: int, horizon: int, wanted: int | str, controller: bool = False
+) -> list[int]:
     """Evenly spaced sources. By default there are none where too few steps or sources are left."""
-    affordable = samples >= _FEWEST_EPISODES * horizon
+    fewest = _FEWEST_EPISODES + controller
+    affordable = samples >= fewest * horizon
     if wanted == "auto":
         wanted = min(max(round(sources / _EVERY), 1), _TASKS) if affordable and sources > 2 else 0
     count = check_int("rehearsal.tasks (a number, or auto)", wanted, 0, sources // 2)
     if count and not affordable:
         raise InputError(
-            f"A rehearsal takes {_FEWEST_EPISODES} episodes of a source, so source.samples must be "
-            f"at least {_FEWEST_EPISODES * horizon:,}; it is {samples:,}."
+            f"A rehearsal takes {fewest} episodes of a source, so source.samples must be "
+            f"at least {fewest * horizon:,}; it is {samples:,}."
         )
     return evenly_spaced(count, sources)
 
@@ -63,9 +67,11 @@ class SearchTrials(Trials[np.ndarray]):
         self._control = control
         self._sources = sources
         self._held = held
-        self._episodes = min((samples // sources.spec.horizon - 1) // 2, _EPISODES)
+        yardsticks = 2 if sources.teacher else 1
+        self._episodes = min((samples // sources.spec.horizon - yardsticks) // 2, _EPISODES)
         self._depths = {"actor": 0, "search": control.depth}
         self._random: list[float] = []
+        self._controller: list[float] = []
 
     def heats(self, race: Race[np.ndarray]) -> Iterator[Mapping[str, Iterator[np.ndarray]]]:
         entrants = enumerate(self._depths.items())
@@ -93,6 +99,7 @@ class SearchTrials(Trials[np.ndarray]):
             reference=BEST_EPISODE,
             settings={"depth": self._depths[race.leader]},
             returns=values,
+            controller_returns=values.new_tensor(self._controller) if self._controller else None,
         )
         return Findings(rehearsal, beats_chance(best, random, noise)[:, 0].tolist())
 
@@ -102,6 +109,10 @@ class SearchTrials(Trials[np.ndarray]):
             seed = derive_seed(sources.seed, "rehearsal", sources.indices[task])
             if place == len(self._random):
                 self._random.append(self._play(place, RandomActor(sources.spec, seed), "chance"))
+                if sources.teacher:
+                    index, rule = sources.indices[task], sources.teacher.controller
+                    actor = ControllerActor(rule, sources.envs, index)
+                    self._controller.append(self._play(place, actor, "controller"))
             agent = NeuralBelief(
                 sources.spec, control, control.config, seed, sources.descriptor(task)
             )

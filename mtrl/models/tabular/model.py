@@ -56,7 +56,9 @@ class TabularModel(FeatureModel):
     @classmethod
     def codecs(cls) -> dict[str, Codec]:
         prior = Codec(
-            TabularPrior, "model spec num_sources counts table:learned_table doubts descriptors"
+            TabularPrior,
+            "model spec num_sources counts table:learned_table doubts descriptors "
+            "controller_returns",
         )
         return {**super().codecs(), **CODECS, "TabularPrior": prior}
 
@@ -118,8 +120,10 @@ class TabularPrior(Prior):
         learned_table: TablePrior | None = None,
         doubts: Sequence[str] | Callable[[VisitCounts], Sequence[str]] = (),
         descriptors: Tensor | None = None,
+        controller_returns: Tensor | None = None,
     ) -> None:
         super().__init__(model, spec, num_sources, descriptors)
+        self.controller_returns = controller_returns
         self._counts = counts
         self.learned_table = learned_table
         self._doubts = doubts
@@ -183,7 +187,14 @@ class TabularPrior(Prior):
         if len(counts.tasks.unique()) < 2:
             return None
         return ExplorationTrials(
-            self.spec, counts, self.model.config, budgets, tasks, seed, self.doubts
+            self.spec,
+            counts,
+            self.model.config,
+            budgets,
+            tasks,
+            seed,
+            self.doubts,
+            self.controller_returns,
         )
 
     def summary(self, rehearsal: Rehearsal | None) -> tuple[dict[str, Any], str]:

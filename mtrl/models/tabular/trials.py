@@ -51,6 +51,7 @@ class ExplorationTrials(Trials[float]):
         counts: Those of at least two sources, of which so many `tasks` are held out.
         budgets: The numbers of episodes that new tasks will have, in ascending order.
         doubts: Those about the counts, which the forecast shares.
+        controller_returns: `[T]`, of the user's controller on each source, if it played.
     """
 
     rules = Rules(min_trials=6, drop_errors=2.0, resolution=1e-3, yield_errors=0.5, margin=1e-3)
@@ -64,16 +65,22 @@ class ExplorationTrials(Trials[float]):
         tasks: int | str,
         seed: int,
         doubts: Sequence[str] = (),
+        controller_returns: Tensor | None = None,
     ) -> None:
         self._doubts = doubts
         sources = counts.tasks.unique().tolist()
         wanted = min(_TASKS, len(sources)) if tasks == "auto" else tasks
         count = check_int("rehearsal.tasks (a number, or auto)", wanted, 1, len(sources))
-        worlds = []
+        worlds, held = [], list[int]()
         for fold in split_folds([sources[n] for n in evenly_spaced(count, len(sources))], _FOLDS):
             prior = learn_table_prior(counts.of_tasks([*fold], keep=False), config)
             worlds += [World(spec, prior, counts.of_tasks([task])) for task in fold]
-        self._worlds = [worlds[place] for place in np.random.default_rng(seed).permutation(count)]
+            held += fold
+        places = np.random.default_rng(seed).permutation(count)
+        self._worlds = [worlds[place] for place in places]
+        self._controller = controller_returns
+        if controller_returns is not None:
+            self._controller = controller_returns[[held[place] for place in places]]
         solvable = [world for world in self._worlds if world.solvable]
         self._order = list(islice(cycle(solvable), _REPEATS * len(solvable)))
         self._spec = spec
@@ -131,6 +138,7 @@ class ExplorationTrials(Trials[float]):
             settings={"optimism": exploration.optimism, "impatience": exploration.impatience},
             calibration=Calibration.of(gaps[:0], self._ladder, regrets, gaps),
             returns=returns,
+            controller_returns=None if self._controller is None else self._controller[: len(gaps)],
         )
         solved = [world.solvable for world in self._worlds]
         return Findings(rehearsal, solved, lost=float(gaps[:, -1].mean()))

@@ -14,7 +14,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "model": {"name": "auto"},
     "rehearsal": {"tasks": 0, "episodes": "auto"},
     "source": {"logs": None, "columns": {}, "episode_end": None},
-    "target": {"limit": None},
+    "target": {"limit": None, "logs": None},
 }
 _ADDED_TO_LOGS = {
     "action_bounds": None,
@@ -45,8 +45,10 @@ _NEUTRAL_VALUES: dict[str, Any] = {
     "source.episode_end": None,
     "source.logs": None,
     "target.limit": None,
+    "target.logs": None,
     "trainer.tremble": 0.0,
     "transfer.directed": "auto",
+    "transfer.handover": "auto",
     "transfer.tolerance": None,
     "transfer.tremble": 0.0,
 }

@@ -157,9 +157,9 @@ class Logged:
     def notes(self) -> list[str]:
         """What the user should know about the file."""
         notes, names = list(self.log.notes), self.log.task_names
+        notes += self._endings()
         if self.spec.box is not None:
             return notes
-        notes += self._endings()
         if np.bincount(self.log.tasks).max() > self._most:
             notes.append(
                 f"{self.path}: a policy is planned on {self._most:,} random rows of a task."
@@ -173,8 +173,6 @@ class Logged:
 
     def starts(self) -> list[str]:
         """Notes on where an estimate starts, if not where the log's episodes do."""
-        if self.spec.box is not None:
-            return ["A log cannot estimate the value of a policy with continuous actions."]
         if self.log.episodes is None:
             return [
                 f"{self.path} has no episodes, so the estimated value starts from all its states."

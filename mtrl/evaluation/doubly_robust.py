@@ -11,30 +11,21 @@ The estimate is right if either Q̂ or ω is, and no product of H ratios inflate
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from mtrl.access.logged import Episodes
-from mtrl.core.features import Scaling
 from mtrl.core.policy import Policy
-from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec
-from mtrl.linalg.distinct import distinct, fingerprints
-from mtrl.linalg.spectra import eigen
+from mtrl.evaluation.pair_features import ByAction, Choice, Joint, Rule
 
-# Up to so many distinct states are each their own feature, if they recur.
-_TABLE = 400
-# Other states have at most so many features of each kind: linear, learned and local.
-_COMPONENTS, _LANDMARKS = 48, 96
 # Both are in rows. Q̂ may lean on the policy's own Q, whereas the weights must not be biased.
 _RIDGE, _WEIGHT_RIDGE = 1.0, 0.05
 # The estimate allows for one more row at each pair. Its residual is the first share of the largest
 # in the log, or the second share of a reward that only the sources have paid.
 _SURPRISE, _UNSEEN_SURPRISE = 0.25, 0.5
-
-# For a level: the probability `[S, A]` of each action, and a first guess of Q `[S, A]`.
-Rule = Callable[[int], tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -66,15 +57,11 @@ class Judgement:
 
 
 class Judge:
-    """A `log` as its S distinct states, in a basis far richer than the features of the `policy`."""
+    """Judges rules by a `log`, in features that suit the `policy`."""
 
-    def __init__(self, spec: Spec, log: Episodes, policy: Policy) -> None:
+    def __init__(self, spec: Spec, log: Episodes, policy: Policy[Any]) -> None:
         self._spec, self._log, rows = spec, log, log.rows
-        both = torch.cat([rows.observations, rows.next_observations])
-        first, index = distinct(fingerprints(both))
-        self.states, (self._left, self._entered) = both[first], index.chunk(2)
-        self._basis = _basis(spec, self.states, len(rows), policy).float()
-        self._pairs = self._left * spec.num_actions + rows.actions
+        self.features = (Joint if spec.box else ByAction)(spec, rows, policy)
         self._alive = spec.discount * (~rows.terminated).double()
         self._rows = {stage: (log.stages == stage).nonzero()[:, 0] for stage in spec.stages}
         # How far the rewards that the sources paid lie beyond this log's, as far as it is known.
@@ -82,39 +69,18 @@ class Judge:
         self._unseen = 0.0 if known is None else float(max(low - known.min(), known.max() - high))
         self._ridge = max(_WEIGHT_RIDGE, 1e-5 * len(rows))
 
-    def greedy(self, policy: Policy) -> Rule:
-        encoded = lru_cache(1)(lambda features: features(self.states))
-        chosen: dict[int, Tensor] = {}
-
-        def rule(level: int) -> tuple[Tensor, Tensor]:
-            q = policy.levels[level - 1]
-            states = encoded(q.features)
-            guess = states.q_values(q.heads.float())[0].double()
-            if level not in chosen:
-                chosen[level] = states.actions.greedy(q.guarded(states, guess)).short()
-            return states.actions.one_hot(chosen[level].long()).double(), guess
-
-        return rule
-
     def logging(self) -> Rule:
         """The rule that made the log, as far as it depends on the state."""
-
-        @lru_cache(1)
-        def of(stage: int) -> tuple[Tensor, Tensor]:
-            rows = self._rows[stage]
-            counts = self._totals(rows, torch.ones_like(self._alive[rows]))
-            shares = self._fitted(self._pooled[stage], self._moments(counts)).clamp(min=1e-9)
-            return shares / shares.sum(1, keepdim=True), torch.zeros_like(shares)
-
+        of = lru_cache(1)(lambda h: self.features.logging(self._rows[h], self._pooled[h]))
         return lambda level: of(self._spec.stage(level))
 
     def expected(self, shares: Tensor) -> Tensor:
         """E[share | state] of each row `[M]`, by regression on the `shares [M]` of the others."""
-        expected = torch.zeros_like(shares)
+        expected, features = torch.zeros_like(shares), self.features
         for rows in self._rows.values():
-            states, index = self._left[rows].unique(return_inverse=True)
-            basis = self._basis[states]
-            solved = basis @ self._inverse(rows, _RIDGE, pooled=True)[0].float()
+            states, index = features.left[rows].unique(return_inverse=True)
+            basis = features.basis[states]
+            solved = basis @ _inverse(features.state_gram(rows), _RIDGE).float()
             centred = shares[rows] - shares[rows].mean()
             fitted = (solved @ (index.bincount(centred).float() @ basis))[index]
             leverage = (solved * basis).sum(1)[index]
@@ -123,17 +89,17 @@ class Judge:
 
     def __call__(self, rule: Rule, held: Tensor) -> Judgement:
         """The rows that are `held [M]` judge a Q̂ that is fitted on the others."""
-        log, levels = self._log, range(1, self._spec.horizon + 1)
+        log, levels, starts = self._log, range(1, self._spec.horizon + 1), self.features.left
         values, residuals, spreads, bellman_error = self._backward(rule, held)
-        occupancy = self._left[log.first].bincount(minlength=len(values)).double() / log.first.sum()
+        occupancy = starts[log.first].bincount(minlength=len(values)).double() / log.first.sum()
         corrections, exposures = self._alive.new_zeros(2, len(held))
         totals, positive, errors, followed = self._alive.new_zeros(4, len(held))
-        imbalance = torch.zeros(())
+        imbalance = self._alive.new_zeros(())
         weighted = unsupported = steps = 0.0
         for level in levels:
-            stage, chances = self._spec.stage(level), rule(level)[0]
-            rows, visits = self._rows[stage], occupancy[:, None] * chances
-            weights, left = self._weights(stage, occupancy, chances)
+            stage, choice = self._spec.stage(level), rule(level)
+            rows = self._rows[stage]
+            weights, left = self._weights(stage, occupancy, choice)
             judged = held[rows]
             places = rows[judged]
             held_weights = weights[judged]
@@ -141,14 +107,14 @@ class Judge:
             totals[places] += held_weights
             positive[places] += held_weights.clamp(min=0)
             errors[places] += held_weights.clamp(min=0) * residuals[level]
-            followed[places] += chances.flatten()[self._pairs[places]]
+            followed[places] += choice.followed[places]
             weighted += float(weights @ log.rows.rewards[rows])
             imbalance = imbalance + spreads[level] * left
             exposures[rows] += spreads[level] * weights
-            unsupported += float((visits * self._unknown[stage]).sum())
-            steps += float(visits.sum())
+            unsupported += self._ridge * float(occupancy @ self._variances[stage][1](choice))
+            steps += float(occupancy.sum())
             # Negative weights would grow from level to level, and lost ones would end episodes.
-            onward = self._entered[rows].bincount(weights * self._alive[rows], len(values))
+            onward = self.features.entered[rows].bincount(weights * self._alive[rows], len(values))
             surviving = (onward.sum() / weights.sum().clamp(min=1e-12)).clamp(
                 0, self._spec.discount
             )
@@ -156,7 +122,7 @@ class Judge:
             occupancy = onward * (occupancy.sum() * surviving / onward.sum().clamp(min=1e-300))
         blind = float(imbalance.square().sum() + exposures.square() @ self._leverage)
         return Judgement(
-            starts=values[self._left] * (log.first & held),
+            starts=values[starts] * (log.first & held),
             corrections=corrections,
             weights=totals,
             residuals=errors / positive.clamp(min=1e-300),
@@ -171,126 +137,75 @@ class Judge:
         self, rule: Rule, held: Tensor
     ) -> tuple[Tensor, dict[int, Tensor], dict[int, float], float]:
         """V̂₁ `[S]`, each level's held-out residuals and its surprise, and the guess's error."""
-        inverses = {h: self._inverse(own[~held[own]], _RIDGE) for h, own in self._rows.items()}
-        values = guessed = self._alive.new_zeros(len(self.states))
+        features = self.features
+        inverses = {
+            stage: _inverse(features.gram(own[~held[own]]), _RIDGE)
+            for stage, own in self._rows.items()
+        }
+        values = guessed = self._alive.new_zeros(len(features.states))
         residuals, spreads, squares = {}, {}, 0.0
         for level in range(self._spec.horizon, 0, -1):
-            stage, (chances, guess) = self._spec.stage(level), rule(level)
+            stage, choice = self._spec.stage(level), rule(level)
             rows = self._rows[stage]
-            pairs, entered, judged = self._pairs[rows], self._entered[rows], held[rows]
+            guess, entered, judged = choice.guess[rows], features.entered[rows], held[rows]
             labels, own = (
                 self._log.rows.rewards[rows] + self._alive[rows] * ahead[entered]
                 for ahead in (values, guessed)
             )
-            left = labels - guess.flatten()[pairs]
-            centre = left[~judged].mean().nan_to_num()
-            moments = self._moments(self._totals(rows, (left - centre) * ~judged))
-            q_values = (guess + centre + self._fitted(inverses[stage], moments)).clamp(
-                *labels.aminmax()
-            )
-            left = labels - q_values.flatten()[pairs]
+            centre = (labels - guess)[~judged].mean().nan_to_num()
+            moments = features.moments(rows, (labels - guess - centre) * ~judged)
+            at_rows, at_states = features.evaluate(_solved(inverses[stage], moments), choice)
+            left = labels - (guess + centre + at_rows[rows]).clamp(*labels.aminmax())
             residuals[level] = left[judged]
             largest = float(left.abs().max())
             spreads[level] = max(_SURPRISE * largest, _UNSEEN_SURPRISE * self._unseen)
-            squares += float((own - guess.flatten()[pairs])[judged].square().mean().nan_to_num())
-            values, guessed = (chances * q_values).sum(1), (chances * guess).sum(1)
+            # A policy without a Q of each level has no guess, and the fit's error stands for it.
+            errors = own - guess if guess.any() else left
+            squares += float(errors[judged].square().mean().nan_to_num())
+            guessed = choice.guessed_values
+            values = (guessed + centre + at_states).clamp(*labels.aminmax())
         return values, residuals, spreads, squares / self._spec.horizon
 
-    def _weights(self, stage: int, occupancy: Tensor, chances: Tensor) -> tuple[Tensor, Tensor]:
+    def _weights(self, stage: int, occupancy: Tensor, choice: Choice) -> tuple[Tensor, Tensor]:
         """ω of a stage's rows, and the moments `[A, k]` of the occupancy that they miss."""
-        rows, visits = self._rows[stage], occupancy[:, None] * chances
-        pairs, weights = self._pairs[rows], torch.zeros_like(self._alive[rows])
+        features, rows = self.features, self._rows[stage]
+        missed, weights = features.visited(occupancy, choice), torch.zeros_like(self._alive[rows])
         if (propensities := self._log.propensities) is not None:
-            ratios = self._fitted(self._pooled[stage], self._moments(occupancy[:, None]))
-            weights = (ratios.clamp(min=0) * chances).flatten()[pairs] / propensities[rows]
-            visits = visits - self._totals(rows, weights)
-        solved = _solved(self._balancing[stage], self._moments(visits))
-        return weights + self._values(solved).flatten()[pairs], self._ridge * solved
+            ratios = features.of_states(self._pooled[stage], occupancy[:, None]).clamp(min=0)
+            weights = ratios[features.left[rows], 0] * choice.followed[rows] / propensities[rows]
+            missed = missed - features.moments(rows, weights)
+        solved = _solved(self._balancing[stage], missed)
+        return weights + features.evaluate(solved, choice)[0][rows], self._ridge * solved
 
     @cached_property
     def _balancing(self) -> dict[int, Tensor]:
-        return {stage: self._inverse(rows, self._ridge) for stage, rows in self._rows.items()}
+        gram = self.features.gram
+        return {stage: _inverse(gram(rows), self._ridge) for stage, rows in self._rows.items()}
 
     @cached_property
     def _pooled(self) -> dict[int, Tensor]:
-        """The same for all actions together, `[1, k, k]`."""
-        return {h: self._inverse(rows, self._ridge, pooled=True) for h, rows in self._rows.items()}
+        """The same for the states alone."""
+        gram = self.features.state_gram
+        return {stage: _inverse(gram(rows), self._ridge) for stage, rows in self._rows.items()}
 
     @cached_property
-    def _unknown(self) -> dict[int, Tensor]:
-        """The share `[S, A]` of each pair's prior variance that a stage's rows leave."""
-        basis, found = self._basis, {}
-        for stage, inverses in self._balancing.items():
-            left = [(basis @ each.float() * basis).sum(1) for each in self._ridge * inverses]
-            found[stage] = (torch.stack(left, 1) / basis.square().sum(1, keepdim=True)).double()
-        return found
+    def _variances(self) -> dict[int, tuple[Tensor, Callable[[Choice], Tensor]]]:
+        """Times the ridge, that of a choice is the share of its prior variance that is left."""
+        return {stage: self.features.variances(each) for stage, each in self._balancing.items()}
 
     @cached_property
     def _leverage(self) -> Tensor:
         """That of each row, `[M]`, which is 1/n in a table with n rows at the pair."""
-        found, sizes = torch.zeros_like(self._alive), self._basis.square().sum(1, keepdim=True)
+        found = torch.zeros_like(self._alive)
         for stage, rows in self._rows.items():
-            found[rows] = (self._unknown[stage] * sizes).flatten()[self._pairs[rows]] / self._ridge
+            found[rows] = self._variances[stage][0][rows]
         return found
 
-    def _inverse(self, rows: Tensor, ridge: float, pooled: bool = False) -> Tensor:
-        """(XᵀX + ridge)⁻¹ of each action's `rows`, `[A, k, k]`."""
-        counts, grams = self._totals(rows, torch.ones_like(self._alive[rows])), []
-        for own in (counts.sum(1, keepdim=True) if pooled else counts).T:
-            seen = self._basis[own > 0].double() * own[own > 0, None].sqrt()
-            grams.append(seen.T @ seen + ridge * torch.eye(seen.shape[1]).to(seen))
-        return torch.cholesky_inverse(torch.linalg.cholesky(torch.stack(grams)))
 
-    def _totals(self, rows: Tensor, amounts: Tensor) -> Tensor:
-        """The sum `[S, A]` of the rows' `amounts` at each pair."""
-        size = len(self.states) * self._spec.num_actions
-        return self._pairs[rows].bincount(amounts, size).double().view(len(self.states), -1)
-
-    def _moments(self, totals: Tensor) -> Tensor:
-        """Xᵀy as `[A, k]`, from the `totals [S, A]` of y."""
-        return (totals.T.float() @ self._basis).double()
-
-    def _values(self, weights: Tensor) -> Tensor:
-        """The functions `[S, A]` that have these `weights [A, k]`."""
-        return (weights.float() @ self._basis.T).T.double().contiguous()
-
-    def _fitted(self, inverses: Tensor, moments: Tensor) -> Tensor:
-        return self._values(_solved(inverses, moments))
+def _inverse(gram: Tensor, ridge: float) -> Tensor:
+    regular = gram + ridge * torch.eye(gram.shape[-1]).to(gram)
+    return torch.cholesky_inverse(torch.linalg.cholesky(regular))
 
 
 def _solved(inverses: Tensor, moments: Tensor) -> Tensor:
     return (inverses @ moments[:, :, None])[:, :, 0]
-
-
-def _basis(spec: Spec, states: Tensor, rows: int, policy: Policy) -> Tensor:
-    """Features `[S, k]` of the distinct `states`. Each kind has a mean square norm of about 1."""
-    constant = states.new_ones(len(states), 1, dtype=torch.float64)
-    if len(states) <= min(_TABLE, rows / 2):
-        return torch.cat([0.3 * constant, torch.eye(len(states)).to(constant)], 1)
-    some = torch.randperm(len(states), generator=stream("judge"))[:2000].to(states.device)
-    raw = Scaling.of(states).hiding(spec.actions)(states).flatten(1)
-    ends = (policy.levels[0], policy.levels[-1])
-    learned = ends[0].features.learned(states).values.flatten(1)
-    linear = torch.cat([_leading(each, some) for each in (raw, learned)], 1) / 2**0.5
-    # Among many numbers, distances say little. The policy's Q picks out the few that matter.
-    q_values = torch.cat([q.features(states).q_values(q.heads)[0] for q in ends], 1)
-    local = (_local(each, some) for each in (linear, Scaling.of(q_values)(q_values).double()))
-    return torch.cat([constant, linear, *local], 1)
-
-
-def _local(points: Tensor, some: Tensor) -> Tensor:
-    """Nyström features of a Gaussian kernel on `points [S, n]`, centred at `some` of them."""
-    centres = points[some[:_LANDMARKS]]
-    width = torch.cdist(centres, centres).square().median().clamp(min=1e-12) / 4
-    kernel = torch.cdist(points, centres).square_().div_(-width).exp_()
-    values, vectors = eigen(kernel[some[:_LANDMARKS]])
-    kept = values > 1e-3
-    return kernel @ (vectors[:, kept] * (2 * values[kept]).rsqrt())
-
-
-def _leading(features: Tensor, some: Tensor) -> Tensor:
-    """The leading principal components of `features [S, n]`, as judged by `some` rows."""
-    mean = features[some].mean(0)
-    _, values, axes = torch.linalg.svd(features[some] - mean, full_matrices=False)
-    size = (values[:_COMPONENTS].norm() / len(some) ** 0.5).clamp(min=1e-12)
-    return ((features - mean) @ axes[:_COMPONENTS].T / size).double()  # type: ignore[no-any-return]

@@ -7,7 +7,7 @@ from mtrl.evaluation.sensitivity import STRONGEST
 
 Verdict = Literal["better", "worse", "unsure"]
 # Why the logged actions may be taken as free of hidden causes, or why not.
-Grounds = Literal["propensities", "declared", "none", "unfit propensities"]
+Grounds = Literal["propensities", "declared", "none", "unfit propensities", "continuous"]
 
 # A hidden state is material if it shifts the improvement by this share.
 _MATERIAL = 0.25
@@ -37,6 +37,7 @@ _RESTS_ON = {
     "declared": "your word that nothing unlogged drove the actions",
 }
 _LACKS = {
+    "continuous": "continuous actions have no propensities",
     "none": "the log has no propensities",
     "unfit propensities": "the propensities do not match how often the policy's actions were taken",
 }
@@ -82,11 +83,11 @@ def decide(findings: Findings) -> tuple[Verdict, str]:
     verdict: Verdict = "better" if findings.improvement > 0 else "worse"
     if findings.grounds in _LACKS:
         factor = f"{findings.sensitivity:.3g}" if findings.sensitivity < STRONGEST else "over 100"
+        remedy = "" if findings.grounds == "continuous" else "log each action's probability, or "
         return "unsure", (
             f"The policy looks {verdict}, but {_LACKS[findings.grounds]}, and a hidden cause that "
-            f"changed the odds of an action by a factor of {factor} could explain that; log each "
-            "action's probability, or set env.unconfounded=true if the actions depended on the "
-            "logged observations alone."
+            f"changed the odds of an action by a factor of {factor} could explain that; {remedy}"
+            "set env.unconfounded=true if the actions depended on the logged observations alone."
         )
     drift = "the drift that the log shows" if findings.drift else "no clear drift"
     return verdict, (

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mtrl.access.logged import FEWEST_UNITS, Episodes, Logged
+from mtrl.access.logged import FEWEST_UNITS, Episodes
 from mtrl.core.policy import Policy
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec
@@ -16,7 +16,7 @@ from mtrl.evaluation import log_checks
 from mtrl.evaluation.doubly_robust import Judge, Judgement
 from mtrl.evaluation.intervals import Estimator, Figure, Ratio, clustered_margin, margin
 from mtrl.evaluation.log_verdict import Findings, Grounds, Verdict, decide
-from mtrl.evaluation.score import Levels, Refit, Score, Scorer
+from mtrl.evaluation.score import Refit
 from mtrl.evaluation.sensitivity import least_odds_ratio
 from mtrl.files.episodes import steps
 from mtrl.linalg.distinct import fingerprints
@@ -74,50 +74,6 @@ class Estimate:
     sensitivity: float | None = None
 
 
-class OffPolicyEvaluator(Scorer):
-    """Estimates values from the tasks' own log. Without truth, gaps are unknown."""
-
-    def __init__(self, tasks: Logged, seed: int = 0) -> None:
-        self._tasks, self._seed = tasks, seed
-        self._episodes = [tasks.episodes.of_task(task) for task in tasks.indices]
-        for own in self._episodes:
-            own.data(tasks.spec)  # A task that lacks a level is refused now.
-
-    def score(
-        self, tasks: Sequence[int], policies: Sequence[Levels], refit: Refit | None = None
-    ) -> list[Score]:
-        assert refit is not None
-        spec, log, scores = self._tasks.spec, self._tasks.log, []
-        untried = [()] * len(self._episodes) if spec.box else self._tasks.untried()
-        for task, levels in zip(tasks, policies, strict=True):
-            own = self._episodes[task]
-            estimate = estimate_value(spec, own, Policy(spec, levels), refit, self._seed)
-            logged = float(own.returns[own.first].mean())
-            extras = {
-                "task_name": log.task_names[task],
-                "estimated_value": estimate.value,
-                "estimated_value_low": estimate.low,
-                "estimated_value_high": estimate.high,
-                "verdict": estimate.verdict,
-                "reason": estimate.reason,
-                "sensitivity": estimate.sensitivity,
-                "improvement": estimate.improvement,
-                "improvement_low": estimate.improvement_low,
-                "improvement_high": estimate.improvement_high,
-                "thin_evidence": estimate.thin,
-                "bellman_error": estimate.bellman_error,
-                "logged_return": None if log.episodes is None else logged,
-                "uncovered_actions": [
-                    log.layout.labels[a] for a in np.flatnonzero(untried[task]).tolist()
-                ],
-            }
-            thin = f"The evidence is too thin to estimate the value: {estimate.thin}."
-            scores.append(
-                Score(extras=extras, warnings=[thin] if estimate.thin and not spec.box else [])
-            )
-        return scores
-
-
 def estimate_value(
     spec: Spec, log: Episodes, policy: Policy, solve: Refit, seed: int = 0
 ) -> Estimate:
@@ -126,9 +82,6 @@ def estimate_value(
     The rows that chose a policy would flatter it. So each fold of the units judges the policy that
     `solve` finds without it, and the interval allows for how much those differ from `policy`.
     """
-    if spec.box is not None:
-        why = "no log covers the continuous actions that another policy would take"
-        return _no_estimate(why, "try the policy on the task itself")
     count = int(log.units.max()) + 1
     if count < FEWEST_UNITS:
         why = f"there are only {count} episodes or independent rows, and {FEWEST_UNITS} are needed"
@@ -142,11 +95,11 @@ def estimate_value(
         return _no_estimate("too few of the episodes reach every level", "log more whole episodes")
 
     judge = Judge(spec, log, policy)
-    final = judge(judge.greedy(policy), torch.zeros_like(log.first))
+    final = judge(judge.features.greedy(policy), torch.zeros_like(log.first))
     if not final.unsupported <= _MAX_UNSUPPORTED:
         why = f"{final.unsupported:.0%} of the policy's steps would be at pairs that the log lacks"
         return _no_estimate(why, _EXPLORE)
-    judged = [judge(judge.greedy(solve(log[~held].data(spec))), held) for held in folds]
+    judged = [judge(judge.features.greedy(solve(log[~held].data(spec))), held) for held in folds]
     doubt = fmean((each.weighted - final.weighted) ** 2 for each in judged) / 2 + final.blind
     return _checked_estimate(spec, log, judge, judged, doubt, final.blind)
 
@@ -196,7 +149,7 @@ def _checked_estimate(
         hidden_state=hidden_state,
         episodes_differ=gain.episodes_differ,
         censored=log_checks.cut_off_by_actions(rows, episodes, _array(log.rows.terminated)),
-        grounds=_grounds(log, rows),
+        grounds=_grounds(spec, log, rows),
         sensitivity=least_odds_ratio(abs(improvement) - gain_margin, residuals, exposures),
     )
     verdict, reason = decide(findings)
@@ -229,7 +182,8 @@ def _possible_returns(spec: Spec, rewards: Tensor, terminated: Tensor) -> list[f
 def _delayed_effect(spec: Spec, log: Episodes, rows: log_checks.HeldOut) -> float:
     """That on a return, in the order of time or, as episodes may run side by side, of episodes."""
     states, ranks = _array(fingerprints(log.rows.observations)), _array(log.ranks)
-    pairs = number(states, _array(log.rows.actions), _array(log.stages))
+    actions = fingerprints(log.rows.actions) if spec.box else log.rows.actions
+    pairs = number(states, _array(actions), _array(log.stages))
     orders = (ranks.argsort(), np.lexsort((ranks, _array(log.episodes))))
     shifts = (log_checks.delayed_effect(rows, pairs, _array(log.rows.rewards), o) for o in orders)
     return max(shifts) * sum(spec.discount**time for time in range(spec.horizon))
@@ -271,12 +225,12 @@ def _ranks_of_units(log: Episodes) -> np.ndarray:
     return began.argsort().argsort()
 
 
-def _grounds(log: Episodes, rows: log_checks.HeldOut) -> Grounds:
+def _grounds(spec: Spec, log: Episodes, rows: log_checks.HeldOut) -> Grounds:
     if log.propensities is not None:
         if log_checks.propensities_cover(rows, _array(log.propensities)):
             return "propensities"
         return "declared" if log.unconfounded else "unfit propensities"
-    return "declared" if log.unconfounded else "none"
+    return "declared" if log.unconfounded else "continuous" if spec.box else "none"
 
 
 @dataclass(frozen=True)

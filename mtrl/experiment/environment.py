@@ -27,7 +27,7 @@ from mtrl.envs.checks import Probe
 from mtrl.evaluation.evaluators import evaluator_for
 from mtrl.evaluation.exact import ExactEvaluator
 from mtrl.evaluation.live import LiveEvaluator
-from mtrl.evaluation.off_policy import OffPolicyEvaluator
+from mtrl.evaluation.log_scorer import OffPolicyEvaluator
 from mtrl.evaluation.rollouts import check_episodes
 from mtrl.evaluation.score import Scorer
 from mtrl.evaluation.yardsticks import SourceEvaluator

@@ -88,7 +88,7 @@ def _scratch(method: Method, model: Model, env: Environment, trainer: Trainer) -
     if method.live:
         return Online(prior=False)
     if model.unit == "episodes":  # Such a model needs no features.
-        return Bayes(prior=False)
+        return Bayes(prior=False, caution=getattr(method, "caution", 0.0))
     module, spec, model = trainer.representation, env.spec, sharing_a_fit(model)[0]
     observations = env.targets.access.observations(spec.stages, SAMPLE)
     # The linear class can learn nothing from one task that the raw input lacks.

@@ -60,10 +60,12 @@ def log_of(family, tasks, episodes, epsilon, rng, propensities=True, layout=None
     """The log of a `family`'s `tasks`. One without `propensities` is declared unconfounded."""
     frames = [family(task).frame(episodes, epsilon, rng) for task in tasks]
     frame = {name: np.concatenate([each[name] for each in frames]) for name in frames[0]}
-    frame["task"] = np.repeat(tasks, [len(each["action"]) for each in frames])
+    frame["task"] = np.repeat(tasks, [len(each["reward"]) for each in frames])
     columns = {"ignore": [] if propensities else ["propensity"]}
     columns["categorical"] = ["obs_0"] if family.categorical else []
     options = {"num_actions": family.actions, "unconfounded": not propensities}
+    if family.actions is None:
+        options["action_bounds"] = None if layout else (-1, 1)
     return read_log(frame, columns=columns, layout=layout, **options)
 
 

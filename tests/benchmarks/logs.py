@@ -21,19 +21,21 @@ import mtrl
 from mtrl.envs import CarOnHill
 from mtrl.files import read_log
 from tests.benchmarks.broken_logs import BROKEN
+from tests.benchmarks.continuous_logs import CONTINUOUS
 from tests.benchmarks.log_families import FAMILIES, log_of
 from tests.benchmarks.measure import ROOT, count
 from tests.benchmarks.online import kept
 
 FOLDER = ROOT / "outputs/bench/logs"
-RULES = {"narrow": 0.1, "broad": 0.6}  # The share of random actions.
+ALL = FAMILIES | BROKEN | CONTINUOUS
+RULES = {"narrow": 0.1, "broad": 0.6}  # The share of random actions, or the noise on them.
 ROWS = {"small": 400, "large": 4000}
 SOURCES, SOURCE_ROWS = 12, 1200
 
 
 def trials(name, rule, logs, seed):
     """What is said of so many `logs` of each size, beside the truth."""
-    family, epsilon, first = (FAMILIES | BROKEN)[name], RULES[rule], 1000 * seed
+    family, epsilon, first = ALL[name], RULES[rule], 1000 * seed
     rng, found = np.random.default_rng([seed, *name.encode(), *rule.encode()]), []
     sources = log_of(
         family, range(first, first + SOURCES), SOURCE_ROWS // family.horizon, epsilon, rng
@@ -41,7 +43,7 @@ def trials(name, rule, logs, seed):
     advisor = mtrl.Advisor.fit(sources, family.horizon, seed=seed)
     for task, size in enumerate([*ROWS] * logs, first + SOURCES):
         episodes, truth = ROWS[size] // family.horizon, family(task)
-        propensities = task % 4 < 2 or name in BROKEN
+        propensities = name not in CONTINUOUS and (task % 4 < 2 or name in BROKEN)
         log = log_of(family, [task], episodes, epsilon, rng, propensities, advisor.layout)
         (advice,) = advisor.advise(log, seed=seed).values()
         values = {
@@ -101,8 +103,9 @@ def summary(name, rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--families", nargs="+", choices=FAMILIES | BROKEN)
+    parser.add_argument("--families", nargs="+", choices=ALL)
     parser.add_argument("--broken", action="store_true", help="logs that break an assumption")
+    parser.add_argument("--continuous", action="store_true", help="logs of continuous actions")
     parser.add_argument("--logs", type=count, default=9, help="of each family, rule and size")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--car-on-hill", metavar="FILE", help="learn from those logs instead")
@@ -114,7 +117,8 @@ def main():
         error, value = np.mean(found["errors"]), np.mean(found["returns"])
         return print(f"{found['features']} features: Q error {error:.3f}, return {value:.3f}")
     rows = []
-    for name in options.families or (BROKEN if options.broken else FAMILIES):
+    usual = BROKEN if options.broken else CONTINUOUS if options.continuous else FAMILIES
+    for name in options.families or usual:
         for rule in ["broad"] if name in BROKEN else RULES:
             stem = FOLDER / f"{name}-{rule}-{options.logs}-{options.seed}"
             rows += kept(stem, partial(trials, name, rule, options.logs, options.seed))

@@ -10,6 +10,7 @@ import pytest
 
 import mtrl
 from mtrl.deploy.export import export
+from mtrl.models.neural.planner import levels_of
 from tests.fixtures.commands import ROOT, refusal, succeed, train
 from tests.fixtures.exported import Exported, random_masks
 
@@ -94,7 +95,7 @@ def test_a_controller_is_exported_with_its_search(depth):
 
     def searching(depth):
         control = replace(controller.control, depth=depth, config=config)
-        return replace(stored, levels=control.levels(controller.vector, stored.spec.horizon))
+        return replace(stored, levels=levels_of(control, controller.vector, stored.spec.horizon))
 
     policy = searching(depth)
     export(policy, Path("policy.onnx"))

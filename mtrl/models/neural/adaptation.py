@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from mtrl.core.batches import Transitions
 from mtrl.core.simulator import Spec
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.fitting import fit_world_model
-from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.posterior import VectorPosterior
 from mtrl.models.neural.reward_scales import RewardScales
 from mtrl.models.neural.training import (
@@ -90,7 +90,7 @@ def fit_single_task(
 def _fit_policy(
     control: TrainedControl, vector: Tensor, spec: Spec, rows: Transitions, updates: int
 ) -> TrainedControl:
-    learner = learner_of(control.actor_critic, control.config)
+    learner = learner_of(control.actor_critic, control.config, control.config.fine_tune_imitation)
     on_policy = torch.ones_like(rows.terminated)
     train_actor_critic(
         learner, control, vector, rows, updates, on_policy=on_policy, explored_horizon=spec.horizon

@@ -18,7 +18,7 @@ from mtrl.core.box import Box
 from mtrl.core.experience import Experience
 from mtrl.core.simulator import Spec
 from mtrl.models.neural.config import NeuralConfig
-from mtrl.models.neural.planner import TrainedControl
+from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.q_network import greedy
 
 # In place of a source's number: no z is followed.

@@ -25,9 +25,10 @@ from mtrl.models.neural.adaptation import (
 )
 from mtrl.models.neural.behaviour import batch_of, one_action
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.modules import default_module
 from mtrl.models.neural.normalizer import NormalizedBatch
-from mtrl.models.neural.planner import Controller, ControllerLevel, TrainedControl
+from mtrl.models.neural.planner import Controller, ControllerLevel, levels_of
 from mtrl.models.neural.q_network import greedy
 from mtrl.models.neural.recall import recalled_q_values
 from mtrl.models.neural.training import fit_model_and_prior
@@ -151,12 +152,12 @@ class NeuralBelief(ActingBelief):
         control = belief._control
         if self._sources and self._posterior and self._tuning_harms():
             vector = self._posterior.likeliest()
-            return Policy(self.spec, self._sources.levels(vector, self.spec.horizon))
+            return Policy(self.spec, levels_of(self._sources, vector, self.spec.horizon))
         if control is None:
             with seeded_globally(self.seed, "untrained"):
                 module = default_module(self.spec, self.config, self.seed)
                 control, _ = fit_model_and_prior(module, self.spec, self._still(), 1, self.config)
-        return Policy(self.spec, control.levels(belief._likeliest(control), self.spec.horizon))
+        return Policy(self.spec, levels_of(control, belief._likeliest(control), self.spec.horizon))
 
     def assess(self, policy: Policy[Any], draw: bool) -> Assessment:
         """Nothing bounds the gap to the best of a continuum of policies.

@@ -8,9 +8,10 @@ from torch import nn
 from mtrl.core.codec import Codec
 from mtrl.models.neural.actor_critic import ActorCritic
 from mtrl.models.neural.collection import Collected
+from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.encoder import LatentEncoder
 from mtrl.models.neural.history import HistoryEncoder, HistoryFeatures
-from mtrl.models.neural.planner import Controller, ControllerLevel, TrainedControl
+from mtrl.models.neural.planner import Controller, ControllerLevel
 from mtrl.models.neural.posterior import VectorPrior
 from mtrl.models.neural.q_network import DuelingQ
 from mtrl.models.neural.reward_scales import RewardScales

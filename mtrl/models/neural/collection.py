@@ -18,8 +18,8 @@ from mtrl.core.memory import release_freed
 from mtrl.core.seeding import derive_seed, stream
 from mtrl.models.neural.behaviour import ExploringActor, act_together
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.encoder import LatentEncoder, is_wide
-from mtrl.models.neural.planner import TrainedControl
 
 
 @dataclass(frozen=True, eq=False)

@@ -300,6 +300,8 @@ class NeuralConfig(ModelConfig):
     """The new steps after which that happens within an episode, and the updates of a first fit."""
     max_fine_tune_updates: int = Field(default=10_000, ge=1)
     """The most updates on a target's data that arrive all at once."""
+    fine_tune_imitation: float = Field(default=0.0, ge=0)
+    """The weight of behaviour cloning on a target. `transfer.caution` sets it for logs."""
     fine_tune_noise: float = Field(default=0.2, ge=0)
     """The standard deviation of the action noise while a target is fine-tuned."""
 

@@ -20,10 +20,10 @@ from mtrl.core.protocols import Advance, silent
 from mtrl.core.seeding import seeded_globally
 from mtrl.models.neural.collection import Collected, Collection, rows_within_memory
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.encoder import is_wide
 from mtrl.models.neural.imitation import worth_imitating
 from mtrl.models.neural.modules import check_module
-from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.rounds import (
     Round,
     loss_figures,

@@ -24,9 +24,10 @@ from mtrl.models.base import Model, Sampling, Training, check_live
 from mtrl.models.neural.belief import NeuralBelief
 from mtrl.models.neural.codecs import CODECS
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.live_rounds import LiveRounds
 from mtrl.models.neural.modules import check_module, default_module, recipe_for
-from mtrl.models.neural.planner import ControllerLevel, TrainedControl
+from mtrl.models.neural.planner import ControllerLevel, levels_of
 from mtrl.models.neural.rounds import Round, fixed_rounds
 from mtrl.models.neural.trials import held_out
 from mtrl.models.prior import Learner, Prior
@@ -53,7 +54,10 @@ class NeuralModel(Model):
     config_type = NeuralConfig
     checkpoint_type = Round
     unit = "episodes"
-    settings: ClassVar[Mapping[Unit, Sequence[str]]] = {"episodes": ("optimism",), "queries": ()}
+    settings: ClassVar[Mapping[Unit, Sequence[str]]] = {
+        "episodes": ("optimism",),
+        "queries": ("caution",),
+    }
     ignored = (
         *("fitter", "trainer", "sampler", "representation.blocks", "rehearsal.episodes"),
         *(f"source.{key}" for key in ("sampler", "repeats", "reuse", "aggregate", "memory")),
@@ -72,11 +76,6 @@ class NeuralModel(Model):
         return None if spec.box is None else "the actions are continuous"
 
     def check(self, spec: Spec, unit: Unit) -> None:
-        if spec.box is None and unit != self.unit:
-            raise InputError(
-                "model=neural queries targets, or reads their logs, only with continuous actions. "
-                "With discrete ones it needs live envs."
-            )
         if spec.level_dependent:
             raise InputError(
                 "model=neural needs the same dynamics at every level. Put the level into the "
@@ -157,7 +156,14 @@ class NeuralPrior(Prior):
         config = self.model.config
         if "optimism" in learner.settings:
             config = config.with_values(optimism=learner.settings["optimism"])
-        return NeuralBelief(learner.spec, self.control, config, seed, learner.descriptor)
+        control = self.control
+        if caution := learner.settings.get("caution"):  # A search would leave the logged actions.
+            imitation = caution * config.imitation_weight
+            config = config.with_values(
+                min_search_depth=0, max_search_depth=0, fine_tune_imitation=imitation
+            )
+            control = control and replace(control, depth=0)
+        return NeuralBelief(learner.spec, control, config, seed, learner.descriptor)
 
     def acquire(self, learner: Learner, tasks: Tasks, stops: Sequence[int]) -> Paths:
         if self.control and self.control.history:
@@ -179,14 +185,19 @@ class NeuralPrior(Prior):
         if scales:
             control = replace(control, reward_scales=scales.of_tasks([task]))
         return Policy(
-            self.spec, control.levels(control.prior.vectors[task][None], self.spec.horizon)
+            self.spec, levels_of(control, control.prior.vectors[task][None], self.spec.horizon)
         )
 
-    def mean_policy(self) -> Policy[ControllerLevel]:
+    def mean_policy(self, search: bool = True) -> Policy[ControllerLevel]:
         assert self.control is not None
         vector = self.control.prior.vectors.mean(0, keepdim=True)
-        control = replace(self.control, reward_scales=None)
-        return Policy(self.spec, control.levels(vector, self.spec.horizon))
+        control = replace(self.control, reward_scales=None, depth=self.control.depth * search)
+        return Policy(self.spec, levels_of(control, vector, self.spec.horizon))
+
+    def zero_shot(self, learner: Learner) -> Policy[Any]:
+        if learner.descriptor is None and learner.settings.get("caution"):
+            return self.mean_policy(search=False).with_spec(learner.spec)
+        return super().zero_shot(learner)
 
     def without(self, tasks: Sequence[int]) -> "NeuralPrior":
         """Only the prior of none of the sources, as the networks have learned from them all."""

@@ -11,7 +11,7 @@ the actor's own follow.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, cast
 
@@ -19,110 +19,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError
 from mtrl.core.reprs import brief
 from mtrl.core.seeding import stream
 from mtrl.models.neural.config import NeuralConfig
-from mtrl.models.neural.encoder import LatentEncoder
-from mtrl.models.neural.history import WithHistory, rows_with_history, with_change
-from mtrl.models.neural.networks import PolicyNetworks
-from mtrl.models.neural.posterior import VectorPosterior, VectorPrior
+from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.q_network import DuelingQ, greedy
-from mtrl.models.neural.reward_scales import RewardScales
-from mtrl.models.neural.world_model import WorldModel, termination_probability
+from mtrl.models.neural.world_model import termination_probability
 
 # `act` searches from so many observations at a time.
 _CHUNK = 64
 # An offset that makes an action the greedy one, whatever the Q-values.
 _CERTAIN = 1e30
-
-
-@dataclass(frozen=True, eq=False)
-class TrainedControl:
-    """All that was learned of a family of tasks. Further training works on copies of its modules.
-
-    Attributes:
-        config: How it infers z and searches. Each module keeps the config that it was built with.
-        depth: D, the steps that a search looks ahead. At 0 the actor acts alone.
-        held_out_misfit: The largest misfit on sources that the model had not seen, or 0 if none.
-        encoder: Gives the latent states that stand for wide observations in all other modules.
-        poor_return: The mean return of the worst live source while it last explored, if known.
-        reward_scales: By which the tasks' rewards are divided, where some pay in other units.
-    """
-
-    model: WorldModel
-    prior: VectorPrior
-    actor_critic: PolicyNetworks
-    config: NeuralConfig
-    depth: int = 0
-    held_out_misfit: float = 0.0
-    encoder: LatentEncoder | None = None
-    poor_return: float | None = None
-    reward_scales: RewardScales | None = None
-
-    __repr__ = brief
-
-    @property
-    def device(self) -> torch.device:
-        return self.prior.vectors.device
-
-    @property
-    def history(self) -> bool:
-        """Whether the previous observation is a part of the state."""
-        return isinstance(self.model.representation, WithHistory)
-
-    @property
-    def predicts(self) -> bool:
-        """Whether the dynamics that differ are free of jumps that the model misses."""
-        return self.prior.jump_error <= self.config.max_jump_error
-
-    @property
-    def relabels(self) -> bool:
-        """Whether the model may turn one task's transitions into another's.
-
-        A relabelled step keeps its noise. But a jump, such as an impact, would come at another time
-        under other dynamics.
-        """
-        return bool(self.prior.varies.any()) and self.predicts
-
-    @property
-    def representation(self) -> nn.Module:
-        """The trained copy of the module that it was given."""
-        module = (self.encoder or self.model).representation
-        return module.module if isinstance(module, WithHistory) else module
-
-    def states(self, observations: Tensor) -> Tensor:
-        """x `[B, n]`, from `observations [B, ...]`. With `history`, see `Level.history`."""
-        parts = observations.chunk(2, 1) if self.history else [observations]
-        seen = [self.encoder(part) if self.encoder else part for part in parts]
-        return self.model.normalizer.states(with_change(*seen) if self.history else seen[0])
-
-    def encoded(self, rows: Transitions) -> Transitions:
-        """The `rows`, which are in the order of their steps, as the world model takes them."""
-        rows = self.encoder.encode(rows) if self.encoder else rows
-        return rows_with_history(rows) if self.history else rows
-
-    def scaled(self, rows: Transitions) -> Transitions:
-        """The `rows` with the rewards that the world model takes."""
-        return self.reward_scales.applied(rows) if self.reward_scales else rows
-
-    def in_order(self, tasks: Sequence[int]) -> "TrainedControl":
-        """The same with its sources numbered anew: the first is now the first of `tasks`."""
-        prior = replace(self.prior, vectors=self.prior.vectors[[*tasks]])
-        scales = self.reward_scales and self.reward_scales.of_tasks(tasks)
-        return replace(self, prior=prior, reward_scales=scales)
-
-    def posterior(self, descriptor: Tensor | None = None) -> VectorPosterior:
-        """That of a new task, before any of its transitions."""
-        return VectorPosterior(self.model, self.prior, self.config, descriptor)
-
-    def levels(self, vector: Tensor, horizon: int) -> list["ControllerLevel"]:
-        """The policy of the task with this `vector [1, K]`, at each level from 1 to H."""
-        controller = Controller(self, vector)
-        # Beyond D + 1, the number of steps that are left changes no action.
-        distinct = [ControllerLevel(controller, left) for left in range(1, self.depth + 2)]
-        return [distinct[min(left - 1, self.depth)] for left in range(horizon, 0, -1)]
 
 
 class Controller(nn.Module):
@@ -188,6 +96,22 @@ class Controller(nn.Module):
             q_values = q_values * scales.scales[0].to(q_values)
         legal = (self.encoder or normalizer).space.legal(observations)
         return q_values if legal is None else q_values.where(legal, -torch.inf)
+
+    @torch.no_grad()
+    def foresight(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """φ `[B, d]` of some pairs, and what the model expects of them, `[B, n + 3]`.
+
+        That is the next state, which counts as one number, its value, the reward and termination.
+        """
+        model, states = self.model, self.control.states(observations)
+        actions = model.normalizer.space.to_unit(actions)
+        features = model.encode(states, actions)
+        deltas = model.deltas(features, self.vector)
+        entered = model.normalizer.clamp(model.normalizer.next_states(states, deltas))
+        later = (1 - self.actor_critic.discount) * self.actor_critic.value(entered, self.embedding)
+        outcomes = model.outcomes(features, states, actions, deltas, self.vector)
+        parts = [entered / entered.shape[1] ** 0.5, later[:, None], outcomes]
+        return features[:, :-1], torch.cat(parts, 1)
 
     def _try_each_action(self, states: Tensor, steps_left: Tensor) -> Tensor:
         """The returns `[B, A]` of each first action, with the actor's after it."""
@@ -286,6 +210,8 @@ class ControllerLevel:
     steps_left: int
 
     __repr__ = brief
+    # Unlike a Q-function, it knows no range of the values.
+    bounds = None
 
     @property
     def dim(self) -> int:
@@ -307,10 +233,21 @@ class ControllerLevel:
         """Q `[B, A]` of discrete actions."""
         return self.controller.in_chunks(self.controller.q_values, observations, self.steps_left)
 
+    def foresight(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        return self.controller.foresight(observations, actions)
+
     @classmethod
     def stack(cls, levels: Sequence["ControllerLevel"]) -> nn.Module:
         """See `Level.stack`."""
         return StackedController(levels)
+
+
+def levels_of(control: TrainedControl, vector: Tensor, horizon: int) -> list[ControllerLevel]:
+    """The policy of the task with this `vector [1, K]`, at each level from 1 to H."""
+    controller = Controller(control, vector)
+    # Beyond D + 1, the number of steps that are left changes no action.
+    distinct = [ControllerLevel(controller, left) for left in range(1, control.depth + 2)]
+    return [distinct[min(left - 1, control.depth)] for left in range(horizon, 0, -1)]
 
 
 class StackedController(nn.Module):

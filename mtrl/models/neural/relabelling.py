@@ -13,8 +13,8 @@ from torch import Tensor
 
 from mtrl.models.neural.aids import Aids
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.normalizer import NormalizedBatch
-from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.posterior import VectorPrior
 from mtrl.models.neural.temporal_difference import ReplayBatch
 from mtrl.models.neural.world_model import WorldModel, termination_probability

@@ -15,9 +15,9 @@ from mtrl.core.seeding import seeded_globally
 from mtrl.core.simulator import Spec
 from mtrl.models.neural.collection import Collected
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.encoder import latent_spec
 from mtrl.models.neural.modules import check_module
-from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.temporal_difference import TemporalDifference
 from mtrl.models.neural.training import (
     choose_depth,

@@ -15,6 +15,7 @@ from mtrl.core.simulator import Spec
 from mtrl.models.neural.actor_critic import ActorCritic
 from mtrl.models.neural.aids import Aids, novelty_bonus, returns_to_end
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.double_q import DoubleQ
 from mtrl.models.neural.encoder import fit_encoder, is_wide, latent_spec
 from mtrl.models.neural.fitting import build_world_model, fit_world_model
@@ -23,7 +24,6 @@ from mtrl.models.neural.learning import fit_prior
 from mtrl.models.neural.modules import default_module
 from mtrl.models.neural.networks import PolicyNetworks, training_discount
 from mtrl.models.neural.normalizer import NormalizedBatch
-from mtrl.models.neural.planner import TrainedControl
 from mtrl.models.neural.posterior import VectorPosterior
 from mtrl.models.neural.q_network import DuelingQ
 from mtrl.models.neural.relabelling import rewards_and_ends, sample_replay

@@ -18,7 +18,7 @@ from mtrl.core.experience import Actor, Experience, RandomActor, return_of
 from mtrl.core.gaps import beats_chance, normalized_gap
 from mtrl.core.seeding import derive_seed
 from mtrl.models.neural.belief import NeuralBelief
-from mtrl.models.neural.planner import TrainedControl
+from mtrl.models.neural.control import TrainedControl
 from mtrl.rehearsal.driver import Findings, Trials
 from mtrl.rehearsal.folds import evenly_spaced
 from mtrl.rehearsal.race import Race

@@ -10,7 +10,8 @@ from mtrl.core.tails import no_tails
 from mtrl.models.neural.actor_critic import ActorCritic
 from mtrl.models.neural.codecs import CODECS
 from mtrl.models.neural.config import NeuralConfig
-from mtrl.models.neural.planner import Controller, ControllerLevel, TrainedControl
+from mtrl.models.neural.control import TrainedControl
+from mtrl.models.neural.planner import Controller, ControllerLevel
 from mtrl.models.neural.world_model import WorldModel
 from mtrl.runs.migrations.settings import former_hyperparameters
 

@@ -12,6 +12,7 @@ import mtrl
 from mtrl.core.seeding import seeded_globally
 from mtrl.deploy.export import export
 from mtrl.models import NeuralModel
+from mtrl.models.neural.planner import levels_of
 from mtrl.runs import archive
 from tests.fixtures.drifters import HORIZON, Geared, Masked, Pictured, Puck, Smooth, loss_of
 
@@ -134,7 +135,7 @@ def test_q_values_are_returns_in_the_tasks_own_rewards():
     """With one step left, and a search, Q is that step's reward."""
     prior = learned(Puck).priors["neural"]
     control = type(prior.control)(**vars(prior.control) | {"depth": 2})
-    *_, last = control.levels(control.prior.vectors[:1], HORIZON)
+    *_, last = levels_of(control, control.prior.vectors[:1], HORIZON)
     q_values = last.at(torch.tensor([[0.7]]))[0]
     assert (q_values - q_values[1]).tolist() == pytest.approx([0.2, 0, -0.2], abs=0.05)
     assert float(q_values[1]) == pytest.approx(-0.7, abs=0.1)

@@ -14,7 +14,7 @@ from mtrl.core.experience import RandomActor
 from mtrl.methods import Online
 from mtrl.models.neural.belief import NeuralBelief
 from mtrl.models.neural.model import NeuralModel, NeuralPrior
-from mtrl.models.neural.planner import Controller
+from mtrl.models.neural.planner import Controller, levels_of
 from tests.fixtures.sliders import HIGH, HORIZON, LOW, Slider, best_return, play, value_of
 
 SCALE, SHIFT = 1e-3, 50.0
@@ -100,7 +100,7 @@ def test_a_search_finds_better_plans_than_a_poor_actor(knowledge):
     losses = []
     for depth in (0, 8):
         control = replace(control_of(knowledge), actor_critic=idle, depth=depth)
-        policy = mtrl.Policy(knowledge.spec, control.levels(control.prior.vectors[:1], HORIZON))
+        policy = mtrl.Policy(knowledge.spec, levels_of(control, control.prior.vectors[:1], HORIZON))
         losses.append(loss_of(value_of(policy, faint(0)), -1))
     assert losses[0] > 5
     assert losses[1] < 1.5

@@ -90,6 +90,16 @@ def gathered(work: Callable[[], Result]) -> list[Result]:
     return results
 
 
+def handed_in(value: Item) -> list[Item]:
+    """Every rank's `value` on rank 0, and on the others their own alone."""
+    if size() == 1:
+        return [value]
+    found: Any = None if rank() else [b""] * size()
+    with _talking():
+        distributed.gather_object(_packed(value) if rank() else b"", found)
+    return [value, *map(_unpacked, (found or [])[1:])]
+
+
 def check_sendable(what: str, value: object) -> None:
     """Refuse a `value` that the ranks could not send each other."""
     try:
@@ -138,6 +148,15 @@ def shard() -> range | None:
 def total(values: Tensor) -> Tensor:
     """The sum of all shards' `values`."""
     return _reduced(values, distributed.ReduceOp.SUM) if _world.shard else values
+
+
+def reduce(tensors: Sequence[Tensor], weight: float) -> None:
+    """Replace the `tensors`, in one message, by the sum of all shards' times their `weight`."""
+    if not tensors:
+        return
+    sums = total(torch.cat([each.flatten() for each in tensors]).mul_(weight))
+    for each, part in zip(tensors, sums.split([each.numel() for each in tensors]), strict=True):
+        each.copy_(part.view_as(each))
 
 
 def greatest(values: Tensor) -> Tensor:

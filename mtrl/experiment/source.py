@@ -7,6 +7,7 @@ from itertools import starmap, zip_longest
 from pathlib import Path
 from typing import Any
 
+from mtrl.access.episodic import LiveTasks
 from mtrl.access.journal import Journal
 from mtrl.access.protocol import use_origin
 from mtrl.core import ranks
@@ -56,8 +57,8 @@ def learn(
     recorder = RunRecorder(setup, env.sources, folder, board)
     if not (folder / MANIFEST).exists():
         work = partial(_learn, setup, env.sources, recorder, advance, journal)
-        # A model that learns from every step as it comes cannot share that among ranks.
-        knowledge, summary = ranks.led(work) if model.learns_while_acting else work()
+        alone = model.learns_while_acting and not _can_be_shared(env.sources)
+        knowledge, summary = ranks.led(work) if alone else work()
         manifest = replace(
             manifest,
             representation=setup.having_chosen(chosen_in(summary)).training["representation"],
@@ -75,6 +76,26 @@ def learn(
     blank = partial(copy.deepcopy, setup.trainer.representation)
     knowledge = ranks.led(partial(archive.load, folder / KNOWLEDGE, blank, setup.device))
     return setup, knowledge, summary | _about_model(setup, knowledge)
+
+
+def _can_be_shared(sources: Sources) -> bool:
+    """Whether each rank can play sources of its own, although up to half are held out.
+
+    Observations with a large offset get an origin from the first episode, which only one sees.
+    """
+    tasks = sources.access
+    if not isinstance(tasks, LiveTasks) or not 1 < ranks.size() <= len(tasks) // 2:
+        return False
+    if tasks.envs.knows_origin:
+        return True
+
+    def needs_no_origin() -> bool:
+        tasks.envs.reset(tasks.indices[0], seed=0)
+        return tasks.envs.knows_origin
+
+    if shared := ranks.led(needs_no_origin):
+        tasks.use_origin(None)
+    return shared
 
 
 def _store(folder: Path, knowledge: Knowledge, manifest: Manifest) -> None:

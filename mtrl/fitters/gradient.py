@@ -154,7 +154,7 @@ class Gradient:
                 optimizer.zero_grad()
                 functools.reduce(torch.add, named.values()).backward()
                 if ranks.shard():
-                    _average([p.grad for p in parameters if p.grad is not None], part)
+                    ranks.reduce([p.grad for p in parameters if p.grad is not None], part)
                 optimizer.step()
                 totals = {name: term.detach() + totals.get(name, 0) for name, term in named.items()}
             terms = {n: float(ranks.total(part * x)) / len(interval) for n, x in totals.items()}
@@ -162,7 +162,7 @@ class Gradient:
                 raise DivergenceError(f"the loss reached {sum(terms.values()):.3g}")
             if ranks.shard():
                 buffers = (*network.buffers(), *loss.buffers())
-                _average([each for each in buffers if each.is_floating_point()], part)
+                ranks.reduce([each for each in buffers if each.is_floating_point()], part)
             check = validate()
             if self.closed_form_heads:
                 heads.copy_(check.heads)
@@ -177,14 +177,6 @@ class Gradient:
         kept = {f"loss/{name}": value for name, value in loss.state_dict().items()}
         losses = {**terms, "train": best.train, "held_out": best.held_out}
         return best, losses, export_state(optimizer, len(parameters)) | kept
-
-
-def _average(tensors: list[Tensor], part: float) -> None:
-    """Replace `tensors` by their means over the shards, of which this one has that `part`."""
-    if tensors:
-        means = ranks.total(torch.cat([each.flatten() for each in tensors]).mul_(part))
-        for each, mean in zip(tensors, means.split([t.numel() for t in tensors]), strict=True):
-            each.copy_(mean.view_as(each))
 
 
 def _columns(labels: Labels) -> dict[str, Tensor]:

@@ -7,13 +7,13 @@ from torch import nn
 
 from mtrl.core.codec import Codec
 from mtrl.models.neural.actor_critic import ActorCritic
-from mtrl.models.neural.collection import Collected
 from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.encoder import LatentEncoder
 from mtrl.models.neural.history import HistoryEncoder, HistoryFeatures
 from mtrl.models.neural.planner import Controller, ControllerLevel
 from mtrl.models.neural.posterior import VectorPrior
 from mtrl.models.neural.q_network import DuelingQ
+from mtrl.models.neural.replay import Collected
 from mtrl.models.neural.reward_scales import RewardScales
 from mtrl.models.neural.rounds import Round
 from mtrl.models.neural.world_model import WorldModel
@@ -54,7 +54,8 @@ CODECS: dict[str, Codec] = {
     ),
     "RewardScales": Codec(RewardScales, "scales usual"),
     "Round": Codec(
-        Round, "step steps control collected figures rehearsal order begun_at loss_state"
+        Round,
+        "step steps control collected figures rehearsal order begun_at loss_state demonstrated",
     ),
     "TaskPrior": Codec(
         VectorPrior,

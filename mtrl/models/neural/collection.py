@@ -1,5 +1,7 @@
 """The steps of live sources, which are collected a share at a time."""
 
+import math
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,71 +9,41 @@ from itertools import zip_longest
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from mtrl.access.demonstrations import demonstrate, demonstration_steps
 from mtrl.access.episodic import LiveTasks, Play
+from mtrl.core import ranks
 from mtrl.core.batches import Transitions
 from mtrl.core.episodes import full_return
 from mtrl.core.experience import Experience, transitions_of
 from mtrl.core.memory import release_freed
-from mtrl.core.seeding import derive_seed, stream
+from mtrl.core.seeding import derive_seed
+from mtrl.models.neural import shards
 from mtrl.models.neural.behaviour import ExploringActor, act_together
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.encoder import LatentEncoder, is_wide
+from mtrl.models.neural.replay import Collected, rows_within_memory
 
 
-@dataclass(frozen=True, eq=False)
-class Collected:
-    """M `rows`. Those that are `task_agnostic [M]` come from episodes that ignored their task.
+@dataclass(frozen=True)
+class Quota:
+    """The `least` and the `most` steps of each source at a round's end, and their least `mean`."""
 
-    Attributes:
-        dropped: How many more steps each task has had, which gave way for lack of memory, less its
-            logged rows.
-        demonstrated: `[M]`, the rows of the user's logs and controller, if there are any.
-    """
+    least: int
+    most: int
+    mean: int = 0
 
-    rows: Transitions
-    task_agnostic: Tensor
-    dropped: Sequence[int] = ()
-    demonstrated: Tensor | None = None
-
-    @property
-    def shown(self) -> Tensor:
-        """`demonstrated`, also where there are none."""
-        given = self.demonstrated
-        return torch.zeros_like(self.task_agnostic) if given is None else given
-
-    @property
-    def on_policy(self) -> Tensor:
-        """`[M]`: the rows that followed their own task's policy."""
-        return ~(self.task_agnostic | self.shown)
-
-    @property
-    def steps(self) -> list[int]:
-        """How many each task has had."""
-        kept = self.rows.tasks.bincount().tolist()
-        return [sum(pair) for pair in zip_longest(kept, self.dropped, fillvalue=0)]
-
-    def thinned(self, capacity: int, run: int) -> "Collected":
-        """With at most `capacity` rows of each task. They give way at random, a `run` at a time."""
-        tasks = self.rows.tasks
-        kept = torch.ones_like(self.task_agnostic)
-        for task in (tasks.bincount() > capacity).nonzero()[:, 0].tolist():
-            places = (tasks == task).nonzero()[:, 0]
-            runs = places.split(run)
-            order = torch.randperm(len(runs), generator=stream("replay", task, self.steps[task]))
-            kept[torch.cat([runs[number] for number in order])[capacity // run * run :]] = False
-        if kept.all():
-            return self
-        left = tasks[kept].bincount().tolist()
-        dropped = [steps - count for steps, count in zip(self.steps, left, strict=True)]
-        return Collected(self.rows[kept], self.task_agnostic[kept], dropped, self.shown[kept])
+    def due(self, counts: Sequence[int]) -> list[int]:
+        """The tasks that are to play on after so many steps, those with the fewest first."""
+        bar = self.most if sum(counts) < self.mean * len(counts) else self.least
+        return sorted((t for t, count in enumerate(counts) if count < bar), key=counts.__getitem__)
 
 
 class Collection:
     """The replay buffer of the `sources`, which it numbers as in `order`.
+
+    Among several ranks each plays and keeps its own sources, and all know how many steps each has.
 
     Attributes:
         returns: By each source's name, those of the whole episodes in the last `collect` that did
@@ -83,19 +55,25 @@ class Collection:
     ) -> None:
         self._sources = sources
         self._order = order
-        self._kept = kept
+        self._kept = kept and kept.of_tasks(shards.owns)
+        self._steps = kept.steps if kept else []
         self._config = config
         self._encoded: tuple[LatentEncoder, Transitions] | None = None
         self.returns: dict[str, list[float]] = {}
 
     def __len__(self) -> int:
         """The steps that have been taken."""
-        return sum(self._kept.steps) if self._kept else 0
+        return sum(self._steps)
 
     @property
     def kept(self) -> Collected:
         assert self._kept is not None
         return self._kept
+
+    def gathered(self) -> Collected:
+        """On rank 0 the rows of all ranks, for a checkpoint."""
+        parts = ranks.handed_in(self.kept) if shards.count() > 1 else [self.kept]
+        return Collected.join(parts) if parts[1:] else self.kept
 
     def encoded(self, control: TrainedControl) -> Transitions:
         """The kept rows, encoded and scaled. No row passes through the same encoder twice."""
@@ -108,66 +86,74 @@ class Collection:
         self._encoded = (encoder, Transitions.join(done))
         return control.scaled(self._encoded[1])
 
-    def collect(
-        self, control: TrainedControl | None, tasks: int, share: int, limit: int
-    ) -> Iterator[int]:
-        """Play each of the first `tasks` until it has had its `share` of steps, or at most `limit`.
+    def collect(self, control: TrainedControl | None, tasks: int, quota: Quota) -> Iterator[int]:
+        """Play the first `tasks`, those with the fewest steps first, until the `quota` is met.
 
         Yields the size of each chunk once it is kept. Without `control`, actions are random.
         """
-        config = self._config
-        counts = self._counts(tasks)
+        config, counts = self._config, self._counts(tasks)
         self.returns = {}
         chunk: list[Collected] = []
         interval = max(config.train_interval, int(config.train_interval_share * len(self)))
         width = max(interval // self._sources.spec.horizon, config.min_parallel_episodes)
-        while behind := [task for task in range(tasks) if counts[task] < share]:
-            for start in range(0, len(behind), width):
-                wave = behind[start : start + width]
-                played = self._play(control, {task: counts[task] for task in wave}, limit)
-                for task, episode in zip(wave, played, strict=True):
-                    counts[task] += len(episode.rows)
-                chunk += played
-                size = sum(len(each.rows) for each in chunk)
-                if size >= interval or min(counts) >= share:
-                    self._keep(chunk)
-                    chunk = []
-                    release_freed()
-                    yield size
+        while due := quota.due(counts):
+            own = [*filter(shards.owns, due)][: shards.part(width)]
+            wave = {task: counts[task] for task in own}
+            played = shards.on_each(partial(self._play, control, wave, quota.most, chunk))
+            for task, (length, value) in sorted(ChainMap(*played).items()):
+                counts[task] += length
+                if value is not None:
+                    name = self._sources.names[self._order[task]]
+                    self.returns.setdefault(name, []).append(value)
+            size = sum(counts) - sum(self._counts(tasks))
+            if size >= interval or not quota.due(counts):
+                self._keep(chunk, tasks)
+                chunk = []
+                release_freed()
+                yield size
 
     def demonstrate(self, tasks: range, samples: int) -> None:
         """Keep the user's logs of these `tasks`, and their controller's episodes."""
         sources, counts = self._sources, self._counts(tasks.stop)
-        most = demonstration_steps(sources, samples)
-        played = {
-            t: demonstrate(
-                sources,
-                self._order[t],
-                min(most, samples - counts[t]),
-                self._config.settled_share > 0,
-            )
-            for t in tasks
-        }
+        most, brief = demonstration_steps(sources, samples), self._config.settled_share > 0
+        played: dict[int, list[Experience]] = {}
+        own = [task for task in tasks if shards.owns(task)]
+
+        def play() -> None:
+            for task in own:
+                steps = min(most, samples - counts[task])
+                played[task] = demonstrate(sources, self._order[task], steps, brief)
+
+        shards.on_each(play)
         parts = [self._collected(played, task_agnostic=False)] if any(played.values()) else []
         if (logged := sources.logged([self._order[task] for task in tasks])) is not None:
             rows = replace(logged, tasks=logged.tasks + tasks.start, num_tasks=tasks.stop)
             free = (-rows.tasks.bincount()).tolist()
-            parts.append(replace(self._stored(rows, task_agnostic=False), dropped=free))
-        if parts:
-            self._keep([replace(each, demonstrated=~each.task_agnostic) for each in parts])
+            stored = replace(self._stored(rows, task_agnostic=False), dropped=free)
+            parts.append(stored.of_tasks(shards.owns))
+        self._keep([replace(each, demonstrated=~each.task_agnostic) for each in parts], tasks.stop)
 
     def add(self, steps: Mapping[int, Sequence[Experience]]) -> None:
         """Keep steps that were taken elsewhere, by task."""
-        self._keep([self._collected(steps, task_agnostic=False)])
+        self._keep(
+            [self._collected(steps, task_agnostic=False).of_tasks(shards.owns)], max(steps) + 1
+        )
 
     def _counts(self, tasks: int) -> list[int]:
         """The steps that each of the first `tasks` has had."""
-        return [*(self._kept.steps if self._kept else ()), *[0] * tasks][:tasks]
+        return [*self._steps, *[0] * tasks][:tasks]
 
     def _play(
-        self, control: TrainedControl | None, taken: Mapping[int, int], limit: int
-    ) -> list[Collected]:
-        """An episode of each of the tasks that have `taken` so many steps, up to the `limit`."""
+        self,
+        control: TrainedControl | None,
+        taken: Mapping[int, int],
+        limit: int,
+        chunk: list[Collected],
+    ) -> dict[int, tuple[int, float | None]]:
+        """Add to `chunk` an episode of each of the tasks that have `taken` so many steps.
+
+        None gets more than the `limit`. Returns each one's length, and its return if that counts.
+        """
         sources, spec = self._sources, self._sources.spec
         actors, plays = [], []
         for task, count in taken.items():
@@ -176,16 +162,14 @@ class Collection:
             actors.append(ExploringActor(control, task, spec, self._config, rng))
             brief = control is not None and rng.spawn(1)[0].random() < self._config.settled_share
             plays.append(Play(source, (count,), actors[-1], limit - count, brief))
-        episodes = sources.episodes(plays, partial(act_together, actors))
-        collected, names = [], sources.names
+        episodes, found = sources.episodes(plays, partial(act_together, actors)), {}
         for task, actor, episode in zip(taken, actors, episodes, strict=True):
             left = limit - taken[task]
             whole = episode[-1].terminated or left > len(episode) or left >= spec.horizon
-            if whole and (actor.on_task or not control):
-                name = names[self._order[task]]
-                self.returns.setdefault(name, []).append(full_return(episode, spec))
-            collected.append(self._collected({task: episode}, task_agnostic=not actor.on_task))
-        return collected
+            counts = whole and (actor.on_task or not control)
+            found[task] = len(episode), full_return(episode, spec) if counts else None
+            chunk.append(self._collected({task: episode}, task_agnostic=not actor.on_task))
+        return found
 
     def _collected(
         self, steps: Mapping[int, Sequence[Experience]], task_agnostic: bool
@@ -199,24 +183,18 @@ class Collection:
         rows = rows.to(self._sources.device)
         return Collected(rows, torch.full_like(rows.terminated, task_agnostic))
 
-    def _keep(self, new: Sequence[Collected]) -> None:
-        parts = [self._kept, *new] if self._kept else new
-        rows = Transitions.join([each.rows for each in parts])
-        joined = Collected(
-            rows=rows,
-            task_agnostic=torch.cat([each.task_agnostic for each in parts]),
-            dropped=[*map(sum, zip_longest(*(each.dropped for each in parts), fillvalue=0))],
-            demonstrated=torch.cat([each.shown for each in parts]),
-        )
-        del parts  # The old rows would otherwise be held beside two copies.
-        self._kept = joined
-        run = self._sources.spec.horizon
-        capacity = rows_within_memory(rows.observations[0].nbytes, len(self._order), self._config)
-        self._kept = joined.thinned(max(capacity, run), run)
-        if self._kept is not joined:
-            self._encoded = None
-
-
-def rows_within_memory(observation_bytes: int, sources: int, config: NeuralConfig) -> int:
-    """How many of each source `replay_memory` holds. A row has two observations."""
-    return int(config.replay_memory * 2**30) // (2 * observation_bytes * sources)
+    def _keep(self, new: Sequence[Collected], tasks: int) -> None:
+        """There are now at least so many `tasks`. All ranks call this together."""
+        if parts := [each for each in (self._kept, *new) if each is not None]:
+            joined = Collected.join(parts)
+            del parts  # The old rows would otherwise be held beside two copies.
+            rows = replace(joined.rows, num_tasks=max(joined.rows.num_tasks, tasks))
+            self._kept = joined = replace(joined, rows=rows)
+            size = math.prod(rows.observations.shape[1:]) * rows.observations.itemsize
+            run = self._sources.spec.horizon
+            capacity = rows_within_memory(size, len(self._order), self._config)
+            self._kept = joined.thinned(max(capacity, run), run)
+            if self._kept is not joined:
+                self._encoded = None
+        counts = shards.each(self._kept.steps if self._kept else [])
+        self._steps = [*map(sum, zip_longest(*counts, fillvalue=0))]

@@ -230,6 +230,8 @@ class NeuralConfig(ModelConfig):
     """The fewest rounds of collecting and fitting on live sources."""
     max_rounds: int = Field(default=12, ge=2)
     """The most such rounds; within the limits there is one for each episode of a source."""
+    round_steps: int = Field(default=10_000, ge=1)
+    """There is also at least one for so many steps of all sources."""
     offline_rounds: int = Field(default=4, ge=1)
     """The rounds of fitting on fixed data."""
     offline_max_steps: int = Field(default=200_000, ge=1)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from mtrl.core.values import best_allowed
+from mtrl.models.neural import shards
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.perceptron import Perceptron
 from mtrl.models.neural.q_network import DuelingQ, dueling
@@ -88,8 +89,9 @@ class DoubleQ(TemporalDifference[DuelingQ]):
         return batch.rewards + online.discount * later - self.config.advantage_weight * regrets
 
     def _renormalize(self, targets: Tensor) -> None:
-        shift = self._online.shift.lerp(targets.mean(), _PULL)
-        scale = self._online.scale.lerp(targets.std(correction=0).clamp(min=_LEAST_SCALE), _PULL)
+        spread, mean = shards.mean(torch.stack(torch.std_mean(targets, correction=0)))
+        shift = self._online.shift.lerp(mean, _PULL)
+        scale = self._online.scale.lerp(spread.clamp(min=_LEAST_SCALE), _PULL)
         for networks in (self._online, self._target):
             networks.renormalize(shift, scale)
 

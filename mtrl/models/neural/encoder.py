@@ -22,6 +22,7 @@ from mtrl.core.errors import DivergenceError
 from mtrl.core.features import Scaling, set_training
 from mtrl.core.simulator import Spec
 from mtrl.linalg.sizes import by_chunks
+from mtrl.models.neural import shards
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.layers import initialize, mlp, one_cycle
 from mtrl.models.neural.user_loss import user_terms
@@ -157,23 +158,25 @@ def fit_encoder(
     loss: nn.Module | None = None,
 ) -> tuple[LatentEncoder, dict[str, float]]:
     """A trained copy of the `earlier` encoder, or one around the untrained φ, and its losses."""
-    encoder = copy.deepcopy(earlier).to(rows.rewards.device)
+    encoder, sample = copy.deepcopy(earlier).to(rows.rewards.device), shards.pooled(rows)
     if not isinstance(encoder, LatentEncoder):
-        encoder = _untrained(encoder.eval(), spec, rows, config)
+        encoder = shards.leaders(_untrained(encoder.eval(), spec, sample, config))
     encoder.take_in(rows.num_tasks)
-    rewards = Scaling.plain(rows.rewards[:, None])
+    rewards = Scaling.plain(sample.rewards[:, None])
     standard = (rows.rewards[:, None] - rewards.mean) / rewards.deviation
     outcomes = torch.cat([standard.float(), rows.terminated[:, None].float()], 1)
     trained = nn.ModuleList([encoder] if loss is None else [encoder, loss])
     parameters = [each for each in trained.parameters() if each.requires_grad]
     optimizer = torch.optim.Adam(parameters, config.encoder_lr, fused=True)
     schedule = one_cycle(optimizer, updates, config.model_warmup)
+    batch_size = shards.part(config.encoder_batch_size)
     set_training(trained)
     for _ in range(updates):
-        picks = torch.randint(len(rows), [config.encoder_batch_size], device=outcomes.device)
+        picks = torch.randint(len(rows), [batch_size], device=outcomes.device)
         batch = rows[picks]
         losses = encoder.losses(batch, spec.space.to_unit(batch.actions), outcomes[picks], loss)
         torch.stack([*losses.values()]).sum().backward()
+        shards.average_gradients(parameters)
         nn.utils.clip_grad_norm_(parameters, config.model_grad_clip, foreach=True)
         optimizer.step()
         optimizer.zero_grad()

@@ -14,7 +14,7 @@ from mtrl.core.batches import Transitions
 from mtrl.core.errors import DivergenceError
 from mtrl.core.features import set_training
 from mtrl.core.simulator import Spec
-from mtrl.models.neural import outliers
+from mtrl.models.neural import outliers, shards
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.layers import initialize, one_cycle
 from mtrl.models.neural.normalizer import NormalizedBatch
@@ -86,9 +86,10 @@ def fit_world_model(
     training_rows = (~validation_rows(len(data), vectors, config)).nonzero()[:, 0]
     errors = torch.zeros_like(weights)
     terms: dict[str, Tensor] = {}
+    batch_size = shards.part(config.model_batch_size)
     set_training(trained)
     for update in range(updates):
-        picks = torch.randint(len(training_rows), [config.model_batch_size], device=vectors.device)
+        picks = torch.randint(len(training_rows), [batch_size], device=vectors.device)
         batch = data[training_rows[picks]]
         row_vectors = vectors.index_select(0, batch.tasks)
         with torch.set_grad_enabled(loss is None):
@@ -105,6 +106,7 @@ def fit_world_model(
         else:
             terms = _user_terms(loss, model, batch, row_vectors, errors + config.error_floor)
             torch.stack([*terms.values()]).sum().backward()
+        shards.average_gradients([*parameters, vectors])
         nn.utils.clip_grad_norm_(parameters, config.model_grad_clip, foreach=True)
         optimizer.step()
         optimizer.zero_grad()

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from mtrl.models.neural import shards
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.fitting import validation_rows
 from mtrl.models.neural.normalizer import NormalizedBatch
@@ -11,8 +12,8 @@ from mtrl.models.neural.outliers import squared_scales, weights
 from mtrl.models.neural.posterior import VectorPrior
 from mtrl.models.neural.world_model import WorldModel
 
-# About so many rows are looked at, in runs of consecutive ones.
-_ROWS, _RUN = 20_000, 20
+# About so many rows are looked at.
+_ROWS = 20_000
 # The median square of a standard normal number.
 _GAUSSIAN_MEDIAN = 0.455
 
@@ -48,7 +49,12 @@ def fit_prior(
     counts = data.tasks.bincount(minlength=len(vectors)).clamp(min=1)
     jumps = errors.square().mean(0) - errors.square().median(0).values / _GAUSSIAN_MEDIAN
     _share_heads(model, vectors.mean(0), ~varies)
-    projection = _projection(model, vectors, _subsample(data, _ROWS // 4), config.embedding_scale)
+    projection = _projection(
+        model,
+        vectors,
+        data[shards.in_runs(len(data), _ROWS / 4).to(vectors.device)],
+        config.embedding_scale,
+    )
     distances = torch.cdist(vectors @ projection, vectors @ projection).fill_diagonal_(torch.inf)
     differences = vectors - vectors[distances.argmin(1)]
     return VectorPrior(
@@ -62,10 +68,10 @@ def fit_prior(
     )
 
 
-def _subsample(data: NormalizedBatch, rows: int = _ROWS) -> NormalizedBatch:
-    """About so many `rows`, or all."""
-    kept = torch.rand(-(-len(data) // _RUN), device=data.tasks.device) * len(data) < rows
-    return data[kept.repeat_interleave(_RUN)[: len(data)]]
+def _subsample(data: NormalizedBatch) -> NormalizedBatch:
+    """Of the rows of all ranks."""
+    kept = shards.in_runs(len(data), _ROWS / shards.count())
+    return NormalizedBatch.join(shards.each(data[kept.to(data.tasks.device)]))
 
 
 def _varying_outputs(

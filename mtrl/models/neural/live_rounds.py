@@ -15,15 +15,19 @@ from torch import Tensor, nn
 
 from mtrl.access.demonstrations import demonstration_steps
 from mtrl.access.episodic import LiveTasks
+from mtrl.core import ranks
 from mtrl.core.errors import InputError, check_int, check_memory
+from mtrl.core.experience import Experience
 from mtrl.core.protocols import Advance, silent
 from mtrl.core.seeding import seeded_globally
-from mtrl.models.neural.collection import Collected, Collection, rows_within_memory
+from mtrl.models.neural import shards
+from mtrl.models.neural.collection import Collection, Quota
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.encoder import is_wide
 from mtrl.models.neural.imitation import worth_imitating
 from mtrl.models.neural.modules import check_module
+from mtrl.models.neural.replay import Collected, rows_within_memory
 from mtrl.models.neural.rounds import (
     Round,
     loss_figures,
@@ -75,6 +79,7 @@ class LiveRounds:
         self._config = without_history(config, "a simulator") if sources.markov else config
         self._loss = loss
         self._advance = advance
+        demonstration_steps(sources, samples)  # Too many are refused now.
         # Wide observations are kept once, as bytes if they can be, and copied when more are added.
         numbers = math.prod(spec.observation_shape)
         width, copies = (1, 6) if is_wide(spec, config) else (4, 60)
@@ -85,17 +90,19 @@ class LiveRounds:
                 "episode of each source. Raise it, or use fewer sources or smaller observations."
             )
         size = (copies * numbers + 30 * spec.num_actions) * min(samples, capacity) * len(sources)
+        size //= ranks.size()
         check_memory("The sources' steps", size, "Lower source.samples or model.replay_memory.")
         self._held = held_out(len(sources), samples, spec.horizon, rehearsed, bool(sources.teacher))
         # Rows and vectors number the sources in this order, so that the held-out ones can join.
         self._order = [t for t in range(len(sources)) if t not in self._held] + self._held
         self._begun_at: int | None = None
-        self._shown = demonstration_steps(sources, samples)
+        self._shown = 0
 
     @property
     def _rounds(self) -> int:
         config, samples = self._config, self._samples - self._begun
-        rounds = max(samples // self._spec.horizon, config.min_rounds)
+        total = samples * len(self._order)
+        rounds = max(samples // self._spec.horizon, total // config.round_steps, config.min_rounds)
         return min(rounds, config.max_rounds, max(samples, 1))
 
     @property
@@ -105,52 +112,61 @@ class LiveRounds:
 
     def run(self, resume: Round | None = None) -> Iterator[Round]:
         """`resume` may be the last round of fewer steps or sources. Only new steps are paid for."""
-        config, horizon = self._config, self._spec.horizon
         self._loss = resumed_loss(self._loss, resume, self._sources.device)
         if resume and resume.step == resume.steps:
             resume = self._extended(resume)
         if resume and resume.begun_at is not None:
             self._held, self._order, self._begun_at = [], [*resume.order], resume.begun_at
+        with ranks.sharded(len(self._order)):
+            yield from self._run_from(resume)
+
+    def _run_from(self, resume: Round | None) -> Iterator[Round]:
+        config = self._config
         steps = Collection(self._sources, self._order, resume.collected if resume else None, config)
         control = replace(resume.control, config=config) if resume else None
         rehearsal = resume.rehearsal if resume else None
         if resume is None:
-            steps.demonstrate(range(len(self._order) - len(self._held)), self._samples)
+            first = len(self._order) - len(self._held)
+            steps.demonstrate(range(first), self._samples)
+        self._shown = resume.demonstrated if resume else len(steps) // first
         for step in range(resume.step + 1 if resume else 1, self._rounds + 1):
-            with seeded_globally(self._sources.seed, "round", step):
+            with seeded_globally(self._sources.seed, "round", step, *shards.key()):
                 if step == self._rounds and control and self._held:
                     control, rehearsal = self._rehearse(control, steps)
                 elif control and len(control.prior.vectors) < len(self._order) - len(self._held):
                     control = self._join_new_sources(control, steps)
                 trained, figures = self._run_round(control, steps, step)
-            vectors = trained.prior.vectors
             if control and (rehearsal or self._begun_at is not None):
-                depth = control.depth
-                trained = replace(trained, held_out_misfit=control.held_out_misfit)
-            elif not trained.predicts or self._cloned(trained, steps) is not None:
-                depth = 0
-            else:
-                depth = choose_depth(
-                    trained.model, vectors, steps.encoded(trained), horizon, config
+                trained = replace(
+                    trained, depth=control.depth, held_out_misfit=control.held_out_misfit
                 )
-            order = self._order[: len(vectors)]
+            else:
+                trained = replace(trained, depth=self._unrehearsed_depth(trained, steps))
+            order = self._order[: len(trained.prior.vectors)]
             if step == self._rounds:
                 trained, order = trained.in_order(np.argsort(order).tolist()), sorted(order)
             prior = replace(trained.prior, descriptors=self._descriptors(order))
             earlier = control.poor_return if control else None
             poor = min(map(fmean, steps.returns.values()), default=earlier)
-            control = replace(trained, prior=prior, depth=depth, poor_return=poor)
+            control = shards.leaders(replace(trained, prior=prior, poor_return=poor))
             yield Round(
                 step,
                 self._rounds,
                 control,
-                steps.kept,
+                steps.gathered(),
                 figures,
                 rehearsal,
                 self._order,
                 self._begun_at,
                 state_of(self._loss),
+                self._shown,
             )
+
+    def _unrehearsed_depth(self, control: TrainedControl, steps: Collection) -> int:
+        if not control.predicts or self._cloned(control, steps) is not None:
+            return 0
+        rows, horizon = steps.encoded(control), self._spec.horizon
+        return choose_depth(control.model, control.prior.vectors, rows, horizon, self._config)
 
     def _extended(self, last: Round) -> Round:
         """The start of further rounds, unless `last` has had all steps. No source is held out."""
@@ -174,7 +190,7 @@ class LiveRounds:
         """They have no vector to act on yet, so their first steps follow those of the others."""
         steps.demonstrate(range(len(control.prior.vectors), len(self._order)), self._samples)
         share = max(self._samples // self._rounds, 1)
-        for _ in steps.collect(control, len(self._order), share, share):
+        for _ in steps.collect(control, len(self._order), Quota(share, share)):
             self._advance("Learning to act", len(steps), self._samples * len(self._order))
         joined, _ = self._fit_model(control, steps.kept, self._config.min_updates)
         return replace(joined, depth=control.depth, held_out_misfit=control.held_out_misfit)
@@ -189,16 +205,19 @@ class LiveRounds:
         """`control` with the better depth of search, and with the held-out sources joined."""
         rows, horizon = steps.encoded(control), self._spec.horizon
         deepest = depth_to_try(control.model, control.prior.vectors, rows, horizon, self._config)
-        trials = SearchTrials(
-            replace(control, depth=deepest), self._sources, self._held, self._samples
-        )
-        rehearsal = rehearse(trials, silent)
+
+        def try_out() -> tuple[Rehearsal, list[list[Experience]], float]:
+            searching = replace(control, depth=deepest)
+            trials = SearchTrials(searching, self._sources, self._held, self._samples)
+            return rehearse(trials, silent), trials.steps, max(trials.misfits)
+
+        rehearsal, played, misfit = shards.on_leader(try_out)
         first = len(self._order) - len(self._held)
-        steps.add(dict(enumerate(trials.steps, first)))
+        steps.add(dict(enumerate(played, first)))
         steps.demonstrate(range(first, len(self._order)), self._samples)
         joined, _ = self._fit_model(control, steps.kept, self._config.min_updates)
         depth = rehearsal.settings["depth"]
-        return replace(joined, depth=depth, held_out_misfit=max(trials.misfits)), rehearsal
+        return replace(joined, depth=depth, held_out_misfit=misfit), rehearsal
 
     def _run_round(
         self, control: TrainedControl | None, steps: Collection, step: int
@@ -212,7 +231,7 @@ class LiveRounds:
         learner = learner_of(control.actor_critic, config) if control else None
         guide = replace(control, actor_critic=learner.networks) if control and learner else None
         tasks = len(self._order) if last else len(self._order) - len(self._held)
-        for count in steps.collect(guide, tasks, *self._quota(step, steps)):
+        for count in steps.collect(guide, tasks, self._quota(step)):
             if control and learner:
                 self._train(learner, control, steps, round(ratio * count))
             self._advance("Learning to act", len(steps), self._samples * len(self._order))
@@ -225,24 +244,23 @@ class LiveRounds:
         learner = learner or learner_of(trained.actor_critic, config)
         # The first round has no actor to train while it collects, and none follows the last.
         if last or control is None:
-            rows = max(len(steps), min(len(steps.kept.rows), config.offline_max_steps))
+            rows = max(len(steps), min(ranks.count(len(steps.kept.rows)), config.offline_max_steps))
             updates = round(ratio * rows * (config.annealing_share if last else 1))
             self._train(learner, trained, steps, max(updates, config.min_updates), anneal=last)
         trained = replace(trained, actor_critic=learner.networks)
         figures = loss_figures(losses, learner) | _return_figures(steps.returns)
         return trained, figures | {"policy/value": mean_value(trained, steps.encoded(trained))}
 
-    def _quota(self, step: int, steps: Collection) -> tuple[int, int]:
-        """The fewest and the most steps that a source has had at the end of this round."""
-        begun = self._begun
-        share = begun + (self._samples - begun) * step // self._rounds
-        if (
-            step == 1 and self._begun_at is None
-        ):  # What demonstrations saved is not spent at random.
-            share -= begun - min(len(steps) // (len(self._order) - len(self._held)), begun)
-        if step < self._rounds and self._samples - begun >= self._rounds * self._spec.horizon:
-            return share - self._spec.horizon // 2, self._samples  # Episodes can stay whole.
-        return share, share
+    def _quota(self, step: int) -> Quota:
+        """Episodes stay whole, except for the random ones and where a source's steps end."""
+        begun, samples = self._begun, self._samples
+        share = begun + (samples - begun) * step // self._rounds
+        if step == self._rounds:
+            return Quota(samples, samples)
+        if step > 1 or self._begun_at is not None:
+            return Quota(0, samples, share)
+        whole = samples - begun >= self._rounds * self._spec.horizon
+        return Quota(share - self._spec.horizon // 2, samples) if whole else Quota(share, share)
 
     def _fit_model(
         self, control: TrainedControl | None, kept: Collected, updates: int

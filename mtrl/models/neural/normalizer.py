@@ -45,6 +45,12 @@ class NormalizedBatch:
     def __getitem__(self, index: Tensor | slice) -> "NormalizedBatch":
         return NormalizedBatch(*(each[index] for each in vars(self).values() if each is not None))
 
+    @staticmethod
+    def join(parts: Sequence["NormalizedBatch"]) -> "NormalizedBatch":
+        """All their rows, without any masks."""
+        names = ("tasks", "states", "actions", "deltas", "outcomes")
+        return NormalizedBatch(*(torch.cat([vars(part)[n] for part in parts]) for n in names))
+
     @property
     def outputs(self) -> Tensor:
         """What the model predicts, `[B, n + 2]`."""

@@ -13,11 +13,11 @@ from mtrl.core.batches import Transitions
 from mtrl.core.errors import InputError
 from mtrl.core.seeding import seeded_globally
 from mtrl.core.simulator import Spec
-from mtrl.models.neural.collection import Collected
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.encoder import latent_spec
 from mtrl.models.neural.modules import check_module
+from mtrl.models.neural.replay import Collected
 from mtrl.models.neural.temporal_difference import TemporalDifference
 from mtrl.models.neural.training import (
     choose_depth,
@@ -38,6 +38,7 @@ class Round:
         order: The source that each task of the rows is.
         begun_at: If it goes on from a finished fit, the steps that every source had had by then.
         loss_state: The `state_dict` of the user's loss, if they gave one.
+        demonstrated: The mean steps that the controller took on a source before the first round.
     """
 
     step: int
@@ -49,6 +50,7 @@ class Round:
     order: Sequence[int] = ()
     begun_at: int | None = None
     loss_state: Mapping[str, Tensor] | None = None
+    demonstrated: int = 0
 
     levels = ()
 

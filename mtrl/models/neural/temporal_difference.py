@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from mtrl.core.errors import DivergenceError
+from mtrl.models.neural import shards
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.networks import PolicyNetworks
 from mtrl.models.neural.perceptron import Perceptron
@@ -117,6 +118,7 @@ class Descent:
 
     def step(self, lr: float) -> None:
         self._optimizer.param_groups[0]["lr"] = lr
+        shards.average_gradients(self.parameters)
         self._optimizer.step()
         for each in self._encoder:
             each.grad = None

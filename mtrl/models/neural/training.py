@@ -8,10 +8,12 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from mtrl.core import ranks
 from mtrl.core.actions import Discrete
 from mtrl.core.batches import Transitions
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec
+from mtrl.models.neural import shards
 from mtrl.models.neural.actor_critic import ActorCritic
 from mtrl.models.neural.aids import Aids, novelty_bonus, returns_to_end
 from mtrl.models.neural.config import NeuralConfig
@@ -54,7 +56,7 @@ def fit_model_and_prior(
     `earlier` is what is known so far, of the first of these tasks, or else the untrained φ. It is
     left as it is. See `fit_prior` for `task_agnostic`. A user's `loss` trains their module.
     """
-    encoder, figures, scales = None, dict[str, float](), RewardScales.of(rows)
+    encoder, figures, scales = None, dict[str, float](), RewardScales.of(shards.pooled(rows))
     rows = scales.applied(rows) if scales else rows
     if is_wide(spec, config):
         start = earlier.encoder if isinstance(earlier, TrainedControl) else earlier
@@ -65,10 +67,11 @@ def fit_model_and_prior(
     if isinstance(earlier, TrainedControl):
         rows = rows_with_history(rows) if earlier.history else rows
         model = copy.deepcopy(earlier.model)
-        model.normalizer.fit(rows)
-        data = model.normalizer.batch(rows)
+        model.normalizer.fit(sample := shards.pooled(rows))
+        data, batch_of = model.normalizer.batch(rows), model.normalizer.batch
+        known = VectorPosterior(model, earlier.prior, config)
         joining = (
-            VectorPosterior(model, earlier.prior, config).condition(data[data.tasks == task])
+            known.condition(batch_of(sample[sample.tasks == task]))
             for task in range(len(earlier.prior.vectors), rows.num_tasks)
         )
         vectors = torch.cat([earlier.prior.vectors, *(each.likeliest() for each in joining)])
@@ -83,7 +86,7 @@ def fit_model_and_prior(
         networks.representation = copy.deepcopy(model.representation)
     prior = fit_prior(model, vectors, data, config, task_agnostic)
     control = TrainedControl(model, prior, networks, config, encoder=encoder, reward_scales=scales)
-    return control, figures | losses
+    return shards.leaders(control), figures | losses
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +104,7 @@ class _Fit:
         """
         some = self.data[:: -(-len(self.data) // _COMPARED)]
         errors = (self.model(some, self.vectors[some.tasks]) - some.outputs).square()
-        errors = errors.median(0).values
+        errors = shards.mean(errors.median(0).values)
         return torch.cat([errors[:size], errors[-2:]])
 
 
@@ -118,7 +121,9 @@ def _first_fit(
     def fit(history: bool) -> _Fit:
         network = module_with_history(module, spec) if history else module
         seen = rows_with_history(rows) if history else rows
-        model, vectors = build_world_model(network, spec, seen, config)
+        model, vectors = shards.leaders(
+            build_world_model(network, spec, shards.pooled(seen), config)
+        )
         data = model.normalizer.batch(seen)
         vectors, losses = fit_world_model(model, vectors, data, updates, config, loss)
         return _Fit(model, vectors, data, losses)
@@ -128,7 +133,7 @@ def _first_fit(
     markov, size = fit(history=False), math.prod(spec.observation_shape)
     errors = markov.errors(size)
     poor = errors > config.history_error
-    if not poor.any() or len(rows) < _FEWEST:
+    if not poor.any() or ranks.count(len(rows)) < _FEWEST:
         return markov
     longer = fit(history=True)
     return longer if (errors > config.history_gain * longer.errors(size))[poor].any() else markov
@@ -181,7 +186,7 @@ def train_actor_critic(
     """
     data = control.model.normalizer.batch(rows)
     config, continuous = learner.config, isinstance(learner, SoftActorCritic)
-    batch_size = config.td_batch_size if continuous else config.q_batch_size
+    batch_size = shards.part(config.td_batch_size if continuous else config.q_batch_size)
     imagined = config.imagined_share if live and continuous and control.predicts else 0.0
     if cloned is not None and on_policy is not None:
         on_policy = on_policy | cloned

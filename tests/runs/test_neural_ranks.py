@@ -1,0 +1,75 @@
+"""The neural model over several processes, each of which plays and keeps its own sources."""
+
+import signal
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import mtrl
+from tests.fixtures.commands import read
+from tests.fixtures.drifters import Puck, Smooth, loss_of
+from tests.fixtures.ranks import on_ranks
+from tests.models.neural.test_actions import SMALL
+from tests.runs.test_ranks import sharded
+
+COUNTED = """
+import os, signal
+import gymnasium
+from tests.fixtures import drifters
+
+class Counted(gymnasium.Wrapper):
+    def __init__(self, task, kind):
+        super().__init__(getattr(drifters, kind)(task))
+        self.task, self.steps = task, 0
+
+    def reset(self, **options):
+        if self.task == 3 and self.steps > 100 and os.path.exists("doom"):
+            os.unlink("doom")
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().reset(**options)
+
+    def step(self, action):
+        self.steps += 1
+        with open("steps", "a") as file:
+            file.write(f"{self.task} {os.environ.get('RANK')}\\n")
+        return super().step(action)
+"""
+
+
+def command(kind, more=""):
+    Path("counted.py").write_text(COUNTED)
+    family = (
+        f"env=episodic env.make=counted.Counted +env.kwargs.kind={kind.__name__} env.horizon=12"
+    )
+    model = " ".join(f"model.{key}={value}" for key, value in SMALL.items())
+    sizes = "source.tasks=6 source.samples=240 target.tasks=0 evaluation.episodes=0"
+    return f"{family} {sizes} model=neural {model} {more}"
+
+
+def steps():
+    return Counter(tuple(map(int, line.split())) for line in Path("steps").read_text().splitlines())
+
+
+def worst_loss(folder, kind):
+    run = mtrl.load(folder, trust=True)
+    return max(loss_of(run.policy(task, "source"), kind(task)) for task in range(6))
+
+
+def test_each_rank_plays_its_own_sources_and_all_are_learned():
+    results = sharded(2, command(Smooth, "rehearsal.tasks=0"))
+    assert steps() == {(task, task % 2): 240 for task in range(6)}
+    assert results["cost"]["source"] == 1440
+    assert worst_loss("many", Smooth) < 1.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("before", "after"), [(2, 3), (2, 1), (1, 2)])
+def test_a_killed_rank_loses_no_episode_whatever_the_ranks_that_resume(before, after):
+    Path("doom").touch()
+    exits = on_ranks(before, f"{command(Puck)} hydra.run.dir=cut")
+    assert -signal.SIGKILL in [each.code for each in exits]
+    assert [each.code for each in on_ranks(after, "resume=cut trust=true")] == [0] * after
+    assert Counter(task for task, _ in steps().elements()) == dict.fromkeys(range(6), 240)
+    assert read("cut/results.json")["source"]["control"]["tried"]
+    assert worst_loss("cut", Puck) < 1.5

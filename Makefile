@@ -36,7 +36,7 @@ bench: .venv-bench/installed
 .venv-bench/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet --constraint constraints.txt \
-		--editable ".[digits,launchers,mujoco]" "stable-baselines3~=2.9" "sb3-contrib~=2.9" \
+		--editable ".[digits,launchers,metaworld]" "stable-baselines3~=2.9" "sb3-contrib~=2.9" \
 		box2d gym-electric-motor minigrid opencv-python-headless pygame-ce tqdm
 	.venv-bench/bin/pip install --quiet --no-deps "mushroom-rl~=1.10.0"
 	touch $@

@@ -123,7 +123,6 @@ class Box:
 
     def for_env(self, action: Any) -> np.ndarray:
         """The closest action to `action [m]`, in the env's own shape and dtype."""
-        import torch
-
-        exact = torch.tensor(np.array(action, np.float64))
-        return self.nearest(exact).numpy().reshape(self.shape)
+        inside = np.clip(np.ravel(action).astype(np.float64), self.low, self.high)
+        whole = np.dtype(self.dtype).kind != "f"
+        return (inside.round() if whole else inside).astype(self.dtype).reshape(self.shape)

@@ -99,9 +99,10 @@ def kept(stem, compute):
     return json.loads(path.read_text())
 
 
-def learn(folder, overrides, seed):
-    """The cost of a run that learns from the sources and stops."""
-    command = [sys.executable, "-m", "mtrl", *overrides, "target.tasks=0", f"seed={seed}"]
+def learn(folder, overrides, seed, targets=False):
+    """The cost of a run that learns from the sources and stops, or solves its `targets`."""
+    command = [sys.executable, "-m", "mtrl", *overrides, f"seed={seed}"]
+    command += [] if targets else ["target.tasks=0"]
     process = subprocess.Popen([*command, f"hydra.run.dir={folder}"], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:

@@ -88,3 +88,9 @@ def motor(task):
     constants = dict(zip(NOMINAL, factors * [*NOMINAL.values()], strict=True))
     settings = {"motor": {"motor_parameter": constants}, "visualization": ()}
     return gym_electric_motor.make("Cont-CC-PMSM-v0", disable_env_checker=True, **settings)
+
+
+def dozen(task):
+    """A slippery lake of twelve cells, whose goal is in one of three corners."""
+    rows = [["SFFG", "FFFF", "FFFF"], ["SFFF", "FFFF", "FFFG"], ["SFFF", "FFFF", "GFFF"]][task % 3]
+    return gymnasium.make("FrozenLake-v1", desc=rows, max_episode_steps=200)

@@ -278,6 +278,9 @@ min_rounds: 3
 # The most such rounds; within the limits there is one for each episode of a source.
 max_rounds: 12
 
+# There is also at least one for so many steps of all sources.
+round_steps: 10000
+
 # The rounds of fitting on fixed data.
 offline_rounds: 4
 
@@ -376,6 +379,9 @@ fine_tune_interval: 250
 
 # The most updates on a target's data that arrive all at once.
 max_fine_tune_updates: 10000
+
+# The weight of behaviour cloning on a target. `transfer.caution` sets it for logs.
+fine_tune_imitation: 0.0
 
 # The standard deviation of the action noise while a target is fine-tuned.
 fine_tune_noise: 0.2

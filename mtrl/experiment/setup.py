@@ -146,7 +146,7 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
     job.refuse(model.ignored, f"with model={model.name}", but=[_LOSS])
     if isinstance(model, NeuralModel) and env.spec.box is None and job.access == "simulator":
         raise InputError(
-            "With discrete actions, model=neural needs live envs, as env=episodic has."
+            "With discrete actions, model=neural needs live envs, as env=episodic has, or logs."
         )
     if config["env"].get("describe"):
         model.check_descriptors()

@@ -44,6 +44,10 @@ def prepare_process(home: str = ".") -> None:
         sys.stdout.reconfigure(errors="replace")
     # Huge pages spare torch most of its page faults on large temporary tensors.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Idle threads spin for long by default, which starves a second run on the same cores.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    os.environ.setdefault("KMP_BLOCKTIME", "0")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
     # A launcher that handles SIGTERM itself, to requeue the job, keeps its handler.
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))

@@ -4,7 +4,7 @@ episodes: ${oc.select:env.recommended.episodes,10}  # on each target, or a list 
 tolerance: null   # stop each target once its gap_bound is at most this; episodes is then the cap
 goal: null        # the mean return that is good enough; stop each target once its own episodes prove it
 optimism: auto    # standard deviations that a plan adds to each step; auto is the rehearsal's choice,
-                  # or 6 with continuous actions, where it weighs the value of a guess
-impatience: auto  # while exploring, each step ahead counts less by this share; auto as above; discrete actions only
+                  # or model.optimism under the neural model, where it weighs the value of a guess
+impatience: auto  # while exploring, each step ahead counts less by this share; auto as above; the table only
 handover: auto    # the episodes that env.controller plays before the agent acts; auto follows the rehearsal
 prior: true       # use the sources; false is the scratch baseline

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import count, islice
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +14,9 @@ from mtrl.core.simulator import Spec
 from mtrl.models.tabular.components import Array
 from mtrl.models.tabular.config import TabularConfig
 from mtrl.models.tabular.table import MeanTable
+
+# Up to so many entries, a dense kernel is the quicker one.
+_DENSE = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +51,9 @@ def q_levels(
     unknown = model.by_action(model.unknown)
     variances = optimism**2 * model.by_action(model.variances)
     epistemic = (optimism * discount) ** 2 * model.by_action(model.epistemic)
-    kernel = _kernel(model)
+    kernel: Any = _kernel(model)
+    if len(model.rewards) ** 2 < _DENSE * model.num_actions:
+        kernel = kernel.toarray()
     per_known = 1 / np.maximum(1 - unknown, 1e-9)
     q = immediate = rewards + np.sqrt(variances)
     values = np.zeros(q.shape[1])
@@ -58,10 +64,10 @@ def q_levels(
         values = model.masked(q).max(0)
         if not level % 4 and _span(values - earlier, model) <= tolerance:
             return
-        low = values.min()
-        high = values.max()
+        low = float(values.min())
+        high = float(values.max())
         ahead = (kernel @ values).reshape(q.shape)
-        q = rewards + discount * (ahead + unknown * (low + unseen_value * (high - low)))
+        q = rewards + discount * ahead + unknown * (discount * (low + unseen_value * (high - low)))
         if optimism:
             spread = (kernel @ (values * values)).reshape(q.shape) - ahead * ahead * per_known
             q += np.sqrt(variances + epistemic * np.abs(spread))

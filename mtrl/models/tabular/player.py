@@ -59,6 +59,7 @@ class Player:
         steps: How many it has observed, `time` of them in the present episode.
         finished: The episodes that have ended.
         starts: The first cell of each episode.
+        planned: The levels of all plans that it has made.
     """
 
     def __init__(
@@ -73,7 +74,7 @@ class Player:
         self.posterior = posterior
         self.exploration = exploration
         self.episodes = episodes
-        self.steps = self.finished = self.time = 0
+        self.steps = self.finished = self.time = self.planned = 0
         self.starts: list[int] = []
         self._exact = exact
         self._config = posterior.config
@@ -190,6 +191,7 @@ class Player:
             # An unseen outcome may be a short cut, but only steps to spare can find out.
             unseen_value=min(optimism, 1) * min(per_pair, 1),
         )
+        self.planned += len(plan.levels)
         work = len(plan.levels) * (len(model.probabilities) + 4 * len(model.rewards))
         self._due = self.steps + math.ceil(work / config.planning_budget)
         self._growth = 0.0

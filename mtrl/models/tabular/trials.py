@@ -34,6 +34,8 @@ _LONGEST = 1000
 # A step of a table with so many outcomes counts as two, and one in a continuum as so many.
 _LARGE = 3000
 _CONTINUUM = 5
+# Where plans are deep and episodes short, so many planned levels count as a step.
+_LEVELS = 20
 # Each held-out source gives at most so many trials.
 _REPEATS = 5
 # A candidate that is not clearly worse also wins by taking at most this share of the steps.
@@ -164,7 +166,8 @@ class ExplorationTrials(Trials[float]):
                 rewards = world.episode(player, np.random.default_rng([self._seed, trial, episode]))
                 total += float(rewards @ discount ** np.arange(len(rewards)))
             self._steps[name] += player.steps
-            self._work += player.steps * (1 + len(world.prior.moves.base) / _LARGE)
+            steps = max(player.steps, player.planned / _LEVELS)
+            self._work += steps * (1 + len(world.prior.moves.base) / _LARGE)
             yield total / self._episodes / world.room
 
     def _forecast(self, exploration: Exploration) -> tuple[Tensor, Tensor, list[list[Regret]]]:

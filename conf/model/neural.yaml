@@ -128,7 +128,7 @@ log_std_min: -5.0
 # The greatest log standard deviation of the actor's Gaussian.
 log_std_max: 1.0
 
-# The critic's effective horizon 1 / (1 − γ), as a share of an episode.
+# The critic's effective horizon 1 / (1 − γ), as a share of an episode, until it settles.
 lookahead_share: 0.2
 
 # The shortest effective horizon, unless the task's own discount gives a shorter one.
@@ -224,7 +224,13 @@ novelty_share: 0.2
 # The share of replayed transitions that the model relabels for a randomly drawn task.
 relabel_share: 0.5
 
-# None is if dynamics that differ have a larger mean squared error beyond their noise.
+# It falls if more of a standardised observation's variance lies between the tasks' starts.
+near_variance: 0.2
+
+# From this much on, few rows are relabelled, and most episodes follow their own task.
+far_variance: 0.45
+
+# No row is relabelled if dynamics that differ have more mean squared error beyond noise.
 max_jump_error: 0.2
 
 # The noise on a drawn task's z, as a multiple of the distance between neighbouring sources.

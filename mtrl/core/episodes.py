@@ -22,6 +22,8 @@ _LEVEL = 0.2
 _SHARE, _FEWEST = 0.25, 40
 # It is looked at once in so many steps.
 _EVERY = 10
+# A learner may take this many times as long as the episodes that it has seen.
+_SLACK = 1.5
 
 
 def has_settled(rewards: Sequence[float] | np.ndarray, horizon: int) -> bool:
@@ -53,12 +55,14 @@ class Episodes:
         of_rows: `[M]`, each row's episode.
         ends: `[E]`, the last row of each.
         known: `[E]`, for how many steps its return is known. That is H if it terminated or settled.
+        settled: `[E]`, whether it was cut off for that.
         totals: `[E, H]`, its discounted return up to each step.
     """
 
     of_rows: Tensor
     ends: Tensor
     known: Tensor
+    settled: Tensor
     totals: Tensor
 
     @classmethod
@@ -69,18 +73,26 @@ class Episodes:
         paid = rows.rewards.new_zeros(len(ends), spec.horizon)
         paid[episodes, times] = rows.rewards
         known = lengths.where(~rows.terminated[ends], spec.horizon)
+        settled = torch.zeros_like(rows.terminated[ends])
         for episode in ((known < spec.horizon) & (known >= _FEWEST)).nonzero()[:, 0].tolist():
             rewards = paid[episode, : known[episode]].cpu().numpy()
             if has_settled(rewards, spec.horizon):
                 paid[episode] = torch.from_numpy(completed(rewards, spec.horizon))
-                known[episode] = spec.horizon
+                known[episode], settled[episode] = spec.horizon, True
         weights = spec.discount ** torch.arange(spec.horizon).to(paid)
-        return cls(episodes, ends, known, (paid * weights).cumsum(1))
+        return cls(episodes, ends, known, settled, (paid * weights).cumsum(1))
 
     @property
     def lengths(self) -> Tensor:
         """`[E]`."""
         return self.of_rows.bincount()
+
+    def useful_horizon(self) -> int:
+        """H or, if most episodes have settled, a little more than the usual one took."""
+        horizon = self.totals.shape[1]
+        if 2 * self.settled.sum() <= len(self.settled):
+            return horizon
+        return min(round(_SLACK * float(self.lengths[self.settled].median())), horizon)
 
     def whole(self, among: Tensor) -> Tensor:
         """`[E]`: those `among [E]` that no round or budget has cut short.

@@ -48,4 +48,7 @@ def test_only_one_that_has_settled_is_cut_off_and_its_return_is_kept(rewards, le
         transitions_of([steps + brief + tasks.episode(0, (2,), actor)]), tasks.spec
     )
     assert episodes.totals[[0, 2], -1].tolist() == pytest.approx([expected] * 2)
+    assert episodes.useful_horizon() == HORIZON
+    alone = Episodes.of(transitions_of([steps]), tasks.spec)
+    assert alone.useful_horizon() == min(1.5 * length, HORIZON)
     assert episodes.whole(episodes.ends >= 0).tolist() == [True, False, True]

@@ -78,8 +78,8 @@ class ExploringActor:
         self.space = spec.space
         self.previous: np.ndarray | None = None
         self._known = len(control.prior.vectors) if control else 0
-        alone = control is not None and not control.relabels
-        share = config.unrelabelled_on_task_share if alone else config.on_task_share
+        share = config.unrelabelled_on_task_share
+        share += (config.on_task_share - share) * (control.relabels if control else 1)
         self.on_task = rng.random() < share and task < self._known
         self._config = config
         self._horizon = spec.horizon

@@ -31,6 +31,7 @@ from mtrl.models.neural.normalizer import NormalizedBatch
 from mtrl.models.neural.planner import Controller, ControllerLevel, levels_of
 from mtrl.models.neural.q_network import greedy
 from mtrl.models.neural.recall import recalled_q_values
+from mtrl.models.neural.rounds import td_update_ratio
 from mtrl.models.neural.training import fit_model_and_prior
 
 
@@ -260,6 +261,8 @@ class NeuralBelief(ActingBelief):
             given = sum(map(len, self._given))
             fewest = config.ood_min_steps if self.informed else 1
             if given or (self._vector is None and len(self.steps) - self._shown_steps >= fewest):
+                if config.fine_tune_imitation:  # A log gets as many updates as the sources' did.
+                    given = round(given * td_update_ratio(self.spec, config))
                 updates = min(max(given, config.fine_tune_interval), config.max_fine_tune_updates)
                 belief._review(self._all(), updates)
             self._final = belief

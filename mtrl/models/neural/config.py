@@ -119,7 +119,7 @@ class NeuralConfig(ModelConfig):
     log_std_max: float = Field(default=1.0, le=5)
     """The greatest log standard deviation of the actor's Gaussian."""
     lookahead_share: float = Field(default=0.2, gt=0)
-    """The critic's effective horizon 1 / (1 − γ), as a share of an episode."""
+    """The critic's effective horizon 1 / (1 − γ), as a share of an episode, until it settles."""
     min_lookahead: float = Field(default=20.0, ge=1)
     """The shortest effective horizon, unless the task's own discount gives a shorter one."""
     max_lookahead: float = Field(default=200.0, ge=1, le=1e6)
@@ -190,8 +190,12 @@ class NeuralConfig(ModelConfig):
     """It has faded once so many steps for each episode's length have paid more than usual."""
     relabel_share: float = Field(default=0.5, ge=0, le=1)
     """The share of replayed transitions that the model relabels for a randomly drawn task."""
+    near_variance: float = Field(default=0.2, ge=0)
+    """It falls if more of a standardised observation's variance lies between the tasks' starts."""
+    far_variance: float = Field(default=0.45, gt=0)
+    """From this much on, few rows are relabelled, and most episodes follow their own task."""
     max_jump_error: float = Field(default=0.2, ge=0)
-    """None is if dynamics that differ have a larger mean squared error beyond their noise."""
+    """No row is relabelled if dynamics that differ have more mean squared error beyond noise."""
     relabel_jitter: float = Field(default=0.5, ge=0)
     """The noise on a drawn task's z, as a multiple of the distance between neighbouring sources."""
     recombined_share: float = Field(default=0.75, ge=0, le=1)
@@ -315,4 +319,6 @@ class NeuralConfig(ModelConfig):
                     f"model.{lower} is {getattr(self, lower)}; it must be at most model.{upper}, "
                     f"which is {getattr(self, upper)}."
                 )
+        if self.near_variance >= self.far_variance:
+            raise ValueError("model.near_variance must be less than model.far_variance.")
         return self

@@ -28,6 +28,7 @@ class TrainedControl:
         encoder: Gives the latent states that stand for wide observations in all other modules.
         poor_return: The mean return of the worst live source while it last explored, if known.
         reward_scales: By which the tasks' rewards are divided, where some pay in other units.
+        overlap: How far the tasks share their states, up to 1.
     """
 
     model: WorldModel
@@ -39,6 +40,7 @@ class TrainedControl:
     encoder: LatentEncoder | None = None
     poor_return: float | None = None
     reward_scales: RewardScales | None = None
+    overlap: float = 1.0
 
     __repr__ = brief
 
@@ -57,13 +59,13 @@ class TrainedControl:
         return self.prior.jump_error <= self.config.max_jump_error
 
     @property
-    def relabels(self) -> bool:
-        """Whether the model may turn one task's transitions into another's.
+    def relabels(self) -> float:
+        """How far, from 0 to 1, the model may turn one task's transitions into another's.
 
         A relabelled step keeps its noise. But a jump, such as an impact, would come at another time
         under other dynamics.
         """
-        return bool(self.prior.varies.any()) and self.predicts
+        return self.overlap if self.prior.varies.any() and self.predicts else 0.0
 
     @property
     def representation(self) -> nn.Module:

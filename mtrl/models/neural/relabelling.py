@@ -44,7 +44,7 @@ def sample_replay(
         places[size - count :] = shown[torch.randint(len(shown), [count], device=shown.device)]
     batch = data[places]
     row_vectors = vectors[batch.tasks]
-    count = int(config.relabel_share * size) if len(vectors) > 1 and control.relabels else 0
+    count = int(config.relabel_share * control.relabels * size) if len(vectors) > 1 else 0
     if count:
         drawn = _draw_tasks(control, vectors, count)
         relabelled = relabel(model, prior, batch[:count], row_vectors[:count], drawn)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from mtrl.core import ranks
 from mtrl.core.actions import Discrete
 from mtrl.core.batches import Transitions
+from mtrl.core.episodes import Episodes
 from mtrl.core.seeding import stream
 from mtrl.core.simulator import Spec
 from mtrl.models.neural import shards
@@ -21,11 +22,12 @@ from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.double_q import DoubleQ
 from mtrl.models.neural.encoder import fit_encoder, is_wide, latent_spec
 from mtrl.models.neural.fitting import build_world_model, fit_world_model
-from mtrl.models.neural.history import module_with_history, rows_with_history
+from mtrl.models.neural.history import WithHistory, module_with_history, rows_with_history
 from mtrl.models.neural.learning import fit_prior
 from mtrl.models.neural.modules import default_module
 from mtrl.models.neural.networks import PolicyNetworks, training_discount
 from mtrl.models.neural.normalizer import NormalizedBatch
+from mtrl.models.neural.overlap import overlap_of
 from mtrl.models.neural.posterior import VectorPosterior
 from mtrl.models.neural.q_network import DuelingQ
 from mtrl.models.neural.relabelling import rewards_and_ends, sample_replay
@@ -81,11 +83,15 @@ def fit_model_and_prior(
     else:
         first = _first_fit(earlier, spec, rows, updates, config, loss)
         model, vectors, data, losses = first.model, first.vectors, first.data, first.losses
+        rows = rows_with_history(rows) if isinstance(model.representation, WithHistory) else rows
+        if task_agnostic is not None:
+            spec = replace(spec, horizon=Episodes.of(rows, spec).useful_horizon())
         networks = _untrained_networks(model, spec, config).to(vectors.device)
     if model.encoded_dim and networks.representation is None:
         networks.representation = copy.deepcopy(model.representation)
     prior = fit_prior(model, vectors, data, config, task_agnostic)
     control = TrainedControl(model, prior, networks, config, encoder=encoder, reward_scales=scales)
+    control = replace(control, overlap=overlap_of(rows, model.normalizer, config))
     return shards.leaders(control), figures | losses
 
 

@@ -64,7 +64,8 @@ CODECS: dict[str, Codec] = {
     ),
     "TrainedControl": Codec(
         TrainedControl,
-        "model prior actor_critic config depth held_out_misfit encoder poor_return reward_scales overlap",
+        "model prior actor_critic config depth held_out_misfit encoder poor_return "
+        "reward_scales overlap",
     ),
     "WorldModel": _ModuleCodec(
         WorldModel,

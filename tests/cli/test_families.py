@@ -31,7 +31,7 @@ def test_a_continuous_one_runs_with_linear_features_and_leaves_no_file(family):
 
 
 @pytest.mark.parametrize("family", [name for name in EPISODIC if name not in CONTINUOUS])
-def test_an_episodic_one_runs_with_a_network_and_counts_its_steps(family):
+def test_an_episodic_one_counts_its_steps_and_says_that_the_table_ignores_a_network(family):
     network = "representation=mlp fitter.steps=5 transfer.episodes=2 evaluation.episodes=0"
     succeed(f"env={family} {SMALL} {network} hydra.run.dir=run")
     results = mtrl.load("run").results
@@ -39,6 +39,7 @@ def test_an_episodic_one_runs_with_a_network_and_counts_its_steps(family):
         "source": 200,
         "target": [sum(r["queries"] for r in results["rows"])],
     }
+    assert any("does not use the representation" in each for each in results["warnings"])
     assert [len(row.get("returns", ())) for row in results["rows"]] == [2, 2, 0, 2]
 
 
@@ -53,4 +54,9 @@ def test_it_runs_and_counts_its_queries(family, representation):
     (row,) = results["rows"]
     assert results["source"]["queries"] == (600 if family == "combination_lock" else 200)
     assert row["queries"] == 12
-    assert row["gap"] is None if family == "mountain_car" else row["gap"] > -1e-9
+    if family == "mountain_car":
+        assert row["gap"] is None
+    else:  # No policy beats the optimum.
+        assert (
+            0 <= row["gap"] + 1e-9 == pytest.approx(row["optimal_value"] - row["value"], abs=1e-6)
+        )

@@ -103,7 +103,9 @@ def test_where_no_policy_beats_random_actions_the_rehearsal_says_so_and_vouches_
     knowledge = rehearsed(env, 10)
     (warning,) = knowledge.rehearsal.warnings
     assert "on 2 of 2 held-out sources, nothing did better than random actions" in warning
-    assert math.isfinite(solved(knowledge, FAMILIAR, 10, env).gap_bound)
+    solution = solved(knowledge, FAMILIAR, 10, env)
+    assert solution.verdict != "good"
+    assert 0.1 < solution.gap_bound < math.inf
 
 
 @pytest.mark.parametrize("env", [Room(horizon=1), Room(horizon=2, level_dependent=True)])

@@ -192,9 +192,14 @@ def test_the_weights_of_a_first_round_do_not_stand_for_the_later_ones():
 
 def test_a_level_at_which_a_target_has_no_rows_is_left_to_the_prior():
     env, knowledge = ENVS["levels"], learned("levels")
-    rows = solve(env, knowledge, 20).data.transitions(2)
-    (found,) = transfer(knowledge, Reused(env.spec, {1: rows[:0], 2: rows}))
-    alone = Bayes().zero_shot(knowledge, env.spec)
-    last = [each.q_values(rows.observations, 2) for each in (found.policy, alone)]
-    assert not torch.allclose(*last)
-    assert found.policy.q_values(rows.observations, 1).isfinite().all()
+    data, alone = solve(env, knowledge, 20).data, Bayes().zero_shot(knowledge, env.spec)
+    first, last = data.transitions(1), data.transitions(2)
+
+    def change_at_the_last_level(stages):
+        (solution,) = transfer(knowledge, Reused(env.spec, stages))
+        assert solution.policy.q_values(last.observations, 1).isfinite().all()
+        own, prior = (each.q_values(last.observations, 2) for each in (solution.policy, alone))
+        return (own - prior).abs().max()
+
+    informed = change_at_the_last_level({1: first[:0], 2: last})
+    assert change_at_the_last_level({1: first, 2: last[:0]}) < informed / 10

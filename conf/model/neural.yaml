@@ -155,7 +155,7 @@ q_batch_size: 192
 # The Q-network's updates for each new step.
 q_update_ratio: 0.35
 
-# The most steps of a source's own policy that one TD target spans, in SAC too.
+# The most steps of a source's own policy that one TD target spans, if none is imagined.
 td_steps: 3
 
 # ε: the share of random actions while a target is fine-tuned, and the sources' median one.

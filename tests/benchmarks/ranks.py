@@ -24,6 +24,7 @@ from tests.fixtures.loopback import environments
 JOBS = {
     "targets": "target.tasks=60",
     "network": "env=digit_maze representation=mlp target.tasks=4",
+    "neural": "experiment=mt10 env.demonstrations=2 source.samples=3000 evaluation.episodes=2",
 }
 
 

@@ -139,7 +139,7 @@ class NeuralConfig(ModelConfig):
     q_update_ratio: float = Field(default=0.35, ge=0)
     """The Q-network's updates for each new step."""
     td_steps: int = Field(default=3, ge=1, le=100)
-    """The most steps of a source's own policy that one TD target spans, in SAC too."""
+    """The most steps of a source's own policy that one TD target spans, if none is imagined."""
     exploration_rate: float = Field(default=0.05, ge=1e-6, lt=1)
     """ε: the share of random actions while a target is fine-tuned, and the sources' median one."""
     exploration_spread: float = Field(default=6.0, ge=1)

@@ -389,5 +389,8 @@ max_fine_tune_updates: 10000
 # The weight of behaviour cloning on a target. `transfer.caution` sets it for logs.
 fine_tune_imitation: 0.0
 
+# A cautious policy is an actor that has learned the search's actions at so many states.
+distilled_states: 256
+
 # The standard deviation of the action noise while a target is fine-tuned.
 fine_tune_noise: 0.2

@@ -143,11 +143,9 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
     model, reason = choose_model(named, env.spec, job.unit, against)
     if pretrained is not None:
         model = lent_model(pretrained, model, job.unit)
-    job.refuse(model.ignored, f"with model={model.name}", but=[_LOSS])
     if isinstance(model, NeuralModel) and env.spec.box is None and job.access == "simulator":
-        raise InputError(
-            "With discrete actions, model=neural needs live envs, as env=episodic has, or logs."
-        )
+        raise InputError("With discrete actions, model=neural needs live envs or logs.")
+    job.refuse(model.ignored, f"with model={model.name}", but=[_LOSS])
     if config["env"].get("describe"):
         model.check_descriptors()
     method = method_of(job, model)

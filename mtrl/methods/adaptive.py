@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mtrl.access.interaction import Snapshot
 from mtrl.access.protocol import AnyTasks, interact, unit_of
-from mtrl.core.belief import UNLIKE
+from mtrl.core.belief import UNLIKE, Typical
 from mtrl.core.errors import InputError, check_flag, check_int
 from mtrl.core.handover import Handover
 from mtrl.core.policy import Policy
@@ -136,11 +136,15 @@ class Adaptive(Method):
             yield (judge(each, learner) for each in snapshots)
 
     def zero_shot(
-        self, knowledge: Knowledge, spec: Spec, descriptor: Tensor | None = None
+        self,
+        knowledge: Knowledge,
+        spec: Spec,
+        descriptor: Tensor | None = None,
+        typical: Typical = dict,
     ) -> Policy[Any]:
         """The policy of the belief with no data, about a task that may have a `descriptor [p]`."""
         prior = knowledge.prior_for(self.unit)
-        return prior.zero_shot(Learner(prior, spec, self.settings).described(descriptor))
+        return prior.zero_shot(Learner(prior, spec, self.settings).described(descriptor), typical)
 
 
 def judge(snapshot: Snapshot, learner: Learner) -> Solution:

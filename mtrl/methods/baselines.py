@@ -12,6 +12,7 @@ from mtrl.core.features import FeatureMap, Scaling
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource, Sampler
 from mtrl.core.simulator import Spec
+from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
 from mtrl.methods.adaptive import Adaptive
 from mtrl.methods.method import Method, OnFeatures, Solution, solve_checked
@@ -124,6 +125,9 @@ class ZeroShot(Method):
         self, knowledge: Knowledge, targets: Targets, budget: int | None, sampler: Sampler
     ) -> list[Solution]:
         method, spec, tasks = self.method, targets.spec, range(targets.num_tasks)
-        if isinstance(method, Adaptive) and (known := described_by(targets)) is not None:
-            return [Solution(method.zero_shot(knowledge, spec, each)) for each in known]
-        return [Solution(method.zero_shot(knowledge, spec))] * len(tasks)
+        if not isinstance(method, Adaptive):
+            return [Solution(method.zero_shot(knowledge, spec))] * len(tasks)
+        typical = targets.typical if isinstance(targets, Reused) else dict
+        if (known := described_by(targets)) is not None:
+            return [Solution(method.zero_shot(knowledge, spec, each, typical)) for each in known]
+        return [Solution(method.zero_shot(knowledge, spec, None, typical))] * len(tasks)

@@ -43,7 +43,7 @@ class Bayes(Adaptive):
         directed: Ask where the best policies of drawn models go, in small rounds. That finds a
             narrow passage sooner, in about three times the time. "auto" leaves it to the rehearsal.
         caution: Subtract this many standard errors from Q where data is thin. The neural model
-            does not search instead, and clones the data's actions with this weight.
+            instead clones the data's actions with this weight, and distils its search.
         impatience: Planning counts each step ahead less by this share. Where waiting seems to cost
             nothing, that breaks the tie toward progress.
         prior: Use the sources' prior. This and the next three switches are for ablations.

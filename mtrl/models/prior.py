@@ -80,8 +80,8 @@ class Prior(ABC):
         """The policy of the mean source task."""
         return Learner(self, self.spec).belief().plan()
 
-    def zero_shot(self, learner: "Learner") -> Policy[Any]:
-        """The policy of the belief with no data."""
+    def zero_shot(self, learner: "Learner", typical: Typical = dict) -> Policy[Any]:
+        """The policy of the belief with no data, other than any `typical` states."""
         if learner.descriptor is not None:
             return learner.belief().plan()
         return self.mean_policy().with_spec(learner.spec)

@@ -60,7 +60,7 @@ def test_help_lists_the_models():
     [
         (f"{RINGS} model=linear", "model=linear cannot learn a target from episodes"),
         (f"{ROOMS} model=linear transfer=online", "model=linear cannot learn a target from epi"),
-        (f"{ROOMS} model=neural", "With discrete ones it needs live envs"),
+        (f"{ROOMS} model=neural", "model=neural needs live envs or logs"),
         ("env=linear_mdp model=neural transfer=online", "model=neural needs live envs"),
         (f"{SIMULATED_SLIDERS} model=linear", "model=linear lists every action"),
         (f"{SLIDERS} model=tabular", "model=tabular lists every action"),

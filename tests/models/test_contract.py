@@ -311,8 +311,8 @@ def test_a_setting_is_used_or_refused_before_any_query(case, fitted, solution):
         with pytest.raises(InputError, match=r"transfer\.optimism has no effect with model="):
             Online(optimism=1.0).check_model(case.kind())
         return
-    with pytest.raises(InputError, match=r"transfer\.caution has no effect with model="):
-        mtrl.transfer(knowledge, target, BUDGET, Bayes(caution=1.0))
+    with pytest.raises(InputError, match=r"transfer\.impatience has no effect with model="):
+        mtrl.transfer(knowledge, target, BUDGET, Bayes(impatience=0.1))
     with pytest.raises(InputError, match=r"transfer\.tolerance needs a bound"):
         mtrl.transfer(knowledge, target, BUDGET, Bayes(tolerance=0.1))
     with pytest.raises(InputError, match="A sampler was given, but model="):

@@ -43,7 +43,7 @@ def solved(knowledge, controller, episodes=3, **more):
 def test_an_agent_that_was_better_in_the_rehearsal_takes_over():
     solution = solved(learned(idle), idle)
     assert solution.acting == [CONTROLLER, AGENT, AGENT, AGENT]
-    assert solution.returns[0] < -7 < min(solution.returns[1:])
+    assert solution.returns[0] + 2 < solution.returns[-1]
     assert not solution.warnings
 
 

@@ -81,7 +81,8 @@ def test_a_pretrained_prior_solves_targets_from_few_queries(name, fetch):
 def test_a_pretrained_prior_gives_a_new_target_the_rows_and_the_policy_that_it_gave(name, fetch):
     shutil.copy(STORED / "slides.csv", ".")
     stored = expected(name)
-    results = train(f"{stored['targets']} pretrained={fetch(name)} trust=true", "new")
+    searching = "transfer.caution=0" if name == "slides" else ""  # The changelog's upgrade step.
+    results = train(f"{stored['targets']} pretrained={fetch(name)} trust=true {searching}", "new")
     assert results["source"]["queries"] == 0
     assert_measured(results["rows"], stored["pretrained"]["rows"])
     shutil.rmtree(name)

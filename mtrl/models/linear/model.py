@@ -162,7 +162,7 @@ class LinearPrior(Prior):
         mean = [replace(q, heads=q.heads.mean(0, keepdim=True), bounds=None) for q in self.sources]
         return Policy(self.spec, mean)
 
-    def zero_shot(self, learner: Learner) -> Policy:
+    def zero_shot(self, learner: Learner, typical: Typical = dict) -> Policy:
         # A prior keeps no raw states, by which one level's features could value another's pool.
         if len({prior.features for prior in self.stages.values()}) != 1:
             return self.mean_policy().with_spec(learner.spec)

@@ -49,7 +49,7 @@ class ActorCritic(PolicyNetworks):
         offsets: Tensor | None = None,
     ) -> Tensor:
         """tanh μ."""
-        actions = self._mode(self.inputs(states, embeddings))
+        actions = self.mode(self.inputs(states, embeddings))
         return actions if offsets is None else (actions + offsets).clamp(-1, 1)
 
     def sample(
@@ -81,10 +81,11 @@ class ActorCritic(PolicyNetworks):
     def value(self, states: Tensor, embeddings: Tensor, legal: Tensor | None = None) -> Tensor:
         """The critics' mean Q of the actor's action."""
         inputs = self.inputs(states, embeddings)
-        pairs = torch.cat([inputs, self._mode(inputs)], 1)
+        pairs = torch.cat([inputs, self.mode(inputs)], 1)
         scaled = torch.cat([critic(pairs) for critic in self.critics], 1)
         return scaled.mean(1) / math.sqrt(1 - self.discount)
 
-    def _mode(self, inputs: Tensor) -> Tensor:
+    def mode(self, inputs: Tensor) -> Tensor:
+        """tanh μ, from the networks' `inputs`."""
         outputs: Tensor = self.actor(inputs)
         return outputs[:, : self.action_dim].tanh()

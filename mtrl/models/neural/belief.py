@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from mtrl.core.batches import Transitions
-from mtrl.core.belief import UNLIKE, ActingBelief, Assessment
+from mtrl.core.belief import UNLIKE, ActingBelief, Assessment, Typical
 from mtrl.core.experience import Experience, random_action, transitions_of
 from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource
@@ -26,6 +26,7 @@ from mtrl.models.neural.adaptation import (
 from mtrl.models.neural.behaviour import batch_of, one_action
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.control import TrainedControl
+from mtrl.models.neural.distillation import distilled
 from mtrl.models.neural.modules import default_module
 from mtrl.models.neural.normalizer import NormalizedBatch
 from mtrl.models.neural.planner import Controller, ControllerLevel, levels_of
@@ -42,6 +43,9 @@ class NeuralBelief(ActingBelief):
     or its episodes return no more than the worst source's, it is `fine_tuning`, and trains the
     model and the actor-critic on them. Its plan stays that of the sources while that did better.
 
+    Args:
+        distilled_at: Gives the states at which a plan's search is taught to its actor, if any.
+
     Attributes:
         misfit: The median of the sources' model's `relative_errors` over the task's steps, at the
             worst output. It stays as it is once fine-tuning has begun.
@@ -54,8 +58,10 @@ class NeuralBelief(ActingBelief):
         config: NeuralConfig,
         seed: int = 0,
         descriptor: Tensor | None = None,
+        distilled_at: Typical = dict,
     ) -> None:
         super().__init__(spec, seed, episodes=None)
+        self._distilled_at = distilled_at
         # A task's first few steps could not show whether the previous observation helps.
         self.config = config.with_values(history=False) if config.history == "auto" else config
         self.informed = control is not None
@@ -158,7 +164,10 @@ class NeuralBelief(ActingBelief):
             with seeded_globally(self.seed, "untrained"):
                 module = default_module(self.spec, self.config, self.seed)
                 control, _ = fit_model_and_prior(module, self.spec, self._still(), 1, self.config)
-        return Policy(self.spec, levels_of(control, belief._likeliest(control), self.spec.horizon))
+        vector, horizon = belief._likeliest(control), self.spec.horizon
+        if states := self._distilled_at():
+            control = distilled(control, vector, states[1], horizon)
+        return Policy(self.spec, levels_of(control, vector, horizon))
 
     def assess(self, policy: Policy[Any], draw: bool) -> Assessment:
         """Nothing bounds the gap to the best of a continuum of policies.
@@ -233,8 +242,8 @@ class NeuralBelief(ActingBelief):
         control, posterior, scales = self._control, self._posterior, self._source_scales
         if not (scales and control and posterior) or self.fine_tuning:
             return False
-        *earlier, latest = [0.0, 0.0, *(abs(step.reward) for step in self.steps)]
-        if not (always or len(self.steps).bit_count() == 1 or latest > 2 * max(earlier)):
+        sizes = [0.0, 0.0, *(abs(step.reward) for step in self.steps)]
+        if not (always or len(self.steps).bit_count() == 1 or sizes[-1] > 2 * max(sizes[:-1])):
             return False
         self._control, self._posterior = with_best_scale(control, posterior, scales, self._all())
         self._sources, self._final = self._control, None

@@ -308,6 +308,8 @@ class NeuralConfig(ModelConfig):
     """The most updates on a target's data that arrive all at once."""
     fine_tune_imitation: float = Field(default=0.0, ge=0)
     """The weight of behaviour cloning on a target. `transfer.caution` sets it for logs."""
+    distilled_states: int = Field(default=256, ge=1)
+    """A cautious policy is an actor that has learned the search's actions at so many states."""
     fine_tune_noise: float = Field(default=0.2, ge=0)
     """The standard deviation of the action noise while a target is fine-tuned."""
 

@@ -96,6 +96,11 @@ class NeuralModel(Model):
         check_module(module, spec, self.config)
 
     def gather(self, sources: AnyTasks, sampling: Sampling, advance: Advance) -> Any:
+        if isinstance(sources, Tasks) and sources.spec.box is None:
+            raise InputError(
+                "model=neural queries a simulator only with continuous actions. With discrete ones "
+                "it needs live envs or logs."
+            )
         if isinstance(sources, LiveTasks):
             return _Unplayed(sources, check_live(sampling), sampling.held_out, sources.spec)
         return super().gather(sources, sampling, advance)
@@ -156,14 +161,12 @@ class NeuralPrior(Prior):
         config = self.model.config
         if "optimism" in learner.settings:
             config = config.with_values(optimism=learner.settings["optimism"])
-        control = self.control
-        if caution := learner.settings.get("caution"):  # A search would leave the logged actions.
-            imitation = caution * config.imitation_weight
-            config = config.with_values(
-                min_search_depth=0, max_search_depth=0, fine_tune_imitation=imitation
-            )
-            control = control and replace(control, depth=0)
-        return NeuralBelief(learner.spec, control, config, seed, learner.descriptor)
+        if caution := learner.settings.get("caution"):
+            config = config.with_values(fine_tune_imitation=caution * config.imitation_weight)
+        distilled_at = typical if caution else dict
+        return NeuralBelief(
+            learner.spec, self.control, config, seed, learner.descriptor, distilled_at
+        )
 
     def acquire(self, learner: Learner, tasks: Tasks, stops: Sequence[int]) -> Paths:
         if self.control and self.control.history:
@@ -188,15 +191,15 @@ class NeuralPrior(Prior):
             self.spec, levels_of(control, control.prior.vectors[task][None], self.spec.horizon)
         )
 
-    def mean_policy(self, search: bool = True) -> Policy[ControllerLevel]:
+    def mean_policy(self) -> Policy[ControllerLevel]:
         assert self.control is not None
         vector = self.control.prior.vectors.mean(0, keepdim=True)
-        control = replace(self.control, reward_scales=None, depth=self.control.depth * search)
+        control = replace(self.control, reward_scales=None)
         return Policy(self.spec, levels_of(control, vector, self.spec.horizon))
 
-    def zero_shot(self, learner: Learner) -> Policy[Any]:
-        if learner.descriptor is None and learner.settings.get("caution"):
-            return self.mean_policy(search=False).with_spec(learner.spec)
+    def zero_shot(self, learner: Learner, typical: Typical = dict) -> Policy[Any]:
+        if learner.settings.get("caution") and typical():
+            return learner.belief(typical=typical).plan()
         return super().zero_shot(learner)
 
     def without(self, tasks: Sequence[int]) -> "NeuralPrior":

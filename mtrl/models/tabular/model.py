@@ -172,7 +172,7 @@ class TabularPrior(Prior):
         table = posterior.condition_on(counts.of_tasks([task])).model(len(counts.cells))
         return greedy_policy(self.spec, counts.cells, table, config)
 
-    def zero_shot(self, learner: Learner) -> Policy[Any]:
+    def zero_shot(self, learner: Learner, typical: Typical = dict) -> Policy[Any]:
         return learner.belief().plan()
 
     def without(self, tasks: Sequence[int]) -> "TabularPrior":

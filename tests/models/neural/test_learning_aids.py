@@ -165,7 +165,7 @@ class Far(Puck):
 
     def reset(self, **arguments):
         super().reset(**arguments)
-        self.place = 2.0
+        self.place = 1.7
         return self.seen(), {}
 
 
@@ -176,7 +176,7 @@ def test_returns_below_the_worst_sources_start_fine_tuning_which_cannot_make_the
     config = control.config.with_values(ood_ratio=1e9, exploration_rate=0.99, td_lr=1.0)
     flags = {}
     for family in (Puck, Far):
-        belief = NeuralBelief(knowledge.spec, replace(control, poor_return=-8.0), config)
+        belief = NeuralBelief(knowledge.spec, replace(control, poor_return=-6.0), config)
         target = mtrl.LiveTasks(family, [10], HORIZON, purpose="target")
         flags[family] = [belief.fine_tuning for _ in target.returns(0, belief, 4)]
     assert flags == {Puck: [False] * 4, Far: [False, True, True, True]}

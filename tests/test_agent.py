@@ -28,6 +28,7 @@ def sliders():
     return unrehearsed(Slider, 6, 400, 30)
 
 
+@pytest.mark.slow
 def test_a_new_goal_is_found_in_one_episode_where_scratch_needs_more():
     best = [best_return(task, HORIZON) for task in range(10, 15)]
     learned, scratch = (
@@ -114,6 +115,7 @@ def test_states_that_no_source_saw_do_not_break_the_fit():
     assert float(visits.counts.sum()) == 200
 
 
+@pytest.mark.slow
 def test_in_a_continuum_a_reversed_motor_is_noticed_within_a_few_steps():
     for task in (10, 11):
         env = Slider(task)
@@ -151,6 +153,7 @@ SPACES = {
 
 
 @pytest.mark.parametrize("name", SPACES)
+@pytest.mark.slow
 def test_every_kind_of_observation_gives_the_same_return(name):
     space, show = SPACES[name]
 
@@ -164,6 +167,7 @@ def test_every_kind_of_observation_gives_the_same_return(name):
 
 @pytest.mark.parametrize("stop", [0, 5, 29, 70])
 @pytest.mark.parametrize("kind", ["table", "continuum", "scratch"])
+@pytest.mark.slow
 def test_a_saved_agent_goes_on_exactly_where_it_stopped(kind, stop):
     def actions(saves):
         env = Ring(11, -1, slip=0.3) if kind == "table" else Slider(11)

@@ -40,6 +40,7 @@ def spent(name, broken):
 
 @pytest.mark.parametrize("broken", [True, False], ids=["broken", "twin"])
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.slow
 def test_a_target_s_exact_values_match_its_rollouts(name, broken):
     instance, task = spent(name, broken)
     tables, rng = instance.tables(task), np.random.default_rng(0)

@@ -55,6 +55,7 @@ def test_the_pretended_gpu_has_the_rules_of_a_real_one(monkeypatch):
 
 
 @pytest.mark.parametrize("overrides", RUNS.values(), ids=RUNS)
+@pytest.mark.slow
 def test_a_run_stays_on_its_device(tmp_path, monkeypatch, overrides):
     with pretended(monkeypatch):
         opened = finished(tmp_path / "run", overrides)
@@ -71,6 +72,7 @@ def test_a_run_stays_on_its_device(tmp_path, monkeypatch, overrides):
     ],
     ids=["discrete", "continuous"],
 )
+@pytest.mark.slow
 def test_so_does_a_run_on_logs(tmp_path, monkeypatch, family, model):
     succeed(f"collect {family} --episodes 30 --out log.npz")
     logs = "env=logged env.source=log.npz env.target_tasks=[2] env.horizon=2 baselines=[]"

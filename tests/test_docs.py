@@ -52,6 +52,7 @@ def test_a_documented_hyperparameter_belongs_to_a_model():
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda page: page.stem
 )
+@pytest.mark.slow
 def test_the_python_of_a_page_runs(page):
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
     for folder in set(re.findall(r'"(outputs/\w+)"', code)):
@@ -60,6 +61,7 @@ def test_the_python_of_a_page_runs(page):
     runpy.run_path("page.py")
 
 
+@pytest.mark.slow
 def test_the_newcomers_commands_lead_to_a_forecast_and_then_to_verdicts():
     page = (ROOT / "docs/rehearsal.md").read_text().replace("\\\n", "")
     Path("my_sim.py").write_text(re.search(r"```python\n(.*?)```", page, re.S)[1])
@@ -69,6 +71,7 @@ def test_the_newcomers_commands_lead_to_a_forecast_and_then_to_verdicts():
     assert re.search(r"\d+ of 100 .* 2 good", succeed(solve))
 
 
+@pytest.mark.slow
 def test_an_untidy_export_leads_to_a_verdict_and_a_deployed_policy():
     runpy.run_path(str(ROOT / "examples/untidy_export.py"))
     page = (ROOT / "docs/logged-data.md").read_text().replace("\\\n", "")

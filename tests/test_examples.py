@@ -51,6 +51,7 @@ def test_the_custom_sampler_spans_a_new_direction_with_each_pair():
     assert rows[-1]["rank"] == [24] * 4
 
 
+@pytest.mark.slow
 def test_the_custom_model_is_rehearsed_scored_beside_scratch_and_stored():
     smaller = (
         "env.observation_dim=20 env.horizon=5 source.tasks=38 source.samples=300 target.tasks=3 "
@@ -89,6 +90,7 @@ def test_the_custom_method_beats_the_collector_of_a_log():
     assert all(row["estimated_value_low"] > row["logged_return"] for row in rows)
 
 
+@pytest.mark.slow
 def test_the_custom_simulator_gives_a_profitable_policy():
     smaller = "source.samples=300 evaluation.episodes=100 evaluation.source_tasks=0 baselines=[]"
     rows = run_example("custom_simulator", smaller)

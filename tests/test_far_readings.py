@@ -60,6 +60,7 @@ def test_ordinary_data_is_standardised_to_the_last_bit_as_without_tails():
     assert torch.equal(Scaling.of(values)(probes), (probes - mean.float()) / deviation.float())
 
 
+@pytest.mark.slow
 def test_on_a_log():
     rng = np.random.default_rng(0)
 
@@ -90,6 +91,7 @@ class Gauge(gymnasium.Env):
         return self.show(), reward, False, False, {}
 
 
+@pytest.mark.slow
 def test_on_live_tasks():
     knowledge = mtrl.explore(mtrl.LiveTasks(lambda _: Gauge(), range(3), 5), 1500, episodes=2)
     (solution,) = mtrl.transfer(knowledge, mtrl.LiveTasks(lambda _: Gauge(), [9], 5), 2)
@@ -107,6 +109,7 @@ class Gauges(StepwiseSimulator):
         return state, pay(state[0], action), True
 
 
+@pytest.mark.slow
 def test_on_a_simulator():
     family = Gauges(horizon=1)
     knowledge = mtrl.rehearse(mtrl.Tasks(family, range(4)), 40, samples=1000, tasks=2, episodes=50)

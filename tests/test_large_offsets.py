@@ -38,6 +38,7 @@ def live(indices, make=Dial, **options):
     return mtrl.LiveTasks(make, indices, HORIZON, **options)
 
 
+@pytest.mark.slow
 def test_live_targets_agents_and_the_export_use_the_sources_origin():
     sources = live(range(2))
     knowledge = mtrl.explore(sources, 200, episodes=2)
@@ -57,6 +58,7 @@ def test_live_targets_agents_and_the_export_use_the_sources_origin():
     assert actions(mtrl.load("agent").policy()) == BEST
 
 
+@pytest.mark.slow
 def test_continuous_actions_see_the_differences_too():
     model = NeuralModel(min_updates=3, model_batch_size=16, td_batch_size=16, search_samples=10)
     knowledge = mtrl.explore(live(range(2), Throttle), 150, episodes=1, model=model)
@@ -86,6 +88,7 @@ def test_differences_that_no_one_origin_can_keep_are_reported():
 
 
 @pytest.mark.parametrize("family", [Stepwise, Batched])
+@pytest.mark.slow
 def test_a_simulators_states_are_told_apart_at_no_query(family):
     simulator = family(horizon=2)
     sources = mtrl.Tasks(simulator, range(4))
@@ -104,6 +107,7 @@ def test_a_simulators_states_are_told_apart_at_no_query(family):
     assert mtrl.Agent(knowledge, env).policy().act(STATES, 1).tolist() == BEST
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_the_origin_of_its_first_steps():
     offsets.CALLS["fail_at"] = 100
     assert "The dial broke" in refusal(f"{LIVE} {LEARN} hydra.run.dir=run")
@@ -129,6 +133,7 @@ def test_a_run_without_sources_stores_its_targets_origin():
     assert actions(mtrl.load("run", trust=True).policy(0, "scratch")) == BEST
 
 
+@pytest.mark.slow
 def test_features_from_a_simulator_serve_other_simulators_and_its_logs():
     small = "source.samples=150 rehearsal.tasks=0 representation=one_hot"
     rows = train(f"{SOLVE} {small} baselines=[]", "run")["rows"]

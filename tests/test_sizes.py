@@ -40,6 +40,7 @@ def largest(env, module, **settings):
 
 
 @pytest.mark.parametrize("joint", [False, True], ids=["blocks", "features of pairs"])
+@pytest.mark.slow
 def test_no_table_of_candidates_has_the_square_of_the_actions(joint):
     actions, candidates = 300, 128
     module = MLP((3,), actions, 2 if joint else 2 * actions, [4], blocks=not joint)

@@ -79,6 +79,7 @@ def test_the_targets_error_depends_on_d_and_not_on_the_input_size():
     assert errors["scratch", 320] > 2.5 * errors["scratch", 40]
 
 
+@pytest.mark.slow
 def test_figure_1_more_source_data_helps_and_both_beat_scratch():
     env, targets = NoisyGrid(num_sources=80, num_targets=6, horizon=5), range(80, 86)
     options = (fixed(env, RawInput()), paper_fit(env, 80, 76, 10**4), paper_fit(env, 80, 76, 10**6))
@@ -117,6 +118,7 @@ def test_rotating_the_features_changes_no_q_value():
 
 
 @pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.slow
 def test_a_network_learns_the_cells_despite_noise_on_them(shared):
     env = NoisyGrid(
         num_sources=12,

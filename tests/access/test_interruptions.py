@@ -67,6 +67,7 @@ def rings():
     return unrehearsed(Rig(), 6, 60, HORIZON)
 
 
+@pytest.mark.slow
 def test_exploring_again_pays_only_for_the_episodes_that_were_cut_off():
     whole = mtrl.explore(LiveTasks(Rig(), range(4), HORIZON), 40, episodes=2)
     # The first error comes at an episode's fifth step, and the second at another's third.
@@ -94,6 +95,7 @@ def test_a_live_transfer_goes_on_to_the_uninterrupted_result(method):
 
 
 @pytest.mark.parametrize(("seeded", "shown"), [(True, 30), (False, 30 + 19)])
+@pytest.mark.slow
 def test_the_steps_before_a_cut_are_learned_from_once(seeded, shown, tmp_path):
     rig = Rig(20, seeded=seeded)
 

@@ -96,6 +96,7 @@ def advisor(tmp_path_factory):
 @pytest.mark.parametrize(
     "method", [Online(), Online(prior=False), LSVIUCB(0.1)], ids=["prior", "scratch", "lsvi_ucb"]
 )
+@pytest.mark.slow
 def test_sources_and_targets_are_played_legally_and_well(make, method):
     solutions = mtrl.transfer(explored(make), LiveTasks(make, [10, 14], HORIZON), 12, method)
     assert [each.returns[-1] for each in solutions] == [-1, -1]

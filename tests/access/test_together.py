@@ -65,12 +65,14 @@ class Faulty(gymnasium.Wrapper):
         return observation, os.getpid(), *rest
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_steps(alone):
     with mtrl.LiveTasks(pole, range(3), HORIZON, workers=2) as tasks:
         assert steps_of(tasks, together=True) == alone
 
 
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.slow
 def test_one_failing_env_costs_no_other_its_episode(workers):
     sources = mtrl.LiveTasks(Faulty, [3, 4, 5], 6, workers=workers)
 

@@ -68,6 +68,7 @@ IGNORED = {
 
 
 @pytest.mark.parametrize(("command", "found", "allowed"), MISTAKES.values(), ids=MISTAKES)
+@pytest.mark.slow
 def test_a_mistake_is_named_before_anything_is_written(command, found, allowed):
     message = refusal(f"{command} hydra.run.dir=run")
     assert found in message
@@ -86,6 +87,7 @@ def test_the_yaml_files_and_the_models_have_the_same_keys(command):
 
 
 @pytest.mark.parametrize(("key", "command"), IGNORED.items(), ids=IGNORED)
+@pytest.mark.slow
 def test_a_setting_that_would_be_ignored_is_refused(key, command):
     assert f"{key} was set, but it has no effect" in refusal(command)
 
@@ -131,6 +133,7 @@ def test_a_traceback_is_shown_only_on_request():
     assert message in full.err
 
 
+@pytest.mark.slow
 def test_help_and_config_errors_import_no_torch():
     script = """
 import contextlib, os, sys
@@ -153,6 +156,7 @@ for command in sys.argv[1:]:
         assert expected in done.stdout
 
 
+@pytest.mark.slow
 def test_a_terminal_without_greek_letters_still_gets_the_table():
     done = in_new_process(MDP, PYTHONIOENCODING="ascii")
     assert done.code == 0

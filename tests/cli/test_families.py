@@ -22,6 +22,7 @@ CONTINUOUS = ["cheetah_vel", "pendulum", "point_robot"]
 
 
 @pytest.mark.parametrize("family", CONTINUOUS)
+@pytest.mark.slow
 def test_a_continuous_one_runs_with_linear_features_and_leaves_no_file(family):
     brief = "model=neural model.min_updates=5"
     linear = "representation=mlp representation.hidden=[] baselines=[] evaluation.episodes=0"
@@ -31,6 +32,7 @@ def test_a_continuous_one_runs_with_linear_features_and_leaves_no_file(family):
 
 
 @pytest.mark.parametrize("family", [name for name in EPISODIC if name not in CONTINUOUS])
+@pytest.mark.slow
 def test_an_episodic_one_counts_its_steps_and_says_that_the_table_ignores_a_network(family):
     network = "representation=mlp fitter.steps=5 transfer.episodes=2 evaluation.episodes=0"
     succeed(f"env={family} {SMALL} {network} hydra.run.dir=run")
@@ -47,6 +49,7 @@ def test_an_episodic_one_counts_its_steps_and_says_that_the_table_ignores_a_netw
     "representation", ["linear rehearsal.tasks=1 rehearsal.episodes=4", "mlp fitter.steps=5"]
 )
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name not in EPISODIC])
+@pytest.mark.slow
 def test_it_runs_and_counts_its_queries(family, representation):
     rest = "transfer.queries=12 sampler=uniform evaluation.source_tasks=0 baselines=[]"
     succeed(f"env={family} representation={representation} {SMALL} {rest} hydra.run.dir=run")

@@ -106,6 +106,7 @@ def test_the_sources_sampler_is_chosen_with_any_prefix(prefix):
 
 
 @pytest.mark.parametrize("name", ["~/run", "seed=0,lr=1/a(b)", "données"])
+@pytest.mark.slow
 def test_a_path_needs_no_quotes_for_hydra(name, monkeypatch):
     monkeypatch.setenv("HOME", str(Path("home").resolve()))
     shown = succeed(f"{MDP} target.tasks=0 hydra.run.dir={name}")
@@ -138,6 +139,7 @@ def test_a_callback_sees_a_failed_job_as_failed():
     assert "Error: seed is -1" in failed.err
 
 
+@pytest.mark.slow
 def test_optuna_finds_the_setting_with_the_least_gap():
     sweeper = "hydra/sweeper=optuna hydra.sweeper.n_trials=4 hydra.sweeper.n_jobs=1"
     command = f"{MDP} baselines=[] transfer.prior=true,false hydra.sweeper.sampler.seed=1"
@@ -149,6 +151,7 @@ def test_optuna_finds_the_setting_with_the_least_gap():
     assert "Best parameters" in shown
 
 
+@pytest.mark.slow
 def test_optuna_goes_on_after_a_job_that_fails():
     sweeper = "hydra/sweeper=optuna hydra.sweeper.n_trials=6 hydra.sweeper.n_jobs=1"
     command = f"{MDP} baselines=[] seed=-1,0 hydra.sweeper.sampler.seed=1 hydra.sweep.dir=sweep"

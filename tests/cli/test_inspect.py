@@ -34,6 +34,7 @@ def frame():
     return pd.DataFrame(columns).assign(Remark=lambda table: "row " + table.Remark.astype(str))
 
 
+@pytest.mark.slow
 def test_its_advice_leads_from_an_export_to_a_run(frame, capsys):
     frame.to_csv("my log.csv", sep=";", decimal=",")
     status, text, again = shown(capsys, "my log.csv")

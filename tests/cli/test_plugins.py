@@ -50,6 +50,7 @@ def original(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_users_module_loads_again_only_with_trust_or_an_instance(monkeypatch):
     Path("my_net.py").write_text(NET)
     results = train(f"{CUSTOM}=my_net.Net +representation.width=3", "run")
@@ -107,6 +108,7 @@ def test_an_os_error_in_a_users_code_keeps_its_traceback():
         ("sampler", {"_target_": "mtrl.cli.main.os.abort"}),
     ],
 )
+@pytest.mark.slow
 def test_resume_imports_nothing_that_the_config_names(foreign, original, section, change):
     shutil.copytree(original, "run")
     with editing("run/run.json") as record:
@@ -156,17 +158,20 @@ def write_study(*overrides):
         ("study=null env._target_=foreign.Thing", "no study"),
     ],
 )
+@pytest.mark.slow
 def test_resuming_a_study_imports_nothing_that_it_names(foreign, overrides, cause):
     write_study(*overrides.split())
     Path("study/lab.yaml").write_text("defaults: [config]\nhydra: {searchpath: [pkg://foreign]}")
     assert cause in refusal("resume=study")
 
 
+@pytest.mark.slow
 def test_a_study_that_names_no_code_resumes_without_trust():
     write_study("env.horizon=3", "env.observation_dim=24", "source.samples=${env.observation_dim}")
     assert "source queries:" in succeed("resume=study")
 
 
+@pytest.mark.slow
 def test_resuming_a_study_checks_the_runs_that_lend_their_features(foreign, original):
     write_study("env.horizon=3", "study.seeds=1")
     shutil.copytree(original, "study/bayes/0")

@@ -60,6 +60,7 @@ def test_a_signal_stops_every_process_although_a_worker_hangs(settings, number):
         ("os._exit(3)", WORKERS, "A worker process died"),
     ],
 )
+@pytest.mark.slow
 def test_a_process_that_ends_unasked_fails_the_run(fault, settings, message):
     Path("faulty.py").write_text(SIMULATOR.format(fault=fault))
     done = call(f"{FAULTY} {settings}")

@@ -34,6 +34,7 @@ def write_preset(text):
     Path("mine/experiment/x.yaml").write_text(text)
 
 
+@pytest.mark.slow
 def test_all_that_a_users_preset_sets_reaches_every_run_of_its_study():
     write_preset(PRESET)
     succeed("-cd mine experiment=x env.horizon=3 hydra.run.dir=study")
@@ -53,6 +54,7 @@ def test_all_that_a_users_preset_sets_reaches_every_run_of_its_study():
 
 
 @pytest.mark.parametrize("place", ["-cd mine", "hydra.searchpath=[file://mine]"])
+@pytest.mark.slow
 def test_a_users_preset_changes_the_built_in_study_that_it_extends(place):
     write_preset(
         "# @package _global_\ndefaults: [figure1, _self_]\nlabel: mine\n"
@@ -68,6 +70,7 @@ def summary():
         return {(r["group"], r["method"], r["budget"]): r for r in csv.DictReader(file)}
 
 
+@pytest.mark.slow
 def test_a_study_ends_in_its_figure_and_resumes_only_the_runs_that_are_missing():
     succeed(f"experiment=figure2 {SMALL} transfer.samples=[200,2000]")
     first = summary()
@@ -122,5 +125,6 @@ def test_figure_1_reports_that_the_true_coordinates_stand_out():
         ("{overrides:[],features:a}", "must name an earlier variant"),
     ],
 )
+@pytest.mark.slow
 def test_a_malformed_variant_is_named(variant, cause):
     assert cause in refusal(f"experiment=figure2 +study.variants.a={variant}")

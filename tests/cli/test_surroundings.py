@@ -42,6 +42,7 @@ def test_escape_codes_in_a_tasks_name_reach_no_terminal():
 
 
 @pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+@pytest.mark.slow
 def test_a_folder_is_locked_on_a_file_system_without_flock(number, monkeypatch):
     def unsupported(*arguments):
         raise OSError(number, "unsupported")
@@ -101,6 +102,7 @@ def test_what_a_notebook_prints_is_short_and_features_take_arrays():
     assert not hasattr(mtrl, "evaluations")
 
 
+@pytest.mark.slow
 def test_tensorboard_gives_each_method_a_run_and_keeps_every_column_of_a_sweep():
     train(MDP, "sweep/0")
     train(MLP, "sweep/1")

@@ -9,6 +9,7 @@ from tests.fixtures import metered
 from tests.fixtures.commands import MDP, ROOT, call, read, refusal, succeed, train
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_on_after_a_failure_and_records_it():
     Path("broken.py").write_text("raise KeyError('mine')")
     samplers = "sampler=custom sampler._target_=broken.Sampler,mtrl.samplers.Uniform"

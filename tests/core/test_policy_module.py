@@ -125,6 +125,7 @@ class Thresholds(nn.Module):
         return (observations[:, 0] > self.limits[index]).long()
 
 
+@pytest.mark.slow
 def test_another_kind_of_level_needs_only_act_and_stack(tmp_path):
     policy = mtrl.Policy(SPEC, [Threshold(-0.5), Threshold(0.5)])
     export(policy, tmp_path / "policy.onnx")

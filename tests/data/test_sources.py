@@ -72,6 +72,7 @@ def test_a_fit_makes_exactly_the_queries_that_it_reports(family, schedule, each)
     [(Bayes(), 30), (Bayes(rounds=4), 30), (Ridge(), 30 * 14), (Ridge(repeats=2, reuse=True), 60)],
 )
 @pytest.mark.parametrize("sampler", [Uniform(), Variance(50)])
+@pytest.mark.slow
 def test_a_transfer_makes_exactly_the_queries_that_it_reports(method, each, sampler):
     trainer = Trainer(Linear((24,), 4, 16), sweeps=1)
     trainer.fit(Tasks(grid(), range(4)), 100)

@@ -42,10 +42,12 @@ def one_hot(size):
         pytest.param("smooth", PLACES / 2, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_run_is_exported_as_it_was_scored(unpacked, name, observations):
     exported(unpacked / name).assert_acts_as(mtrl.load(unpacked / name).policy(), observations)
 
 
+@pytest.mark.slow
 def test_an_agent_is_deployed_with_the_masks_of_its_env():
     folder = STORED / "rings_agent"
     policy = mtrl.load(folder).policy()
@@ -88,6 +90,7 @@ def test_continuous_actions_take_no_mask():
 
 
 @pytest.mark.parametrize("depth", [0, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_controller_is_exported_with_its_search(depth):
     stored = mtrl.load(STORED / "sliders").policy()
     controller = stored.levels[0].controller

@@ -56,6 +56,7 @@ class Joint(nn.Module):
         ((4,), Joint),
     ],
 )
+@pytest.mark.slow
 def test_levels_may_differ_in_their_features_and_their_caution(tmp_path, shape, make):
     spec, seen = mtrl.Spec(shape, 3, 4, level_dependent=True), 5 + 3 * torch.randn(64, *shape)
     maps = [placed(FeatureMap(make(), spec.actions, Scaling.of(seen), skip=2), seen) for _ in "ab"]
@@ -76,6 +77,7 @@ def test_levels_may_differ_in_their_features_and_their_caution(tmp_path, shape, 
     ("exact", "learned"),
     [(True, False), (True, True), pytest.param(False, False, marks=pytest.mark.slow)],
 )
+@pytest.mark.slow
 def test_cells_take_any_batch(tmp_path, exact, learned):
     spec, seen = mtrl.Spec((3,), 3, 2), torch.randn(200, 3)
     network = FeatureMap(MLP((3,), 3, dim=9, hidden=[8]), spec.actions, Scaling.of(seen))
@@ -111,6 +113,7 @@ def test_predictions_and_the_export_give_the_envs_own_actions(tmp_path):
     assert model.act(states, 1).tolist() == model.metadata["actions"] == [-1, 0, 1]
 
 
+@pytest.mark.slow
 def test_stored_limits_flags_and_a_mask_all_hold(tmp_path):
     ranges = (Range(0, 1.7e9 - 1, 1.7e9 + 1, origin=1.7e9, usual=1.7e9), Range(1, -1, 1, 0, 0.5))
     layout = replace(Layout.plain((4,), 3), ranges=ranges, legal=("", "", "obs_3"))

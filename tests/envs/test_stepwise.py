@@ -126,6 +126,7 @@ class Family(StepwiseSimulator):
 """
 
 
+@pytest.mark.slow
 def test_workers_change_no_answer_and_stop_when_closed(tmp_path, monkeypatch):
     (tmp_path / "my_stepwise_sim.py").write_text(USER_FILE)
     monkeypatch.syspath_prepend(tmp_path)

@@ -39,6 +39,7 @@ def advice_on(family, episodes, noise=NOISE, **changes):
 
 
 @pytest.mark.parametrize("family", [Brief, Stepped], ids=["continuous", "discrete"])
+@pytest.mark.slow
 def test_the_intervals_hold_the_true_value_and_the_true_improvement(family):
     advice, truth = advice_on(family, 300), family(9)
     value, estimate = truth.value_of(advice.policy), advice.estimate

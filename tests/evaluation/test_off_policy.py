@@ -32,6 +32,7 @@ def bandit(states, actions, rewards, **more):
 
 
 @pytest.mark.parametrize("propensities", [False, True])
+@pytest.mark.slow
 def test_the_intervals_cover_the_truth_and_are_not_much_wider_than_the_errors(propensities):
     rng, truth, service_from_3 = np.random.default_rng(0), Upkeep(0), [[0, 0], [1, -2.5], [0, -9]]
     logs = [log_of(Upkeep, [0], 150, 0.6, rng, propensities) for _ in range(20)]

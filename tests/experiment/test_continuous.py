@@ -37,6 +37,7 @@ def counted():
     return {"source": sliders.steps.total() - sum(target), "target": target}
 
 
+@pytest.mark.slow
 def test_live_tasks_are_solved_forecast_counted_and_stored():
     settings = "target.tasks=2 source.samples=400 transfer.episodes=2 evaluation.episodes=2"
     results = train(f"{ENV} model=neural model.max_rounds=4 {settings} rehearsal.tasks=2", "run")
@@ -74,6 +75,7 @@ def test_live_tasks_are_solved_forecast_counted_and_stored():
     assert column(again, "returns") == column(results, "returns")
 
 
+@pytest.mark.slow
 def test_a_run_with_its_own_module_resumes_to_the_same_result():
     module = "representation=custom representation._target_=tests.fixtures.sliders.Features"
     command = f"{ENV} {module} source.tasks=3 source.samples=72 transfer.episodes=1 baselines=[]"
@@ -90,6 +92,7 @@ def test_a_run_with_its_own_module_resumes_to_the_same_result():
     assert mtrl.load("cut", trust=True).policy().act([[0.0]]).shape == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_rehearsed_episode_that_was_cut_off_is_played_anew_for_the_same_forecast():
     command = f"{ENV} source.tasks=3 source.samples=60 target.tasks=0 rehearsal.tasks=1"
     command += f" {FEW_ROUNDS} model.min_updates=5 evaluation.episodes=2"

@@ -36,6 +36,7 @@ def budgets(results):
     ],
     ids=["nested", "designs", "reference", "ridge", "paper"],
 )
+@pytest.mark.slow
 def test_the_announcement_and_the_cost_are_the_simulators_own_count(command):
     said = succeed(f"{command} evaluation.episodes=20 hydra.run.dir=run")
     cost = counted.cost()
@@ -82,6 +83,7 @@ def test_without_rollouts_a_target_gets_only_its_queries_and_values_are_null():
         ("evaluation.episodes=2", 16, 16, "learned 10", ["scratch", "zero_shot", "[10]"]),
     ],
 )
+@pytest.mark.slow
 def test_defaults_give_way_to_the_limit_with_a_note(settings, limit, spent, rows, notes):
     said = succeed(f"{LINE} {settings} target.limit={limit} hydra.run.dir=run")
     results = read("run/results.json")

@@ -31,6 +31,7 @@ def run_onnx(path, observations, level):
     return onnxruntime.InferenceSession(path).run(["actions"], inputs)[0]
 
 
+@pytest.mark.slow
 def test_legal_actions_and_their_numbers_hold_from_one_file_to_every_answer():
     doses(1500).to_parquet("all.parquet")
     command = "env=logged env.source=all.parquet env.horizon=1 env.columns.legal=[legal_500]"

@@ -35,6 +35,7 @@ def counted():
     }
 
 
+@pytest.mark.slow
 def test_a_run_learns_forecasts_and_judges_and_counts_every_step():
     baselines = "baselines=[scratch,zero_shot,lsvi_ucb] evaluation.episodes=2"
     results = train(f"{RINGS} {baselines} rehearsal.tasks=9", "run")
@@ -65,6 +66,7 @@ def test_a_run_learns_forecasts_and_judges_and_counts_every_step():
         run.agent().save("run")
 
 
+@pytest.mark.slow
 def test_a_tolerance_stops_early_and_a_limit_is_kept():
     settings = "target.tasks=2 source.samples=48 rehearsal.tasks=4 target.limit=70"
     results = train(f"{ENV} {settings} transfer.tolerance=0.1", "run")
@@ -89,6 +91,7 @@ def explode(*answer):
         (10, 2, lambda *answer: answer[:4], "must return .observation, reward, terminated"),
     ],
 )
+@pytest.mark.slow
 def test_a_failing_env_is_named_and_only_the_cut_episode_is_paid_again(task, when, spoil, cause):
     live.faults[task] = (when, spoil)
     done = call(f"{RINGS} baselines=[] evaluation.episodes=0 hydra.run.dir=run")
@@ -117,6 +120,7 @@ def write_log(path):
     live.steps.clear()
 
 
+@pytest.mark.slow
 def test_logs_of_old_tasks_serve_a_live_one():
     write_log("old.csv")
     train("env=logged env.source=old.csv env.horizon=8", "old")

@@ -24,6 +24,7 @@ def disconnect(*answer):
 
 
 @pytest.mark.parametrize(("task", "step"), [(3, 45), (6, 13)], ids=["source", "target"])
+@pytest.mark.slow
 def test_a_seeded_run_that_is_cut_within_an_episode_resumes_to_the_same_results(task, step):
     command = f"{MAKE}.NoisyRing {RINGS} evaluation.episodes=2 rehearsal.tasks=2"
     whole = train(command, "whole")

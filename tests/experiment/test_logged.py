@@ -97,6 +97,7 @@ def mean_return(env, policy, episodes=40):
     return total / episodes
 
 
+@pytest.mark.slow
 def test_episodes_from_gymnasium_train_a_policy_that_beats_their_collector():
     tasks = " ".join(f'--task {{"success_rate":{rate}}}' for rate in (0.7, 0.8, 1.0))
     lake = "collect --gymnasium FrozenLake-v1 --episodes 300"
@@ -209,6 +210,7 @@ def test_actions_that_the_target_never_took_are_reported():
 
 
 @pytest.mark.parametrize("features", ["", "representation=mlp fitter.steps=20"])
+@pytest.mark.slow
 def test_the_unit_of_a_column_changes_no_action(features):
     speeds, chosen = np.linspace(-1, 1, 40), []
     for name, unit in (("plain", 1.0), ("scaled", 1e6)):

@@ -44,6 +44,7 @@ def _fresh_counts():
     ],
     ids=["linear", "tabular", "neural"],
 )
+@pytest.mark.slow
 def test_auto_says_what_it_chose_and_why(command, name, reason):
     screen = succeed(f"{command} hydra.run.dir=run")
     assert screen.count(f"The model is {name}, as {reason}.") == 1

@@ -25,6 +25,7 @@ def learn(more=""):
     return f"{re.search(r'^mtrl (env=episodic.*)', PAGE, re.M)[1]} {SMALL} {more}"
 
 
+@pytest.mark.slow
 def test_the_pages_commands_lead_to_a_table_by_task_and_an_exported_policy():
     printed = succeed(learn())
     results = read(Path("outputs/arm/results.json"))

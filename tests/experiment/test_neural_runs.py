@@ -52,6 +52,7 @@ def pictured(tmp_path_factory):
     return SimpleNamespace(folder=folder, family=family, results=read(folder / "results.json"))
 
 
+@pytest.mark.slow
 def test_each_described_target_has_a_zero_shot_policy_of_its_own(pictured):
     run = mtrl.load(pictured.folder)
     for place, task in enumerate((6, 7)):

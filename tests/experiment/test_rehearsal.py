@@ -33,6 +33,7 @@ def auto(tmp_path_factory):
     return SimpleNamespace(folder=folder, screen=screen, results=results, calls=calls.copy())
 
 
+@pytest.mark.slow
 def test_a_good_run_has_a_forecast_bounds_that_hold_and_no_warning(auto):
     learned, scratch = auto.results["rows"][:2], auto.results["rows"][2:]
     assert all(row["normalized_gap"] <= row["gap_bound"] < 0.3 for row in learned)
@@ -52,6 +53,7 @@ def test_the_cost_is_the_simulators_own_count_and_within_what_was_announced(auto
     assert 16 * 300 + 1000 < sources <= int(announced[1].replace(",", ""))
 
 
+@pytest.mark.slow
 def test_the_printed_pin_gives_the_rows_that_auto_gave(auto):
     pin = auto.results["source"]["representation"]["pin"]
     assert f"To pin them: {pin}, without trainer.sweeps\n" in auto.screen
@@ -60,6 +62,7 @@ def test_the_printed_pin_gives_the_rows_that_auto_gave(auto):
     assert pinned["rows"] == auto.results["rows"]
 
 
+@pytest.mark.slow
 def test_learning_first_touches_no_target_and_then_gives_what_one_run_gives(auto):
     sources = f"{room()} transfer.queries=30 source.tasks=16 target.tasks=0 {TRAINING}"
     first = train(sources, "first")
@@ -115,6 +118,7 @@ def pass_off_as_chosen(folder, name):
 
 
 @pytest.mark.parametrize("name", ["radial", "linear", "joint_linear", "mlp", "narrow_mlp"])
+@pytest.mark.slow
 def test_pretrained_gives_the_rows_of_any_chosen_class_and_of_its_scratch(name):
     targets = f"{room(horizon=2)} target.tasks=1 transfer.queries=10 baselines=[scratch]"
     pin = CANDIDATES[name].overrides(Room(horizon=2).spec)
@@ -139,6 +143,7 @@ def interrupting(condition):
     return mock.patch.object(Room, "step", interrupted)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_interrupted_among_the_candidates_resumes_to_the_same_results():
     # Unrelated sources leave a gap, for which the classes after the first are tried as well.
     command = f"{QUICK.replace('Room', 'Unrelated')} rehearsal.tasks=2 transfer.queries=10"
@@ -156,6 +161,7 @@ def test_a_run_that_is_interrupted_among_the_candidates_resumes_to_the_same_resu
 
 
 @pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.slow
 def test_a_run_that_is_interrupted_around_storing_its_choice_logs_the_winner_once(auto, stored):
     before = mock.patch.object(Manifest, "write", side_effect=KeyboardInterrupt)
     with interrupting(lambda: 16 in calls) if stored else before:
@@ -176,6 +182,7 @@ def test_a_run_that_is_interrupted_around_storing_its_choice_logs_the_winner_onc
         ("source.memory=0.00001 transfer.queries=10", True),
     ],
 )
+@pytest.mark.slow
 def test_any_method_and_schedule_is_rehearsed_within_the_announced_calls(settings, bounded):
     screen = succeed(f"{QUICK} rehearsal.tasks=1 {settings} hydra.run.dir=run")
     results, announced = read("run/results.json"), re.search(r"at most ([\d,]+) calls", screen)
@@ -219,6 +226,7 @@ def test_auto_is_the_linear_class_where_none_can_be_chosen(overrides, chosen):
         ("defaults: [{override /fitter: svd}]", "fitter"),
     ],
 )
+@pytest.mark.slow
 def test_a_preset_that_sets_a_key_of_one_class_gets_a_note_unless_that_is_named(content, key):
     Path("own/experiment").mkdir(parents=True)
     Path("own/experiment/old.yaml").write_text(f"# @package _global_\n{content}\n")
@@ -253,6 +261,7 @@ def test_a_preset_that_sets_a_key_of_one_class_gets_a_note_unless_that_is_named(
         ("representation=one_hot fitter=gradient", "fitter=frozen"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_setting_is_refused_before_the_first_call(settings, message):
     assert message in refusal(f"{TARGETS} {settings} hydra.run.dir=run")
     assert not calls

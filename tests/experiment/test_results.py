@@ -42,6 +42,7 @@ def announced(command):
     return {line.split()[0]: int(line.split()[-1].replace(",", "")) for line in lines}
 
 
+@pytest.mark.slow
 def test_results_follow_the_contract(grid):
     results = read(grid / "results.json")
     assert (results["format"], results["seed"]) == (3, 0)
@@ -93,6 +94,7 @@ def test_a_dry_run_announces_the_papers_counts():
 @pytest.mark.parametrize(
     "method", ["transfer.queries=[5,20] transfer.rounds=2", "transfer=paper transfer.samples=4"]
 )
+@pytest.mark.slow
 def test_the_simulator_answers_as_many_queries_as_announced_and_reported(method):
     command = f"{metered.SETTINGS} {metered.SOURCES} {method}"
     counts = announced(command)
@@ -106,6 +108,7 @@ def test_the_simulator_answers_as_many_queries_as_announced_and_reported(method)
     assert sum(size for _, size, _ in metered.calls()) == sum(counts.values())
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_result_and_more_rows_change_no_other():
     results = train(MLP, "run")
     larger = f"{MLP} transfer.queries=[10,20,30] baselines=[zero_shot,oracle,scratch]"
@@ -157,6 +160,7 @@ def test_a_policy_needs_its_level_where_the_dynamics_depend_on_it():
         policy.act(observations)
 
 
+@pytest.mark.slow
 def test_pretrained_gives_the_same_rows_without_a_source_query(grid):
     shutil.copytree(grid, "old")
     command = f"{GRID_ENV} {ALL} pretrained=old"

@@ -48,6 +48,7 @@ def test_each_source_is_scored_beside_random_actions_and_the_controller():
     assert f"{HERE}.shortest_way" in read("run/run.json")["foreign"]
 
 
+@pytest.mark.slow
 def test_scoring_can_be_limited_and_changes_nothing_that_is_learned():
     command = RINGS.replace("target.tasks=0", "target.tasks=2 baselines=[] evaluation.episodes=2")
     some = train(f"{command} evaluation.source_tasks=3", "some")
@@ -59,6 +60,7 @@ def test_scoring_can_be_limited_and_changes_nothing_that_is_learned():
     assert [row["success"] for row in some["rows"]] == [1, 1]
 
 
+@pytest.mark.slow
 def test_the_controller_is_a_baseline_by_default_and_random_actions_only_if_named():
     command = CONTROLLED.replace("target.tasks=0", "target.tasks=2 evaluation.episodes=200")
     command += " evaluation.source_tasks=0 transfer.episodes=1"
@@ -91,6 +93,7 @@ def explode(*answer):
     raise OSError("the cable came loose")
 
 
+@pytest.mark.slow
 def test_scoring_that_was_cut_off_pays_again_for_one_episode_and_keeps_its_successes():
     command = f"{CONTROLLED} evaluation.episodes=2"
     whole = train(command, "whole")

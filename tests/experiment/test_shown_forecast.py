@@ -85,6 +85,7 @@ def test_tensorboard_has_them_at_the_mean_queries():
     assert events.Tags()["images"] == ["forecast/bound_and_gap"]
 
 
+@pytest.mark.slow
 def test_a_run_without_targets_prints_its_forecast_and_a_command_that_solves_them():
     learning = MDP.replace("target.tasks=2", "target.tasks=0 source.sampler=uniform")
     printed = succeed(f"{learning} representation=linear rehearsal.tasks=2 hydra.run.dir=sources")

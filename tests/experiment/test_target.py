@@ -18,6 +18,7 @@ RING = f"{metered.SETTINGS} {metered.SOURCES}"
 
 
 @pytest.mark.parametrize("command", [MDP, MLP], ids=["linear", "mlp"])
+@pytest.mark.slow
 def test_a_solution_needs_only_a_policy(command):
     results = train(f"{command} {choosing('Bare')}", "run")
     rows = [row for row in results["rows"] if row["task"] == 0]
@@ -73,6 +74,7 @@ def test_the_call_that_would_exceed_a_methods_cost_is_never_made():
 
 
 @pytest.mark.parametrize("journal", ["true", "false"])
+@pytest.mark.slow
 def test_nested_budgets_give_the_same_rows_for_the_price_of_the_largest(journal):
     def paid(name):
         command = f"{RING} {choosing(name)} transfer.queries=[5,20,10] target.journal={journal}"
@@ -101,6 +103,7 @@ def test_nested_budgets_give_the_same_rows_for_the_price_of_the_largest(journal)
         ("transfer.rounds=1", 7 + 23),
     ],
 )
+@pytest.mark.slow
 def test_the_belief_and_its_scratch_nest_budgets_in_adaptive_rounds_alone(settings, each):
     command = f"{RING} transfer.queries=[7,23] {settings}"
     announced = succeed(f"{command} dry_run=true").splitlines()[1]

@@ -24,6 +24,7 @@ def frame(code=-999, rows=1200):
     return pd.DataFrame(columns | {"action": action, "reward": reward, "terminated": True})
 
 
+@pytest.mark.slow
 def test_either_advice_of_the_refusal_works_up_to_the_export():
     frame().to_csv("log.csv", index=False)
     command = "env=logged env.source=log.csv env.target_tasks=[2] env.horizon=1 baselines=[]"

@@ -23,6 +23,7 @@ def solved(simulator, sources):
     ("name", "cause"),
     [("trolley", "hides state that matters"), ("reactor", "no query can be made")],
 )
+@pytest.mark.slow
 def test_a_hidden_or_an_unoffered_state_leaves_no_bound(name, cause):
     family = FAMILIES[name]
     broken, warnings = solved(Queried(Instance(family, 0, True), 1), family.sources)
@@ -50,6 +51,7 @@ class Line(StepwiseSimulator):
 
 
 @pytest.mark.parametrize(("reach", "bounded"), [(0.4, False), (0.9, True)])
+@pytest.mark.slow
 def test_a_continuum_may_be_left_by_a_little_but_not_by_much(reach, bounded):
     assert (solved(Line(reach), 8)[0].gap_bound is not None) == bounded
 

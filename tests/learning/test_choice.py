@@ -31,6 +31,7 @@ def knowledge():
     return rehearsed(ENV, 100, trainer=None, tasks=9)
 
 
+@pytest.mark.slow
 def test_the_chosen_features_solve_a_room_that_linear_ones_cannot(knowledge):
     linear = rehearsed(ENV, 100, trainer=Trainer(Linear((2,), 5, 15, intercept=True)))
     good, bad = (solved(each, FAMILIAR, 100) for each in (knowledge, linear))
@@ -109,6 +110,7 @@ def test_where_no_policy_beats_random_actions_the_rehearsal_says_so_and_vouches_
 
 
 @pytest.mark.parametrize("env", [Room(horizon=1), Room(horizon=2, level_dependent=True)])
+@pytest.mark.slow
 def test_a_single_level_or_levels_that_differ_are_forecast_and_solved(env):
     knowledge = rehearsed(env, 40, tasks=9)
     found = solved(knowledge, FAMILIAR, 120, env, tolerance=0.1)
@@ -117,6 +119,7 @@ def test_a_single_level_or_levels_that_differ_are_forecast_and_solved(env):
 
 
 @pytest.mark.parametrize("sources", [2, 3])
+@pytest.mark.slow
 def test_very_few_sources_are_each_held_out_in_turn(sources):
     knowledge = rehearsed(ENV, 10, sources, tasks="auto")
     assert len(knowledge.rehearsal.gaps) == sources
@@ -131,6 +134,7 @@ def test_a_method_without_a_belief_gets_a_forecast_and_no_bound():
         solved(knowledge, FAMILIAR, 10, tolerance=0.1)
 
 
+@pytest.mark.slow
 def test_a_candidate_that_the_whole_data_rules_out_gives_way_to_the_next():
     class Blurred(Room):
         """One cell is blurred, so a sample shows few observations, and all the data too many."""

@@ -66,6 +66,7 @@ def solve(env, knowledge, budget, method=None, sampler=None, count=6):
     ]
 
 
+@pytest.mark.slow
 def test_forty_queries_solve_the_grid_without_a_warning_and_each_ingredient_counts():
     gap, warnings = solve(grid(), learned(), 40)
     assert gap < 0.01
@@ -87,6 +88,7 @@ def test_scratch_is_strong():
     assert solve(grid(), raw(grid()), 600)[0] < 0.04
 
 
+@pytest.mark.slow
 def test_a_slippery_target_is_solved():
     assert solve(grid(target_deviation=0.3), learned(), 100)[0] < 0.02
 
@@ -146,6 +148,7 @@ def test_features_with_the_wrong_span_are_dropped():
     assert solve(env, learned(), 1000, Bayes(fallback=False))[0] > 0.3
 
 
+@pytest.mark.slow
 def test_scaling_all_rewards_gives_the_same_policy():
     large = {"ground_reward": -1e3, "fire_reward": -1e4, "destination_reward": 1e5}
     observations = ExactEvaluator(grid()).observations(1)
@@ -162,6 +165,7 @@ def test_scaling_all_rewards_gives_the_same_policy():
         )
 
 
+@pytest.mark.slow
 def test_it_transfers_on_other_families_too():
     lake = FrozenLake(num_sources=60, num_targets=6, size=5, frozen=0.8, horizon=15)
     assert solve(lake, learn(lake, 60, 100, 400), 30)[0] < 0.1 < solve(lake, raw(lake), 30)[0]

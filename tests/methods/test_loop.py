@@ -54,6 +54,7 @@ def whole(rows):
 
 @pytest.mark.parametrize("sampler", [Variance, Uniform])
 @pytest.mark.parametrize("name", ENVS)
+@pytest.mark.slow
 def test_the_first_20_queries_of_100_are_the_run_with_20(name, sampler):
     env = ENVS[name]
     small, large = (solve(env, learned(name), budget, sampler()).data for budget in (20, 100))

@@ -206,6 +206,7 @@ def test_a_fit_reports_a_checkpoint_with_its_losses_after_each_round(case, fitte
         assert np.isfinite(list(checkpoint.figures.values())).all()
 
 
+@pytest.mark.slow
 def test_a_fit_goes_on_from_each_stored_checkpoint_to_the_same_end(
     case, fitted, solution, tmp_path
 ):

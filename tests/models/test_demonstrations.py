@@ -54,6 +54,7 @@ def reaches_the_end(policy):
 
 @pytest.mark.parametrize("model", [NeuralModel(**SMALL), TabularModel()], ids=["neural", "table"])
 @pytest.mark.parametrize("given", ["controller", "logs", None])
+@pytest.mark.slow
 def test_a_reward_that_exploring_would_not_find_is_learned_from_them(model, given):
     shown = {"controller": guide, "logs": log_of(Corridor, guide, {0: "0", 1: "B"}, LONG, 1)}
     more = {given: shown[given]} if given else {}
@@ -64,6 +65,7 @@ def test_a_reward_that_exploring_would_not_find_is_learned_from_them(model, give
 
 
 @pytest.mark.parametrize("make", [Puck, Smooth])
+@pytest.mark.slow
 def test_a_controller_that_does_harm_is_left_behind(make):
     def flee(task):
         def act(seen):
@@ -77,6 +79,7 @@ def test_a_controller_that_does_harm_is_left_behind(make):
     assert max(loss_of(knowledge.source_policy(task), make(task)) for task in range(4)) < 2
 
 
+@pytest.mark.slow
 def test_a_controller_takes_its_share_of_the_steps_and_no_more():
     steps = Counter()
 

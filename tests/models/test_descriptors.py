@@ -44,6 +44,7 @@ def knowledge():
     return mtrl.explore(sources, 180, model=NeuralModel(**SMALL))
 
 
+@pytest.mark.slow
 def test_a_described_task_is_solved_before_any_step_also_by_a_saved_agent(knowledge, tmp_path):
     for task in (10, 11):
         mtrl.Agent(knowledge, descriptor=sign_of(task)).save(tmp_path / str(task))
@@ -133,6 +134,7 @@ def doors(kind, indices, describe, purpose="source"):
 
 
 @pytest.mark.parametrize("kind", ["tabular", "linear"])
+@pytest.mark.slow
 def test_the_other_models_start_from_a_descriptor_and_outgrow_a_wrong_one(kind):
     sources = doors(kind, range(12), sign_of)
     if kind == "tabular":

@@ -25,6 +25,7 @@ def _solve(make, goal, budget):
 
 
 @pytest.mark.parametrize(("make", "optimum"), [(Ladder, 5.0), (Sticky, 4.0)])
+@pytest.mark.slow
 def test_a_goal_is_proved_and_stops_the_target_even_where_the_model_is_wrong(make, optimum):
     solution = _solve(make, goal=2.5, budget=60)
     assert solution.verdict == "good"

@@ -40,6 +40,7 @@ def solved(knowledge, controller, episodes=3, **more):
     return mtrl.transfer(knowledge, targets, budget=episodes, method=method)[0]
 
 
+@pytest.mark.slow
 def test_an_agent_that_was_better_in_the_rehearsal_takes_over():
     solution = solved(learned(idle), idle)
     assert solution.acting == [CONTROLLER, AGENT, AGENT, AGENT]
@@ -47,6 +48,7 @@ def test_an_agent_that_was_better_in_the_rehearsal_takes_over():
     assert not solution.warnings
 
 
+@pytest.mark.slow
 def test_an_agent_that_was_worse_is_never_handed_the_task_unless_the_user_says_so():
     untrained = learned(homing, td_lr=1e-9)
     solution = solved(untrained, homing)
@@ -76,6 +78,7 @@ def test_an_agent_in_the_users_loop_says_who_acts_also_after_it_is_loaded(tmp_pa
 
 
 @pytest.mark.parametrize(("controller", "last"), [(shortest_way, CONTROLLER), (idle, AGENT)])
+@pytest.mark.slow
 def test_the_table_is_held_to_the_controller_too(controller, last):
     def tasks(indices):
         return mtrl.LiveTasks(ring, indices, 12, controller=controller)
@@ -85,6 +88,7 @@ def test_the_table_is_held_to_the_controller_too(controller, last):
     assert (solution.acting[0], solution.acting[-1]) == (CONTROLLER, last)
 
 
+@pytest.mark.slow
 def test_a_targets_demonstration_conditions_its_belief_and_costs_no_step():
     def first_episode(task, **more):
         targets = mtrl.LiveTasks(Puck, [task], HORIZON, **more)

@@ -26,6 +26,7 @@ def _solve(knowledge, make, method=None, budget=6):
     return solution
 
 
+@pytest.mark.slow
 def test_a_target_like_ten_sources_is_good_by_their_word():
     solution = _solve(_knowledge(Ladder), Ladder)
     assert solution.verdict == "good"
@@ -42,6 +43,7 @@ def test_a_target_like_ten_sources_is_good_by_their_word():
         (Lock, 15, "exploration is unfinished"),
     ],
 )
+@pytest.mark.slow
 def test_an_assumption_that_the_sources_refute_leaves_no_bound_and_is_named(make, horizon, cause):
     knowledge = _knowledge(make, horizon=horizon)
     solution = _solve(knowledge, make)
@@ -50,6 +52,7 @@ def test_an_assumption_that_the_sources_refute_leaves_no_bound_and_is_named(make
     assert any(cause in warning for warning in knowledge.rehearsal.warnings)
 
 
+@pytest.mark.slow
 def test_hidden_state_in_the_target_alone_is_found_in_its_own_steps():
     solution = _solve(_knowledge(Ladder), Sticky, Online(optimism=30), budget=150)
     assert solution.verdict != "good"
@@ -61,6 +64,7 @@ def test_a_time_limit_below_the_horizon_is_named():
     assert "cut off after 3 steps" in solution.reason
 
 
+@pytest.mark.slow
 def test_few_sources_do_not_vouch_for_pairs_that_the_target_never_tried():
     solution = _solve(_knowledge(Treasure, 5), Treasure)
     stays = solution.policy.act(np.eye(4)[:1], level=1).item() == 0

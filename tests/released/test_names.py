@@ -97,6 +97,7 @@ def test_the_documented_names_import_and_take_their_keywords():
 
 
 @pytest.mark.parametrize("choice", read_entries("settings.txt"))
+@pytest.mark.slow
 def test_a_choice_of_a_config_group_has_its_keys(choice):
     keys = read_entries("settings.txt")[choice]
     if choice == "config":

@@ -104,6 +104,7 @@ def test_gymnasiums_tables_make_a_family():
     assert results["source"]["tasks"] == 2
 
 
+@pytest.mark.slow
 def test_a_run_serves_new_targets():
     learn, reuse = COMMANDS["runs"][:2]
     run_command(learn, f"{GRID} baselines=[]")
@@ -113,6 +114,7 @@ def test_a_run_serves_new_targets():
     assert [row["queries"] for row in results["rows"]] == [50, 50]
 
 
+@pytest.mark.slow
 def test_a_sweep_leads_to_a_report():
     sweep, report = COMMANDS["reports"]
     run_command(sweep.replace("0,1,2,3,4", "0,1"), f"{MDP} baselines=[]")
@@ -158,6 +160,7 @@ def test_a_log_starts_live_targets():
     assert [len(row["returns"]) for row in learned_rows("new")][-1] == 2
 
 
+@pytest.mark.slow
 def test_an_untidy_export_leads_to_a_deployed_policy():
     example = read_example("untidy_export")
     commands = COMMANDS["logged-data"][:3]
@@ -195,6 +198,7 @@ SLOW_PAGES = ["continuous"]
         for path in sorted((HERE / "pages").iterdir())
     ],
 )
+@pytest.mark.slow
 def test_the_python_of_a_page_runs(page):
     skip_if(read_blocks(page) == todays_blocks(page), "test_docs")
     code = "\n".join(read_blocks(page))

@@ -61,6 +61,7 @@ def test_every_method_gives_the_q_values_that_it_gave(name):
 
 
 @pytest.mark.parametrize("name", ["linear", "mlp", "lock"])
+@pytest.mark.slow
 def test_a_pretrained_prior_solves_targets_from_few_queries(name):
     before = contents(fetch(name))
     results = train(f"{expected(name)['targets']} pretrained={name} baselines=[zero_shot]", "new")
@@ -96,6 +97,7 @@ def test_the_papers_fit_resumes_from_its_first_level_to_the_same_rows():
     assert results["source"]["queries"] == whole["source"]["queries"]
 
 
+@pytest.mark.slow
 def test_a_networks_fit_resumes_from_its_first_sweep():
     succeed(f"resume={fetch('cut_mlp')}")
     results, whole = read("cut_mlp/results.json"), read(STORED / "mlp/results.json")
@@ -121,6 +123,7 @@ def test_resume_pays_for_no_journalled_answer_again():
     assert policy.act(np.eye(5)[[2, 4]], level=3).tolist() == [1, 0]
 
 
+@pytest.mark.slow
 def test_a_study_resumes_with_the_run_that_is_missing():
     before = contents(Path(fetch("cut_study"), "balanced"))
     succeed("resume=cut_study")
@@ -146,6 +149,7 @@ def test_suggest_spreads_trials_over_the_candidates_and_the_actions(name):
     assert len({trial["move" if name == "run" else "action"] for trial in trials}) > 1
 
 
+@pytest.mark.slow
 def test_a_report_has_every_finished_run_and_lists_the_others():
     for name in [*SIMULATED, "run", "cut_mlp"]:
         fetch(name, f"all/{name}")

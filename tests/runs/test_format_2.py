@@ -72,12 +72,14 @@ def test_every_method_gives_the_answers_that_it_gave(name, fetch):
 
 
 @pytest.mark.parametrize("name", SIMULATED)
+@pytest.mark.slow
 def test_a_pretrained_prior_solves_targets_from_few_queries(name, fetch):
     command = f"{expected(name)['targets']} pretrained={fetch(name)} baselines=[zero_shot]"
     assert_transferred(train(command, "new")["rows"])
 
 
 @pytest.mark.parametrize("name", VARIED)
+@pytest.mark.slow
 def test_a_pretrained_prior_gives_a_new_target_the_rows_and_the_policy_that_it_gave(name, fetch):
     shutil.copy(STORED / "slides.csv", ".")
     stored = expected(name)
@@ -125,6 +127,7 @@ def budgets_of(results):
     return [forecast["budget"] for forecast in results["forecast"]]
 
 
+@pytest.mark.slow
 def test_a_stored_online_rehearsal_is_kept_unless_another_is_asked_for(fetch):
     command = f"{expected('rings')['targets']} pretrained={fetch('rings')}"
     stored = read("rings/results.json")["forecast"]
@@ -146,6 +149,7 @@ def test_a_run_on_a_continuous_log_predicts_as_it_did(fetch):
         assert_actions([*map(float, row.values())], [*map(float, old.values())])
 
 
+@pytest.mark.slow
 def test_a_report_has_the_finished_runs_and_lists_the_others(fetch):
     for name in ("linear", "smooth", "doses", "slides", "cut_exploring"):
         fetch(name, f"all/{name}")
@@ -164,6 +168,7 @@ def test_an_agent_that_was_saved_between_episodes_remembers_its_task(fetch):
 # The last three were saved in the middle of an episode. `alone` had found its task to be unlike the
 # sources, and had trained the networks on its own steps.
 @pytest.mark.parametrize("kind", ["smooth", "lamps", "midway", "scratch", "alone"])
+@pytest.mark.slow
 def test_a_saved_agent_goes_on_from_its_very_step(kind, fetch):
     agent = mtrl.load(fetch(f"{kind}_agent")).agent()
     stored = expected(f"{kind}_agent")
@@ -232,6 +237,7 @@ def test_a_continuous_run_that_has_learned_pays_only_for_what_its_target_has_lef
         assert row.get("returns") == pytest.approx(old.get("returns"), abs=0.5)
 
 
+@pytest.mark.slow
 def test_continuous_learning_resumes_after_its_last_round(fetch):
     # Of three episodes each, two sources had played two and the third one. The target has one.
     assert users.resume(fetch("cut_round")) == {"0": 12, "1": 12, "2": 24, "11": 12}

@@ -101,6 +101,7 @@ def test_a_prior_that_an_old_run_lacks_is_learned_once_when_it_is_needed(folder,
 
 
 @pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.slow
 def test_opening_a_new_run_and_its_policies_learns_nothing(name, runs):
     with learning_calls() as called:
         run = mtrl.load(runs / name)

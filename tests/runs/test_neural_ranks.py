@@ -56,6 +56,7 @@ def worst_loss(folder, kind):
     return max(loss_of(run.policy(task, "source"), kind(task)) for task in range(6))
 
 
+@pytest.mark.slow
 def test_each_rank_plays_its_own_sources_and_all_are_learned():
     results = sharded(2, command(Smooth, "rehearsal.tasks=0"))
     assert steps() == {(task, task % 2): 240 for task in range(6)}

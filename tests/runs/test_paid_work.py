@@ -44,6 +44,7 @@ def interrupt(command, task, after):
 
 
 @pytest.mark.parametrize("after", [10, 24, 32, 56, 72])
+@pytest.mark.slow
 def test_a_resumed_run_pays_for_no_query_and_no_rollout_again(after):
     whole = uninterrupted()
     counted.calls.clear()
@@ -72,6 +73,7 @@ def test_a_resumed_fit_pays_for_its_transitions_again_but_not_for_its_rollouts()
         ("sampler=g_optimal evaluation.episodes=0", 40, 2, "scratch is left out"),
     ],
 )
+@pytest.mark.slow
 def test_the_limit_spans_a_run_and_its_resumption(settings, limit, after, warning):
     succeed(interrupt(f"{LINE} transfer.queries=20 {settings} target.limit={limit}", 4, after))
     results = read("run/results.json")
@@ -84,6 +86,7 @@ def test_a_run_resumes_with_the_defaults_that_gave_way():
     assert counted.cost()["target"] == [30, 30]
 
 
+@pytest.mark.slow
 def test_a_limit_that_lost_answers_would_break_is_refused_until_it_is_raised():
     again = interrupt(f"{SMALL} target.limit=76 target.journal=false", 4, 10)
     before = counted.calls.copy()
@@ -94,6 +97,7 @@ def test_a_limit_that_lost_answers_would_break_is_refused_until_it_is_raised():
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("?\n")])
+@pytest.mark.slow
 def test_without_its_ledger_a_run_knows_no_cost_and_keeps_no_limit(damage):
     again = interrupt(f"{SMALL} target.limit=100", 4, 10)
     damage(Path("run/calls.log"))
@@ -120,6 +124,7 @@ def flip(path, position):
     ],
     ids=["length", "last", "middle", "truncated", "missing", "rollouts"],
 )
+@pytest.mark.slow
 def test_a_damaged_journal_is_reported_and_kept_and_its_intact_answers_serve(name, damage, again):
     whole = uninterrupted()
     counted.calls.clear()
@@ -157,6 +162,7 @@ def write_modules(**modules):
 
 
 @pytest.mark.parametrize("name", ["mine", "physics", "late"])
+@pytest.mark.slow
 def test_resume_refuses_edited_code_until_the_edit_is_undone(name):
     modules = {"mine": SIMULATOR, "physics": "SCALE = 1", "late": "SCALE = 1"}
     write_modules(**modules)
@@ -171,6 +177,7 @@ def test_resume_refuses_edited_code_until_the_edit_is_undone(name):
     assert counted.cost()["target"] == WHOLE
 
 
+@pytest.mark.slow
 def test_an_edit_that_is_allowed_is_recorded_beside_the_first_digest():
     write_modules(mine=SIMULATOR, physics="SCALE = 1", late="SCALE = 1")
     again = interrupt(MINE, 4, 10)
@@ -203,6 +210,7 @@ def test_a_study_adds_no_run_of_edited_code_to_its_finished_ones():
     assert Path("study/balanced/0/results.json").exists()
 
 
+@pytest.mark.slow
 def test_a_pretrained_run_resumes_without_its_origin():
     train(SMALL, "origin")
     command = f"{ENV} target.tasks=2 transfer.queries=20 evaluation.episodes=4 pretrained=origin"
@@ -216,6 +224,7 @@ def test_a_pretrained_run_resumes_without_its_origin():
     assert counted.cost()["target"] == WHOLE
 
 
+@pytest.mark.slow
 def test_a_run_that_has_not_copied_its_features_takes_the_same_ones_from_a_new_place():
     train(MDP, "origin")
     train(f"{MDP} trainer.sweeps=1", "other")
@@ -227,6 +236,7 @@ def test_a_run_that_has_not_copied_its_features_takes_the_same_ones_from_a_new_p
     succeed("resume=run pretrained=moved")
 
 
+@pytest.mark.slow
 def test_a_run_on_logs_resumes_from_a_file_that_has_moved():
     succeed(f"collect {MDP_ENV} source.tasks=6 --samples 50 --out old.npz")
     with interrupting_after(2):
@@ -237,6 +247,7 @@ def test_a_run_on_logs_resumes_from_a_file_that_has_moved():
 
 
 @pytest.mark.parametrize(("command", "trust"), [(SMALL, " trust=true"), (MDP, "")])
+@pytest.mark.slow
 def test_every_printed_resume_command_has_trust_where_it_is_needed(command, trust):
     train(MDP, "all/finished")
     with interrupting_after(2):
@@ -255,6 +266,7 @@ def test_every_printed_resume_command_has_trust_where_it_is_needed(command, trus
 
 
 @pytest.mark.parametrize("trust", ["false", "no", 1])
+@pytest.mark.slow
 def test_only_true_itself_is_trust(trust):
     Path("own.py").write_text("from mtrl.representations import MLP\nclass Own(MLP): ...")
     network = "representation=mlp representation._target_=own.Own representation.hidden=[4]"

@@ -75,6 +75,7 @@ def test_several_ranks_leave_the_folder_of_one(count, command):
         )
 
 
+@pytest.mark.slow
 def test_ranks_make_the_very_calls_of_one_process_and_none_twice():
     command = f"{RING} sampler=uniform evaluation.episodes=0"
     train(command, "one")
@@ -84,6 +85,7 @@ def test_ranks_make_the_very_calls_of_one_process_and_none_twice():
     assert Counter(metered.calls()) == expected
 
 
+@pytest.mark.slow
 def test_a_network_learns_as_well_from_reduced_gradients():
     command = f"{MLP} fitter.steps=150 target.tasks=0"
     train(command, "one")
@@ -93,6 +95,7 @@ def test_a_network_learns_as_well_from_reduced_gradients():
     assert many != one
 
 
+@pytest.mark.slow
 def test_logged_targets_are_shared_out():
     succeed("collect env=linear_mdp env.horizon=2 source.tasks=6 --episodes 60 --out log.npz")
     command = "env=logged env.source=log.npz env.target_tasks=[4,5] env.horizon=2 baselines=[]"
@@ -104,6 +107,7 @@ def test_logged_targets_are_shared_out():
 
 
 @pytest.mark.parametrize(("before", "after"), [(2, 1), (2, 3), (1, 2)])
+@pytest.mark.slow
 def test_a_killed_rank_loses_no_paid_query_whatever_the_ranks_that_resume(before, after):
     Path("doomed.py").write_text(DOOMED)
     command = f"{RING} env._target_=doomed.Doomed sampler=uniform evaluation.episodes=0"
@@ -125,10 +129,12 @@ def test_a_killed_rank_loses_no_paid_query_whatever_the_ranks_that_resume(before
 
 
 @pytest.mark.parametrize("command", ["experiment=figure2", f"--multirun {MDP} seed=0,1"])
+@pytest.mark.slow
 def test_many_runs_are_refused_ranks(command):
     assert all("shards one run" in each.err for each in on_ranks(2, command))
 
 
+@pytest.mark.slow
 def test_a_rank_whose_logged_task_lacks_a_level_does_not_fail():
     rows = [
         f"{task},{episode},{level},{episode % 3},{episode % 2},{episode % 5},{level == last}"
@@ -144,6 +150,7 @@ def test_a_rank_whose_logged_task_lacks_a_level_does_not_fail():
     assert sharded(2, command)["source"] == train(command, "one")["source"]
 
 
+@pytest.mark.slow
 def test_one_ranks_error_stops_all_with_its_message():
     Path("own.py").write_text(
         "import torch\n"

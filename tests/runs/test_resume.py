@@ -86,6 +86,7 @@ def exit_code(command, file_size=None):
     [(MDP, 2), (MLP, 2), (PAPER, 3), (RING, 2)],
     ids=["linear", "mlp", "paper", "rollouts"],
 )
+@pytest.mark.slow
 def test_a_run_resumes_from_every_checkpoint_to_the_same_results(command, fits):
     job = compose(["rehearsal.tasks=0", *command.split(), "target.tasks=1"])
     run(job, Path("whole"), quiet=True)
@@ -100,6 +101,7 @@ def test_a_run_resumes_from_every_checkpoint_to_the_same_results(command, fits):
         assert_same(f"cut{count}", "whole")
 
 
+@pytest.mark.slow
 def test_runs_with_and_after_an_infinite_memory_limit_resume():
     commands = {"first": f"{MDP} source.memory=inf", "second": f"{MDP_ENV} pretrained=first"}
     for name, command in commands.items():
@@ -111,6 +113,7 @@ def test_runs_with_and_after_an_infinite_memory_limit_resume():
         assert_same(name, f"whole_{name}")
 
 
+@pytest.mark.slow
 def test_a_signal_among_the_targets_queries_has_no_answer_paid_for_twice():
     train(RING, "whole")
     whole = metered.calls()
@@ -129,6 +132,7 @@ def test_a_signal_among_the_targets_queries_has_no_answer_paid_for_twice():
         assert [metered.calls().count(whole[index]) for index in paid] == [1] * 16
 
 
+@pytest.mark.slow
 def test_a_design_that_rounding_can_change_is_the_same_after_a_resume():
     command = f"{GRID} sampler=e_optimal sampler.candidates=40 transfer.queries=30 baselines=[]"
     job = compose(["rehearsal.tasks=0", *command.split()])
@@ -180,6 +184,7 @@ def signalled_at(directory, number, moment):
         command_in(directory, f"{MDP} hydra.run.dir=cut{moment}")
 
 
+@pytest.mark.slow
 def test_a_signal_at_a_random_moment_loses_nothing():
     train(MDP, "whole")
     rng = random.Random(0)
@@ -192,6 +197,7 @@ def test_a_signal_at_a_random_moment_loses_nothing():
         assert_same(f"cut{moment}", "whole")
 
 
+@pytest.mark.slow
 def test_a_full_disk_gives_a_clear_error_and_damages_nothing():
     # Each limit on the size of a file stops the same run at a later one.
     for size, file in [(1000, "run.json"), (4000, "progress"), (12_000, "")]:
@@ -241,6 +247,7 @@ def test_an_unfinished_run_is_kept_from_other_runs():
     assert contents("run") == before
 
 
+@pytest.mark.slow
 def test_runs_that_start_in_the_same_second_get_their_own_folders():
     processes = [start(command_in, Path.cwd(), f"{MDP} seed={seed}") for seed in (0, 1)]
     for process in processes:

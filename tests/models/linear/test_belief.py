@@ -122,6 +122,7 @@ def test_one_more_row_multiplies_the_evidence_by_its_predictive_density(prior, a
 
 
 @pytest.mark.parametrize("count", [0, 10, 100])
+@pytest.mark.slow
 def test_intervals_of_80_percent_roughly_hold_on_held_out_tasks(prior, answers, count):
     inside = []
     for target, rows in enumerate(answers):

@@ -42,6 +42,7 @@ class Lure(Room):
 @pytest.mark.parametrize(
     "room", [{}, {"discount": 0.8}, {"ending": True}, {"level_dependent": True}]
 )
+@pytest.mark.slow
 def test_a_short_sighted_policy_has_its_true_gap_in_the_drawn_models(room):
     regret, gap = solved(Lure(horizon=5, slip=0.1, **room), 8000, impatience=0.99)
     assert gap > 0.15

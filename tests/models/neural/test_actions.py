@@ -75,12 +75,14 @@ FAMILIES = [Puck, Geared, Masked, Smooth, Pictured]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_a_new_task_of_either_wiring_is_solved_after_one_episode(family):
     for task in (10, 11):
         assert loss_of(solve(learned(family), family, task).policy, family(task)) < 1.5
 
 
 @pytest.mark.parametrize("family", [Puck, Smooth, Pictured])
+@pytest.mark.slow
 def test_nothing_reaches_the_policy_but_through_the_users_encoder(family):
     blind = learn(family, encoder_for(family, gain=0.0), samples=36, min_updates=20)
     env = family(10)

@@ -42,6 +42,7 @@ def knowledge():
     return learn(mtrl.LiveTasks(faint, range(12), HORIZON), 360, max_rounds=4)
 
 
+@pytest.mark.slow
 def test_it_finds_what_varies_and_adapts_whatever_the_scale_of_the_rewards(knowledge):
     assert control_of(knowledge).prior.varies.tolist() == [False, True, False]
     for goal in (-0.7, 0.55):
@@ -51,6 +52,7 @@ def test_it_finds_what_varies_and_adapts_whatever_the_scale_of_the_rewards(knowl
         assert loss_of(value_of(knowledge.zero_shot_policy(), faint(0, goal)), goal) > 3
 
 
+@pytest.mark.slow
 def test_a_task_is_unlike_the_sources_only_if_held_out_ones_were_fitted_far_better(knowledge):
     """The reversed motor needs fine-tuning in any case, and so does a task with one wild step."""
     tasks = mtrl.LiveTasks(lambda _: Slider(1, 0.6, SCALE, SHIFT), [0], HORIZON)
@@ -86,6 +88,7 @@ def test_a_task_unlike_the_sources_is_noticed_and_learned_from_its_own_steps(kno
 
 
 @pytest.mark.parametrize(("prior", "task"), [(True, 0), (True, 1), (False, 0)])
+@pytest.mark.slow
 def test_a_saved_agent_goes_on_exactly(knowledge, tmp_path, prior, task):
     env = Slider(task, 0.3, SCALE, SHIFT)
     agent = mtrl.Agent(knowledge, env, method=Online(prior=prior))

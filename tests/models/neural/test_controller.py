@@ -112,6 +112,7 @@ def test_an_action_depends_on_its_own_observation_and_steps_left_alone(control):
 
 
 @pytest.mark.parametrize("depth", [0, 3])
+@pytest.mark.slow
 def test_an_export_acts_as_the_controller_at_any_batch_size(control, depth):
     controller, batch = controller_of(control, depth=depth), {0: torch.export.Dim("B")}
     example = (torch.zeros(3, 3), torch.ones(3, dtype=torch.int64))

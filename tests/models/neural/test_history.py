@@ -43,6 +43,7 @@ def test_the_change_is_0_wherever_an_episode_or_a_task_begins():
     assert rows.next_observations.tolist() == [[3, 2], [4, 1], [9, 5], [5, 3], [6, 1], [8, 2]]
 
 
+@pytest.mark.slow
 def test_it_is_taken_only_where_it_is_needed_and_then_pays():
     assert not learned(Puck).source_policy(0).history
     found, blind = (solve(gliding(each), Gliding, 11).policy for each in ("auto", False))
@@ -50,6 +51,7 @@ def test_it_is_taken_only_where_it_is_needed_and_then_pays():
     assert mean_return(found, 11) > max(-4.0, mean_return(blind, 11) + 0.5)
 
 
+@pytest.mark.slow
 def test_a_policy_that_needs_the_previous_observation_never_acts_without_it():
     policy, seen = gliding().source_policy(0), np.zeros((2, 1))
     assert torch.equal(policy.act(seen, 1), policy.act(seen, 1, previous=seen))
@@ -60,6 +62,7 @@ def test_a_policy_that_needs_the_previous_observation_never_acts_without_it():
         policy.act(seen, 2, previous=seen[:1])
 
 
+@pytest.mark.slow
 def test_a_users_encoder_is_saved_and_exported_with_it(tmp_path):
     knowledge = gliding(True, own=True)
     assert type(knowledge.priors["neural"].control.representation).__name__ == "Encoder"

@@ -35,6 +35,7 @@ class Robust(nn.Module):
 
 
 @pytest.mark.parametrize("family", [Puck, Smooth, Pictured])
+@pytest.mark.slow
 def test_a_users_loss_trains_the_model_and_its_own_parameters(family):
     model, rounds = NeuralModel(**SMALL), []
     module = mtrl.representations.ActionMLP((1,), 1, 8) if family is Smooth else encoder_for(family)
@@ -86,6 +87,7 @@ def test_only_an_episode_that_terminated_shows_a_return():
     assert floors.tolist() == [1, 6, 8, 8, -np.inf, 64, 64]
 
 
+@pytest.mark.slow
 def test_the_bonus_finds_a_reward_that_random_actions_miss():
     def value(bonus):
         settings = SMALL | {"novelty_bonus": bonus, "train_interval": 50, "max_rounds": 6}
@@ -119,6 +121,7 @@ class Gamble(gymnasium.Env):
         return self.state, prize * (time == 8), bool(time == 8), False, {}
 
 
+@pytest.mark.slow
 def test_the_optimism_of_exploring_leaves_no_taste_for_gambles():
     model = NeuralModel(**SMALL | {"q_update_ratio": 0.4, "polyak_tau": 0.1})
     policy = mtrl.explore(mtrl.LiveTasks(Gamble, range(2), 8), 2000, model=model).source_policy(0)
@@ -127,6 +130,7 @@ def test_the_optimism_of_exploring_leaves_no_taste_for_gambles():
     assert risky < safe
 
 
+@pytest.mark.slow
 def test_the_replay_keeps_within_its_memory_and_every_step_is_counted():
     frame, rounds = np.prod(Pictured.observation_space.shape), []
     model = NeuralModel(**SMALL, replay_memory=2 * frame * 6 * 120 / 2**30)
@@ -149,6 +153,7 @@ class Outward(Puck):
         return seen, -abs(self.place - 1), *rest
 
 
+@pytest.mark.slow
 def test_an_unlike_target_improves_with_its_episodes_and_keeps_up_with_scratch():
     def last_returns(prior):
         target = mtrl.LiveTasks(Outward, [10], HORIZON, purpose="target")

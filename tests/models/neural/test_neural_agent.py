@@ -60,6 +60,7 @@ def test_after_an_episode_is_given_up_the_next_is_planned_for_in_full(knowledge,
 
 
 @pytest.mark.parametrize("prior", [True, False])
+@pytest.mark.slow
 def test_a_saved_agent_opens_without_learning(knowledge, prior, tmp_path, monkeypatch):
     agent = Agent(knowledge, method=Online(prior=prior))
     play(agent, Slider(3), 5)

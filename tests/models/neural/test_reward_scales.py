@@ -27,6 +27,7 @@ def paying(kind):
 
 
 @pytest.mark.parametrize("kind", [Puck, Smooth])
+@pytest.mark.slow
 def test_sources_and_targets_are_solved_whatever_their_units(kind):
     make = paying(kind)
     sources = mtrl.LiveTasks(make, range(8), HORIZON)

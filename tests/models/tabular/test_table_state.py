@@ -34,6 +34,7 @@ def count_calls(monkeypatch, module, name):
 
 @pytest.mark.parametrize("make", [slippery, Slider])
 @pytest.mark.parametrize("informed", [True, False])
+@pytest.mark.slow
 def test_a_restored_belief_goes_on_bit_for_bit(make, informed, tmp_path, monkeypatch):
     sources = mtrl.LiveTasks(make, range(6), 20)
     spec = sources.spec

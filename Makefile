@@ -33,10 +33,11 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python tests/benchmarks/run.py $(ARGS)
 
 # MushroomRL pins an old torch, so it comes without its dependencies, which are listed by hand.
+# Of ICU-Sepsis only the tables are read.
 .venv-bench/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet --constraint constraints.txt \
 		--editable ".[digits,launchers,metaworld]" "stable-baselines3~=2.9" "sb3-contrib~=2.9" \
 		box2d gym-electric-motor minigrid opencv-python-headless pygame-ce tqdm
-	.venv-bench/bin/pip install --quiet --no-deps "mushroom-rl~=1.10.0"
+	.venv-bench/bin/pip install --quiet --no-deps "mushroom-rl~=1.10.0" "icu-sepsis~=2.0"
 	touch $@

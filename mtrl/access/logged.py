@@ -43,6 +43,7 @@ class Episodes:
         ranks: `[M]`, each row's place in time: by the time column, and else in the file.
         propensities: `[M]`, if they were logged.
         unconfounded: The user's word that the actions depended on the observations alone.
+        merges_categories: Whether the rows have lost a part of those. See `Log`.
         descriptors: `[M, p]`, those of each row's task, if any.
     """
 
@@ -57,6 +58,7 @@ class Episodes:
     propensities: Tensor | None = None
     unconfounded: bool = False
     descriptors: Tensor | None = None
+    merges_categories: bool = False
 
     @classmethod
     def of(cls, log: Log, path: str | Path, spec: Spec, device: torch.device) -> "Episodes":
@@ -81,7 +83,8 @@ class Episodes:
         if log.descriptors is not None:
             marks["descriptors"] = log.descriptors
         tensors = {name: torch.as_tensor(mark, device=device) for name, mark in marks.items()}
-        return cls(rows=rows, unconfounded=log.unconfounded, **tensors)
+        merged = log.merges_categories
+        return cls(rows=rows, unconfounded=log.unconfounded, merges_categories=merged, **tensors)
 
     def __getitem__(self, index: Tensor) -> "Episodes":
         marks = {name: mark[index] for name, mark in vars(self).items() if torch.is_tensor(mark)}

@@ -54,6 +54,8 @@ def main(argv: list[str]) -> None:
     else:
         lines += [*_about_log(found.log), *(f"Note: {note}" for note in found.log.notes), ""]
         run = ["mtrl", "env=logged", f"env.source={_typed(args.file)}", *words]
+        if len(found.log.task_names) == 1:
+            lines += ["It has one task. For a verdict, add a new task's log as env.target=FILE."]
         lines += ["Next, with your own new tasks and steps to plan for:"]
         lines += [command_line([*run, *_still_needed(found.log, settings)])]
     print(printable("\n".join(lines)))
@@ -67,7 +69,10 @@ def _parsed(words: list[str]) -> dict[str, Any]:
         given = OmegaConf.create({each.key_or_group: each.value() for each in overrides})
         settings: Any = OmegaConf.to_container(given, resolve=True)
     except (HydraException, OmegaConfBaseException) as error:
-        raise InputError(f"A setting must look like env.columns.reward=profit: {error}") from None
+        raise InputError(
+            "A setting must look like env.columns.reward=profit, or like "
+            f"\"env.columns.reward='Profit (£)'\" if it needs quotes: {error}"
+        ) from None
     for key in settings:
         if not key.startswith(_COLUMNS):
             check_choice("A key", key, [f"env.{name}" for name in (*_OPTIONS, *_PASSED_ON)])

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mtrl.evaluation.sensitivity import STRONGEST
+from mtrl.files.values import READ_TOGETHER
 
 Verdict = Literal["better", "worse", "unsure"]
 # Why the logged actions may be taken as free of hidden causes, or why not.
-Grounds = Literal["propensities", "declared", "none", "unfit propensities", "continuous"]
+Grounds = Literal[
+    "propensities", "declared", "none", "unfit propensities", "continuous", "merged categories"
+]
 
 # A hidden state is material if it shifts the improvement by this share.
 _MATERIAL = 0.25
@@ -27,6 +30,10 @@ _FEW_EPISODES = (
 _CENSORED = (
     "Episodes are cut off more often after some actions than after others, so what followed is "
     "missing; log those episodes to their end, or mark the end as terminal and give it its reward."
+)
+_MERGED = (
+    "Several categories that the sources lacked count as one, so the estimate cannot allow for "
+    f"actions that depended on them; {READ_TOGETHER}."
 )
 _NOISE = (
     "The interval of the improvement includes 0, so log more episodes, above all with the "
@@ -70,6 +77,8 @@ def decide(findings: Findings) -> tuple[Verdict, str]:
     """The verdict, and one sentence on what it rests on, or on what failed and what to do."""
     size = abs(findings.improvement)
     unclear = size <= findings.margin
+    if findings.grounds == "merged categories":
+        return "unsure", _MERGED
     if unclear and findings.episodes_differ:
         return "unsure", _FEW_EPISODES
     if unclear and findings.drift:

@@ -226,11 +226,14 @@ def _ranks_of_units(log: Episodes) -> np.ndarray:
 
 
 def _grounds(spec: Spec, log: Episodes, rows: log_checks.HeldOut) -> Grounds:
-    if log.propensities is not None:
-        if log_checks.propensities_cover(rows, _array(log.propensities)):
-            return "propensities"
-        return "declared" if log.unconfounded else "unfit propensities"
-    return "declared" if log.unconfounded else "continuous" if spec.box else "none"
+    chances = log.propensities
+    if chances is not None and log_checks.propensities_cover(rows, _array(chances)):
+        return "propensities"
+    if log.merges_categories:
+        return "merged categories"
+    if log.unconfounded:
+        return "declared"
+    return "unfit propensities" if chances is not None else "continuous" if spec.box else "none"
 
 
 @dataclass(frozen=True)

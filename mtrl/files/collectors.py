@@ -5,6 +5,7 @@
 - Under next-step autoreset, a row of reward 0 leads from an episode's end to the next start.
 - Under same-step autoreset, a cut-off row's next observation is the next episode's first.
 - An env overwrites one array, so that each observation equals its own next one.
+- A replay buffer that is not full ends in rows of zeros.
 """
 
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from mtrl.files.episodes import Episodes, find_episodes
 _FEWEST, _MOST = 5, 0.8
 # A reset is so many times as long as nearly all ordinary steps.
 _JUMP = 3.0
+_BLOCKS = ("reward", "action", "obs", "next_obs")
 # Steps are compared in at most so many rows and numbers.
 _ROWS, _NUMBERS = 2000, 1000
 
@@ -63,6 +65,25 @@ def final_rows(
     gaps = final & ~find_episodes(tasks, labels, np.zeros_like(blank)).last
     reused = final.sum() >= _FEWEST and gaps.sum() >= _MOST * final.sum()
     return final if reused else final & ~gaps
+
+
+def padding(cells: Cells, tasks: np.ndarray, skipped: str | None) -> np.ndarray:
+    """`[M]`: each task's last rows, if they hold only zeros for far longer than any others do.
+
+    The `skipped` column is that of the task.
+    """
+    blank = np.ones(len(cells), bool)
+    for block in (cells.numbers[key] for key in _BLOCKS if key in cells.numbers):
+        blank[blank] = ~block[blank].any(1)
+    for column in {*cells.texts} - {skipped, cells.table.part_column} if blank.any() else ():
+        blank &= cells.convert(column, lambda value: value.lower() in ("0", "false"), "")
+    if not blank.any():
+        return blank
+    runs = find_episodes(tasks, np.zeros_like(tasks), ~blank)
+    trailing = np.isin(runs.numbers, runs.numbers[runs.last & blank])
+    lengths = np.bincount(runs.numbers)[runs.numbers]
+    longest = max(_FEWEST, 3 * lengths[~trailing].max(initial=0))
+    return np.asarray(trailing & (lengths > longest) & (lengths < np.bincount(tasks)[tasks]))
 
 
 def repeated_ends(
@@ -148,5 +169,10 @@ def _resets(steps: Steps, rows: np.ndarray) -> bool:
     return bool(np.median(jumps(rows)) > _JUMP * ordinary > 0 or _JUMP * back < away)
 
 
+def some_numbers(observations: np.ndarray) -> np.ndarray:
+    """A view of `[M, n]` with few enough columns to compare."""
+    return observations[:, :: observations.shape[1] // _NUMBERS + 1]
+
+
 def _some(observations: np.ndarray) -> np.ndarray:
-    return observations[:, :: observations.shape[1] // _NUMBERS + 1].astype(float)
+    return some_numbers(observations).astype(float)

@@ -10,10 +10,12 @@ from mtrl.files.names import column_key, quoted
 ROLES: tuple[str, ...] = ("task", "episode", "level", "action", "reward", "terminated", "truncated")
 ROLES += ("time", "propensity")
 _LISTS = ("obs", "next_obs", "categorical", "ignore", "legal", "descriptor")
+# What the number of a vector env's copy is called.
+ENV_NAMES = ("env_id", "env_index", "env_idx")
 # What a role's column may be called without the user's saying so, in order of preference.
 ALIASES = {
     "task": ("task_id", "task_name"),
-    "episode": ("episode_id",),
+    "episode": ("episode_id", *ENV_NAMES),
     "action": ("actions",),
     "reward": ("rewards",),
     "terminated": ("terminals", "terminations", "done", "dones"),
@@ -27,9 +29,9 @@ HINTS = {
     "terminated": ("done|termin|final|ended", "that an episode is over for good"),
     "truncated": ("trunc|timeout|cutoff", "that a record stops"),
     "task": ("task|site|group", "the task"),
-    "episode": ("episode|traj|session", "the episode"),
+    "episode": ("episode|traj|session|^env|worker", "the episode"),
     "time": ("time|step|date|order", "the order of the rows"),
-    "obs": ("obs|state|feature", "something about the state"),
+    "obs": ("^obs|observ|state|feature", "something about the state"),
 }
 
 

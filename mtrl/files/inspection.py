@@ -10,7 +10,7 @@ import numpy as np
 
 from mtrl.core.errors import InputError
 from mtrl.files.cells import Block
-from mtrl.files.columns import ALIASES, ROLES, Columns
+from mtrl.files.columns import ALIASES, ENV_NAMES, ROLES, Columns
 from mtrl.files.fields import is_default_column
 from mtrl.files.log import Log
 from mtrl.files.log_reader import read_log
@@ -33,6 +33,8 @@ _WORDS = {
     "time": "bloc|date|shift|step|time|timestamp",
 }
 _LEGAL = re.compile("^(can|may|legal|action.?mask)[ _]", re.IGNORECASE)
+_UNIT = re.compile(r"\s*[(\[].*[)\]]$")
+_IDENTIFIER = re.compile(r"[ _](id|ID|Id)$|[a-z]I[dD]$")
 _NEXT = re.compile("^next|(next|after)$")
 # A column of text with more values is an identifier or a remark, and no category.
 _CATEGORIES = 100
@@ -82,7 +84,8 @@ def _is_usual(name: str) -> bool:
 
 
 def _suggests(name: str, role: str) -> bool:
-    return bool(re.search(f"^({_WORDS[role]})(id|s)?$|({_WORDS[role]})$", column_key(name)))
+    stem = column_key(_UNIT.sub("", name))
+    return bool(re.search(f"^({_WORDS[role]})(id|s)?$|({_WORDS[role]})$", stem))
 
 
 def _named(
@@ -113,6 +116,8 @@ def _named(
             uses[name] = "obs" if stem == name else "next_obs"
         elif re.fullmatch(r"action\d+", column_key(name)) and "action" not in columns:
             uses[name] = "action"
+        elif name in map(table.find, ENV_NAMES):
+            uses[name] = "episode"
         elif name == table.part_column and "task" not in uses.values():
             uses[name] = "task"
     return uses, problems
@@ -126,6 +131,11 @@ def _guesses(table: Table, uses: Mapping[str, str], given: Columns) -> dict[str,
         if (column := next(fitting, None)) is not None:
             guessed[role] = column
             free.remove(column)
+    kinds = {name: _kind(table, name) for name in free}
+    dates = [name for name in free if kinds[name] == "date"]
+    if dates and "time" not in (*guessed, *uses.values()):
+        guessed["time"] = dates[0]
+    free = [name for name in free if name not in dates]
     if not given.legal and (flags := [name for name in free if _LEGAL.search(name)]):
         guessed["legal"], free = flags, [name for name in free if name not in flags]
     if given.obs or "obs" in uses.values():
@@ -133,8 +143,8 @@ def _guesses(table: Table, uses: Mapping[str, str], given: Columns) -> dict[str,
     later = {
         _NEXT.sub("", column_key(name)): name for name in free if _NEXT.search(column_key(name))
     }
-    kinds = {name: _kind(table, name) for name in free if name not in later.values()}
-    observed = [name for name, kind in kinds.items() if kind and name != table.part_column]
+    unseen = (*later.values(), table.part_column)
+    observed = [name for name in free if kinds[name] and name not in unseen]
     lists = {"obs": observed, "categorical": [n for n in observed if kinds[n] == "category"]}
     if all(column_key(name) in later for name in observed):
         lists = {"next_obs": [later[column_key(name)] for name in observed]} | lists
@@ -155,13 +165,18 @@ def _could_be(table: Table, column: str, role: str) -> bool:
 
 
 def _kind(table: Table, column: str) -> str | None:
-    """A "number" if most of its cells are, or else "category" if it has few enough values."""
-    with suppress(InputError):
-        numbers = table.read({"": Block([column], np.float32)}, []).numbers[""]
-        return "number" if np.isfinite(numbers).any() else None
+    """A "date", a "number" if most of its cells are, or a "category" if it has few values."""
+    if not _IDENTIFIER.search(column):
+        with suppress(InputError):
+            numbers = table.read({"": Block([column], np.float32)}, []).numbers[""]
+            return "number" if np.isfinite(numbers).any() else None
+        with suppress(InputError):
+            moments(table.read({}, [column]), column)
+            return "date"
     with suppress(InputError):
         text = table.read({}, [column]).texts[column]
-        if np.mean([bool(re.fullmatch(r"[-+−\d.,e ]+", each)) for each in text.values]) > 0.5:
+        numeric = np.mean([bool(re.fullmatch(r"[-+−\d.,e ]+", each)) for each in text.values])
+        if numeric > 0.5 and not _IDENTIFIER.search(column):
             return "number"
         return "category" if len(text.values) <= min(_CATEGORIES, len(text.codes) / 2) else None
     return None

@@ -49,6 +49,7 @@ class Log:
         has_task_column: Without one, all rows are of the task `0`.
         times: `[M]`, float64, the time column's numbers, which tell early episodes from late ones.
         unconfounded: The user's word that the actions depended on the logged observations alone.
+        merges_categories: Whether categories that the layout lacks have become alike in them.
         descriptors: `[M, p]`, float64: what the user knows about each row's task.
     """
 
@@ -70,6 +71,7 @@ class Log:
     unconfounded: bool = False
     descriptors: np.ndarray | None = None
     has_task_column: bool = True
+    merges_categories: bool = False
 
     __repr__ = brief
 

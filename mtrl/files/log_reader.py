@@ -16,7 +16,7 @@ from mtrl.files.log import Log
 from mtrl.files.names import listing, lookalikes
 from mtrl.files.propensities import check_against_actions
 from mtrl.files.schema import Schema
-from mtrl.files.steps import StepReader
+from mtrl.files.steps import StepReader, episode_columns
 
 # Wider observations, such as images, are read as float32 at once.
 _EXACT_WIDTH = 1000
@@ -76,7 +76,7 @@ def read_log(
     fields = values.with_vocabularies(schema, cells, following)
     reader = StepReader(schema, roles, fields, following, episode_end, single)
     reading = reader.read(cells)
-    cells, steps, episodic = reading.cells, reading.steps, reader.episodic
+    cells, steps, episodic = reading.cells, reading.steps, reading.episodic
     before, after, episodes = steps.before, steps.after, steps.episodes
 
     layout = schema.layout or Layout(tuple(fields), 1, roles=tuple(schema.columns.roles.items()))
@@ -112,7 +112,10 @@ def read_log(
     tasks, task_names = values.tasks(cells, roles.get("task"))
     described = schema.descriptor_columns()
     chances = _propensities(schema, cells, roles.get("propensity"), actions, before, layout)
-    notes = [*schema.notes, *schema.leftovers([*roles, *["legal"] * bool(layout.legal)])]
+    filled = [*roles, *["legal"] * bool(layout.legal or numeric), *["propensity"] * bool(numeric)]
+    notes = [*schema.notes, *schema.leftovers(filled)]
+    if numeric and schema.is_named("propensity"):
+        notes.append("env.columns.propensity is not used, as the actions are continuous.")
     notes += values.unknown_categories(cells, fields, schema.sources)
     notes += ranges.remarks(cells, layout, before, owners, roles["reward"])
     vocabularies = [
@@ -141,6 +144,7 @@ def read_log(
         propensities=chances,
         times=reading.times if reading.clock == roles.get("time") else None,
         unconfounded=unconfounded,
+        merges_categories=values.merges_categories(cells, fields, schema.sources),
         has_task_column="task" in roles,
         descriptors=values.descriptors(cells, described, tasks) if described else None,
     )
@@ -194,6 +198,7 @@ def _read_cells(
 ) -> Cells:
     blocks = {r: Block([roles[r]], np.float64) for r in ("reward", "propensity") if r in roles}
     texts = [column for role, column in roles.items() if role not in blocks]
+    texts += episode_columns(schema, roles)[1:]
     for block in blocks.values():
         schema.table.check_single(block.columns[0])
     if actions:

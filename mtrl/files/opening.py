@@ -16,13 +16,14 @@ from mtrl.files.limits import MAX_FILES, check_count, check_file, check_size, re
 from mtrl.files.minari_table import is_minari, minari_below, minari_table
 from mtrl.files.names import natural_order
 from mtrl.files.table import Table
-from mtrl.files.typed_tables import frame_table, hdf5_table, npz_table, parquet_table
+from mtrl.files.typed_tables import frame_table, hdf5_table, json_table, npz_table, parquet_table
 from mtrl.files.workbook import WORKBOOKS, workbook_table
 
 _PARQUET = (".parquet", ".pq")
 _HDF5 = (".hdf5", ".h5")
+_JSON = (".jsonl", ".ndjson")
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
-_KNOWN = (".csv", ".tsv", ".npz", ".xz", ".zip", *_PARQUET, *_HDF5, *_CODECS, *WORKBOOKS)
+_KNOWN = (".csv", ".tsv", ".npz", ".xz", ".zip", *_PARQUET, *_HDF5, *_JSON, *_CODECS, *WORKBOOKS)
 # While a CSV file is parsed, each of its bytes is held about so often.
 _COPIES = 5
 
@@ -106,6 +107,10 @@ def _table(path: Path, is_expected: Expected) -> Table:
         return hdf5_table(path)
     if suffix in WORKBOOKS:
         return workbook_table(path, is_expected)
+    if {*_JSON, ".json"} & {each.lower() for each in path.suffixes[-2:]} and suffix != ".csv":
+        return json_table(path, _unpacked(path))
+    if suffix in (".pkl", ".pickle"):
+        raise InputError(f"{path} is a pickle, which is never loaded. Save it as .npz or .parquet.")
     return csv_table(path, _unpacked(path), is_expected)
 
 

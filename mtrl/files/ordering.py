@@ -1,6 +1,6 @@
 """Puts the rows of each episode in the order of time, and checks that they follow each other."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -39,16 +39,21 @@ def clock_of(
 
 
 def episode_labels(
-    schema: Schema, cells: Cells, column: str | None, tasks: np.ndarray, times: np.ndarray | None
+    schema: Schema,
+    cells: Cells,
+    columns: Sequence[str],
+    tasks: np.ndarray,
+    times: np.ndarray | None,
 ) -> np.ndarray:
     """A number `[M]` for each episode's label. Files may each count theirs from the start."""
     labels, table = np.zeros(len(cells), np.int64), cells.table
-    if column is not None:
+    for column in columns:
         cells.require(column, bool, "the name or number of an episode")
         cells.check_thousands(column)
         keys = [label_key(value) for value in cells.texts[column].values]
         places = {key: place for place, key in enumerate(natural_order(keys))}
-        labels = np.array([places[key] for key in keys])[cells.texts[column].codes]
+        labels *= len(keys)
+        labels += np.array([places[key] for key in keys])[cells.texts[column].codes]
     if table.part_column is None:
         return labels
     own = labels + (labels.max() + 1) * cells.texts[table.part_column].codes
@@ -162,7 +167,8 @@ def unchained(cells: Cells) -> str:
     """The note for a file that is not `is_chained`."""
     return (
         f"{cells.table.path}: most rows do not start where the one before them ended, so episodes "
-        f"are unknown. {_ASK_FOR_ORDER}"
+        f"are unknown. {_ASK_FOR_ORDER} If several envs wrote them, name the column that tells "
+        "those apart in env.columns.episode."
     )
 
 
@@ -184,6 +190,11 @@ def check_complete(
         schema.notes.append(
             f"{cells.place(following[jumps][0], column)}: {quoted(column)} jumps here, and in "
             f"{jumps.sum():,} rows in all. If rows are missing, start a new episode after each gap."
+        )
+    elif len(steps) and 0 < (ties := steps == 0).mean() < 0.5:
+        schema.notes.append(
+            f"{cells.place(following[ties][0], column)}: {quoted(column)} stands still here, and "
+            f"in {ties.sum():,} rows in all. Each counts as a step, so delete any duplicates."
         )
 
 

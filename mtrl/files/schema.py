@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mtrl.core.errors import InputError
-from mtrl.files.columns import ALIASES, HINTS, ROLES, Columns
+from mtrl.files.columns import ALIASES, ENV_NAMES, HINTS, ROLES, Columns
 from mtrl.files.fields import OBS, Field, fields_from_header, is_default_column
 from mtrl.files.layout import Layout
 from mtrl.files.limits import MAX_COLUMNS, check_count
@@ -90,6 +90,12 @@ class Schema:
         if column is None and (required or (role in self.columns.roles and not inherited)):
             raise self.missing(name, f"Name the {role}'s {self.table.noun} in env.columns.{role}.")
         return column
+
+    def env_column(self, episode: str) -> str | None:
+        """That which numbers a vector env's copies, unless it is ignored or has another use."""
+        taken = {*map(column_key, [*self._names, episode])}
+        found = (self._find(name) for name in ENV_NAMES if column_key(name) not in taken)
+        return next(filter(None, found), None)
 
     def descriptor_columns(self) -> list[str]:
         """Those that `env.columns.descriptor` lists, each with one number for a row."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mtrl.core.errors import InputError
-from mtrl.files import collectors, ends, ordering, values
+from mtrl.files import collectors, ends, ordering, streams, values
 from mtrl.files.cells import Cells, Text
 from mtrl.files.collectors import Steps
 from mtrl.files.episodes import Episodes, find_episodes
@@ -25,12 +25,14 @@ class Reading:
 
     Attributes:
         loose: `[M]`, the rows that did not terminate, and whose next observation nobody saw.
+        episodic: Whether anything shows which rows form an episode.
         clock: The column that orders the rows, if any, and its `times [M]`.
     """
 
     cells: Cells
     steps: Steps
     loose: np.ndarray
+    episodic: bool
     clock: str | None
     times: np.ndarray | None
 
@@ -56,11 +58,13 @@ class StepReader:
 
     def read(self, cells: Cells) -> Reading:
         notes, path = self.schema.notes, self.schema.table.path
-        cells, clock = self._ordered(cells)
+        cells, clock = self._ordered(self._without_padding(cells))
         cells = self._without_final_rows(cells)
         values.check_finite(cells, cells.numbers["reward"], [self.roles["reward"]])
         if not self.single and _FINAL not in cells.numbers:
             ends.check_divided(self.schema, cells, self.roles, self.following is None)
+        if (labels := self._streams(cells)) is not None:
+            cells = replace(cells, numbers={**cells.numbers, _LABEL: labels})
         flags = ends.flags_of(cells, self.roles)
         repeated = collectors.repeated_ends(cells.numbers[_TASK], cells.numbers[_LABEL], *flags)
         if repeated.any():
@@ -79,7 +83,39 @@ class StepReader:
                 f"{path}: {resets.sum():,} rows only lead from an episode's end to the next start, "
                 "as under a vector env's next-step autoreset. They are left out."
             )
-        return Reading(cells, steps, self._loose(cells, steps), clock, cells.numbers.get(_TIME))
+        loose, episodic = self._loose(cells, steps), self.episodic or labels is not None
+        return Reading(cells, steps, loose, episodic, clock, cells.numbers.get(_TIME))
+
+    def _without_padding(self, cells: Cells) -> Cells:
+        column = self.roles.get("task")
+        unfilled = collectors.padding(cells, values.tasks(cells, column)[0], column)
+        if not unfilled.any():
+            return cells
+        self.schema.notes.append(
+            f"{cells.table.path}: {unfilled.sum():,} last rows hold only zeros, as those of a "
+            "replay buffer that is not full do. They are left out."
+        )
+        return cells[~unfilled]
+
+    def _streams(self, cells: Cells) -> np.ndarray | None:
+        """New labels `[M]`, if there is no column of episodes but the next observations join up."""
+        schema, ended = self.schema, np.any(ends.flags_of(cells, self.roles), 0)
+        if "episode" in self.roles or self.single or ended.all():
+            return None
+        labels, anywhere = cells.numbers[_LABEL], np.ones_like(ended)
+        groups = cells.numbers[_TASK] * (labels.max() + 1) + labels
+        is_state = [field not in schema.flags for field in self.fields for _ in range(field.width)]
+
+        def states(block: str, sources: values.Sources) -> np.ndarray:
+            seen = values.observations(cells, block, self.fields, sources, anywhere)
+            return collectors.some_numbers(seen if all(is_state) else seen[:, is_state])
+
+        before = states("obs", schema.sources)
+        if self.following is None:
+            streams.refuse_turns(schema.table.path, groups, before, ended, cells.numbers.get(_TIME))
+            return None
+        after, unmarked = states("next_obs", self.following), "truncated" not in self.roles
+        return streams.streams_of(groups, before, after, ended, breaks=unmarked)
 
     def _ordered(self, cells: Cells) -> tuple[Cells, str | None]:
         """The cells in the order of time, and the column that gives it."""
@@ -88,7 +124,9 @@ class StepReader:
         ended = np.any(ends.flags_of(cells, roles), 0)
         clock = ordering.clock_of(schema, cells, roles) if self.episodic else None
         times = clock and clock[1]
-        labels = ordering.episode_labels(schema, cells, roles.get("episode"), tasks, times)
+        labels = ordering.episode_labels(
+            schema, cells, episode_columns(schema, roles), tasks, times
+        )
         labels = np.arange(len(cells)) if self.single else labels
         try:
             order = clock and ordering.order_of(cells, tasks, labels, ended, clock)
@@ -187,6 +225,14 @@ class StepReader:
                 f"and {loose.sum():,} were cut off and count only towards logged returns."
             )
         return np.asarray(loose)
+
+
+def episode_columns(schema: Schema, roles: Mapping[str, str]) -> list[str]:
+    """Those that together name a row's episode. Each env may count its own."""
+    if "episode" not in roles:
+        return []
+    env = schema.env_column(roles["episode"])
+    return [roles["episode"], *([env] if env else [])]
 
 
 def _has_final(cells: Cells) -> np.ndarray:

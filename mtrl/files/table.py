@@ -212,7 +212,8 @@ class Table(Header):
         if math.prod(shape := self.shape(column)) != 1:
             raise InputError(
                 f"{self.path}: each row of the {self.noun} {quoted(column)} has shape "
-                f"{list(shape)}; it must be a single value."
+                f"{list(shape)}; it must be a single value. If it has one for each of several "
+                "envs, join the first two axes of every array: x.reshape(-1, *x.shape[2:])."
             )
 
     def is_plain(self, column: str) -> bool:

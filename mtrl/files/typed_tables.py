@@ -1,4 +1,4 @@
-"""Parquet files, data frames, and files of arrays, as tables."""
+"""Parquet files, JSON lines, data frames, and files of arrays, as tables."""
 
 import json
 from collections import Counter
@@ -9,12 +9,13 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.json
 import pyarrow.parquet
 
 from mtrl.core.errors import InputError, check_memory
 from mtrl.files.arrow import column_of
 from mtrl.files.layout import Layout
-from mtrl.files.limits import readable
+from mtrl.files.limits import MAX_ROW_BYTES, readable
 from mtrl.files.npz import READABLE_KINDS, Npz
 from mtrl.files.table import Part, Table
 
@@ -39,6 +40,14 @@ def parquet_table(path: Path, files: list[Path]) -> Table:
         }
         parts.append(part.labelled(new))
     return Table(path, parts)
+
+
+def json_table(path: Path, content: bytes) -> Table:
+    """One object on each line. The entries of an inner one become columns such as `obs.speed`."""
+    with readable(f"{path}, which must have one JSON object on each line,", pa.ArrowException):
+        options = pyarrow.json.ReadOptions(block_size=MAX_ROW_BYTES)
+        data = pyarrow.json.read_json(pa.BufferReader(content), options)
+    return Table(path, [Part(path, data.flatten())])
 
 
 def frame_table(

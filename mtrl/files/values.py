@@ -14,8 +14,11 @@ from mtrl.files.schema import Schema
 from mtrl.files.vectorize import one_hot
 
 Sources = Sequence[Sequence[str]]
+READ_TOGETHER = "read the sources and the target as one log, and set env.target_tasks"
 # So many rows with a new category are never taken for a column that is labelled otherwise.
 _FEW = 20
+# New categories that cannot be told apart matter if more than this share of the rows lose theirs.
+_MERGED = 0.01
 
 
 def split_sources(schema: Schema, sources: Sources) -> tuple[list[str], list[str]]:
@@ -81,13 +84,23 @@ def unknown_categories(cells: Cells, fields: Sequence[Field], sources: Sources) 
             if len(rows) > max(len(cells) / 2, _FEW):
                 problem = (
                     f"most rows have categories that the sources lacked: {names}. Theirs were "
-                    f"{listing(field.categories)}."
+                    f"{listing(field.categories)}. If these are new ones, {READ_TOGETHER}."
                 )
                 raise cells.error(rows[0], column, problem)
             yield (
                 f"{cells.place(rows[0], column)}: the sources lacked {names}. In {len(rows):,} of "
                 f"{len(cells):,} rows, the column counts as none of their categories."
             )
+
+
+def merges_categories(cells: Cells, fields: Sequence[Field], sources: Sources) -> bool:
+    """Whether several new categories become one, which hides what the actions may have followed."""
+    for field, (column, *_) in zip(fields, sources, strict=True):
+        if field.categories:
+            counts = np.bincount(cells.texts[column].codes[_places(cells, column, field) < 0])
+            if counts.sum() - counts.max(initial=0) > _MERGED * len(cells):
+                return True
+    return False
 
 
 def owners(fields: Sequence[Field], sources: Sources) -> list[str]:

@@ -1,9 +1,9 @@
 """Measure mtrl against its peers and its targets: make bench ARGS="[PART ...] [OPTION ...]".
 
-The parts are budgets, peers, online, neural, logs, fqi, training, scaling, ranks and speed, which
-all run by default; meta_world, which takes hours; calibration, which checks the forecast, the bound
-and the verdicts; assumptions, which checks the verdicts where their assumptions fail; pinned, which
-compares short runs with the last release's; and tuning, which finds the peers' settings.
+The parts are budgets, peers, online, neural, logs, sepsis, fqi, training, scaling, ranks and speed,
+which all run by default; meta_world, which takes hours; calibration, which checks the forecast, the
+bound and the verdicts; assumptions, which checks the verdicts where their assumptions fail; pinned,
+which compares short runs with the last release's; and tuning, which finds the peers' settings.
 `PART --help` lists a part's options.
 Results go to outputs/bench/.
 """
@@ -15,7 +15,7 @@ from itertools import takewhile
 from pathlib import Path
 
 DEFAULT_PARTS = ["budgets", "peers", "online", "neural", "logs", "fqi", "training", "scaling"]
-DEFAULT_PARTS += ["ranks", "speed"]
+DEFAULT_PARTS += ["sepsis", "ranks", "speed"]
 # Small networks and trees gain nothing from threads, so here every method gets one.
 SINGLE_THREADED = [
     "assumptions",
@@ -26,6 +26,7 @@ SINGLE_THREADED = [
     "logs",
     "online",
     "peers",
+    "sepsis",
     "training",
     "tuning",
 ]

@@ -68,8 +68,9 @@ def cases(toy):
     read = [sys.executable, "-c", READ]
     train = [MTRL, "env=logged", "env.source=log.csv", "env.horizon=10"]
     sized = ["env", f"PYTHONPATH={ROOT}", MTRL, "target.tasks=1", *small]
-    # One class of features and two held-out sources, so that both sizes do the same work.
     dial = [*sized, "env=custom", "env._target_=tests.fixtures.sized.Dial", "env.horizon=5"]
+    chosen = [*dial]
+    # One class of features and two held-out sources, so that both sizes do the same work.
     radial = [*dial, "representation=radial", "rehearsal.tasks=2"]
     dial += ["representation=linear", "rehearsal.tasks=2"]
     # More steps of the network would take longer, but no more memory.
@@ -84,6 +85,8 @@ def cases(toy):
         "large": Case(large, "default", "120 s, 4 GB"),
         "actions-30": Case([*dial, "+env.actions=30"]),
         "actions-300": Case([*dial, "+env.actions=300"], "actions-30", "10 × actions-30"),
+        "auto-30": Case([*chosen, "+env.actions=30"]),
+        "auto-300": Case([*chosen, "+env.actions=300"], "auto-30", "10 × auto-30"),
         "radial-30": Case([*radial, "+env.actions=30"]),
         "radial-300": Case([*radial, "+env.actions=300"], "radial-30", "10 × radial-30"),
         "one-hot-500": Case([*dial, "+env.actions=4", "+env.states=500"]),

@@ -201,3 +201,25 @@ def test_a_cost_that_comes_a_fixed_number_of_rows_later_is_found_across_episodes
     estimate = episodes(np.random.default_rng(100), 150, 12, pay, horizon=12)
     assert estimate.verdict == "unsure"
     assert "Earlier actions" in estimate.reason
+
+
+def test_new_categories_that_become_one_give_no_verdict_without_propensities():
+    rng, names = np.random.default_rng(0), np.array(["A", "B", "VIP", "Trial"])
+
+    def offers(kinds, tasks):
+        """An offer only costs. It mostly goes to the customers who pay the most anyway."""
+        kind = rng.integers(kinds, size=1200) * (rng.random(1200) < 0.8)
+        action = rng.random(1200) < np.array([0.5, 0.5, 0.9, 0.1])[kind]
+        reward = np.array([0, 0.5, 3, -1])[kind] - 0.3 * action + 0.1 * rng.normal(size=1200)
+        frame = {"task": np.arange(1200) % tasks, "kind": names[kind], "action": 1 * action}
+        return frame | {"reward": reward}
+
+    columns = {"obs": ["kind"], "categorical": ["kind"]}
+    options = {"columns": columns, "episode_end": "terminal", "unconfounded": True}
+    advisor = mtrl.Advisor.fit(read_log(offers(2, 3), **options), horizon=1)
+    one, two = (
+        advisor.advise(read_log(offers(kinds, 1), layout=advisor.layout, **options))["0"].estimate
+        for kinds in (3, 4)
+    )
+    assert (one.verdict, two.verdict) == ("better", "unsure")
+    assert "env.target_tasks" in two.reason

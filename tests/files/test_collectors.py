@@ -146,3 +146,74 @@ def test_single_decisions_are_read_by_following_the_advice(tmp_path):
     for columns in ({}, {"time": "timestamp"}, {"episode": "(column 1)"}):
         log = read_log(path, columns=columns, episode_end="terminal")
         assert log.episode_returns()[1].tolist() == [1] * 9
+
+
+def without(frame, *names):
+    return {name: cells for name, cells in frame.items() if name not in names}
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_next_observations_show_the_episodes_of_envs_that_take_turns(name):
+    interleaved, true = collected(name, AutoresetMode.NEXT_STEP)
+    read, true = read_log(without(interleaved, "episode")), read_log(true)
+    assert (moves(read), returns(read)) == (moves(true), returns(true))
+
+
+@pytest.mark.parametrize("lacking", [[], ["truncated"]])
+def test_next_observations_show_the_episodes_of_one_env(lacking):
+    _, true = collected("CartPole-v1", AutoresetMode.NEXT_STEP)
+    first = {name: np.array(cells)[np.equal(true["episode"], 0)] for name, cells in true.items()}
+    assert returns(read_log(without(first, "episode", *lacking))) == returns(read_log(first))
+
+
+def test_independent_rows_have_no_episodes_however_often_a_state_recurs():
+    before, after = np.random.default_rng(0).random((2, 2000)) < 0.03
+    frame = {"obs_0": before, "next_obs_0": after, "action": [0, 1] * 1000, "reward": after}
+    assert read_log(frame | {"terminated": [False] * 2000}).episodes is None
+
+
+@pytest.mark.parametrize("counts_episodes", [False, True])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_column_called_env_id_tells_the_envs_apart(name, counts_episodes):
+    frame = without(collected(name, AutoresetMode.SAME_STEP)[0], "next_obs")
+    renamed = without(frame, "episode") | {"env_id": frame["episode"]}
+    if counts_episodes:
+        ended = (frame["terminated"] | frame["truncated"]).reshape(-1, 3)
+        renamed["episode"] = (ended.cumsum(0) - ended).ravel()
+    assert moves(read_log(renamed)) == moves(read_log(frame))
+
+
+@pytest.mark.parametrize(
+    ("name", "clock"),
+    [("CartPole-v1", {}), ("Pendulum-v1", {}), ("FrozenLake-v1", {"step": np.arange(600) // 3})],
+)
+def test_envs_that_take_turns_give_no_next_observations_until_they_are_named(name, clock):
+    frame = without(collected(name, AutoresetMode.SAME_STEP)[0], "next_obs")
+    unnamed = without(frame, "episode") | {"copy": frame["episode"]} | clock
+    with pytest.raises(InputError, match=r"(3 envs took turns|side by side).*columns\.episode"):
+        read_log(unnamed)
+    assert moves(read_log(unnamed, columns={"episode": "copy"})) == moves(read_log(frame))
+
+
+def test_a_calendar_is_not_taken_for_envs_in_turn():
+    days, rng = np.arange(700), np.random.default_rng(0)
+    frame = {"obs_0": days % 7, "obs_1": rng.normal(size=700), "step": days, "action": days % 2}
+    assert len(read_log(frame | {"reward": days, "done": days == 699})) == 700
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_unfilled_rows_of_a_replay_buffer_are_left_out(name):
+    true = without(collected(name, AutoresetMode.NEXT_STEP)[1], "episode")
+    padded = {key: np.concatenate([cells, np.zeros_like(cells)]) for key, cells in true.items()}
+    assert moves(read_log(padded)) == moves(read_log(true))
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "ndjson.gz"])
+def test_json_lines_hold_the_same_rows(tmp_path, suffix):
+    _, true = collected("CartPole-v1", AutoresetMode.NEXT_STEP)
+    frame = pd.DataFrame({name: np.array(cells).tolist() for name, cells in true.items()})
+    frame.to_json(tmp_path / f"log.{suffix}", orient="records", lines=True, double_precision=15)
+    assert moves(read_log(tmp_path / f"log.{suffix}")) == moves(read_log(true))
+    frame.to_json(tmp_path / "log.json", orient="records")
+    with pytest.raises(InputError, match="one JSON object on each line"):
+        read_log(tmp_path / "log.json")

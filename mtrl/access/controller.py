@@ -58,9 +58,11 @@ class ControllerActor:
         self._rule: Callable[[Any], Any] | None = None
 
     def act(self, observation: np.ndarray, mask: np.ndarray | None = None) -> Any:
-        with blaming(f"env.controller failed on task {self._task}."):
-            if self._rule is None:
+        failed = f"env.controller failed on task {self._task}"
+        if self._rule is None:
+            with blaming(f"{failed}. It gets that number, and must return a function."):
                 self._rule = self._controller(self._task)
+        with blaming(f"{failed}."):
             if not callable(self._rule):
                 raise InputError(
                     f"It returned {self._rule!r:.200}; it must return a function from an "

@@ -41,11 +41,10 @@ class LiveLogs:
         if not envs.knows_origin:
             envs.find_origin(log.observations.astype(np.float64))
         log, layout = log.rows(order), envs.layout
-        actions = log.actions if layout.box else log.layout.own_action(log.actions)
         return Transitions(
             tasks=torch.from_numpy(tasks[order]),
             observations=torch.from_numpy(layout.prepared(log.observations)),
-            actions=torch.from_numpy(actions),
+            actions=torch.from_numpy(log.own_actions),
             rewards=torch.from_numpy(log.rewards),
             next_observations=torch.from_numpy(layout.prepared(log.next_observations)),
             terminated=torch.from_numpy(log.terminated),

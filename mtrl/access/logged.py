@@ -62,7 +62,7 @@ class Episodes:
 
     @classmethod
     def of(cls, log: Log, path: str | Path, spec: Spec, device: torch.device) -> "Episodes":
-        log = log if spec.box else replace(log, actions=_numbered(log))
+        log = replace(log, actions=log.own_actions)
         names = ("tasks", "observations", "actions", "rewards", "next_observations", "terminated")
         columns = {name: torch.as_tensor(getattr(log, name), device=device) for name in names}
         rows = Transitions(**columns, num_tasks=len(log.task_names))
@@ -154,7 +154,7 @@ class Logged:
     def untried(self) -> np.ndarray:
         """Whether each task's log lacks each action, `[T, A]`."""
         untried = np.ones((len(self.indices), self.spec.num_actions), bool)
-        untried[self.log.tasks, _numbered(self.log)] = False
+        untried[self.log.tasks, self.log.own_actions] = False
         return untried
 
     def notes(self) -> list[str]:
@@ -205,11 +205,6 @@ def spec_of(layout: Layout, horizon: int) -> Spec:
     """That of undiscounted tasks whose logs have this `layout`."""
     shape, count = layout.observation_shape, layout.num_actions
     return Spec(shape, count, horizon, box=layout.box, flags=layout.flags)
-
-
-def _numbered(log: Log) -> np.ndarray:
-    """The log's discrete actions `[M]`, counted from 0."""
-    return log.layout.own_action(log.actions) if log.layout.action_values else log.actions
 
 
 def _digests(keys: np.ndarray, tasks: np.ndarray) -> list[str]:

@@ -168,7 +168,7 @@ def _with_extended_config(job: Job) -> Job:
         reduce(getitem, sections, config)[name] = given[key]
     for group in job.choices.keys() & {*job.given}:
         raise InputError(f"To set {group} beside extend=, give the whole command of {folder}.")
-    return Job(config, record["choices"], job.given)
+    return Job(config, record["choices"], job.given, inherited=record.get("chosen", ()))
 
 
 def _resume(job: Job, folder: Path, home: Path | None) -> None:
@@ -195,7 +195,8 @@ def _resume(job: Job, folder: Path, home: Path | None) -> None:
         if not (isinstance(config, dict) and isinstance(choices, dict)) or config.get("study"):
             raise InputError(f"{path} holds no config of a run that began. Start the run anew.")
         require_trust(foreign_code(config), folder, trust)
-        saved = Job(upgrade_config(config), choices, job.given, notes=lost_settings(config))
+        notes, chosen = lost_settings(config), record.get("chosen", ())
+        saved = Job(upgrade_config(config), choices, job.given, notes=notes, inherited=chosen)
     given = dict(flatten(job.config))
     for key in {"trust", "allow_edits", *job.given} & {*free}:
         section, _, name = key.rpartition(".")

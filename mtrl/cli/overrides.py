@@ -27,11 +27,13 @@ def without(overrides: Sequence[str], sections: Sequence[str]) -> list[str]:
 
 def spell_for_hydra(overrides: Sequence[str]) -> list[str]:
     """Let `source.sampler=NAME` choose an option, as `sampler=NAME` does, and quote paths."""
-    spelled = []
+    spelled, resumed = [], "resume" in map(key_of, overrides)
     for override in overrides:
         key, _, value = override.lstrip("+").partition("=")
         if key == "source.sampler" and not value.startswith("{"):
             override = f"{_SOURCE_SAMPLER}={value}"
+        if resumed and override.startswith("env."):  # The default env need not have the run's keys.
+            override = f"++{override}"
         spelled.append(_quote_paths(override) if key in _INPUTS + _OUTPUTS else override)
     return spelled
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mtrl.cli.deploy import parser_for
 from mtrl.core.atomic import check_new
-from mtrl.core.errors import check_int
+from mtrl.core.errors import check_choice, check_int
 
 
 def main(argv: list[str]) -> None:
@@ -20,13 +20,16 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--seed", type=int, default=0, help="decides the episode's start")
     args = parser.parse_args(argv)
     check_new(args.out, (".gif",))
-    text = args.task or "0"
-    position = check_int("--task", int(text) if text.isdecimal() else text, 0)
 
     # Imported late, so that help and usage errors are instant.
     from mtrl.experiment.render import render
     from mtrl.runs.checkpoint import load_run
 
     run = load_run(args.run, trust=args.trust)
+    text, names = args.task or "0", run.task_names(args.method)
+    if names and (text in names or not text.isdecimal()):
+        position = names.index(check_choice("--task", text, names))
+    else:
+        position = check_int("--task", int(text) if text.isdecimal() else text, 0)
     steps, value = render(run, position, args.method, args.seed, args.out.expanduser(), args.trust)
     print(f"Wrote {args.out}: an episode of {steps:,} steps, with a return of {value:.4g}.")

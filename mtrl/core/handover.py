@@ -42,7 +42,7 @@ class Handover:
         if self.episodes is None and self.worst is None:
             why = "no rehearsal has compared the two; transfer.handover=0 lets the agent act"
         elif self.episodes is None:
-            why = "it did better on the held-out sources; raise source.samples"
+            why = "it did at least as well on the held-out sources; raise source.samples"
         elif len(returns) < self.episodes:
             why = f"the rehearsal found the agent better only after {self.episodes} episodes"
         else:

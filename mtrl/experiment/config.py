@@ -40,6 +40,7 @@ class Job:
         overrides: Those as they were typed, unless the job is resumed.
         flags: Those of the command that say where the user's own YAML files are.
         written: The keys that such a file set.
+        inherited: The keys that were `chosen` when a resumed or extended run began.
         notes: On settings and files that have no effect.
     """
 
@@ -50,6 +51,12 @@ class Job:
     flags: Sequence[str] = ()
     written: Sequence[str] = ()
     notes: list[str] = field(default_factory=list)
+    inherited: Sequence[str] = ()
+
+    @property
+    def chosen(self) -> set[str]:
+        """The keys whose values are the user's, and no defaults."""
+        return {*self.given, *self.written, *self.inherited}
 
     @property
     def access(self) -> AccessKind:
@@ -86,7 +93,7 @@ class Job:
     @property
     def baselines(self) -> list[str]:
         """By default the user's controller is one, if the targets' policies are played."""
-        config, named = self.config, "baselines" in (*self.given, *self.written)
+        config, named = self.config, "baselines" in self.chosen
         played = config["evaluation"]["episodes"] != 0 and config["target"]["tasks"] != 0
         adds = self.access == "live" and config["env"].get("controller") and played and not named
         return [*dict.fromkeys([*config["baselines"], *(["controller"] if adds else [])])]
@@ -234,6 +241,9 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
     pretrained = config["pretrained"] is not None
     baselines = "baselines" if set(config["baselines"]) - {"zero_shot"} else ""
     hyperparameters = " ".join(f"model.{key}" for key in config["model"] if key != "_target_")
+    # The other keys of source also say how target.logs are read.
+    sampling = [f"source.{key}" for key in source if key not in ("columns", "episode_end")]
+    training = " ".join([*(key for key in TRAINING_KEYS if key != "source"), *sampling])
     sourceless = pretrained or source["tasks"] == 0
     return {
         "with env=logged, where the files decide the data": (
@@ -253,8 +263,7 @@ def _without_effect(job: Job) -> dict[str, tuple[bool, str]]:
         ),
         "with pretrained=, which brings its own": (
             pretrained,
-            f"{' '.join(TRAINING_KEYS)} {hyperparameters} evaluation.source_tasks evaluation.alone "
-            "extend",
+            f"{training} {hyperparameters} evaluation.source_tasks evaluation.alone extend",
         ),
         "with pretrained=, which was rehearsed when it learned": (
             pretrained and job.queried,

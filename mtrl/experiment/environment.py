@@ -218,7 +218,7 @@ def _live(simulator: Simulator, indices: range, seed: int, purpose: str, **known
 
 def _played(tasks: LiveTasks, job: Job, controller: Controller | None = None) -> Sources:
     """Unless the user says otherwise, more sources are scored in preference to more episodes."""
-    config, chosen = job.config, {*job.given, *job.written}
+    config, chosen = job.config, job.chosen
     if job.choices.get("experiment"):  # A preset is a protocol.
         chosen |= {"evaluation.source_tasks", "evaluation.episodes"}
     cost = len(tasks) * config["source"]["samples"]

@@ -32,6 +32,7 @@ def record_of(setup: Setup, imported: Iterable[str]) -> dict[str, Any]:
     return {
         "config": config,
         "choices": setup.job.choices,
+        "chosen": sorted(setup.job.chosen),
         "versions": {"python": platform.python_version()} | {n: _version(n) for n in _PACKAGES},
         "device": str(setup.device),
         "threads": torch.get_num_threads(),
@@ -109,6 +110,7 @@ def _continued(record: dict[str, Any], earlier: Mapping[str, Any], folder: Path)
         )
     edit = check_edits(record, earlier, folder, record["config"]["allow_edits"])
     return record | {
+        "chosen": earlier.get("chosen", []),
         "code": earlier["code"],
         "imports": record["imports"] | earlier["imports"],
         "threads": earlier["threads"],

@@ -1,4 +1,4 @@
-"""Continuous actions in a log: whether it has them, in which columns, and within which bounds."""
+"""Actions that are several numbers or continuous ones: their columns, and their bounds."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,9 +19,9 @@ _FRACTIONS = 20
 
 
 def numeric_columns(schema: Schema, bounded: bool) -> list[str]:
-    """The columns of continuous actions, if the header, the layout or being `bounded` shows any."""
+    """Those of an action's numbers, if the header, the layout or being `bounded` shows any."""
     layout, advice = schema.layout, "env.columns.action lists the numbers of an action."
-    if layout and not layout.box:
+    if layout and not (layout.box or layout.action_grid):
         if bounded or schema.columns.actions:
             raise InputError("Continuous actions were asked for, but the run's are discrete.")
         return []
@@ -30,7 +30,8 @@ def numeric_columns(schema: Schema, bounded: bool) -> list[str]:
         return [schema.require(name, advice) for name in names]
     if (column := schema.role("action")) is not None:
         several = np.prod(schema.table.shape(column)) > 1
-        return [column] if layout or bounded or several else []
+        numbered = layout is None or len(layout.action_grid) > 1
+        return [column] if bounded or several or not numbered else []
     stem = layout.column("action") if layout else "action"
     numbered = takewhile(schema.table.find, (f"{stem}_{place}" for place in count()))
     return [schema.require(name, advice) for name in numbered]
@@ -85,6 +86,22 @@ def with_box(
         )
     names = layout.action_names if layout.box else tuple(columns) * (len(columns) > 1)
     return replace(layout, num_actions=size, action_names=names, box=box), notes
+
+
+def grid_actions(layout: Layout, cells: Cells, columns: Sequence[str]) -> np.ndarray:
+    """Each row's action `[M]`, counted from 0, from the parts of a MultiDiscrete one."""
+    parts, (firsts, counts) = cells.numbers["action"], np.transpose(layout.action_grid)
+    if parts.shape[1] != len(counts):
+        raise InputError(
+            f"{cells.table.path} has actions of {parts.shape[1]} numbers, in {listing(columns)}; "
+            f"the env's have {len(counts)}."
+        )
+    steps = parts - firsts
+    for row, place in np.argwhere(~((steps >= 0) & (steps < counts) & (steps % 1 == 0)))[:1]:
+        allowed = f"a whole number from {firsts[place]} to {firsts[place] + counts[place] - 1}"
+        problem = f"the action is {parts[row, place]:g}; it must be {allowed}."
+        raise cells.error(row, columns[place * len(columns) // len(counts)], problem)
+    return np.asarray(np.ravel_multi_index(tuple(steps.T.astype(int)), counts))
 
 
 def _declared(bounds: object, size: int) -> Box:

@@ -78,6 +78,11 @@ class Log:
     def __len__(self) -> int:
         return len(self.rewards)
 
+    @property
+    def own_actions(self) -> np.ndarray:
+        """`actions`, with discrete ones counted from 0."""
+        return self.layout.own_action(self.actions) if self.layout.action_values else self.actions
+
     def rows(self, index: np.ndarray) -> "Log":
         """Some of the transitions."""
         arrays = {name: rows for name, rows in vars(self).items() if isinstance(rows, np.ndarray)}

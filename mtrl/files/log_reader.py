@@ -8,7 +8,7 @@ import numpy as np
 from mtrl.core.errors import InputError, check_choice, check_flag
 from mtrl.files import ends, legality, ordering, ranges, values
 from mtrl.files.action_labels import check_declared, with_labels
-from mtrl.files.action_numbers import has_fractions, numeric_columns, with_box
+from mtrl.files.action_numbers import grid_actions, has_fractions, numeric_columns, with_box
 from mtrl.files.cells import Block, Cells
 from mtrl.files.columns import ROLES, Columns
 from mtrl.files.layout import Layout
@@ -80,7 +80,10 @@ def read_log(
     before, after, episodes = steps.before, steps.after, steps.episodes
 
     layout = schema.layout or Layout(tuple(fields), 1, roles=tuple(schema.columns.roles.items()))
-    if numeric:
+    actions: np.ndarray | None
+    if numeric and layout.action_grid:
+        actions = grid_actions(layout, cells, numeric)
+    elif numeric:
         (layout, remarks), actions = with_box(layout, cells, numeric, action_bounds), None
         schema.notes += remarks
     else:
@@ -112,9 +115,9 @@ def read_log(
     tasks, task_names = values.tasks(cells, roles.get("task"))
     described = schema.descriptor_columns()
     chances = _propensities(schema, cells, roles.get("propensity"), actions, before, layout)
-    filled = [*roles, *["legal"] * bool(layout.legal or numeric), *["propensity"] * bool(numeric)]
+    filled = [*roles, *(["legal", "propensity"] if layout.box else ["legal"] * bool(layout.legal))]
     notes = [*schema.notes, *schema.leftovers(filled)]
-    if numeric and schema.is_named("propensity"):
+    if layout.box and schema.is_named("propensity"):
         notes.append("env.columns.propensity is not used, as the actions are continuous.")
     notes += values.unknown_categories(cells, fields, schema.sources)
     notes += ranges.remarks(cells, layout, before, owners, roles["reward"])
@@ -174,11 +177,12 @@ def _propensities(
     return chances
 
 
-def _roles(schema: Schema, continuous: bool, derive: bool) -> dict[str, str]:
+def _roles(schema: Schema, numeric: bool, derive: bool) -> dict[str, str]:
     """The column of each role that the file has, and that has a use."""
     roles: dict[str, str] = {}
+    continuous = numeric and not (schema.layout and schema.layout.action_grid)
     for role in ROLES:
-        if continuous and role in ("action", "propensity"):
+        if (numeric and role == "action") or (continuous and role == "propensity"):
             continue
         if role == "time" and not schema.is_named(role):
             # Rows that belong to no episode need no order, and levels give one already.

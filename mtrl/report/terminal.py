@@ -55,6 +55,8 @@ def print_outlooks(console: Console, outlooks: Sequence[Outlook]) -> None:
     for each in outlooks:
         expected = each.forecast if gaps else each.forecast_value
         forecast = _interval(expected, show) if expected else None
+        if forecast and expected and not gaps and expected.low is None:
+            forecast += " (no interval)"
         outcome = each.normalized_gap if gaps else each.value
         means = [x if x is None else show(x) for x in (outcome, each.gap_bound)]
         verdicts = ", ".join(f"{n:,} {verdict}" for verdict, n in each.verdicts.items() if n)

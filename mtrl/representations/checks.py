@@ -20,7 +20,7 @@ def check_representation(
     """Return the d that `module` gives, or raise an `InputError` that names its fault.
 
     With `continuous` actions of `num_actions` numbers, it must map observations and actions to
-    `[B, d]`. The module is not changed. An exception in its own code is left as it is.
+    `[B, d]`. The module is not changed. An exception in its code gets a note of the shapes.
 
     Example:
         >>> check_representation(nn.Linear(10, 3), observation_shape=(10,), num_actions=4)
@@ -38,7 +38,12 @@ def check_representation(
     def call(*inputs: Tensor) -> Tensor:
         rows = len(inputs[0])
         given = [each.clone() for each in inputs]
-        output: Tensor = module(*given)
+        try:
+            output: Tensor = module(*given)
+        except Exception as error:
+            shapes = " and actions ".join(str(list(each.shape)) for each in inputs)
+            error.add_note(f"{name} failed on a batch of {rows}: observations {shapes}.")
+            raise
         if not continuous:
             check_output(module, output, rows, num_actions)
         elif not isinstance(output, Tensor) or output.ndim != 2 or len(output) != rows:

@@ -85,8 +85,9 @@ def test_an_episode_is_rendered_from_the_observations_or_by_the_env(pictured):
     assert abs(end - 0.5) < 0.07 < abs(start - 0.5)
 
     lakes = "env.id=FrozenLake-v1 env.tasks=[{},{},{is_slippery:false}] env.horizon=5"
+    lakes += " env.names=[north,south,dry]"
     train(f"env=episodic {lakes} source.samples=20 transfer.episodes=1 baselines=[]", "lakes")
-    succeed("render lakes --method source --out lake.gif")
+    succeed("render lakes --method source --task south --out lake.gif")
     with Image.open("lake.gif") as film:
         assert film.size == (256, 256)
     train(f"{RINGS} source.samples=12 baselines=[]", "rings")

@@ -1,6 +1,7 @@
 """`source.per_task` and `env.controller`, on rings whose returns are known in closed form."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -131,3 +132,24 @@ def test_sources_that_never_found_their_reward_are_called_poor_once():
 def test_a_controller_that_cannot_work_is_refused_before_any_step(settings, cause):
     assert re.search(cause, refusal(f"{RINGS} {settings}"))
     assert not live.steps
+
+
+@pytest.mark.slow
+def test_a_resumed_run_scores_as_many_episodes_as_were_asked_for():
+    command = f"{RINGS} evaluation.source_tasks=10 evaluation.episodes=40"
+    whole = train(command, "whole")
+    live.steps.clear()
+    live.faults[0] = (3, explode)
+    assert call(f"{command} hydra.run.dir=cut").code
+    succeed("resume=cut trust=true env.workers=1")
+    assert read("cut/results.json")["evaluation_queries"] == whole["evaluation_queries"] == 6400
+
+
+@pytest.mark.slow
+def test_the_logs_of_a_target_may_have_their_own_columns_under_pretrained():
+    train(RINGS, "sources")
+    Path("shown.csv").write_text("episode,obs{0..5},move,reward\n1,0,0,0\n1,1,0,0\n1,2,0,0")
+    logs = "target.logs=shown.csv +source.columns.action=move source.episode_end=cutoff"
+    family = RINGS.replace("target.tasks=0 source.samples=96", "target.tasks=1 baselines=[]")
+    family = family.replace("num_tasks=10", "num_tasks=11")
+    assert "target.logs gives 2" in succeed(f"{family} pretrained=sources trust=true {logs}")

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 from mtrl import InputError
-from mtrl.files import read_log, write_log
+from mtrl.files import Layout, read_log, write_log
 
 ACTIONS = np.random.default_rng(0).uniform([0, -2], [5, 2], (30, 2)).round(3)
 
@@ -62,3 +63,20 @@ def test_bounds_make_whole_numbers_continuous(tmp_path):
 def test_doubtful_ones_are_refused(tmp_path, actions, options, cause):
     with pytest.raises(InputError, match=cause):
         read_log(written(tmp_path / "a.csv", ["action_0", "action_1"], actions), **options)
+
+
+@pytest.mark.parametrize(
+    "actions",
+    [
+        {"action_0": [-1, 1, 0], "action_1": [2, 3, 2]},
+        {"action": np.array([[-1, 2], [1, 3], [0, 2]])},
+        {"action": [0, 5, 2]},
+    ],
+)
+def test_the_parts_of_a_multi_discrete_action_are_read_as_the_env_takes_them(actions):
+    layout = Layout.from_space(spaces.Box(0, 9, (1,)), spaces.MultiDiscrete([3, 2], start=[-1, 2]))
+    frame = {"obs_0": [1, 2, 3], "reward": [0, 0, 1], "terminated": [True] * 3}
+    log = read_log(frame | actions, layout=layout)
+    assert [layout.env_action(a).tolist() for a in log.own_actions] == [[-1, 2], [1, 3], [0, 2]]
+    with pytest.raises(InputError, match="'action_1': the action is 4; it must be a whole number"):
+        read_log(frame | {"action_0": [0, 0, 0], "action_1": [2, 4, 2]}, layout=layout)

@@ -54,7 +54,7 @@ def test_an_agent_that_was_worse_is_never_handed_the_task_unless_the_user_says_s
     solution = solved(untrained, homing)
     assert solution.acting == [CONTROLLER] * 4
     assert min(solution.returns) > -3
-    assert "Keep the controller: it did better on the held-out sources" in solution.warnings[-1]
+    assert "Keep the controller: it did at least as well on the held-out" in solution.warnings[-1]
     assert solved(untrained, homing, method={"handover": 0}).acting == [AGENT] * 4
 
 

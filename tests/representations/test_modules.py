@@ -77,3 +77,8 @@ def test_the_cnn_takes_gymnasiums_images_as_it_takes_those_with_channels_first()
         torch.manual_seed(0)
         modules.append(CNN(shape, 2, 8, find_channels=True))
     assert torch.allclose(modules[0](images), modules[1](images.permute(0, 2, 3, 1)), atol=1e-6)
+
+
+def test_a_module_of_the_wrong_width_is_told_the_shape_that_it_gets():
+    with pytest.raises(RuntimeError, match=r"observations \[7, 5\]"):
+        check_representation(nn.Linear(4, 8), (5,), 3)

@@ -92,6 +92,12 @@ validation_share: 0.05
 # An output varies between tasks if the mean z multiplies its squared error by more.
 variation_ratio: 1.3
 
+# For the dynamics, the mean increase must also be so many standard errors.
+variation_z: 3.0
+
+# From this factor on, it need not be.
+clear_variation_ratio: 3.0
+
 # The most consecutive steps that count as one observation because their errors correlate.
 max_correlated_steps: 20.0
 
@@ -256,6 +262,12 @@ unrelabelled_on_task_share: 0.85
 
 # The share of episodes that is cut off once its reward has stopped changing.
 settled_share: 0.85
+
+# In this first share of the rounds those are short anyway, if the actions are continuous.
+short_rounds_share: 0.42
+
+# They then last this share of the horizon, but at least twice `min_lookahead`.
+short_episode_share: 0.25
 
 # The other episodes are cut into segments, of at most the horizon divided by this.
 min_segments: 3

@@ -218,11 +218,11 @@ class NeuralBelief(ActingBelief):
         self._reviewed_steps = state["reviewed_steps"]
 
     def _recalled(self, observation: np.ndarray) -> Tensor | None:
-        """Q `[1, A]` by the task's own steps, if its last episode was poor and has been here."""
+        """Q `[1, A]` by the task's own steps, if it has had a poor episode and has been here."""
         sources, posterior = self._sources, self._posterior
         if not (sources and posterior and self._returns) or self.spec.box or sources.history:
             return None
-        if sources.poor_return is None or self._returns[-1] > sources.poor_return:
+        if sources.poor_return is None or min(self._returns) > sources.poor_return:
             return None
         controller = Controller(replace(sources, depth=0), posterior.likeliest())
         steps = self.steps[max(len(self.steps) - self.config.recall_steps, 0) :]

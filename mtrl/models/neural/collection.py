@@ -28,11 +28,15 @@ from mtrl.models.neural.replay import Collected, rows_within_memory
 
 @dataclass(frozen=True)
 class Quota:
-    """The `least` and the `most` steps of each source at a round's end, and their least `mean`."""
+    """The `least` and the `most` steps of each source at a round's end, and their least `mean`.
+
+    The episodes that may be cut off once they settle last at most `longest` steps, if that is set.
+    """
 
     least: int
     most: int
     mean: int = 0
+    longest: int | None = None
 
     def due(self, counts: Sequence[int]) -> list[int]:
         """The tasks that are to play on after so many steps, those with the fewest first."""
@@ -99,7 +103,7 @@ class Collection:
         while due := quota.due(counts):
             own = [*filter(shards.owns, due)][: shards.part(width)]
             wave = {task: counts[task] for task in own}
-            played = shards.on_each(partial(self._play, control, wave, quota.most, chunk))
+            played = shards.on_each(partial(self._play, control, wave, quota, chunk))
             for task, (length, value) in sorted(ChainMap(*played).items()):
                 counts[task] += length
                 if value is not None:
@@ -147,12 +151,12 @@ class Collection:
         self,
         control: TrainedControl | None,
         taken: Mapping[int, int],
-        limit: int,
+        quota: Quota,
         chunk: list[Collected],
     ) -> dict[int, tuple[int, float | None]]:
         """Add to `chunk` an episode of each of the tasks that have `taken` so many steps.
 
-        None gets more than the `limit`. Returns each one's length, and its return if that counts.
+        None exceeds the `quota`. Returns each one's length, and its return if that counts.
         """
         sources, spec = self._sources, self._sources.spec
         actors, plays = [], []
@@ -161,11 +165,11 @@ class Collection:
             rng = np.random.default_rng(derive_seed(sources.seed, sources.indices[source], count))
             actors.append(ExploringActor(control, task, spec, self._config, rng))
             brief = control is not None and rng.spawn(1)[0].random() < self._config.settled_share
-            plays.append(Play(source, (count,), actors[-1], limit - count, brief))
+            most = min(quota.most - count, (brief and quota.longest) or spec.horizon)
+            plays.append(Play(source, (count,), actors[-1], most, brief))
         episodes, found = sources.episodes(plays, partial(act_together, actors)), {}
-        for task, actor, episode in zip(taken, actors, episodes, strict=True):
-            left = limit - taken[task]
-            whole = episode[-1].terminated or left > len(episode) or left >= spec.horizon
+        for task, actor, play, episode in zip(taken, actors, plays, episodes, strict=True):
+            whole = episode[-1].terminated or play.most != len(episode) or play.most == spec.horizon
             counts = whole and (actor.on_task or not control)
             found[task] = len(episode), full_return(episode, spec) if counts else None
             chunk.append(self._collected({task: episode}, task_agnostic=not actor.on_task))

@@ -92,6 +92,10 @@ class NeuralConfig(ModelConfig):
     # The prior and the posterior over z
     variation_ratio: float = Field(default=1.3, ge=0)
     """An output varies between tasks if the mean z multiplies its squared error by more."""
+    variation_z: float = Field(default=3.0, ge=0)
+    """For the dynamics, the mean increase must also be so many standard errors."""
+    clear_variation_ratio: float = Field(default=3.0, ge=0)
+    """From this factor on, it need not be."""
     max_correlated_steps: float = Field(default=20.0, ge=1)
     """The most consecutive steps that count as one observation because their errors correlate."""
     embedding_scale: float = Field(default=2.0, gt=0)
@@ -214,6 +218,10 @@ class NeuralConfig(ModelConfig):
     """The same where nothing is relabelled, so that a source learns from its own steps alone."""
     settled_share: float = Field(default=0.85, ge=0, le=1)
     """The share of episodes that is cut off once its reward has stopped changing."""
+    short_rounds_share: float = Field(default=0.42, ge=0, le=1)
+    """In this first share of the rounds those are short anyway, if the actions are continuous."""
+    short_episode_share: float = Field(default=0.25, gt=0, le=1)
+    """They then last this share of the horizon, but at least twice `min_lookahead`."""
     min_segments: int = Field(default=3, ge=1)
     """The other episodes are cut into segments, of at most the horizon divided by this."""
     guided_share: float = Field(default=0.85, ge=0, le=1)

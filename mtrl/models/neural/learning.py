@@ -35,13 +35,14 @@ def fit_prior(
     if task_agnostic is not None:
         compared &= task_agnostic
     held_out = _subsample(data[compared])
-    dynamics_vary = _varying_outputs(model, vectors, held_out, config)[:-2]
+    squares = _squared_errors(model, vectors, held_out)[..., :-2]
+    dynamics_vary = _varying_outputs(squares, config) & _beyond_chance(squares, config)
     if model.student_degrees and len(held_out):  # Tasks may differ at rare steps, or at usual ones.
-        usual = _varying_outputs(model, vectors, held_out, config, model.student_degrees)
-        dynamics_vary |= usual[:-2]
+        dynamics_vary |= _varying_outputs(squares, config, model.student_degrees)
     data = _subsample(data)
     # A rare reward may be in no validation row, and to take a shared one for varying costs little.
-    varies = torch.cat([dynamics_vary, _varying_outputs(model, vectors, data, config)[-2:]])
+    outcomes_vary = _varying_outputs(_squared_errors(model, vectors, data)[..., -2:], config)
+    varies = torch.cat([dynamics_vary, outcomes_vary])
     # Heads can differ by chance on an output that never changes, such as an absent termination.
     varies &= data.outputs.amax(0) > data.outputs.amin(0)
     errors = model(data, vectors[data.tasks]) - data.outputs
@@ -74,19 +75,27 @@ def _subsample(data: NormalizedBatch) -> NormalizedBatch:
     return NormalizedBatch.join(shards.each(data[kept.to(data.tasks.device)]))
 
 
-def _varying_outputs(
-    model: WorldModel,
-    vectors: Tensor,
-    data: NormalizedBatch,
-    config: NeuralConfig,
-    degrees: float = 0.0,
-) -> Tensor:
-    """The outputs `[n + 2]` that a row's own vector predicts clearly better than the mean one."""
-    with_task, with_mean = (
-        squared_scales((model(data, each) - data.outputs).square(), degrees, config.error_floor)
-        for each in (vectors[data.tasks], vectors.mean(0, keepdim=True))
-    )
+def _squared_errors(model: WorldModel, vectors: Tensor, data: NormalizedBatch) -> Tensor:
+    """`[2, B, n + 2]`: under each row's own vector, and under the mean one."""
+    both = (vectors[data.tasks], vectors.mean(0, keepdim=True))
+    return torch.stack([(model(data, each) - data.outputs).square() for each in both])
+
+
+def _varying_outputs(squares: Tensor, config: NeuralConfig, degrees: float = 0.0) -> Tensor:
+    """The outputs `[O]` that a row's own vector predicts better, by `squares [2, B, O]`."""
+    with_task, with_mean = (squared_scales(each, degrees, config.error_floor) for each in squares)
     return torch.gt(with_mean, config.variation_ratio * with_task)
+
+
+def _beyond_chance(squares: Tensor, config: NeuralConfig) -> Tensor:
+    """`[O]`, by a paired test. Among many outputs, a few large errors would make one seem to vary.
+
+    Its z would then be noise, which the actor is told as loudly as a real difference.
+    """
+    (with_task, with_mean), gains = squares.mean(1), squares[1] - squares[0]
+    spreads = (gains - gains.mean(0)).square().sum(0).sqrt()
+    significant = gains.sum(0) >= config.variation_z * spreads
+    return significant | (with_mean > config.clear_variation_ratio * with_task)
 
 
 def _effective_noise(errors: Tensor, degrees: float, config: NeuralConfig) -> Tensor:

@@ -258,9 +258,21 @@ class LiveRounds:
         if step == self._rounds:
             return Quota(samples, samples)
         if step > 1 or self._begun_at is not None:
-            return Quota(0, samples, share)
+            return Quota(0, samples, share, self._longest(step))
         whole = samples - begun >= self._rounds * self._spec.horizon
         return Quota(share - self._spec.horizon // 2, samples) if whole else Quota(share, share)
+
+    def _longest(self, step: int) -> int | None:
+        """The steps of a short episode, in an early round of learning from nothing.
+
+        A first actor soon falls into states that it cannot leave. If those filled the replay, it
+        would learn to get by there, as a runner does on its back, and never learn to avoid them.
+        """
+        config, early = self._config, step <= self._config.short_rounds_share * self._rounds
+        taught = self._begun_at is not None or self._shown or self._sources.logs
+        if taught or not (early and self._spec.box):
+            return None
+        return round(max(config.short_episode_share * self._spec.horizon, 2 * config.min_lookahead))
 
     def _fit_model(
         self, control: TrainedControl | None, kept: Collected, updates: int

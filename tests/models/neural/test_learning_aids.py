@@ -16,6 +16,7 @@ from mtrl.models import NeuralModel
 from mtrl.models.neural.aids import novelty_bonus, returns_to_end
 from mtrl.models.neural.belief import NeuralBelief
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.learning import _beyond_chance, _varying_outputs
 from tests.fixtures.drifters import HORIZON, Corridor, Pictured, Puck, Smooth, loss_of
 from tests.models.neural.test_actions import SMALL, encoder_for, learn, learned, solve
 
@@ -186,3 +187,61 @@ def test_returns_below_the_worst_sources_start_fine_tuning_which_cannot_make_the
         flags[family] = [belief.fine_tuning for _ in target.returns(0, belief, 4)]
     assert flags == {Puck: [False] * 4, Far: [False, True, True, True]}
     assert loss_of(belief.plan().for_users_of(knowledge.layout), Puck(10)) < 1.5
+
+
+class Branch(Corridor):
+    """A corridor of four cells. That of task 9 has the other action in the second and the third."""
+
+    LENGTH = 4
+    observation_space = gymnasium.spaces.Box(0, 1, (LENGTH + 1,))
+
+    def __init__(self, task):
+        self.onward = [0, 0, 1, 1] if task == 9 else [0, 1, 0, 1]
+
+
+@pytest.mark.slow
+def test_a_way_that_a_targets_own_steps_have_shown_is_kept_after_it_has_paid():
+    model = NeuralModel(**SMALL, history=False)
+    knowledge = mtrl.explore(mtrl.LiveTasks(Branch, range(2), 20), 300, model=model)
+    control = replace(knowledge.priors["neural"].control, poor_return=0.5)
+    # Fine-tuning neither learns nor strays.
+    config = control.config.with_values(td_lr=1e-9, exploration_rate=1e-6, min_fine_tune_updates=1)
+    belief = NeuralBelief(knowledge.spec, control, config)
+    returns = [*mtrl.LiveTasks(Branch, [9], 20, purpose="target").returns(0, belief, 10)]
+    assert (returns[0], returns[-4:]) == (0, [1] * 4)
+
+
+def test_a_few_large_errors_make_no_output_vary_but_a_steady_difference_does():
+    config, errors = NeuralConfig(), torch.randn(2, 400, 200, generator=stream("errors"))
+    squares = errors.square() * (1 + 100 * (torch.rand(2, 400, 200, generator=stream(0)) < 0.01))
+    squares[1, :, 0] = squares[0, :, 0] + 1
+    by_ratio = _varying_outputs(squares, config)
+    found = by_ratio & _beyond_chance(squares, config)
+    assert by_ratio[1:].sum() > 40
+    assert found[0]
+    assert found[1:].sum() < 8
+
+
+@pytest.mark.slow
+def test_early_episodes_of_continuous_actions_are_short_and_later_ones_whole():
+    lengths = []
+
+    class Timed(gymnasium.Wrapper):
+        def reset(self, **arguments):
+            self.place = len(lengths)
+            lengths.append(0)
+            return super().reset(**arguments)
+
+        def step(self, action):
+            lengths[self.place] += 1
+            seen, _, *rest = super().step(action)
+            return seen, 0.0, *rest  # A reward that never moves does not settle.
+
+    model = NeuralModel(min_updates=1, td_update_ratio=0, max_td_update_ratio=0, max_rounds=6)
+    sources = mtrl.LiveTasks(lambda task: Timed(mtrl.envs.pendulum(task)), range(2), 200)
+    mtrl.explore(sources, 1200, model=model)
+    played = [each for each in lengths if each]
+    assert played[:2] == [200, 200]
+    assert 50 in played[2:6]
+    assert 50 not in played[-6:-2]
+    assert sum(played) == 2400

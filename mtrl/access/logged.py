@@ -152,7 +152,9 @@ class Logged:
         return view
 
     def untried(self) -> np.ndarray:
-        """Whether each task's log lacks each action, `[T, A]`."""
+        """Whether each task's log lacks each action, `[T, A]`. For continuous ones A is 0."""
+        if self.spec.box is not None:
+            return np.ones((len(self.indices), 0), bool)
         untried = np.ones((len(self.indices), self.spec.num_actions), bool)
         untried[self.log.tasks, self.log.own_actions] = False
         return untried

@@ -24,7 +24,7 @@ class OffPolicyEvaluator(Scorer):
     ) -> list[Score]:
         assert refit is not None
         spec, log, scores = self._tasks.spec, self._tasks.log, []
-        untried = [()] * len(self._episodes) if spec.box else self._tasks.untried()
+        untried = self._tasks.untried()
         for task, levels in zip(tasks, policies, strict=True):
             own = self._episodes[task]
             estimate = estimate_value(spec, own, Policy(spec, levels), refit, self._seed)

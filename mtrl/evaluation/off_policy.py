@@ -182,7 +182,7 @@ def _possible_returns(spec: Spec, rewards: Tensor, terminated: Tensor) -> list[f
 def _delayed_effect(spec: Spec, log: Episodes, rows: log_checks.HeldOut) -> float:
     """That on a return, in the order of time or, as episodes may run side by side, of episodes."""
     states, ranks = _array(fingerprints(log.rows.observations)), _array(log.ranks)
-    actions = fingerprints(log.rows.actions) if spec.box else log.rows.actions
+    actions = fingerprints(log.rows.actions.reshape(len(ranks), -1))
     pairs = number(states, _array(actions), _array(log.stages))
     orders = (ranks.argsort(), np.lexsort((ranks, _array(log.episodes))))
     shifts = (log_checks.delayed_effect(rows, pairs, _array(log.rows.rewards), o) for o in orders)

@@ -30,8 +30,8 @@ def numeric_columns(schema: Schema, bounded: bool) -> list[str]:
         return [schema.require(name, advice) for name in names]
     if (column := schema.role("action")) is not None:
         several = np.prod(schema.table.shape(column)) > 1
-        numbered = layout is None or len(layout.action_grid) > 1
-        return [column] if bounded or several or not numbered else []
+        one_number = layout is not None and len(layout.action_grid) < 2
+        return [column] if bounded or several or one_number else []
     stem = layout.column("action") if layout else "action"
     numbered = takewhile(schema.table.find, (f"{stem}_{place}" for place in count()))
     return [schema.require(name, advice) for name in numbered]

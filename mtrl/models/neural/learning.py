@@ -94,8 +94,8 @@ def _beyond_chance(squares: Tensor, config: NeuralConfig) -> Tensor:
     """
     (with_task, with_mean), gains = squares.mean(1), squares[1] - squares[0]
     spreads = (gains - gains.mean(0)).square().sum(0).sqrt()
-    significant = gains.sum(0) >= config.variation_z * spreads
-    return significant | (with_mean > config.clear_variation_ratio * with_task)
+    significant = torch.ge(gains.sum(0), config.variation_z * spreads)
+    return significant.logical_or(with_mean > config.clear_variation_ratio * with_task)
 
 
 def _effective_noise(errors: Tensor, degrees: float, config: NeuralConfig) -> Tensor:

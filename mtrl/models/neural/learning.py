@@ -36,7 +36,8 @@ def fit_prior(
         compared &= task_agnostic
     held_out = _subsample(data[compared])
     squares = _squared_errors(model, vectors, held_out)[..., :-2]
-    dynamics_vary = _varying_outputs(squares, config) & _beyond_chance(squares, config)
+    may_vary = _varying_outputs(squares, config)
+    dynamics_vary = may_vary & _beyond_chance(squares, config)
     if model.student_degrees and len(held_out):  # Tasks may differ at rare steps, or at usual ones.
         dynamics_vary |= _varying_outputs(squares, config, model.student_degrees)
     data = _subsample(data)
@@ -49,6 +50,8 @@ def fit_prior(
     totals = errors.new_zeros(len(vectors), len(varies)).index_add_(0, data.tasks, errors.square())
     counts = data.tasks.bincount(minlength=len(vectors)).clamp(min=1)
     jumps = errors.square().mean(0) - errors.square().median(0).values / _GAUSSIAN_MEDIAN
+    # Rare jumps are what keeps a difference from being proved, and they still spoil imagined steps.
+    jumps = jumps[:-2] * (may_vary | varies[:-2])
     _share_heads(model, vectors.mean(0), ~varies)
     projection = _projection(
         model,
@@ -65,7 +68,7 @@ def fit_prior(
         varies=varies,
         worst_errors=(totals / counts[:, None]).amax(0),
         projection=projection,
-        jump_error=float((jumps * varies)[:-2].max()),
+        jump_error=float(jumps.max()),
     )
 
 

@@ -14,6 +14,8 @@ from mtrl.models.neural.world_model import WorldModel
 
 # About so many rows are looked at.
 _ROWS = 20_000
+# A difference is tested for chance on no fewer.
+_TESTED = 100
 # The median square of a standard normal number.
 _GAUSSIAN_MEDIAN = 0.455
 
@@ -93,11 +95,12 @@ def _varying_outputs(squares: Tensor, config: NeuralConfig, degrees: float = 0.0
 def _beyond_chance(squares: Tensor, config: NeuralConfig) -> Tensor:
     """`[O]`, by a paired test. Among many outputs, a few large errors would make one seem to vary.
 
-    Its z would then be noise, which the actor is told as loudly as a real difference.
+    Its z would then be noise, which the actor is told as loudly as a real difference. Too few
+    rows could prove no real one either, so then all pass.
     """
     (with_task, with_mean), gains = squares.mean(1), squares[1] - squares[0]
     spreads = (gains - gains.mean(0)).square().sum(0).sqrt()
-    significant = torch.ge(gains.sum(0), config.variation_z * spreads)
+    significant = torch.ge(gains.sum(0), config.variation_z * spreads) | (len(gains) < _TESTED)
     return significant.logical_or(with_mean > config.clear_variation_ratio * with_task)
 
 

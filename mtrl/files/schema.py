@@ -52,7 +52,7 @@ class Schema:
         if saved:
             # The file has the default names, and its observations are already encoded.
             _check_agreement(table.path, saved, layout or saved)
-            self._roles, self._names = {}, set()
+            self._roles, self._names = {}, {*columns.ignore}
             self.fields: Sequence[Field] = [Field(OBS, saved.observation_shape)]
         else:
             self.fields = self._known_fields(layout) if layout else self._new_fields()

@@ -11,7 +11,7 @@ import pytest
 from gymnasium import spaces
 
 from mtrl.core.errors import InputError
-from mtrl.files import opening, read_log, workbook
+from mtrl.files import opening, read_log, workbook, write_log
 
 FRAME = pd.DataFrame(
     {
@@ -173,3 +173,31 @@ def test_each_minari_dataset_of_a_folder_is_a_task(tmp_path, monkeypatch):
     assert log.next_observations[:2].tolist() == [[0, 0, 1, 1.5], [0, 1, 0, 2.5]]
     assert log.actions.tolist() == [2, 1, 2, 1]
     assert len(read_log(tmp_path / "near-v0")) == 2
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_minari_datasets_keep_their_spaces_and_actions_however_they_are_joined(
+    tmp_path, monkeypatch
+):
+    import minari
+    from minari.data_collector import EpisodeBuffer
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    seen = {"cell": np.array([0, 1, 2]), "mission": ["go"] * 3}
+    ends = {"terminations": [False, True], "truncations": [False, False]}
+    for name in ("lab/north-v0", "lab/south-v0"):
+        minari.create_dataset_from_buffers(
+            name,
+            [EpisodeBuffer(observations=seen, actions=np.array([1, 2]), rewards=[0, 1], **ends)],
+            observation_space=spaces.Dict(cell=spaces.Discrete(3), mission=spaces.Text(5)),
+            action_space=spaces.Discrete(2, start=1),
+        )
+    apart = read_log(str(tmp_path / "lab/*"))
+    joined = read_log(tmp_path / "lab", columns={"ignore": ["file"]})
+    assert (len(apart.task_names), len(joined.task_names)) == (2, 1)
+    for log in (apart, joined):
+        assert log.actions.tolist() == [1, 2, 1, 2]
+        assert log.layout.columns == ["obs.cell{0..2}"]
+        assert log.observations.argmax(1).tolist() == [0, 1, 0, 1]
+    write_log(tmp_path / "east.npz", read_log(tmp_path / "lab/north-v0"))
+    assert read_log([tmp_path / "east.npz", tmp_path / "lab"]).actions.tolist() == [1, 2] * 3

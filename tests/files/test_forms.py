@@ -11,7 +11,7 @@ import pytest
 from gymnasium import spaces
 
 from mtrl.core.errors import InputError
-from mtrl.files import opening, read_log, workbook, write_log
+from mtrl.files import opening, read_log, workbook
 
 FRAME = pd.DataFrame(
     {
@@ -199,5 +199,8 @@ def test_minari_datasets_keep_their_spaces_and_actions_however_they_are_joined(
         assert log.actions.tolist() == [1, 2, 1, 2]
         assert log.layout.columns == ["obs.cell{0..2}"]
         assert log.observations.argmax(1).tolist() == [0, 1, 0, 1]
-    write_log(tmp_path / "east.npz", read_log(tmp_path / "lab/north-v0"))
-    assert read_log([tmp_path / "east.npz", tmp_path / "lab"]).actions.tolist() == [1, 2] * 3
+    steps = {"episode": [0, 0], "action": [1, 2], "reward": [0, 1], "terminated": [False, True]}
+    steps |= {"truncated": [False] * 2, "obs": np.eye(3)[:2], "next_obs": np.eye(3)[1:]}
+    np.savez(tmp_path / "east.npz", **steps)
+    with pytest.raises(InputError, match="has other spaces than"):
+        read_log([tmp_path / "east.npz", tmp_path / "lab"])

@@ -68,7 +68,7 @@ def test_each_rank_plays_its_own_sources_and_all_are_learned():
 @pytest.mark.parametrize(("before", "after"), [(2, 3), (2, 1), (1, 2)])
 def test_a_killed_rank_loses_no_episode_whatever_the_ranks_that_resume(before, after):
     Path("doom").touch()
-    exits = on_ranks(before, f"{command(Puck)} hydra.run.dir=cut")
+    exits = on_ranks(before, f"{command(Puck, 'rehearsal.tasks=auto')} hydra.run.dir=cut")
     assert -signal.SIGKILL in [each.code for each in exits]
     assert [each.code for each in on_ranks(after, "resume=cut trust=true")] == [0] * after
     assert Counter(task for task, _ in steps().elements()) == dict.fromkeys(range(6), 240)

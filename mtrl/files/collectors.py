@@ -20,6 +20,7 @@ from mtrl.files.episodes import Episodes, find_episodes
 _FEWEST, _MOST = 5, 0.8
 # A reset is so many times as long as nearly all ordinary steps.
 _JUMP = 3.0
+# The numbers that a row of padding has as 0.
 _BLOCKS = ("reward", "action", "obs", "next_obs")
 # Steps are compared in at most so many rows and numbers.
 _ROWS, _NUMBERS = 2000, 1000

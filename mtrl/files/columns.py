@@ -31,7 +31,7 @@ HINTS = {
     "task": ("task|site|group", "the task"),
     "episode": ("episode|traj|session|^env|worker", "the episode"),
     "time": ("time|step|date|order", "the order of the rows"),
-    "obs": ("^obs|observ|state|feature", "something about the state"),
+    "obs": ("(?<!pr)obs|state|feature", "something about the state"),
 }
 
 

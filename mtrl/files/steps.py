@@ -99,8 +99,10 @@ class StepReader:
 
     def _streams(self, cells: Cells) -> np.ndarray | None:
         """New labels `[M]`, if there is no column of episodes but the next observations join up."""
+        if "episode" in self.roles or self.single:
+            return None
         schema, ended = self.schema, np.any(ends.flags_of(cells, self.roles), 0)
-        if "episode" in self.roles or self.single or ended.all():
+        if ended.all():
             return None
         labels, anywhere = cells.numbers[_LABEL], np.ones_like(ended)
         groups = cells.numbers[_TASK] * (labels.max() + 1) + labels

@@ -17,15 +17,13 @@ from mtrl.access.remote import RemoteEnv, VectorMember, WorkerEnvs
 from mtrl.core.bulk import LARGE
 from mtrl.core.errors import InputError, cause_of, check_int
 from mtrl.files.layout import Layout
-from mtrl.files.spaces import has_fractions, is_exact
+from mtrl.files.spaces import is_exact
 
 Env = gymnasium.Env[Any, Any]
 # An encoded observation, and the actions `[A]` that are legal there if the env says.
 Seen = tuple[np.ndarray, np.ndarray | None]
 # Beyond this, float32 skips whole numbers.
 _WHOLE = 2**24
-# Of a few hundred states, so many draws would probably show one twice.
-_RESETS = 32
 
 
 class EnvError(InputError):
@@ -133,17 +131,12 @@ class Envs:
                 self.knows_origin = bool(abs(self.layout.encode_exactly(observation)).max() < LARGE)
             return self._see(task, observation, info, acting=True)
 
-    def starts_in_a_continuum(self, task: int) -> bool:
-        """Whether a few resets show fractional numbers, and none twice. No step is taken."""
+    def starts(self, task: int, count: int) -> np.ndarray:
+        """The exact observations `[count, ...]` of so many resets."""
         env = self[task]
-        if not has_fractions(env.observation_space):
-            return False
         with _blaming(task, "reset"):
-            answers = (
-                _parts(env.reset(seed=seed), "observation", "info") for seed in range(_RESETS)
-            )
-            starts = np.concatenate([self.layout.encode_exactly(each) for each, _ in answers])
-        return len(np.unique(starts, axis=0)) == _RESETS and bool((starts % 1).any())
+            answers = (_parts(env.reset(seed=seed), "observation", "info") for seed in range(count))
+            return np.concatenate([self.layout.encode_exactly(each) for each, _ in answers])
 
     def begin_step(self, task: int, action: Any, number: int) -> None:
         """Let an env in another process start on the `step` that will follow."""

@@ -197,6 +197,25 @@ class LiveTasks(TaskSet):
                 return
             yield return_of(steps, self.spec.discount)
 
+    def random_walk(self, task: int, number: int, most: int) -> np.ndarray:
+        """The observations `[n, ...]` that at `most` so many random steps enter, in one episode.
+
+        The steps are counted. They are not journalled, and give the layout no origin.
+        """
+        index, seed = self.indices[task], derive_seed(self.seed, "walk", number)
+        actor, entered = RandomActor(self.spec, seed), []
+        observation, mask = self.envs.reset(index, seed >> 32)
+        for time in range(1, min(most, self.spec.horizon) + 1):
+            action = self.layout.env_action(actor.act(observation, mask))
+            self._meter.charge({index: 1})
+            self._count(task, 1)
+            self.envs.begin_step(index, action, time)
+            (observation, mask), _, terminated, truncated = self.envs.step(index, action, time)
+            entered.append(observation)
+            if terminated or truncated:
+                break
+        return np.array(entered)
+
     def episode(
         self, task: int, key: Key, actor: Actor, most: int | None = None
     ) -> list[Experience]:

@@ -159,7 +159,7 @@ def _refuse_edits(variants: Sequence[Variant], folder: Path) -> None:
             continue
         records = map(read_json, (folder / variant.name).glob("*/run.json"))
         if made := [each for each in records if each.get("code") or each.get("imports")]:
-            setup = prepare(variant.job)
+            setup = prepare(variant.job, earlier=made[0])
             with setup.env.resources:
                 for earlier in made:
                     now = record_of(setup, earlier.get("imports", ()))

@@ -97,7 +97,7 @@ class Environment:
         notes: What the user should be told before the run.
         noticed: What the envs have shown since, that the user should be told.
         check: Tries the answers of a user's simulator or controller, before any other call.
-        checked: The queries that this takes.
+        checked: The queries that this takes, and those that the choice of a model took.
         meter: Counts every call to the tasks.
         resources: Closes what the tasks hold open.
     """

@@ -40,6 +40,7 @@ def record_of(setup: Setup, imported: Iterable[str]) -> dict[str, Any]:
         "code": code_digests(config),
         "imports": import_digests([config, setup.training], imported),
         "against_table": setup.reason if setup.model.learns_while_acting else None,
+        "checked": setup.env.checked,
         "edits": [],
         "foreign": sorted({*foreign_code([config, setup.training, lent_model])}),
         "allowance": asdict(setup.allowance),

@@ -140,6 +140,8 @@ def prepare(job: Job, folder: Path = Path(), earlier: Mapping[str, Any] | None =
     if config["extend"] is not None:
         extended, env = _extend(job, env, device)
     against = None if named else _against_table(job, env, pretrained, earlier or {})
+    checked = env.checked + ranks.led(env.meter.calls.total)
+    env = replace(env, checked=(earlier or {}).get("checked", checked))
     model, reason = choose_model(named, env.spec, job.unit, against)
     if pretrained is not None:
         model = lent_model(pretrained, model, job.unit)
@@ -207,8 +209,8 @@ def _against_table(
     kind = job.choices.get("representation")
     if of_table or kind not in ("auto", *_NETWORKS) or "lsvi_ucb" in job.baselines:
         return None
-    side = env.sources or env.targets
-    return reason_against_table(side.access, kind in _NETWORKS) if side else None
+    side, network = env.sources or env.targets, kind in _NETWORKS
+    return reason_against_table(side.access, network, side is env.sources) if side else None
 
 
 def chosen_in(summary: Mapping[str, Any]) -> str:

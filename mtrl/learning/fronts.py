@@ -93,7 +93,7 @@ def explore(
     `sources` have finished are then not played again.
 
     Args:
-        samples: The steps on each source. No other step is taken.
+        samples: The steps on each source. To choose a model, at most 240 more are taken in all.
         episodes: How many a new task will have. The neural model is rehearsed for two.
         trainer: Learns the features. By default their class is the cheapest that suits the steps.
             The neural model uses only its module, and the seed of the sources.

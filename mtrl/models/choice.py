@@ -1,6 +1,8 @@
 """Which model serves some tasks."""
 
 from mtrl.access.episodic import LiveTasks
+from mtrl.access.recurrence import in_a_continuum
+from mtrl.core import ranks
 from mtrl.core.errors import check_choice
 from mtrl.core.recipes import Unit
 from mtrl.core.simulator import Spec
@@ -38,10 +40,11 @@ def choose_model(
     return next((model, reason) for model in models if (reason := model.reason(spec, unit)))
 
 
-def reason_against_table(sources: object, network: bool) -> str | None:
-    """Why live `sources` of discrete actions need the neural model, if they do. It takes no step.
+def reason_against_table(sources: object, network: bool, may_step: bool = True) -> str | None:
+    """Why live `sources` of discrete actions need the neural model, if they do.
 
-    `network` says whether the user has named one, which a table would ignore.
+    `network` says whether the user has named one, which a table would ignore. See `in_a_continuum`
+    for `may_step`.
     """
     if not isinstance(sources, LiveTasks) or sources.spec.box is not None:
         return None
@@ -49,7 +52,7 @@ def reason_against_table(sources: object, network: bool) -> str | None:
         return "a network was named"
     if len(sources.spec.observation_shape) == 3:
         return "the observations are images"
-    if sources.envs.starts_in_a_continuum(sources.indices[0]):
+    if ranks.led(lambda: in_a_continuum(sources, may_step)):
         return "the sources' observations do not recur"
     return None
 

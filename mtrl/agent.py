@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from mtrl.access.descriptors import checked_descriptor
-from mtrl.access.envs import layout_for_env, outcome_of
+from mtrl.access.envs import blaming, layout_for_env, outcome_of
 from mtrl.access.interaction import Snapshot
 from mtrl.access.protocol import plain_layout
 from mtrl.core.belief import ActingBelief
@@ -132,7 +132,8 @@ class Agent:
             belief = belief.restarted()
         if self._controller and self._acting(belief) == "controller":
             if self._rule is None or not belief.time:
-                self._rule = self._controller()
+                with blaming("The controller failed. It gets no argument, and returns a function."):
+                    self._rule = self._controller()
             return self._rule(observation)
         return self._layout.env_action(belief.act(reading.encoded, reading.legal))
 

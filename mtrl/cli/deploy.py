@@ -1,4 +1,4 @@
-"""What `mtrl export` and `mtrl predict` share: the arguments that choose a policy."""
+"""What `mtrl export`, `predict` and `render` share: the arguments that choose a policy."""
 
 import argparse
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mtrl.core.errors import InputError
+from mtrl.core.errors import InputError, check_int
 from mtrl.files.names import listing, quoted
 
 if TYPE_CHECKING:
@@ -62,14 +62,25 @@ def open_policies(args: argparse.Namespace) -> Policies:
 
 
 def _policy_of(run: "SavedRun", method: str, task: str | None) -> "Policy[Any]":
-    """That of a task's name or position. One of several named tasks is never guessed."""
+    return run.policy(position_of(run, method, task), method)
+
+
+def position_of(run: "SavedRun", method: str, task: str | None) -> int:
+    """That of the task that `--task` gives. One of several named tasks is never guessed."""
     names = run.task_names(method)
-    if task is None and len(names) > 1:
-        raise InputError(f"{run.folder} has the tasks {listing(names)}. Choose one with --task.")
-    if task is not None and names and task not in names:
+    if task is None:
+        if len(names) > 1:
+            raise InputError(
+                f"{run.folder} has the tasks {listing(names)}. Choose one with --task."
+            )
+        return 0
+    if names and task not in names:
         raise InputError(
             f"{run.folder} has no policy for the task {quoted(task)}, but for {listing(names)}. "
             "Choose one with --task."
         )
-    positional = not names and task is not None and task.isdecimal()
-    return run.policy(0 if task is None else int(task) if positional else task, method)
+    return (
+        names.index(task)
+        if names
+        else check_int("--task", int(task) if task.isdecimal() else task, 0)
+    )

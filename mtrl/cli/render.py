@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from mtrl.cli.deploy import parser_for
+from mtrl.cli.deploy import parser_for, position_of
 from mtrl.core.atomic import check_new
-from mtrl.core.errors import check_choice, check_int
 
 
 def main(argv: list[str]) -> None:
@@ -26,10 +25,6 @@ def main(argv: list[str]) -> None:
     from mtrl.runs.checkpoint import load_run
 
     run = load_run(args.run, trust=args.trust)
-    text, names = args.task or "0", run.task_names(args.method)
-    if names and (text in names or not text.isdecimal()):
-        position = names.index(check_choice("--task", text, names))
-    else:
-        position = check_int("--task", int(text) if text.isdecimal() else text, 0)
+    position = position_of(run, args.method, args.task)
     steps, value = render(run, position, args.method, args.seed, args.out.expanduser(), args.trust)
     print(f"Wrote {args.out}: an episode of {steps:,} steps, with a return of {value:.4g}.")

@@ -77,6 +77,13 @@ def test_an_agent_in_the_users_loop_says_who_acts_also_after_it_is_loaded(tmp_pa
     assert mtrl.Agent(learned(idle), env).acting == AGENT
 
 
+def test_an_agents_controller_that_wants_a_task_is_named_in_the_error():
+    env = Puck(11)
+    agent = mtrl.Agent(learned(idle), env, controller=idle)
+    with pytest.raises(mtrl.InputError, match=r"controller failed\. It gets no argument.*'task'"):
+        agent.act(env.reset(seed=0)[0])
+
+
 @pytest.mark.parametrize(("controller", "last"), [(shortest_way, CONTROLLER), (idle, AGENT)])
 @pytest.mark.slow
 def test_the_table_is_held_to_the_controller_too(controller, last):

@@ -43,7 +43,10 @@ class NormalizedBatch:
         return len(self.tasks)
 
     def __getitem__(self, index: Tensor | slice) -> "NormalizedBatch":
-        return NormalizedBatch(*(each[index] for each in vars(self).values() if each is not None))
+        columns = (each for each in vars(self).values() if each is not None)
+        if isinstance(index, Tensor) and index.dtype == torch.long:  # Several times as fast.
+            return NormalizedBatch(*(each.index_select(0, index) for each in columns))
+        return NormalizedBatch(*(each[index] for each in columns))
 
     @staticmethod
     def join(parts: Sequence["NormalizedBatch"]) -> "NormalizedBatch":

@@ -59,6 +59,7 @@ def sample_replay(
     if imagined_share:
         rows = torch.rand(size, device=vectors.device) < imagined_share
         real &= ~rows
+        rows = rows.nonzero()[:, 0]
         imagined = _imagine(control, batch[rows], row_vectors[rows])
         batch.actions[rows] = imagined.actions
         batch.deltas[rows] = imagined.deltas
@@ -90,11 +91,11 @@ def _prolong(
     places = places[rows]
     for _ in range(control.config.td_steps - 1):
         rows, places = rows[follows[places]], places[follows[places]] + 1
-        step = _as_replay(control, data[places], replay.embeddings[rows])
+        step = _as_replay(control, data[places], replay.embeddings)
         weights = control.actor_critic.discount * replay.continues[rows]
         replay.rewards[rows] += weights * (step.rewards + (0 if bonus is None else bonus[places]))
         replay.continues[rows] = weights * step.continues
-        replay.next_states[rows] = step.next_states
+        replay.next_states.index_copy_(0, rows, step.next_states)
         if replay.next_legal is not None and step.next_legal is not None:
             replay.next_legal[rows] = step.next_legal
 
@@ -133,7 +134,7 @@ def relabel(
     features = model.encode(batch.states, batch.actions)
     deltas = batch.deltas
     if dynamics_vary := prior.varies[:-2].any():
-        deltas = deltas + model.deltas(features, new) - model.deltas(features, old)
+        deltas = deltas + model.delta_changes(features, new - old)
     outcomes = model.outcomes(features, batch.states, batch.actions, deltas, new)
     shared = batch.outcomes
     if dynamics_vary:  # It keeps what the model cannot predict, such as a rare bonus.

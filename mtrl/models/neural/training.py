@@ -196,8 +196,10 @@ def train_actor_critic(
     imagined = config.imagined_share if live and continuous and control.predicts else 0.0
     if cloned is not None and on_policy is not None:
         on_policy = on_policy | cloned
-    # Returns of several steps are biased by exploring, which pays only where nothing is imagined.
-    follows = None if on_policy is None or imagined else rows.continued & on_policy
+    # Returns of several steps are biased by exploring. That pays where nothing is imagined, and
+    # where they carry a demonstration's late reward back.
+    one_step = imagined and cloned is None
+    follows = None if on_policy is None or one_step else rows.continued & on_policy
     aids, optimistic = _aids(control, rows, data, explored_horizon), live and explored_horizon > 0
     for done in range(0, updates, _CHUNK):
         control = replace(control, actor_critic=learner.networks)

@@ -89,6 +89,10 @@ class WorldModel(nn.Module):
         """The standardised x′ − x, `[B, n]`."""
         return _apply_heads(features, self.dynamics_heads, vectors[:, : self.ranks[0]])
 
+    def delta_changes(self, features: Tensor, changes: Tensor) -> Tensor:
+        """How much the `deltas` grow if the vectors grow by these `changes [B, K]`."""
+        return _apply_heads(features, self.dynamics_heads, changes[:, : self.ranks[0]], 0.0)
+
     def outcomes(
         self, features: Tensor, states: Tensor, actions: Tensor, deltas: Tensor, vectors: Tensor
     ) -> Tensor:
@@ -154,8 +158,8 @@ def termination_probability(predictions: Tensor, margin: float) -> Tensor:
     return ((predictions - margin) / (1 - 2 * margin)).clamp(0, 1)
 
 
-def _apply_heads(features: Tensor, heads: Tensor, vectors: Tensor) -> Tensor:
-    weights = functional.pad(vectors, (1, 0), value=1.0)
+def _apply_heads(features: Tensor, heads: Tensor, vectors: Tensor, shared: float = 1.0) -> Tensor:
+    weights = functional.pad(vectors, (1, 0), value=shared)
     if len(weights) == 1:
         return features @ (weights[0] @ heads)
     return torch.sum(torch.tensordot(features, heads, 1) * weights[:, :, None], 1)

@@ -16,6 +16,8 @@ from mtrl.models.neural.world_model import WorldModel
 _ROWS = 20_000
 # A difference is tested for chance on no fewer.
 _TESTED = 100
+# Up to this share of the outputs may seem to differ a little by chance.
+_BY_CHANCE = 0.05
 # The median square of a standard normal number.
 _GAUSSIAN_MEDIAN = 0.455
 
@@ -39,9 +41,7 @@ def fit_prior(
     held_out = _subsample(data[compared])
     squares = _squared_errors(model, vectors, held_out)[..., :-2]
     may_vary = _varying_outputs(squares, config)
-    dynamics_vary = may_vary & _beyond_chance(squares, config)
-    if model.student_degrees and len(held_out):  # Tasks may differ at rare steps, or at usual ones.
-        dynamics_vary |= _varying_outputs(squares, config, model.student_degrees)
+    dynamics_vary = varying_dynamics(squares, config, model.student_degrees)
     data = _subsample(data)
     # A rare reward may be in no validation row, and to take a shared one for varying costs little.
     outcomes_vary = _varying_outputs(_squared_errors(model, vectors, data)[..., -2:], config)
@@ -86,10 +86,29 @@ def _squared_errors(model: WorldModel, vectors: Tensor, data: NormalizedBatch) -
     return torch.stack([(model(data, each) - data.outputs).square() for each in both])
 
 
-def _varying_outputs(squares: Tensor, config: NeuralConfig, degrees: float = 0.0) -> Tensor:
+def varying_dynamics(squares: Tensor, config: NeuralConfig, degrees: float) -> Tensor:
+    """The outputs `[n]` in which the tasks differ, by the `_squared_errors` `[2, B, n]` of those.
+
+    Tasks may differ at rare steps, which the Gaussian ratio shows, or at usual ones, which that of
+    a Student-t with so many `degrees` does.
+    """
+    ratios = _error_ratios(squares, config).where(_beyond_chance(squares, config), 0.0)
+    if degrees and squares.shape[1]:
+        ratios = ratios.maximum(_error_ratios(squares, config, degrees))
+    varies = ratios > config.variation_ratio
+    clear = (ratios > config.clear_variation_ratio).any()
+    return varies & (clear | (varies.float().mean() >= _BY_CHANCE))
+
+
+def _varying_outputs(squares: Tensor, config: NeuralConfig) -> Tensor:
     """The outputs `[O]` that a row's own vector predicts better, by `squares [2, B, O]`."""
+    return _error_ratios(squares, config) > config.variation_ratio
+
+
+def _error_ratios(squares: Tensor, config: NeuralConfig, degrees: float = 0.0) -> Tensor:
+    """`[O]`: by how much the mean vector multiplies the error of each row's own."""
     with_task, with_mean = (squared_scales(each, degrees, config.error_floor) for each in squares)
-    return torch.gt(with_mean, config.variation_ratio * with_task)
+    return with_mean / with_task
 
 
 def _beyond_chance(squares: Tensor, config: NeuralConfig) -> Tensor:

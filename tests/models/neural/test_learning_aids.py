@@ -16,7 +16,7 @@ from mtrl.models import NeuralModel
 from mtrl.models.neural.aids import novelty_bonus, returns_to_end
 from mtrl.models.neural.belief import NeuralBelief
 from mtrl.models.neural.config import NeuralConfig
-from mtrl.models.neural.learning import _beyond_chance, _varying_outputs
+from mtrl.models.neural.learning import _beyond_chance, _varying_outputs, varying_dynamics
 from tests.fixtures.drifters import HORIZON, Corridor, Pictured, Puck, Smooth, loss_of
 from tests.models.neural.test_actions import SMALL, encoder_for, learn, learned, solve
 
@@ -220,6 +220,17 @@ def test_a_few_large_errors_make_no_output_vary_but_a_steady_difference_does():
     assert by_ratio[1:].sum() > 40
     assert found[0]
     assert found[1:].sum() < 8
+
+
+@pytest.mark.parametrize(
+    ("outputs", "differing", "ratio", "found"),
+    [(100, 1, 2.0, 0), (100, 1, 9.0, 1), (100, 10, 2.0, 10), (10, 1, 2.0, 1)],
+)
+def test_a_slight_difference_in_one_of_many_outputs_is_chance(outputs, differing, ratio, found):
+    squares = torch.randn(400, outputs, generator=stream("errors")).square().repeat(2, 1, 1)
+    squares[1, :, :differing] *= ratio
+    varies = varying_dynamics(squares, NeuralConfig(), degrees=4.0)
+    assert varies.nonzero()[:, 0].tolist() == [*range(found)]
 
 
 @pytest.mark.slow

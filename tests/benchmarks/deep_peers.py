@@ -4,6 +4,7 @@ import io
 
 import gymnasium
 import numpy as np
+from gymnasium.wrappers import FlattenObservation, TimeLimit, TransformObservation
 from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.monitor import Monitor
 
@@ -21,6 +22,17 @@ DQN_SETTINGS = {
     "policy_kwargs": {"net_arch": [256, 256]},
     "device": "cpu",
 }
+
+
+def as_vectors(env, horizon):
+    """`env` with flat observations, as SB3 takes no Tuple and its CNN no image this small."""
+    space = env.observation_space
+    if space.dtype == np.uint8:
+        # MiniGrid's bytes are codes up to 10. All tasks of a family must get the same scale.
+        scale = 1 / 255 if env.reset(seed=0)[0].max() > 10 else 1 / 10
+        scaled = gymnasium.spaces.Box(0, 255 * scale, space.shape)
+        env = TransformObservation(env, lambda seen: np.float32(scale * seen), scaled)
+    return TimeLimit(FlattenObservation(env), horizon)
 
 
 def peer_for(env):
@@ -47,7 +59,7 @@ class Pooled(gymnasium.Env):
 
 def pooled(envs, horizon, steps, discount, seed):
     """A saved peer that has had as many source steps as mtrl, with an update for every second."""
-    env = gymnasium.wrappers.TimeLimit(Pooled(envs), horizon)
+    env = as_vectors(Pooled(envs), horizon)
     kind, settings = peer_for(env)
     model = kind("MlpPolicy", env, gamma=discount, train_freq=2, seed=seed, **settings)
     model.learn(steps).save(saved := io.BytesIO())
@@ -56,7 +68,7 @@ def pooled(envs, horizon, steps, discount, seed):
 
 def returns(env, horizon, episodes, discount, seed, saved=None):
     """The return of each episode of learning on `env`."""
-    env = Monitor(gymnasium.wrappers.TimeLimit(env, horizon))
+    env = Monitor(as_vectors(env, horizon))
     kind, settings = peer_for(env)
     if saved is None:
         model = kind("MlpPolicy", env, gamma=discount, train_freq=1, seed=seed, **settings)

@@ -18,6 +18,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 import mtrl
+from mtrl.access.controller import ControllerActor
 from mtrl.core.experience import RandomActor, return_of
 from mtrl.evaluation.live import Greedy
 from mtrl.experiment.family import build_family
@@ -26,6 +27,7 @@ from mtrl.models.neural.networks import training_discount
 from mtrl.models.neural.planner import Controller, ControllerLevel
 from tests.benchmarks.measure import ROOT, count
 from tests.benchmarks.online import interval, kept, learn
+from tests.benchmarks.stock import CurrentLoop
 
 FOLDER = ROOT / "outputs/bench/neural"
 
@@ -55,15 +57,19 @@ BENCHMARKS = {
         "stock.lava", 40, 200_000, "evaluation.source_tasks=20", "evaluation.episodes=2"
     ),
     "motor": outside("stock.motor", 200, 200_000),
+    "motor_taught": outside(
+        "stock.motor", 200, 200_000, "env.controller=tests.benchmarks.stock.CurrentLoop"
+    ),
     "pixels": outside("pixels.Courier", 30, 60_000, sources=60),
 }
 # How many targets and episodes each method gets. Those that train on a target get fewer targets.
 METHODS = {"learned": (20, 2), "zero_shot": (20, 1), "random": (20, 1), "true_model": (20, 1)}
-METHODS["expert"] = (20, 2)
-# The families that have these two.
-ONLY = {"true_model": "pendulum", "expert": "pixels"}
+METHODS |= {"expert": (20, 2), "controller": (20, 1)}
+# The families that have these three.
+ONLY = {"true_model": "pendulum", "expert": "pixels", "controller": "motor"}
 # Where the learned agent gets others. A search makes an episode slow, and there are few layouts.
 LEARNED = {"lava": (10, 20), "motor": (10, 1), "cheetah_vel": (20, 1), "lander": (40, 1)}
+LEARNED["motor_taught"] = LEARNED["motor"]
 PEERS = {"scratch": (3, 10), "peer": (3, 10), "peer_pooled": (3, 10)}
 
 
@@ -154,6 +160,7 @@ def play(name, method, seed):
         "random": partial(RandomActor, spec),
         "true_model": lambda task: told_the_truth(knowledge, tasks, task, make(indices[task])),
         "expert": lambda task: Expert(tasks.envs[indices[task]]),
+        "controller": lambda task: ControllerActor(CurrentLoop, tasks.envs, indices[task]),
     }[method]
     found, began = [], time.process_time()
     for task in range(targets):

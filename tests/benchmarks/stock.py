@@ -90,6 +90,35 @@ def motor(task):
     return gym_electric_motor.make("Cont-CC-PMSM-v0", disable_env_checker=True, **settings)
 
 
+class CurrentLoop:
+    """Field-oriented PI control of `motor`, with its nominal constants. It ignores the task.
+
+    Currents, fluxes and voltages are complex numbers d + iq in the rotor's frame.
+    """
+
+    # The env's units of current, of electrical speed and of voltage, and the time of its step.
+    AMPERES, RADIANS_A_SECOND, VOLTS, SECONDS = 400, 3 * 418.879, 150, 1e-4
+    BANDWIDTH, INTEGRAL_GAIN = 5000, 0.1
+
+    def __init__(self, task):
+        self.summed = 0j
+
+    def __call__(self, observation):
+        state, reference = observation
+        current, speed = self.AMPERES * complex(*state[5:7]), self.RADIANS_A_SECOND * state[0]
+        error = self.AMPERES * complex(*reference) - current
+        induced = 1j * speed * (self.flux(current) + NOMINAL["psi_p"])
+        voltage = (self.BANDWIDTH * self.flux(error + self.summed) + induced) / self.VOLTS
+        if abs(voltage) < 1:  # The sum must not wind up while the converter is at its limit.
+            self.summed += self.INTEGRAL_GAIN * error
+        angle = np.pi * state[12] + 1.5 * self.SECONDS * speed
+        return (voltage * np.exp(1j * (angle - 2 * np.pi / 3 * np.arange(3)))).real.clip(-1, 1)
+
+    @staticmethod
+    def flux(current):
+        return complex(NOMINAL["l_d"] * current.real, NOMINAL["l_q"] * current.imag)
+
+
 def dozen(task):
     """A slippery lake of twelve cells, whose goal is in one of three corners."""
     rows = [["SFFG", "FFFF", "FFFF"], ["SFFF", "FFFF", "FFFG"], ["SFFF", "FFFF", "GFFF"]][task % 3]

@@ -112,7 +112,7 @@ def test_the_policy_of_a_transfer_speaks_the_envs_spaces(method):
         return TransformObservation(ring(task), lambda cell: {"cell": 10 + cell}, space)
 
     knowledge = unrehearsed(make, 10, 48, HORIZON)
-    (solution,) = mtrl.transfer(knowledge, mtrl.LiveTasks(make, [11], HORIZON), 30, method)
+    (solution,) = mtrl.transfer(knowledge, mtrl.LiveTasks(make, [11], HORIZON), 60, method)
     # The goal is cell 2, which is shown as 12. Action 0 goes up, and −1 stays.
     assert solution.policy.act([{"cell": 11}, {"cell": 12}], 3).tolist() == [0, -1]
 

@@ -161,26 +161,11 @@ first_clustering: 64
 # The discount on a novelty for each step that it takes to reach.
 novelty_discount: 0.96
 
-# In a continuum, the steps for which a move between cells counts in that discount.
-steps_per_tile: 4.0
-
 # The most steps that the search for a novelty looks ahead.
 novelty_depth: 100
 
 # The steps of its own for which a source counts what all sources showed at a pair.
 pooled_pseudocount: 0.2
-
-# In a continuum, an action is repeated for at most horizon^this steps.
-action_repeat_exponent: 0.8
-
-# In a continuum, the shares of all steps after which the sources' policies are renewed.
-policy_rounds: [0.4, 0.55, 0.7, 0.85]
-
-# Once sources follow their policies, one episode in this many still seeks novelty.
-novelty_period: 4
-
-# Each episode of a source's policy is ε-greedy, with ε uniform up to this.
-max_epsilon: 0.5
 
 # The most cells into which k-means cuts a continuum.
 max_tiles: 512

@@ -164,7 +164,7 @@ def _score_live(
     prior = learned.knowledge.priors[model.name]
     scores, spent = recorder.judge(lambda task: prior.source_policy(task).levels)
     curve = []
-    if (on_policy := model.on_policy(checkpoint, learned.data, prior)) is not None:
+    if (on_policy := model.on_policy(checkpoint, prior)) is not None:
         curve = learning_curve(model.transitions(checkpoint, learned.data), on_policy, prior.spec)
     names = sources.names or map(str, sources.access.indices)
     return {

@@ -119,8 +119,8 @@ def read_log(
     notes = [*schema.notes, *schema.leftovers(filled)]
     if layout.box and schema.is_named("propensity"):
         notes.append("env.columns.propensity is not used, as the actions are continuous.")
-    notes += values.unknown_categories(cells, fields, schema.sources)
-    notes += ranges.remarks(cells, layout, before, owners, roles["reward"])
+    unknown, merged = values.unknown_categories(cells, fields, schema.sources)
+    notes += [*unknown, *ranges.remarks(cells, layout, before, owners, roles["reward"])]
     vocabularies = [
         task_names,
         () if numeric else layout.action_names,
@@ -147,7 +147,7 @@ def read_log(
         propensities=chances,
         times=reading.times if reading.clock == roles.get("time") else None,
         unconfounded=unconfounded,
-        merges_categories=values.merges_categories(cells, fields, schema.sources),
+        merges_categories=merged,
         has_task_column="task" in roles,
         descriptors=values.descriptors(cells, described, tasks) if described else None,
     )

@@ -91,7 +91,7 @@ def read_states(path: Any, layout: Layout) -> Candidates:
         observations=layout.prepared(exact).reshape(-1, *layout.observation_shape),
         levels=levels,
         cells=kept,
-        notes=[*table.notes, *values.unknown_categories(cells, schema.fields, schema.sources)],
+        notes=[*table.notes, *values.unknown_categories(cells, schema.fields, schema.sources)[0]],
         episode=episode,
     )
 

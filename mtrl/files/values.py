@@ -1,6 +1,6 @@
 """Turn the cells of a file into checked observations, tasks, levels and propensities."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -76,8 +76,14 @@ def _places(cells: Cells, column: str, field: Field) -> np.ndarray:
     return cells.convert(column, lambda value: field.place_of(value) if value else -1, allowed)
 
 
-def unknown_categories(cells: Cells, fields: Sequence[Field], sources: Sources) -> Iterator[str]:
-    """A note on each column with categories that its field lacks."""
+def unknown_categories(
+    cells: Cells, fields: Sequence[Field], sources: Sources
+) -> tuple[list[str], bool]:
+    """A note on each column with categories that its field lacks, and whether some have merged.
+
+    Several new categories become one, which hides what the actions may have followed.
+    """
+    notes, merged = [], False
     for field, (column, *_) in zip(fields, sources, strict=True):
         if field.categories and (rows := np.flatnonzero(_places(cells, column, field) < 0)).size:
             names = listing(cells.texts[column][rows].values)
@@ -87,20 +93,13 @@ def unknown_categories(cells: Cells, fields: Sequence[Field], sources: Sources) 
                     f"{listing(field.categories)}. If these are new ones, {READ_TOGETHER}."
                 )
                 raise cells.error(rows[0], column, problem)
-            yield (
+            notes.append(
                 f"{cells.place(rows[0], column)}: the sources lacked {names}. In {len(rows):,} of "
                 f"{len(cells):,} rows, the column counts as none of their categories."
             )
-
-
-def merges_categories(cells: Cells, fields: Sequence[Field], sources: Sources) -> bool:
-    """Whether several new categories become one, which hides what the actions may have followed."""
-    for field, (column, *_) in zip(fields, sources, strict=True):
-        if field.categories:
-            counts = np.bincount(cells.texts[column].codes[_places(cells, column, field) < 0])
-            if counts.sum() - counts.max(initial=0) > _MERGED * len(cells):
-                return True
-    return False
+            commonest = np.bincount(cells.texts[column].codes[rows]).max()
+            merged |= bool(len(rows) - commonest > _MERGED * len(cells))
+    return notes, merged
 
 
 def owners(fields: Sequence[Field], sources: Sources) -> list[str]:

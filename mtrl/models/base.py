@@ -185,7 +185,7 @@ class Model(ABC):
         """The sources' transitions at the last `checkpoint` of a fit to `data`."""
         return Transitions.join([data.transitions(stage) for stage in data.spec.stages])
 
-    def on_policy(self, checkpoint: Any, data: Any, prior: "Prior") -> Tensor | None:
+    def on_policy(self, checkpoint: Any, prior: "Prior") -> Tensor | None:
         """Which of those `[M]` followed a live source's policy as it improved, if any did."""
         return None
 

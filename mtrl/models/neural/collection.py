@@ -38,9 +38,14 @@ class Quota:
     mean: int = 0
     longest: int | None = None
 
-    def due(self, counts: Sequence[int]) -> list[int]:
-        """The tasks that are to play on after so many steps, those with the fewest first."""
-        bar = self.most if sum(counts) < self.mean * len(counts) else self.least
+    def due(self, counts: Sequence[int], horizon: int) -> list[int]:
+        """The tasks that are to play on after so many steps, those with the fewest first.
+
+        None gets far ahead of the mean. An unsolved one has the longest episodes, and would else
+        have no steps left by the time that the others have taught the policy something.
+        """
+        behind = sum(counts) < self.mean * len(counts)
+        bar = min(self.most, self.mean + horizon) if behind else self.least
         return sorted((t for t, count in enumerate(counts) if count < bar), key=counts.__getitem__)
 
 
@@ -99,8 +104,9 @@ class Collection:
         self.returns = {}
         chunk: list[Collected] = []
         interval = max(config.train_interval, int(config.train_interval_share * len(self)))
-        width = max(interval // self._sources.spec.horizon, config.min_parallel_episodes)
-        while due := quota.due(counts):
+        horizon = self._sources.spec.horizon
+        width = max(interval // horizon, config.min_parallel_episodes)
+        while due := quota.due(counts, horizon):
             own = [*filter(shards.owns, due)][: shards.part(width)]
             wave = {task: counts[task] for task in own}
             played = shards.on_each(partial(self._play, control, wave, quota, chunk))
@@ -110,7 +116,7 @@ class Collection:
                     name = self._sources.names[self._order[task]]
                     self.returns.setdefault(name, []).append(value)
             size = sum(counts) - sum(self._counts(tasks))
-            if size >= interval or not quota.due(counts):
+            if size >= interval or not quota.due(counts, horizon):
                 self._keep(chunk, tasks)
                 chunk = []
                 release_freed()

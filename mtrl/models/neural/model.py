@@ -129,7 +129,7 @@ class NeuralModel(Model):
         rows = checkpoint.collected.rows
         return rows[rows.tasks.argsort(stable=True)]
 
-    def on_policy(self, checkpoint: Round, data: Any, prior: Prior) -> Tensor | None:
+    def on_policy(self, checkpoint: Round, prior: Prior) -> Tensor | None:
         """The episodes that followed their task's vector, on the sources that were not held out."""
         if checkpoint.collected is None:
             return None

@@ -21,7 +21,7 @@ from mtrl.models.neural.belief import NeuralBelief
 from mtrl.models.neural.control import TrainedControl
 from mtrl.rehearsal.driver import Findings, Trials
 from mtrl.rehearsal.folds import evenly_spaced
-from mtrl.rehearsal.race import Race
+from mtrl.rehearsal.race import Race, Rules
 from mtrl.rehearsal.record import BEST_EPISODE, OWN, Rehearsal
 
 # By default one in so many sources is held out, and at most so many.
@@ -30,6 +30,8 @@ _TASKS = 6
 _EPISODES = 3
 # A random episode, and two of each candidate.
 _FEWEST_EPISODES = 5
+# A lead of so many standard errors is clear.
+_CLEAR_ERRORS = 2.0
 # One episode cannot show a gain of less than this share of its return.
 _RESOLUTION = 1e-3
 
@@ -64,6 +66,8 @@ class SearchTrials(Trials[np.ndarray]):
     ) -> None:
         self.steps: list[list[Experience]] = [[] for _ in held]
         self.misfits: list[float] = []
+        # A search walks into the jumps that a model misses, and a few episodes easily hide that.
+        self.rules = Rules(yield_errors=0.0 if control.predicts else _CLEAR_ERRORS)
         self._control = control
         self._sources = sources
         self._held = held

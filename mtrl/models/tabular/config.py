@@ -144,20 +144,10 @@ class TabularConfig(ModelConfig):
     """The steps after which cells are first found; they are found anew as the steps double."""
     novelty_discount: _Share = 0.96
     """The discount on a novelty for each step that it takes to reach."""
-    steps_per_tile: float = Field(default=4.0, gt=0)
-    """In a continuum, the steps for which a move between cells counts in that discount."""
     novelty_depth: int = Field(default=100, ge=0)
     """The most steps that the search for a novelty looks ahead."""
     pooled_pseudocount: float = Field(default=0.2, gt=0)
     """The steps of its own for which a source counts what all sources showed at a pair."""
-    action_repeat_exponent: float = Field(default=0.8, ge=0, le=1)
-    """In a continuum, an action is repeated for at most horizon^this steps."""
-    policy_rounds: tuple[_Share, ...] = (0.4, 0.55, 0.7, 0.85)
-    """In a continuum, the shares of all steps after which the sources' policies are renewed."""
-    novelty_period: int = Field(default=4, ge=1)
-    """Once sources follow their policies, one episode in this many still seeks novelty."""
-    max_epsilon: float = Field(default=0.5, ge=0, le=1)
-    """Each episode of a source's policy is ε-greedy, with ε uniform up to this."""
 
     # State aggregation.
     max_tiles: int = Field(default=512, ge=2, le=1024)

@@ -1,6 +1,5 @@
 """Heads for the nearest legal pairs that a source task, or every one, has seldom tried."""
 
-import math
 from collections import Counter
 
 import numpy as np
@@ -30,8 +29,7 @@ class Explorer:
         self._index = CellIndex(cells)
         self._actions = actions
         self._config = config
-        self._exact = cells.exact
-        self._discount = config.novelty_discount ** (1 if cells.exact else config.steps_per_tile)
+        self._discount = config.novelty_discount
         self._outcomes = Outcomes()
         # The first row of each holds the counts of all tasks, and the second those of the present.
         self._shown = np.zeros((2, 64))
@@ -48,10 +46,6 @@ class Explorer:
         self._task = task
         self._steps_left = steps
         self._rng = np.random.default_rng(seed)
-        self._max_repeat = 1.0
-        if not self._exact:
-            self._max_repeat = steps ** self._rng.uniform(0, self._config.action_repeat_exponent)
-        self._action = self._repeats_left = 0
         counts = self._task_counts[task]
         self._shown[1] = 0.0
         self._shown[1, list(counts)] = list(counts.values())
@@ -60,13 +54,8 @@ class Explorer:
         return self
 
     def act(self, observation: Array, mask: Array | None = None) -> int:
-        """In a continuum one step seldom leaves its cell, so an action is repeated for a while."""
         mask = step_mask(self._actions, observation, mask)
-        if not self._repeats_left or (mask is not None and not or_all(mask)[self._action]):
-            self._action = self._most_novel(self._index.find(observation), mask)
-            self._repeats_left = math.ceil(self._max_repeat * (1 - self._rng.random()))
-        self._repeats_left -= 1
-        return self._action
+        return self._most_novel(self._index.find(observation), mask)
 
     def observe(self, step: Experience) -> None:
         cell = self._index.find(step.observation)

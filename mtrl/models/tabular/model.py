@@ -3,9 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, nn
 
 from mtrl.access.episodic import LiveTasks
@@ -90,13 +89,6 @@ class TabularModel(FeatureModel):
             return doubts + check_exploration(counts, spec, self.config)
 
         return TabularPrior(self, data.spec, data.num_tasks, count, doubts=check)
-
-    def on_policy(self, checkpoint: Progress, data: DataSource, prior: Prior) -> Tensor | None:
-        """Only in a continuum do the later episodes follow the sources' policies."""
-        counts = cast(TabularPrior, prior).counts
-        if counts is None or counts.cells.exact:
-            return None
-        return torch.ones_like(self.transitions(checkpoint, data).terminated)
 
     def scratch(self, spec: Spec) -> "TabularPrior":
         return TabularPrior(self, spec, 0, None)
@@ -203,6 +195,7 @@ class TabularPrior(Prior):
         text = f"The agent tells {len(cells):,} cells apart."
         if not cells.exact:
             text += " They cut up a continuum, and the forecast leaves out what that loses."
+            text += " On live sources, model=neural suits such tasks better."
         if chosen:
             keys = " ".join(f"transfer.{name}={value}" for name, value in chosen.items())
             text += f" Its rehearsal chose {keys}."

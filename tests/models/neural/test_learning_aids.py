@@ -15,6 +15,7 @@ from mtrl.fitters import Gradient
 from mtrl.models import NeuralModel
 from mtrl.models.neural.aids import novelty_bonus, returns_to_end
 from mtrl.models.neural.belief import NeuralBelief
+from mtrl.models.neural.collection import Quota
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.learning import _beyond_chance, _varying_outputs, varying_dynamics
 from tests.fixtures.drifters import HORIZON, Corridor, Pictured, Puck, Smooth, loss_of
@@ -256,3 +257,12 @@ def test_early_episodes_of_continuous_actions_are_short_and_later_ones_whole():
     assert 50 in played[2:6]
     assert 50 not in played[-6:-2]
     assert sum(played) == 2400
+
+
+def test_a_source_with_long_episodes_keeps_steps_for_the_later_rounds():
+    lengths, counts = [40, 10, 10, 10], [0] * 4
+    for share in range(200, 1000, 200):
+        quota = Quota(0, 1000, share)
+        while due := quota.due(counts, horizon=40):
+            counts = [count + lengths[task] * (task in due) for task, count in enumerate(counts)]
+        assert share <= sum(counts) / 4 <= max(counts) < share + 80

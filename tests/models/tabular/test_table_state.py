@@ -75,13 +75,13 @@ def test_a_restored_belief_goes_on_bit_for_bit(make, informed, tmp_path, monkeyp
     assert len(clusterings) == (0 if informed else 4)
 
 
-def test_a_resumed_exploration_neither_clusters_nor_plans_for_the_steps_that_it_replays(
+def test_a_resumed_exploration_does_not_cluster_for_the_steps_that_it_replays(
     tmp_path, monkeypatch
 ):
     def explore(name, advance=lambda done, total: None):
         journal = JournalFile(tmp_path / name)
         sources = mtrl.LiveTasks(Slider, range(3), 20).open(journal)
-        return collect(sources, 200, TabularConfig(), advance)
+        return collect(sources, 400, TabularConfig(), advance)
 
     def interrupt(done, total):
         if done >= 540:
@@ -91,10 +91,9 @@ def test_a_resumed_exploration_neither_clusters_nor_plans_for_the_steps_that_it_
     with pytest.raises(KeyboardInterrupt):
         explore("cut", interrupt)
     clusterings = count_calls(monkeypatch, collection, "find_cells")
-    plans = count_calls(monkeypatch, collection, "greedy_levels")
     work = {}
-    resumed = explore("cut", lambda done, _: work.update({done: len(clusterings) + len(plans)}))
-    assert (work[540], work[600] > 0) == (0, True)
+    resumed = explore("cut", lambda done, _: work.update({done: len(clusterings)}))
+    assert (work[540], work[1200] > 0) == (0, True)
     assert all(resumed.columns[name].equal(column) for name, column in whole.columns.items())
 
 

@@ -44,6 +44,7 @@ def test_a_new_goal_is_found_in_one_episode_where_scratch_needs_more():
     assert learned.sum() > scratch.sum() + 15
 
 
+@pytest.mark.slow
 def test_the_verdict_turns_good_once_the_policy_is_optimal():
     agent = Agent(rings(), ring(12))
     assert (agent.solution().verdict, agent.solution().gap_bound) == ("unsure", None)

@@ -19,6 +19,7 @@ def run_example(name, smaller):
     return train(f"{command} {smaller}", "run")["rows"]
 
 
+@pytest.mark.slow
 def test_the_library_solves_a_task_without_hydra_or_files():
     example = runpy.run_path(str(ROOT / "examples/library.py"))
     assert example["score"].normalized_gap < 0.03
@@ -45,6 +46,7 @@ def test_the_terms_of_the_custom_loss_are_logged():
     assert "loss/source/squared_error" not in points
 
 
+@pytest.mark.slow
 def test_the_custom_sampler_spans_a_new_direction_with_each_pair():
     rows = run_example("custom_sampler", f"{GRID} transfer.queries=24 baselines=[scratch]")
     assert (rows[-1]["method"], rows[-1]["sampler"]) == ("scratch", "custom")
@@ -81,6 +83,7 @@ def test_the_custom_method_learns_from_a_simulator_what_zero_shot_misses():
     assert rows[0]["pairs"][0] == 200
 
 
+@pytest.mark.slow
 def test_the_custom_method_beats_the_collector_of_a_log():
     succeed(f"collect {MDP_ENV} source.tasks=6 --samples 300 --out old.npz")
     succeed(f"collect {MDP_ENV} source.tasks=6 --targets --episodes 300 --out new.npz")

@@ -53,6 +53,7 @@ def test_no_matrix_has_the_square_of_the_states():
     assert largest(env, Linear((8000,), 2, 4)) < 8000**2 / 3
 
 
+@pytest.mark.slow
 def test_no_matrix_has_the_square_of_the_pixels():
     module = CNN((84, 84, 3), 4, 8, channels=[2, 2], hidden=[], find_channels=True)
     fitter = mtrl.fitters.Gradient(steps=2, batch_size=8)

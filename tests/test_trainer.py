@@ -141,6 +141,7 @@ def test_a_network_learns_the_cells_despite_noise_on_them(shared):
     assert diagnose(knowledge, observations, env.true_features())[0].divergence < 0.1
 
 
+@pytest.mark.slow
 def test_the_lock_is_solved_level_by_level():
     env = CombinationLock(num_sources=3, num_targets=2, horizon=4, num_actions=4, donors=3)
     network = MLP(env.spec.observation_shape, 4, 16, (32, 32))

@@ -103,6 +103,7 @@ def test_sources_and_targets_are_played_legally_and_well(make, method):
 
 
 @pytest.mark.parametrize("make", [Line, DictLine])
+@pytest.mark.slow
 def test_a_target_with_other_masks_than_the_sources_plans_with_its_own(make):
     (solution,) = mtrl.transfer(explored(make), LiveTasks(make, [104], HORIZON), 12)
     # It cannot stay at the goal, so it is there after every other step.

@@ -122,6 +122,7 @@ def test_a_diverging_loss_stops_the_run_and_names_the_level(command, where):
     assert not Path("r/results.json").exists()
 
 
+@pytest.mark.slow
 def test_a_traceback_is_shown_only_on_request():
     message = "seed is -1; it must be a whole number"
     plain = in_new_process("seed=-1", HYDRA_FULL_ERROR="")

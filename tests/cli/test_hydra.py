@@ -85,6 +85,7 @@ def test_a_typed_key_that_another_leaves_without_effect_is_refused(settings, key
     assert f"{key} was set, but it has no effect" in refusal(f"{MDP_ENV} {settings} dry_run=true")
 
 
+@pytest.mark.slow
 def test_the_fallback_switch_acts_where_the_dynamics_depend_on_the_level():
     lock = "env=combination_lock env.horizon=2 source.tasks=2 source.samples=100 target.tasks=1"
     train(f"{lock} transfer.queries=20 baselines=[]", "on")
@@ -116,6 +117,7 @@ def test_a_path_needs_no_quotes_for_hydra(name, monkeypatch):
     assert Path(compose(printed).config["pretrained"]).samefile(Path(name).expanduser())
 
 
+@pytest.mark.slow
 def test_relative_paths_and_modules_survive_a_change_of_directory():
     Path("my_sampler.py").write_text("from mtrl.samplers import Uniform")
     train(f"{MDP} target.tasks=0", "first")

@@ -104,6 +104,7 @@ def reading_off(layout):
     return mtrl.Policy(spec, [level]).for_users_of(layout)
 
 
+@pytest.mark.slow
 def test_predictions_and_the_export_give_the_envs_own_actions(tmp_path):
     layout = Layout.from_space(spaces.Box(0, 1, (3,)), spaces.Discrete(3, start=-1))
     policy, states = reading_off(layout), np.eye(3, dtype=np.float32)
@@ -164,6 +165,7 @@ def test_a_graph_that_holds_for_some_batches_only_is_not_written(tmp_path, kind)
     assert not [*tmp_path.iterdir()]
 
 
+@pytest.mark.slow
 def test_a_batch_axis_that_the_exporter_fixed_is_refused(tmp_path, monkeypatch):
     trace = torch.export.export
     monkeypatch.setattr(torch.export, "export", lambda *given, **_: trace(*given))

@@ -49,12 +49,14 @@ def test_the_intervals_hold_the_true_value_and_the_true_improvement(family):
     assert estimate.verdict == "better"
 
 
+@pytest.mark.slow
 def test_without_the_users_word_it_is_unsure_and_says_what_can_be_done():
     estimate = advice_on(Brief, 300, unconfounded=False).estimate
     assert (estimate.verdict, estimate.sensitivity > 1) == ("unsure", True)
     assert "could explain that; set env.unconfounded=true" in estimate.reason
 
 
+@pytest.mark.slow
 def test_a_rule_without_noise_says_nothing_of_other_actions():
     advice = advice_on(Brief, 300, noise=-0.15)
     assert advice.estimate.verdict == "unsure"

@@ -59,6 +59,7 @@ def test_the_announcement_precedes_the_first_call_and_says_what_the_calls_are_fo
     ]
 
 
+@pytest.mark.slow
 def test_without_rollouts_a_target_gets_only_its_queries_and_values_are_null():
     results = train(f"{LINE} transfer.queries=20 evaluation.episodes=0 baselines=[]", "run")
     assert results["cost"] == counted.cost() == {"target": [20, 20], "source": 156}
@@ -119,6 +120,7 @@ def test_a_dry_run_keeps_its_totals_apart_from_the_announcement_and_calls_no_tar
     assert counted.cost() == {"target": [0, 0], "source": 36}
 
 
+@pytest.mark.slow
 def test_a_report_does_not_take_a_limited_run_for_a_repeat_of_one_without_a_limit():
     train(f"{LINE} transfer.queries=20 evaluation.source_tasks=0 target.limit=20", "all/limited")
     train(f"{LINE} transfer.queries=20 evaluation.source_tasks=0", "all/whole")
@@ -142,6 +144,7 @@ def test_tables_are_free_and_aggregated_queries_are_not():
     assert train(command, "paper")["cost"] == {"target": [98, 98], "source": 0}
 
 
+@pytest.mark.slow
 def test_a_run_without_targets_leaves_features_for_a_later_one():
     said = succeed(f"{ENV} {TRAINING} source.tasks=3 target.tasks=0 hydra.run.dir=run")
     results, source = read("run/results.json"), counted.cost()["source"]

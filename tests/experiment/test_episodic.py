@@ -141,6 +141,7 @@ def test_a_category_that_a_log_never_showed_is_refused_before_any_step():
     assert not live.steps
 
 
+@pytest.mark.slow
 def test_live_sources_serve_a_logged_target():
     train(f"{ENV} source.samples=48 target.tasks=0", "old")
     lines = ["obs{0..5},action,reward,next_obs{0..5},terminated"]
@@ -152,6 +153,7 @@ def test_live_sources_serve_a_logged_target():
     assert mtrl.load("new").policy().act([2, 3, 4], level=1).tolist() == [0, -1, 1]
 
 
+@pytest.mark.slow
 def test_a_simulators_targets_can_be_played_and_are_then_scored_exactly():
     results = train(
         f"{GRID} source.tasks=20 source.samples=400 transfer=online transfer.episodes=30", "run"
@@ -162,6 +164,7 @@ def test_a_simulators_targets_can_be_played_and_are_then_scored_exactly():
     assert learned < 0.2 < zero_shot
 
 
+@pytest.mark.slow
 def test_a_registered_env_takes_each_tasks_keywords():
     tasks = ",".join(f"{{success_rate:{rate}}}" for rate in (1.0, 0.98, 0.96, 0.99))
     lakes = (

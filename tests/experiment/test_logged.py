@@ -223,6 +223,7 @@ def test_the_unit_of_a_column_changes_no_action(features):
     assert len(set(chosen[0])) > 1
 
 
+@pytest.mark.slow
 def test_without_a_target_the_planners_settings_decide_the_policy():
     succeed("collect env=linear_mdp env.input_dim=20 source.tasks=4 --samples 40 --out source.npz")
     command = "env=logged env.source=source.npz env.horizon=3"

@@ -108,6 +108,7 @@ def test_the_tabular_model_solves_a_logged_target():
     assert mtrl.load("run").policy().act([[1], [2], [3], [4], [5]]).tolist() == [1, 1, 0, 2, 2]
 
 
+@pytest.mark.slow
 def test_a_key_reaches_the_learner_is_stored_and_stays_with_pretrained():
     usual = train(f"{ROOMS} transfer.queries=10 model=linear", "usual")
     changed = train(f"{ROOMS} transfer.queries=10 model=linear model.first_round=10", "changed")
@@ -130,6 +131,7 @@ def test_a_pretrained_linear_run_serves_the_tabular_model():
     assert true_gap(Room(horizon=3), 17, mtrl.load("second").policy()) < 0.1
 
 
+@pytest.mark.slow
 def test_a_module_that_the_tabular_agent_does_not_use_is_warned_of():
     warning = "the agent does not use the representation"
     screen = succeed(f"{RINGS} {MODULE} fitter.steps=5 hydra.run.dir=run")

@@ -61,6 +61,7 @@ def test_each_described_target_has_a_zero_shot_policy_of_its_own(pictured):
             assert drifters.loss_of(policy, drifters.Pictured(task)) < 1.5
 
 
+@pytest.mark.slow
 def test_a_pretrained_run_lends_its_neural_model(pictured):
     family = pictured.family.replace(f"env.describe={HERE}.sign_of", "")
     results = train(f"{family} pretrained={pictured.folder} baselines=[]", "borrower")
@@ -74,6 +75,7 @@ def test_the_dashboard_shows_how_the_sources_were_learned(pictured):
     assert "kappa/vector_by_queries/learned" in tags
 
 
+@pytest.mark.slow
 def test_an_episode_is_rendered_from_the_observations_or_by_the_env(pictured):
     assert "If you trust the folder" in refusal(f"render {pictured.folder}")
     printed = succeed(f"render {pictured.folder} --task 1 --trust")

@@ -45,6 +45,7 @@ def test_a_good_run_has_a_forecast_bounds_that_hold_and_no_warning(auto):
     assert auto.results["warnings"] == []
 
 
+@pytest.mark.slow
 def test_the_cost_is_the_simulators_own_count_and_within_what_was_announced(auto):
     sources = sum(auto.calls[task] for task in range(16))
     assert auto.results["cost"] == {"source": sources, "target": [60, 60]}

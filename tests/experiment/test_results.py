@@ -120,6 +120,7 @@ def test_one_seed_gives_one_result_and_more_rows_change_no_other():
     assert train(f"{MLP} seed=1 baselines=[]", "seed")["rows"][0] != results["rows"][0]
 
 
+@pytest.mark.slow
 def test_a_loaded_policy_has_the_reported_value(grid):
     run = mtrl.load(grid)
     env = NoisyGrid(horizon=4, observation_dim=24, num_sources=6, num_targets=2)
@@ -219,6 +220,7 @@ def test_tensorboard_has_the_hyperparameters_beside_the_final_metrics(grid):
     assert "gap/final_normalized_gap/learned" in content
 
 
+@pytest.mark.slow
 def test_the_terminal_shows_the_table_the_warnings_and_where_to_look():
     screen = succeed(f"{MDP} transfer.queries=2 hydra.run.dir=run")
     rows = read("run/results.json")["rows"]

@@ -32,6 +32,7 @@ def random_return(task):
     return sum(np.linalg.matrix_power(walk, time)[0, 1 + task % 5] for time in range(1, 9))
 
 
+@pytest.mark.slow
 def test_each_source_is_scored_beside_random_actions_and_the_controller():
     printed = succeed(f"{CONTROLLED} hydra.run.dir=run")
     results, best = read("run/results.json"), [best_return(task, 8) for task in range(10)]
@@ -107,6 +108,7 @@ def test_scoring_that_was_cut_off_pays_again_for_one_episode_and_keeps_its_succe
     assert resumed["cost"]["source"] == whole["cost"]["source"] + 3
 
 
+@pytest.mark.slow
 def test_sources_that_never_found_their_reward_are_called_poor_once():
     chains = "env.make=tests.fixtures.live.Chain env.horizon=10 source.samples=10 rehearsal.tasks=2"
     results = train(f"{COMMON} {chains} env.controller={HERE}.knows_the_code", "run")

@@ -115,6 +115,7 @@ def test_the_belief_and_its_scratch_nest_budgets_in_adaptive_rounds_alone(settin
     assert [row["queries"] for row in results["rows"]] == [7, 23, 7, 23, 0]
 
 
+@pytest.mark.slow
 def test_logged_sources_serve_a_queried_target():
     succeed(f"collect {MDP_ENV} source.tasks=6 --samples 300 --out old.npz")
     train("env=logged env.source=old.npz env.horizon=3 representation=linear", "old")

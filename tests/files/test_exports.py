@@ -56,6 +56,7 @@ FORMS = {
     ),
     numbers=st.lists(st.integers(-(10**6), 10**6), min_size=4, max_size=12),
 )
+@pytest.mark.slow
 def test_one_log_reads_alike_in_every_form(tmp_path_factory, names, numbers):
     rows = np.arange(len(numbers))
     frame = pd.DataFrame({"task": np.sort(np.resize(names, len(rows))), "episode": rows // 2})

@@ -76,6 +76,7 @@ def as_objects(parts):
 @pytest.mark.filterwarnings("ignore:.*Casting input")
 @settings(max_examples=150)
 @given(SPACES, SEEDS)
+@pytest.mark.slow
 def test_every_spelling_of_an_observation_encodes_as_gymnasium_flattens_it(space, seed):
     layout = Layout.from_json(Layout.from_space(space, TWO).to_json())
     (observation,) = sampled(space, seed)

@@ -45,6 +45,7 @@ def test_the_chosen_features_solve_a_room_that_linear_ones_cannot(knowledge):
     assert any("misjudged" in text and "=auto" in text for text in linear.rehearsal.warnings)
 
 
+@pytest.mark.slow
 def test_a_target_unlike_every_source_is_not_good_until_its_own_data_settles_it(knowledge):
     found = [solved(knowledge, STRANGER, budget) for budget in (5, 10, 20, 40, 400)]
     gaps = [true_gap(ENV, STRANGER, each.policy) for each in found]
@@ -92,6 +93,7 @@ def test_the_prior_that_meets_a_held_out_source_has_seen_none_of_its_rows():
     assert not torch.allclose(spied((held + 1) % 5).q, plain.q, atol=0.1)
 
 
+@pytest.mark.slow
 def test_sources_that_say_little_about_each_other_get_a_large_forecast_and_a_warning():
     rehearsal = rehearsed(Unrelated(horizon=3), 5, samples=600, tasks=4).rehearsal
     (warning,) = rehearsal.warnings

@@ -84,6 +84,7 @@ def test_the_design_beats_uniform_queries():
     assert designed < uniform / 2
 
 
+@pytest.mark.slow
 def test_scratch_is_strong():
     assert solve(grid(), raw(grid()), 600)[0] < 0.04
 
@@ -109,6 +110,7 @@ def test_permuted_cells_are_noticed_and_cost_nothing_against_scratch(budget):
     assert all("dynamics are unlike" in text for text in warnings)
 
 
+@pytest.mark.slow
 def test_a_design_that_picks_pairs_where_the_features_are_poor_raises_no_false_alarm():
     env = MountainCar(num_sources=6, num_targets=2, horizon=3)
     with seeded_globally(0):
@@ -177,12 +179,14 @@ def test_it_transfers_on_other_families_too():
     )
 
 
+@pytest.mark.slow
 def test_many_queries_leak_no_value_on_a_long_undiscounted_lake():
     rates = [{"success_rate": rate} for rate in (0.6, 0.9, 0.8)]
     lake = GymnasiumTables("FrozenLake8x8-v1", 50, tasks=rates)
     assert solve(lake, learn(lake, 2, 256, 5000), 1000, count=1)[0] < 0.2
 
 
+@pytest.mark.slow
 def test_the_prior_can_be_used_with_another_discount():
     env = grid(discount=0.5)
     assert env.spec == replace(learned().spec, discount=0.5)

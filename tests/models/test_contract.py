@@ -194,6 +194,7 @@ def assert_same(case, knowledge, other, data):
         assert torch.equal(*map(case.actions, policies))
 
 
+@pytest.mark.slow
 def test_the_named_model_serves_the_targets(case, fitted):
     prior = fitted.knowledge.prior_for("queries")
     assert (type(prior.model), prior.num_sources) == (case.kind, SOURCES)

@@ -52,6 +52,7 @@ def test_a_described_task_is_solved_before_any_step_also_by_a_saved_agent(knowle
     assert max(loss_of(mtrl.Agent(knowledge).policy(), Puck(task)) for task in (10, 11)) > 5
 
 
+@pytest.mark.slow
 def test_a_wrong_descriptor_is_outweighed_within_an_episode(knowledge):
     lied_about = mtrl.LiveTasks(Puck, [10, 11], HORIZON, describe=lambda task: sign_of(task + 1))
     for task, solution in zip((10, 11), mtrl.transfer(knowledge, lied_about, 1), strict=True):

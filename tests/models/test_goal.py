@@ -34,6 +34,7 @@ def test_a_goal_is_proved_and_stops_the_target_even_where_the_model_is_wrong(mak
     assert "none can return less than" in solution.reason
 
 
+@pytest.mark.slow
 def test_a_goal_above_the_optimum_is_never_proved():
     solution = _solve(Ladder, goal=5.2, budget=30)
     assert solution.verdict == "unsure"

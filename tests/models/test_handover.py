@@ -58,6 +58,7 @@ def test_an_agent_that_was_worse_is_never_handed_the_task_unless_the_user_says_s
     assert solved(untrained, homing, method={"handover": 0}).acting == [AGENT] * 4
 
 
+@pytest.mark.slow
 def test_an_agent_in_the_users_loop_says_who_acts_also_after_it_is_loaded(tmp_path):
     env, acting, moved = Puck(11), [], []
     agent = mtrl.Agent(learned(idle), env, controller=lambda: idle(11))

@@ -58,6 +58,7 @@ def test_hidden_state_in_the_target_alone_is_found_in_its_own_steps():
     assert solution.verdict != "good"
 
 
+@pytest.mark.slow
 def test_a_time_limit_below_the_horizon_is_named():
     solution = _solve(_knowledge(Ladder), lambda task: TimeLimit(Ladder(task), 3))
     assert solution.verdict == "unsure"
@@ -72,6 +73,7 @@ def test_few_sources_do_not_vouch_for_pairs_that_the_target_never_tried():
     assert "target's own data" in solution.reason
 
 
+@pytest.mark.slow
 def test_with_a_tolerance_and_few_sources_the_agent_tries_what_could_overturn_its_verdict():
     solution = _solve(_knowledge(Treasure, 5), Treasure, Online(tolerance=0.1), budget=40)
     assert solution.policy.act(np.eye(4)[:1], level=1).item() == 0

@@ -150,6 +150,7 @@ def test_live_tasks_lead_to_an_agent():
     assert mtrl.load("outputs/lakes").agent(episodes=5).act(0) in range(4)
 
 
+@pytest.mark.slow
 def test_a_log_starts_live_targets():
     Path("my_envs.py").write_text(read_blocks("online")[0])
     _, learn, play = COMMANDS["online"]

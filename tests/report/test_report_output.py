@@ -19,6 +19,7 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_the_command_writes_the_same_report_each_time(write_run, tmp_path, capsys):
     for seed in range(3):
         write_run(f"sweep/{seed}", seed, GAPS | {("scratch", 20): [seed]})
@@ -110,6 +111,7 @@ def test_a_letter_that_the_default_font_lacks_comes_from_another():
     assert axes.get_title() == "𝒜 κ Zürich \\x1b"
 
 
+@pytest.mark.slow
 def test_reporting_loads_neither_torch_nor_hydra_nor_pyplot():
     code = (
         "import sys, mtrl.report; print({'torch', 'hydra', 'matplotlib.pyplot'} & {*sys.modules})"

@@ -198,6 +198,7 @@ def test_resume_within_a_round_pays_for_no_journalled_answer_again(fetch):
     assert mtrl.load("cut_queries").policy().act(np.eye(5)[[2, 4]], level=3).tolist() == [1, 0]
 
 
+@pytest.mark.slow
 def test_live_exploration_resumes_with_the_steps_that_each_source_has_left(fetch):
     paid = users.resume(fetch("cut_exploring"))
     # Of 48 steps each, the sources had taken 32, 32, 28 and thrice 24. The target has 2 × 8.
@@ -214,6 +215,7 @@ def test_a_live_target_resumes_with_the_episode_that_was_cut_off(fetch):
     assert row["returns"] == expected("cut_episode")["rows"][0]["returns"]
 
 
+@pytest.mark.slow
 def test_the_choice_of_features_resumes_to_the_same_choice_and_rows(fetch):
     stored = expected("cut_choice")
     assert users.resume(fetch("cut_choice"))["3"] == stored["paid"]["3"]

@@ -111,6 +111,7 @@ def test_opening_a_new_run_and_its_policies_learns_nothing(name, runs):
     assert called == set()
 
 
+@pytest.mark.slow
 def test_a_tabular_run_stores_its_learned_prior(runs):
     assert stored_kinds(runs / "tabular" / KNOWLEDGE).count("TablePrior") == 1
 

@@ -57,6 +57,7 @@ def test_a_resumed_run_pays_for_no_query_and_no_rollout_again(after):
     assert results["cost"] == {"target": [76, 76 + cut], "source": whole["cost"]["source"]}
 
 
+@pytest.mark.slow
 def test_a_resumed_fit_pays_for_its_transitions_again_but_not_for_its_rollouts():
     whole = uninterrupted()["cost"]["source"]
     counted.calls.clear()
@@ -81,6 +82,7 @@ def test_the_limit_spans_a_run_and_its_resumption(settings, limit, after, warnin
     assert any(warning in each for each in results["warnings"])
 
 
+@pytest.mark.slow
 def test_a_run_resumes_with_the_defaults_that_gave_way():
     succeed(f"{interrupt(f'{LINE} target.limit=30', 4, 10)} target.limit=1000")
     assert counted.cost()["target"] == [30, 30]

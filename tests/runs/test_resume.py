@@ -225,6 +225,7 @@ def test_a_journal_drops_an_entry_that_was_cut_short():
         assert JournalFile(path).remember("b", dict)["x"].item() == 3.0
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_never_overwritten():
     train(MDP, "run")
     before = contents("run")

@@ -40,6 +40,7 @@ def importable(working_directory, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
 
 
+@pytest.mark.slow
 def test_a_users_model_needs_trust_and_then_opens_whole():
     results = train(f"{MDP} {MODEL} +model.noise=0.25 baselines=[]", "run")
     del sys.modules["custom_model"]
@@ -58,6 +59,7 @@ def test_a_users_model_needs_trust_and_then_opens_whole():
     assert train(f"{again} {MODEL} trust=true", "new")["rows"] == results["rows"]
 
 
+@pytest.mark.slow
 def test_a_run_that_borrows_from_a_users_model_prints_commands_with_trust():
     train(f"{MDP} {MODEL} baselines=[]", "run")
     with interrupting_after(3):
@@ -67,6 +69,7 @@ def test_a_run_that_borrows_from_a_users_model_prints_commands_with_trust():
     succeed("resume=new trust=true")
 
 
+@pytest.mark.slow
 def test_a_run_of_a_users_model_resumes_only_with_trust():
     whole = train(f"{MDP} {MODEL} baselines=[]", "whole")
     with interrupting_after(2):

@@ -149,6 +149,7 @@ def dense_posterior(world, inputs, outputs, count):
 
 
 @given(st.integers(0, 10**6), st.integers(0, 25))
+@pytest.mark.slow
 def test_evidence_mean_and_variance_are_those_of_a_dense_gaussian_process(seed, count):
     world = World(torch.Generator().manual_seed(seed))
     inputs, outputs = (
@@ -180,6 +181,7 @@ def test_samples_have_the_joint_covariance_of_all_groups():
     assert (covariance / unit.outer(unit))[:3, 3:].abs().max() > 0.08
 
 
+@pytest.mark.slow
 def test_it_is_calibrated_on_tasks_from_its_own_prior():
     """Simulation-based calibration: the truth's rank among posterior draws is uniform."""
     world = World(torch.Generator().manual_seed(2))

@@ -93,6 +93,7 @@ def test_nothing_reaches_the_policy_but_through_the_users_encoder(family):
 
 
 @pytest.mark.parametrize("family", [Puck, Pictured])
+@pytest.mark.slow
 def test_an_encoder_is_trained_unless_it_is_frozen(family):
     def weights(knowledge):
         control = knowledge.priors["neural"].control
@@ -106,6 +107,7 @@ def test_an_encoder_is_trained_unless_it_is_frozen(family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_stored_knowledge_and_a_saved_agent_act_as_they_did(family, tmp_path):
     knowledge, env = learned(family), family(11)
     archive.save(tmp_path / "knowledge", knowledge)

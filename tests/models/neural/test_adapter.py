@@ -97,6 +97,7 @@ def test_a_saved_agent_goes_on_exactly(knowledge, tmp_path, prior, task):
     assert play(mtrl.load(tmp_path).agent(), env, 5) == play(agent, env, 5)
 
 
+@pytest.mark.slow
 def test_a_search_finds_better_plans_than_a_poor_actor(knowledge):
     idle = copy.deepcopy(control_of(knowledge).actor_critic)
     torch.nn.init.zeros_(idle.actor[-1].weight)

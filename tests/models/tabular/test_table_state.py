@@ -75,6 +75,7 @@ def test_a_restored_belief_goes_on_bit_for_bit(make, informed, tmp_path, monkeyp
     assert len(clusterings) == (0 if informed else 4)
 
 
+@pytest.mark.slow
 def test_a_resumed_exploration_does_not_cluster_for_the_steps_that_it_replays(
     tmp_path, monkeypatch
 ):

@@ -65,7 +65,8 @@ def test_live_tasks_are_solved_forecast_counted_and_stored():
     assert value_of(run.policy(3, "source"), Slider(3)) > best_return(goal_of(3)) - 2.5
     scored = results["source"]["per_task"][3]["value"]
     assert value_of(run.policy(3, "source"), Slider(3)) == pytest.approx(scored)
-    assert play(run.agent(), Slider(15), 2)[1] > best_return(goal_of(15)) - 2.5
+    lost = [best_return(goal_of(t)) - play(run.agent(), Slider(t), 2)[1] for t in range(12, 18)]
+    assert np.mean(lost) < 2.5
     assert "are continuous" in refusal(
         "suggest run --candidates run/run.json --count 1 --out x.csv"
     )

@@ -42,7 +42,8 @@ def live(indices, make=Dial, **options):
 def test_live_targets_agents_and_the_export_use_the_sources_origin():
     sources = live(range(2))
     knowledge = mtrl.explore(sources, 200, episodes=2)
-    assert offsets.CALLS["steps"] == sum(sources.queries) == 400
+    # One random walk shows that the states are whole numbers.
+    assert offsets.CALLS["steps"] == sum(sources.queries) == 400 + HORIZON
     # Left to itself, this target would be centred on 5 or more.
     target = live([9], lambda task: Dial(task, least=5), purpose="target")
     (solution,) = mtrl.transfer(knowledge, target, 3)

@@ -21,7 +21,7 @@ def keep_origin(env: Environment, folder: Path) -> None:
         return
     if (folder / ORIGIN).exists():
         tasks.use_origin(Layout.from_json(read_json(folder / ORIGIN)["layout"]))
-    elif any(env.meter.calls.values()):
+    elif env.meter.calls.total() > env.checked:  # Earlier steps were learned from without one.
         tasks.use_origin(None)
 
     def store(layout: Layout) -> None:

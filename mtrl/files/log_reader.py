@@ -119,8 +119,8 @@ def read_log(
     notes = [*schema.notes, *schema.leftovers(filled)]
     if layout.box and schema.is_named("propensity"):
         notes.append("env.columns.propensity is not used, as the actions are continuous.")
-    unknown, merged = values.unknown_categories(cells, fields, schema.sources)
-    notes += [*unknown, *ranges.remarks(cells, layout, before, owners, roles["reward"])]
+    unknown_notes, merged = values.unknown_categories(cells, fields, schema.sources)
+    notes += [*unknown_notes, *ranges.remarks(cells, layout, before, owners, roles["reward"])]
     vocabularies = [
         task_names,
         () if numeric else layout.action_names,

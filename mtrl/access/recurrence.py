@@ -25,8 +25,12 @@ def in_a_continuum(tasks: LiveTasks, may_step: bool) -> bool:
     starts = tasks.envs.starts(first, _RESETS)
     if len(np.unique(starts, axis=0)) == _RESETS and (starts % 1).any():
         return True
-    seen = starts[:0].reshape(0, starts[0].size)
-    for number in itertools.count() if may_step else ():
+    return may_step and _walks_show_a_continuum(tasks, starts[0].size)
+
+
+def _walks_show_a_continuum(tasks: LiveTasks, size: int) -> bool:
+    seen = np.zeros((0, size), np.float32)
+    for number in itertools.count():
         walk = tasks.random_walk(number % len(tasks), number, min(_WALK, _STEPS - len(seen)))
         seen = np.concatenate([seen, walk.reshape(len(walk), -1)])
         if len(seen) == _STEPS or not (seen % 1).any():

@@ -74,13 +74,11 @@ def position_of(run: "SavedRun", method: str, task: str | None) -> int:
                 f"{run.folder} has the tasks {listing(names)}. Choose one with --task."
             )
         return 0
-    if names and task not in names:
+    if not names:
+        return check_int("--task", int(task) if task.isdecimal() else task, 0)
+    if task not in names:
         raise InputError(
             f"{run.folder} has no policy for the task {quoted(task)}, but for {listing(names)}. "
             "Choose one with --task."
         )
-    return (
-        names.index(task)
-        if names
-        else check_int("--task", int(task) if task.isdecimal() else task, 0)
-    )
+    return names.index(task)

@@ -91,7 +91,7 @@ def _prolong(
     places = places[rows]
     for _ in range(control.config.td_steps - 1):
         rows, places = rows[follows[places]], places[follows[places]] + 1
-        step = _as_replay(control, data[places], replay.embeddings)
+        step = _as_replay(control, data[places], replay.embeddings.index_select(0, rows))
         weights = control.actor_critic.discount * replay.continues[rows]
         replay.rewards[rows] += weights * (step.rewards + (0 if bonus is None else bonus[places]))
         replay.continues[rows] = weights * step.continues

@@ -29,7 +29,6 @@ class Explorer:
         self._index = CellIndex(cells)
         self._actions = actions
         self._config = config
-        self._discount = config.novelty_discount
         self._outcomes = Outcomes()
         # The first row of each holds the counts of all tasks, and the second those of the present.
         self._shown = np.zeros((2, 64))
@@ -83,18 +82,18 @@ class Explorer:
             legal[here] = or_all(mask)
         pooled, visits = self._visits[:, :size]
         novelty = np.where(legal, 1 / (1 + visits) ** 2 + 1 / (1 + pooled), 0.0)
-        values = novelty
-        limit = novelty.max() * self._discount
+        values, discount = novelty, self._config.novelty_discount
+        limit = novelty.max() * discount
         if novelty[here].max() < limit:
             pairs, entered, ends = self._outcomes.table
             shown_by_all, shown = self._shown[:, : len(pairs)]
             pseudocount = self._config.pooled_pseudocount
             chances = np.where(legal[pairs], shown + pseudocount * shown_by_all / pooled[pairs], 0)
-            chances *= self._discount * (1 - ends) / (visits + pseudocount)[pairs]
+            chances *= discount * (1 - ends) / (visits + pseudocount)[pairs]
             for _ in range(min(self._steps_left - 1, self._config.novelty_depth)):
                 best = np.maximum.reduceat(values, np.arange(0, size, num_actions))
                 values = np.maximum(novelty, np.bincount(pairs, chances * best[entered], size))
-                limit *= self._discount
+                limit *= discount
                 if values[here].max() >= limit:
                     break
         return best_of(values[here], self._rng, legal[here])

@@ -11,12 +11,13 @@ from gymnasium.vector import VectorEnv
 
 from mtrl.access.controller import Controller, Teacher
 from mtrl.access.envs import Env, Envs, Seen, maker_of
-from mtrl.access.journal import Journal, Key, Record
+from mtrl.access.episode_journal import keep_steps, recall_steps
+from mtrl.access.journal import Journal, Key
 from mtrl.access.live_logs import LiveLogs, read_live_log
 from mtrl.access.lockstep import Choose, Episode, play_together
 from mtrl.access.meter import LimitError, Meter
 from mtrl.access.task_set import TaskSet, checked_names
-from mtrl.core.batches import Transitions, as_bytes
+from mtrl.core.batches import Transitions
 from mtrl.core.episodes import has_settled
 from mtrl.core.errors import InputError
 from mtrl.core.experience import (
@@ -24,17 +25,11 @@ from mtrl.core.experience import (
     Experience,
     RandomActor,
     begins_with,
-    record_of,
     return_of,
-    steps_of,
 )
 from mtrl.core.seeding import derive_seed
 from mtrl.core.simulator import Spec
 from mtrl.files import Layout
-
-_OBSERVED = ("observation", "entered")
-# Observations of more numbers are journalled as bytes, where that loses nothing.
-_WIDE = 512
 
 
 @dataclass(frozen=True)
@@ -254,7 +249,7 @@ class LiveTasks(TaskSet):
         name = "/".join(map(str, (self.seed, self._purpose, self.indices[task], *play.key)))
         cut_off = []
         for attempt in itertools.count():
-            steps = self._recall(f"{name}/{attempt}")
+            steps = recall_steps(self._journal, f"{self._section}{name}/{attempt}")
             if not steps:
                 steps = yield from self._play(play, name, attempt)
                 break
@@ -276,7 +271,7 @@ class LiveTasks(TaskSet):
         """A target's steps are charged and journalled one by one, and a source's by the episode."""
         task, actor, horizon = play.task, play.actor, self.spec.horizon
         index, most, rewards = self.indices[task], min(play.most or horizon, horizon), []
-        is_target = index in self._meter.targets
+        is_target, entry = index in self._meter.targets, f"{self._section}{name}/{attempt}"
         steps: list[Experience] = []
         kept = owed = 0
         player = actor
@@ -318,7 +313,7 @@ class LiveTasks(TaskSet):
                     )
                 )
                 if is_target and player is actor:
-                    self._keep(f"{name}/{attempt}/{kept}", steps[kept:])
+                    keep_steps(self._journal, entry, steps, kept)
                     kept = len(steps)
                 player.observe(steps[-1])
                 observation, mask = seen
@@ -327,7 +322,7 @@ class LiveTasks(TaskSet):
                 steps = self._centre(steps)
             if owed:
                 self._meter.charge({index: owed})
-            self._keep(f"{name}/{attempt}/{kept}", steps[kept:])
+            keep_steps(self._journal, entry, steps, kept)
         if player is not actor:
             for step in steps:
                 actor.observe(step)
@@ -343,24 +338,7 @@ class LiveTasks(TaskSet):
             for time, step in enumerate(steps)
         ]
 
-    def _keep(self, name: str, steps: Sequence[Experience]) -> None:
-        if self._journal and steps:
-            self._journal.remember(f"{self._section}{name}", lambda: _compact(record_of(steps)))
-
-    def _recall(self, name: str) -> list[Experience]:
-        steps: list[Experience] = []
-        while self._journal and (
-            record := self._journal.recall(f"{self._section}{name}/{len(steps)}")
-        ):
-            steps += steps_of(record | {column: record[column].float() for column in _OBSERVED})
-        return steps
-
 
 def _given(mask: np.ndarray | None) -> list[np.ndarray]:
     """An actor for envs without masks need not take one."""
     return [] if mask is None else [mask]
-
-
-def _compact(record: Record) -> Record:
-    wide = record[_OBSERVED[0]][0].numel() > _WIDE
-    return record | {column: as_bytes(record[column]) for column in _OBSERVED if wide}

@@ -15,6 +15,7 @@ from tests.fixtures.drifters import HORIZON, Corridor, Puck, Smooth, loss_of
 from tests.models.neural.test_actions import SMALL
 
 LONG = 15
+OWN, SHOWN, AIMLESS = range(3)
 
 
 def guide(task):
@@ -93,10 +94,9 @@ def test_a_controller_takes_its_share_of_the_steps_and_no_more():
     assert sources.queries == [240, 240]
 
 
-def test_only_episodes_that_beat_their_own_tasks_latest_are_imitated():
-    # Each episode is its task, its two rewards, and whether it was demonstrated.
-    episodes = [(0, 5, 0), (0, 1, 0), (0, 3, 1), (0, 0, 1), (1, 9, 0), (1, 3, 1), (2, -4, 1)]
-    tasks, rewards, shown = torch.tensor(episodes).repeat_interleave(2, 0).T
+def imitated(episodes, latest):
+    """The places of those that are. Each is its task, the reward of its two steps, and its kind."""
+    tasks, rewards, kinds = torch.tensor(episodes).repeat_interleave(2, 0).T
     places = torch.tensor([0.0, 1.0] * len(episodes))[:, None]
     rows = Transitions(
         tasks=tasks,
@@ -107,10 +107,26 @@ def test_only_episodes_that_beat_their_own_tasks_latest_are_imitated():
         terminated=torch.zeros_like(tasks, dtype=torch.bool),
         num_tasks=3,
     )
-    spec, shown = Spec((1,), num_actions=2, horizon=2), shown.bool()
-    for latest, expected in {1: [2, 6], 2: [6]}.items():
-        better = worth_imitating(rows, shown, ~shown, spec, latest)
-        assert better[::2].nonzero()[:, 0].tolist() == expected
+    spec = Spec((1,), num_actions=2, horizon=2)
+    chosen = worth_imitating(rows, kinds == SHOWN, kinds == OWN, spec, latest)
+    return chosen[::2].nonzero()[:, 0].tolist()
+
+
+def test_only_demonstrations_that_beat_their_own_tasks_latest_episodes_are_imitated():
+    first = [(0, 5, OWN), (0, 1, OWN), (0, 2, SHOWN), (0, -1, SHOWN)]
+    episodes = [*first, (1, 9, OWN), (1, 3, SHOWN), (2, -4, SHOWN)]
+    assert imitated(episodes, latest=1) == [2, 6]
+    assert imitated(episodes, latest=2) == [6]
+
+
+@pytest.mark.parametrize(
+    ("shown", "expected"),
+    [(20, [0]), (100, [0]), (10, [0, 2, 4]), (6, [2, 4]), (3, [])],
+    ids=["better", "far better", "as good", "fair", "poor"],
+)
+def test_the_best_own_episodes_are_imitated_beside_fair_demonstrations(shown, expected):
+    own = [(0, reward, OWN) for reward in (10, 4, 10)]
+    assert imitated([(0, shown, SHOWN), (0, 0, AIMLESS), *own], latest=3) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,8 @@
-"""Which demonstrations are still worth imitating: those that beat their source's own episodes."""
+"""Which episodes are worth imitating: good demonstrations, and own episodes that match the best.
+
+A few demonstrations show a few starts. The source's own best episodes show what works from the
+others, and so hold a skill that the critics' errors would else undo (Oh et al., 2018).
+"""
 
 import torch
 from torch import Tensor
@@ -6,6 +10,9 @@ from torch import Tensor
 from mtrl.core.batches import Transitions
 from mtrl.core.episodes import Episodes
 from mtrl.core.simulator import Spec
+
+# The best return is this quantile. One that is near it falls short by this share of their range.
+_BEST, _NEAR = 0.9, 0.1
 
 
 def worth_imitating(
@@ -15,14 +22,29 @@ def worth_imitating(
 
     Those are its `latest` ones that were `on_policy [M]` or, before there are any, its others. A
     demonstration that was cut short is compared with as many of their first steps.
+
+    The task's best own episodes are added, unless its demonstrations are poor: nearer to the
+    episodes that ignored the task than to the latest.
     """
     episodes = Episodes.of(rows, spec)
-    ends, totals, compared = episodes.ends, episodes.totals, episodes.known - 1
-    better = torch.zeros_like(demonstrated[ends])
+    ends, totals = episodes.ends, episodes.totals
+    chosen = torch.zeros_like(demonstrated[ends])
     for task in rows.tasks[demonstrated].unique().tolist():
         of_task = rows.tasks[ends] == task
         shown, own = of_task & demonstrated[ends], episodes.whole(of_task & ~demonstrated[ends])
-        rivals = own & on_policy[ends] if (own & on_policy[ends]).any() else own
-        bar = totals[rivals][-latest:].mean(0).nan_to_num(-torch.inf)
-        better |= shown & (totals.gather(1, compared[:, None])[:, 0] > bar[compared])
-    return better[episodes.of_rows]
+        trying, aimless = own & on_policy[ends], own & ~on_policy[ends]
+        bar = totals[trying if trying.any() else own][-latest:].mean(0).nan_to_num(-torch.inf)
+        floor = totals[aimless].mean(0) if aimless.any() else bar
+        steps = episodes.known[shown] - 1
+        returns = totals[shown].gather(1, steps[:, None])[:, 0]
+        chosen[shown] = returns > bar[steps]
+        if trying.any() and (returns - (floor + bar)[steps] / 2).mean() > 0:
+            whole = totals[shown & (episodes.known >= episodes.known[own].min()), -1]
+            chosen[own] = _near_the_best(totals[own, -1], whole)
+    return chosen[episodes.of_rows]
+
+
+def _near_the_best(returns: Tensor, demonstrated: Tensor) -> Tensor:
+    """Which `returns [E]` are. The best is no less than the median of the `demonstrated [D]`."""
+    best = returns.quantile(_BEST).fmax(demonstrated.median())
+    return returns >= best - _NEAR * (best - returns.min())

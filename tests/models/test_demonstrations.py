@@ -10,12 +10,13 @@ import mtrl
 from mtrl.core.batches import Transitions
 from mtrl.core.simulator import Spec
 from mtrl.models import NeuralModel, TabularModel
-from mtrl.models.neural.imitation import worth_imitating
+from mtrl.models.neural.imitation import imitation_weights, worth_imitating
 from tests.fixtures.drifters import HORIZON, Corridor, Puck, Smooth, loss_of
 from tests.models.neural.test_actions import SMALL
 
 LONG = 15
 OWN, SHOWN, AIMLESS = range(3)
+TWO_STEPS = Spec((1,), num_actions=2, horizon=2)
 
 
 def guide(task):
@@ -94,11 +95,11 @@ def test_a_controller_takes_its_share_of_the_steps_and_no_more():
     assert sources.queries == [240, 240]
 
 
-def imitated(episodes, latest):
-    """The places of those that are. Each is its task, the reward of its two steps, and its kind."""
-    tasks, rewards, kinds = torch.tensor(episodes).repeat_interleave(2, 0).T
+def rows_of(episodes):
+    """Each is its task, the reward of its two steps, and its kind."""
+    tasks, rewards, _ = torch.tensor(episodes).repeat_interleave(2, 0).T
     places = torch.tensor([0.0, 1.0] * len(episodes))[:, None]
-    rows = Transitions(
+    return Transitions(
         tasks=tasks,
         observations=places,
         actions=torch.zeros_like(tasks),
@@ -107,8 +108,12 @@ def imitated(episodes, latest):
         terminated=torch.zeros_like(tasks, dtype=torch.bool),
         num_tasks=3,
     )
-    spec = Spec((1,), num_actions=2, horizon=2)
-    chosen = worth_imitating(rows, kinds == SHOWN, kinds == OWN, spec, latest)
+
+
+def imitated(episodes, latest):
+    """The places of those that are."""
+    kinds = torch.tensor(episodes)[:, 2].repeat_interleave(2)
+    chosen = worth_imitating(rows_of(episodes), kinds == SHOWN, kinds == OWN, TWO_STEPS, latest)
     return chosen[::2].nonzero()[:, 0].tolist()
 
 
@@ -121,12 +126,28 @@ def test_only_demonstrations_that_beat_their_own_tasks_latest_episodes_are_imita
 
 @pytest.mark.parametrize(
     ("shown", "expected"),
-    [(20, [0]), (100, [0]), (10, [0, 2, 4]), (6, [2, 4]), (3, [])],
+    [(20, [0]), (100, [0]), (10, [0, 2, 4]), (6, [0, 2, 4]), (3, [])],
     ids=["better", "far better", "as good", "fair", "poor"],
 )
 def test_the_best_own_episodes_are_imitated_beside_fair_demonstrations(shown, expected):
     own = [(0, reward, OWN) for reward in (10, 4, 10)]
     assert imitated([(0, shown, SHOWN), (0, 0, AIMLESS), *own], latest=3) == expected
+
+
+def test_a_fair_demonstration_is_left_behind_once_the_policy_is_better_reliably():
+    first = [(0, 6, SHOWN), (0, 0, AIMLESS)]
+    assert imitated([*first, *[(0, 8, OWN)] * 3], latest=3) == [2, 3, 4]
+    assert imitated([*first, (0, 12, OWN), (0, 0, OWN), (0, 12, OWN)], latest=3) == [0, 2, 4]
+    # Both spread alike, as their starts make them.
+    starts = [(0, 10, SHOWN), (0, 2, SHOWN), (0, 0, AIMLESS), (0, 12, OWN), (0, 4, OWN)]
+    assert imitated(starts, latest=3) == [0, 3]
+
+
+def test_each_task_is_imitated_equally_often_however_many_rows_it_has():
+    rows = rows_of([(0, 1, OWN)] * 3 + [(1, 1, OWN)] * 2 + [(2, 1, OWN)])
+    chosen = torch.tensor([1, 1, 1, 0, 1, 0]).bool().repeat_interleave(2)
+    weights = imitation_weights(rows, chosen, TWO_STEPS)
+    assert weights[::2].tolist() == pytest.approx([1 / 6, 1 / 6, 1 / 6, 0, 1 / 2, 0])
 
 
 @pytest.mark.parametrize(

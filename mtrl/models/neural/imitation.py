@@ -13,6 +13,8 @@ from mtrl.core.simulator import Spec
 
 # The best return is this quantile. One that is near it falls short by this share of their range.
 _BEST, _NEAR = 0.9, 0.1
+# The weight of a step that comes long after episodes have usually settled.
+_IDLE = 0.1
 
 
 def worth_imitating(
@@ -23,8 +25,9 @@ def worth_imitating(
     Those are its `latest` ones that were `on_policy [M]` or, before there are any, its others. A
     demonstration that was cut short is compared with as many of their first steps.
 
-    The task's best own episodes are added, unless its demonstrations are poor: nearer to the
-    episodes that ignored the task than to the latest.
+    Demonstrations are fair if they are nearer to that bar than to the episodes that ignored the
+    task. The task's best own episodes are then added. The bar also falls by as much as its own
+    returns spread more than the demonstrated ones, so that a policy must be better reliably.
     """
     episodes = Episodes.of(rows, spec)
     ends, totals = episodes.ends, episodes.totals
@@ -37,14 +40,30 @@ def worth_imitating(
         floor = totals[aimless].mean(0) if aimless.any() else bar
         steps = episodes.known[shown] - 1
         returns = totals[shown].gather(1, steps[:, None])[:, 0]
-        chosen[shown] = returns > bar[steps]
         if trying.any() and (returns - (floor + bar)[steps] / 2).mean() > 0:
-            whole = totals[shown & (episodes.known >= episodes.known[own].min()), -1]
-            chosen[own] = _near_the_best(totals[own, -1], whole)
+            whole = totals[shown & (episodes.known >= episodes.known[own].min())]
+            chosen[own] = _near_the_best(totals[own, -1], whole[:, -1])
+            bar -= (_spread(totals[trying][-2 * latest :]) - _spread(whole)).clamp(min=0)
+        chosen[shown] = returns > bar[steps]
     return chosen[episodes.of_rows]
+
+
+def imitation_weights(rows: Transitions, chosen: Tensor, spec: Spec) -> Tensor:
+    """`[M]`, which sum to 1 over each task's `chosen [M]` rows, and are 0 elsewhere.
+
+    By their numbers alone, the tasks that are mastered would crowd out those that need the help.
+    """
+    busy = Episodes.of(rows[chosen], spec).useful_horizon()
+    weights = chosen * torch.where(rows.episodes(spec.horizon)[1] < busy, 1.0, _IDLE)
+    return (weights / rows.tasks.bincount(weights).float()[rows.tasks]).nan_to_num()
 
 
 def _near_the_best(returns: Tensor, demonstrated: Tensor) -> Tensor:
     """Which `returns [E]` are. The best is no less than the median of the `demonstrated [D]`."""
     best = returns.quantile(_BEST).fmax(demonstrated.median())
     return returns >= best - _NEAR * (best - returns.min())
+
+
+def _spread(totals: Tensor) -> Tensor:
+    """The standard deviation `[H]` of `totals [E, H]`, which is 0 if there are none."""
+    return (totals - totals.mean(0)).square().mean(0).sqrt().nan_to_num()

@@ -25,7 +25,7 @@ from mtrl.models.neural.collection import Collection, Quota
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.encoder import is_wide
-from mtrl.models.neural.imitation import worth_imitating
+from mtrl.models.neural.imitation import imitation_weights, worth_imitating
 from mtrl.models.neural.modules import check_module
 from mtrl.models.neural.replay import Collected, rows_within_memory
 from mtrl.models.neural.rounds import (
@@ -283,13 +283,13 @@ class LiveRounds:
         )
 
     def _cloned(self, control: TrainedControl, steps: Collection) -> Tensor | None:
-        """`[M]`: the rows to imitate, if any. No unrehearsed search then overrules the actor."""
+        """`[M]`: the weights of the rows to imitate, if any. No unrehearsed search then acts."""
         kept, latest = steps.kept, self._config.compared_episodes
         if not kept.shown.any():
             return None
         rows = steps.encoded(control)
         cloned = worth_imitating(rows, kept.shown, kept.on_policy, self._spec, latest)
-        return cloned if cloned.any() else None
+        return imitation_weights(rows, cloned, self._spec) if cloned.any() else None
 
     def _train(
         self,

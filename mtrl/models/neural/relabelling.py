@@ -35,13 +35,12 @@ def sample_replay(
 
     The `imagined_share` of the rows gets the actor's action, and the model's outcome of that. A
     row that is not relabelled goes on for up to `td_steps`, through those that `follows [M]` marks,
-    and gets the `aids` to exploration. A share of the rows is drawn from those to be `cloned [M]`.
+    and gets the `aids` to exploration. A share is drawn by the weights that `cloned [M]` has.
     """
     model, prior, config = control.model, control.prior, control.config
     places = torch.randint(len(data), [size], device=vectors.device)
-    if cloned is not None and cloned.any():
-        shown, count = cloned.nonzero()[:, 0], int(config.demonstration_share * size)
-        places[size - count :] = shown[torch.randint(len(shown), [count], device=shown.device)]
+    if cloned is not None and (count := int(config.demonstration_share * size)):
+        places[-count:] = torch.multinomial(cloned, count, replacement=True)
     batch = data[places]
     row_vectors = vectors[batch.tasks]
     count = int(config.relabel_share * control.relabels * size) if len(vectors) > 1 else 0
@@ -71,7 +70,7 @@ def sample_replay(
     if aids is not None:
         replay.returns.copy_(aids.returns[places].where(real, -torch.inf))
     if cloned is not None:
-        replay.cloned.copy_(cloned[places] & real)
+        replay.cloned.copy_((cloned[places] > 0) & real)
     if follows is not None:
         _prolong(control, replay, data, follows, bonus, places, real)
     return replay

@@ -186,7 +186,7 @@ def train_actor_critic(
         anneal: Lower the learning rate linearly to 0.
         live: Whether more steps can correct what the model imagines.
         on_policy: `[M]`, Boolean: the rows that followed their own task's policy.
-        cloned: `[M]`, Boolean: the rows whose actions are to be imitated.
+        cloned: `[M]`: how often each row's action is to be imitated, which for most is never.
         explored_horizon: H, if the policy is to explore further, and so may earn a bonus. On `live`
             sources its updates are then optimistic too.
     """
@@ -195,7 +195,7 @@ def train_actor_critic(
     batch_size = shards.part(config.td_batch_size if continuous else config.q_batch_size)
     imagined = config.imagined_share if live and continuous and control.predicts else 0.0
     if cloned is not None and on_policy is not None:
-        on_policy = on_policy | cloned
+        on_policy = on_policy | (cloned > 0)
     # Returns of several steps are biased by exploring. That pays where nothing is imagined, and
     # where they carry a demonstration's late reward back.
     one_step = imagined and cloned is None

@@ -16,8 +16,9 @@ _STEPS, _WALK = 240, 30
 def in_a_continuum(tasks: LiveTasks, may_step: bool) -> bool:
     """Whether resets show fractional numbers, and no start twice.
 
-    Where starts do recur, random walks decide, if the tasks `may_step`. In a continuum, one number
-    takes a new value at most steps. A first walk that shows only whole numbers is the last.
+    Where starts do recur, random walks decide, if the tasks `may_step`. In a continuum, paths that
+    have parted do not meet again, so one number takes a new value at the end of most paths. A first
+    walk that shows only whole numbers is the last.
     """
     first = tasks.indices[0]
     if not has_fractions(tasks.envs[first].observation_space):
@@ -25,15 +26,18 @@ def in_a_continuum(tasks: LiveTasks, may_step: bool) -> bool:
     starts = tasks.envs.starts(first, _RESETS)
     if len(np.unique(starts, axis=0)) == _RESETS and (starts % 1).any():
         return True
-    return may_step and _walks_show_a_continuum(tasks, starts[0].size)
+    return may_step and _walks_show_a_continuum(tasks)
 
 
-def _walks_show_a_continuum(tasks: LiveTasks, size: int) -> bool:
-    seen = np.zeros((0, size), np.float32)
+def _walks_show_a_continuum(tasks: LiveTasks) -> bool:
+    """Short episodes repeat the same few paths, and those count once. One step is no path yet."""
+    ends: dict[bytes, np.ndarray] = {}
+    left, fractional = _STEPS, False
     for number in itertools.count():
-        walk = tasks.random_walk(number % len(tasks), number, min(_WALK, _STEPS - len(seen)))
-        seen = np.concatenate([seen, walk.reshape(len(walk), -1)])
-        if len(seen) == _STEPS or not (seen % 1).any():
+        walk = tasks.random_walk(number % len(tasks), number, min(_WALK, left))
+        ends |= {walk[: time + 1].tobytes(): walk[time].ravel() for time in range(1, len(walk))}
+        left, fractional = left - len(walk), fractional or bool((walk % 1).any())
+        if not (left and fractional):
             break
-    changes = np.diff(np.sort(seen, axis=0), axis=0) != 0
-    return bool(changes.sum(0).max() >= _STEPS / 2)
+    values = max((len(np.unique(column)) for column in np.transpose([*ends.values()])), default=0)
+    return values > max(len(ends) / 2, _WALK)

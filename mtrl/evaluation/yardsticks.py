@@ -97,7 +97,10 @@ def check_sources(scores: Sequence[Score], curve: Sequence[np.ndarray] = ()) -> 
             f"{random.mean():.4g} of random actions. Raise source.samples, or check that "
             "env.horizon lets an episode reach its reward."
         )
-    if curve and _still_rises(curve[-2], curve[-1], least=_RISE * (values - random).mean()):
+    # Where every episode matches the best that was ever seen, it was the exploring that improved.
+    if not curve or values.min() == values.max() == np.concatenate(curve).max(initial=-np.inf):
+        return
+    if _still_rises(curve[-2], curve[-1], least=_RISE * (values - random).mean()):
         yield (
             "The sources' own policies were still improving: their return while exploring rose "
             f"from {curve[-2].mean():.4g} to {curve[-1].mean():.4g} in the last fifth of their "

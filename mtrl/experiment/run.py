@@ -122,7 +122,9 @@ def _work(
         rows: list[Row] = []
         policies: dict[str, list[Policy]] = {}
         if env.targets is not None:
-            bar = terminal.next_bar(bars, "Solving targets", setup.num_attempts)
+            bar = terminal.next_bar(
+                bars, "Solving targets, by method and budget", setup.num_attempts
+            )
             advance, scorer = partial(bars.advance, bar), env.targets.scorer
             rows, policies, cuts = solve_targets(setup, knowledge, journal, advance)
             for row in rows if env.targets.names else ():

@@ -142,14 +142,15 @@ def show_results(
 
 
 def _reasons(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    """For each verdict at the largest budget, the reason of the first target that got it."""
+    """For each verdict at the largest budget, the reason of the target with the worst bound."""
     judged = [row for row in rows if row["method"] == "learned" and "improvement" not in row]
     budget = max((row["budget"] for row in judged), default=0)
     for verdict in VERDICTS:
         if some := [row for row in judged if (row["budget"], row["verdict"]) == (budget, verdict)]:
             others = f", like {len(some) - 1} more" if some[1:] else ""
-            name = quoted(some[0]["task_name"]) if "task_name" in some[0] else some[0]["task"]
-            yield f"Target {name} is {verdict}{others}: {some[0]['reason']}"
+            worst = max(some, key=lambda row: row["gap_bound"] or 0.0)
+            name = quoted(worst["task_name"]) if "task_name" in worst else worst["task"]
+            yield f"Target {name} is {verdict}{others}: {worst['reason']}"
 
 
 def _about_sources(source: Mapping[str, Any], setup: Setup) -> Iterator[str]:

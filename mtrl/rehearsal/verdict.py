@@ -12,8 +12,8 @@ Verdict = Literal["good", "poor", "unsure"]
 DEFAULT_TOLERANCE = 0.1
 
 _UNBOUNDED = (
-    "Nothing bounds the gap in a continuum of states or actions; with transfer=online, set "
-    "transfer.goal to judge the policy by its own episodes."
+    "Nothing bounds the gap in a continuum of states or actions; set transfer.goal, a key of "
+    "transfer=online, to judge the policy by its own episodes."
 )
 
 

@@ -41,6 +41,25 @@ class Gauged(Tank):
         return np.float32([min(round(8 * self.level), 39) / 8])
 
 
+class Brimming(Tank):
+    """All its tasks are alike, and random actions make it overflow within a few steps."""
+
+    def __init__(self, task):
+        super().__init__(10)
+
+    def step(self, action):
+        seen, reward, *_ = super().step(0.1 + action)
+        return seen, reward, self.level > 2.2, False, {}
+
+
+class Lottery(Tank):
+    """Its only step ends in one of many states."""
+
+    def step(self, action):
+        self.steps += 1
+        return np.float32([self.steps % 20 / 8 + self.kept]), 0.0, True, False, {}
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     ("make", "horizon", "continuum", "steps"),
@@ -49,6 +68,8 @@ class Gauged(Tank):
         (live.ring, 12, False, 0),
         (Tank, 100, True, 240),
         (Tank, 8, True, 240),
+        (Brimming, 100, True, 240),
+        (Lottery, 100, False, 240),
         (Gauged, 100, False, 240),
         (grid_navi, 15, False, 15),
         (key_to_door, 50, False, 240),

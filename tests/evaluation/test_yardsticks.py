@@ -75,3 +75,11 @@ def test_the_curve_has_each_whole_episode_on_policy_in_its_fifth():
     on_policy[4:8] = False
     curve = learning_curve(transitions_of([first, second]), on_policy, Spec((1,), 2, 4))
     assert [part.tolist() for part in curve] == [[1, 10], [20], [3, 30], [4, 40], [5]]
+
+
+@pytest.mark.parametrize(("value", "warned"), [(100.0, False), (99.0, True)])
+def test_policies_that_always_get_the_most_are_not_still_improving(value, warned):
+    random = {"random": Score(returns=np.array([4.0, 6.0]))}
+    scores = [Score(returns=np.full(2, value), yardsticks=random)] * 8
+    curve = [np.linspace(low, low + 20, 10) for low in (40, 80)]
+    assert any("still improving" in text for text in check_sources(scores, curve)) == warned

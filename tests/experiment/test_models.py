@@ -35,7 +35,7 @@ def _fresh_counts():
     ("command", "name", "reason"),
     [
         (ROOMS, "linear", "the actions are discrete, and the targets are queried or logged"),
-        (RINGS, "tabular", "the actions are discrete, and the targets are played"),
+        (RINGS, "tabular", "the targets are played, and not known to have a continuum of states"),
         (
             f"{SLIDER} source.samples=2 target.tasks=0",
             "neural",

@@ -63,7 +63,7 @@ class TabularModel(FeatureModel):
 
     def reason(self, spec: Spec, unit: Unit) -> str | None:
         if spec.box is None and unit == self.unit:
-            return "the actions are discrete, and the targets are played"
+            return "the targets are played, and not known to have a continuum of states"
         return None
 
     def check_module(self, module: nn.Module) -> None:

@@ -161,8 +161,8 @@ q_batch_size: 192
 # The Q-network's updates for each new step.
 q_update_ratio: 0.35
 
-# The most steps of a source's own policy that one TD target spans, if none is imagined.
-td_steps: 3
+# Its `td_steps`. Even, so that a step there and back is valued by the state that it left.
+q_td_steps: 4
 
 # ε: the share of random actions while a target is fine-tuned, and the sources' median one.
 exploration_rate: 0.05
@@ -184,6 +184,9 @@ td_lr: 0.001
 
 # The transitions in one replay batch of the actor-critic.
 td_batch_size: 256
+
+# The most steps of a source's own policy that one TD target spans, if none is imagined.
+td_steps: 3
 
 # The updates over which the learning rate rises whenever the optimiser starts afresh.
 td_warmup: 50

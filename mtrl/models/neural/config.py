@@ -142,8 +142,8 @@ class NeuralConfig(ModelConfig):
     """The transitions in one of its replay batches."""
     q_update_ratio: float = Field(default=0.35, ge=0)
     """The Q-network's updates for each new step."""
-    td_steps: int = Field(default=3, ge=1, le=100)
-    """The most steps of a source's own policy that one TD target spans, if none is imagined."""
+    q_td_steps: int = Field(default=4, ge=1, le=100)
+    """Its `td_steps`. Even, so that a step there and back is valued by the state that it left."""
     exploration_rate: float = Field(default=0.05, ge=1e-6, lt=1)
     """ε: the share of random actions while a target is fine-tuned, and the sources' median one."""
     exploration_spread: float = Field(default=6.0, ge=1)
@@ -160,6 +160,8 @@ class NeuralConfig(ModelConfig):
     """Adam's learning rate for the actor and the critics."""
     td_batch_size: int = Field(default=256, ge=1, le=65_536)
     """The transitions in one replay batch of the actor-critic."""
+    td_steps: int = Field(default=3, ge=1, le=100)
+    """The most steps of a source's own policy that one TD target spans, if none is imagined."""
     td_warmup: int = Field(default=50, ge=1)
     """The updates over which the learning rate rises whenever the optimiser starts afresh."""
     polyak_tau: float = Field(default=0.03, gt=0, le=1)

@@ -11,6 +11,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from mtrl.core.actions import Discrete
 from mtrl.models.neural.aids import Aids
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.control import TrainedControl
@@ -88,7 +89,8 @@ def _prolong(
     """Add, in place, the steps after the `places [B]` in `data` of the rows that are `real [B]`."""
     rows = real.nonzero()[:, 0]
     places = places[rows]
-    for _ in range(control.config.td_steps - 1):
+    config, discrete = control.config, isinstance(control.model.normalizer.space, Discrete)
+    for _ in range((config.q_td_steps if discrete else config.td_steps) - 1):
         rows, places = rows[follows[places]], places[follows[places]] + 1
         step = _as_replay(control, data[places], replay.embeddings.index_select(0, rows))
         weights = control.actor_critic.discount * replay.continues[rows]

@@ -230,13 +230,19 @@ def choose_depth(
 def depth_to_try(
     model: WorldModel, vectors: Tensor, rows: Transitions, horizon: int, config: NeuralConfig
 ) -> int:
-    """How many steps a search can look ahead. It cannot foresee which actions will be legal."""
+    """How many steps a search can look ahead. It cannot foresee which actions will be legal.
+
+    One of discrete actions ranks them by the model alone, which must get one step right at least.
+    """
     space = model.normalizer.space
-    masked = rows.legal is not None or (isinstance(space, Discrete) and space.flags)
-    if masked or (isinstance(space, Discrete) and space.count > config.search_samples):
+    if rows.legal is not None:
         return 0
-    depth = max(_accurate_steps(model, vectors, rows, config), config.min_search_depth)
-    return min(depth, config.max_search_depth, horizon)
+    if isinstance(space, Discrete) and (space.flags or space.count > config.search_samples):
+        return 0
+    accurate = _accurate_steps(model, vectors, rows, config)
+    if isinstance(space, Discrete) and not accurate:
+        return 0
+    return min(max(accurate, config.min_search_depth), config.max_search_depth, horizon)
 
 
 @torch.no_grad()

@@ -26,10 +26,15 @@ from tests.benchmarks.online import interval, kept, learn
 
 FOLDER = ROOT / "outputs/bench/meta_world"
 NONE = "env.demonstrations=0"
+ALONE = f"experiment=mt10 {NONE} env.benchmark=MT1 source.samples=100000 evaluation.episodes=20"
+CLASSES = ["reach", "push", "pick-place", "door-open", "drawer-open", "drawer-close"]
+CLASSES += ["button-press-topdown", "peg-insert-side", "window-open", "window-close"]
 ML10 = "experiment=ml1 env.benchmark=ML10 env.name=null source.tasks=100 source.samples=2500"
 BENCHMARKS = {
     "mt10": "experiment=mt10",
     "mt10_none": f"experiment=mt10 {NONE} source.samples=100000",
+    "mt10_none_long": f"experiment=mt10 {NONE} source.samples=200000",
+    **{f"alone_{n}": f"{ALONE} env.name={n}-v3" for n in CLASSES},
     "mt50": "experiment=mt10 env.benchmark=MT50 evaluation.source_tasks=50 evaluation.episodes=2",
     **{f"ml1_{n}": f"experiment=ml1 env.name={n}-v3" for n in ("reach", "push", "pick-place")},
     "ml1_reach_none": f"experiment=ml1 {NONE}",
@@ -98,6 +103,8 @@ def scores(name, seed):
         methods = dict.fromkeys(row["method"] for row in rows)
         return {m: [row["success"] for row in rows if row["method"] == m] for m in methods}
     found = {"mtrl's score": [each["success"] for each in results["source"]["per_task"]]}
+    if name.startswith("alone"):
+        return found
     for method in ["official"] if "none" in name else ["official", "cloning"]:
         by_class = kept(FOLDER / f"{name}-{seed}-{method}", partial(official, folder, method))
         found[method] = [*by_class.values()]

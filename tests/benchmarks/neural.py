@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 import mtrl
 from mtrl.access.controller import ControllerActor
-from mtrl.core.experience import RandomActor, return_of
+from mtrl.core.experience import RandomActor, return_of, transitions_of
 from mtrl.evaluation.live import Greedy
 from mtrl.experiment.family import build_family
 from mtrl.methods import Online
@@ -62,6 +62,9 @@ BENCHMARKS = {
     ),
     "pixels": outside("pixels.Courier", 30, 60_000, sources=60),
 }
+# Each of these also gets a log of random actions, as long as a fifth of its sources' steps.
+LOGGED = {f"{name}_logged": name for name in ("pendulum", "acrobot", "point_robot")}
+BENCHMARKS |= {name: BENCHMARKS[plain] for name, plain in LOGGED.items()}
 # How many targets and episodes each method gets. Those that train on a target get fewer targets.
 METHODS = {"learned": (20, 2), "zero_shot": (20, 1), "random": (20, 1), "true_model": (20, 1)}
 METHODS |= {"expert": (20, 2), "controller": (20, 1)}
@@ -126,8 +129,39 @@ def told_the_truth(knowledge, tasks, task, env):
     return Greedy([ControllerLevel(search, left) for left in range(tasks.spec.horizon, 0, -1)])
 
 
+def learn_from_sources(name, seed):
+    folder, overrides = FOLDER / f"{name}-{seed}", BENCHMARKS[name]
+    if name in LOGGED:
+        plain = FOLDER / f"{LOGGED[name]}-{seed}"
+        kept(plain, partial(learn_from_sources, LOGGED[name], seed))
+        config, log = (
+            json.loads((plain / "run.json").read_text())["config"],
+            folder.with_suffix(".npz"),
+        )
+        np.savez(log, **random_log(config))
+        overrides = [*overrides, f"source.logs={log}"]
+    return learn(folder, overrides, seed)
+
+
+def random_log(config):
+    count, horizon = config["source"]["tasks"], config["env"]["horizon"]
+    tasks = mtrl.LiveTasks(build_family(config), range(count), horizon, seed=config["seed"] + 1)
+    steps = [[] for _ in range(count)]
+    for task, own in enumerate(steps):
+        while 5 * len(own) < config["source"]["samples"]:
+            own += tasks.episode(
+                task, (len(own),), RandomActor(tasks.spec, count * len(own) + task)
+            )
+    rows = transitions_of(steps)
+    columns = {"task": rows.tasks, "episode": rows.episodes(horizon)[0], "obs": rows.observations}
+    columns |= {"action": rows.actions, "reward": rows.rewards, "next_obs": rows.next_observations}
+    return {
+        name: each.numpy() for name, each in (columns | {"terminated": rows.terminated}).items()
+    }
+
+
 def play(name, method, seed):
-    """The returns `[targets][episodes]`, and the mean milliseconds of a step with the env's own."""
+    """The returns `[targets][episodes]`, how many terminated, and a step's mean milliseconds."""
     run = mtrl.load(FOLDER / f"{name}-{seed}", trust=True)
     knowledge, first = run.knowledge, run.config["source"]["tasks"]
     spec, (targets, episodes) = knowledge.spec, (METHODS | PEERS)[method]
@@ -162,18 +196,18 @@ def play(name, method, seed):
         "expert": lambda task: Expert(tasks.envs[indices[task]]),
         "controller": lambda task: ControllerActor(CurrentLoop, tasks.envs, indices[task]),
     }[method]
-    found, began = [], time.process_time()
+    found, ended, began = [], 0, time.process_time()
     for task in range(targets):
         actor = actor_for(task)
-        found.append([return_of(tasks.episode(task, (n,), actor), 1) for n in range(episodes)])
-    return {"returns": found, "step": 1e3 * (time.process_time() - began) / sum(tasks.queries)}
+        played = [tasks.episode(task, (n,), actor) for n in range(episodes)]
+        found.append([return_of(steps, 1) for steps in played])
+        ended += sum(steps[-1].terminated for steps in played)
+    step = 1e3 * (time.process_time() - began) / sum(tasks.queries)
+    return {"returns": found, "ended": ended, "step": step}
 
 
 def report(name, seeds, peer_seeds, asked):
-    costs = [
-        kept(FOLDER / f"{name}-{s}", partial(learn, FOLDER / f"{name}-{s}", BENCHMARKS[name], s))
-        for s in seeds
-    ]
+    costs = [kept(FOLDER / f"{name}-{s}", partial(learn_from_sources, name, s)) for s in seeds]
     methods = [each for each in asked if name.startswith(ONLY.get(each, ""))]
     wanted = dict.fromkeys(methods, seeds)
     wanted |= dict.fromkeys(PEERS if peer_seeds and "300k" not in name else (), seeds[:peer_seeds])
@@ -192,7 +226,7 @@ def report(name, seeds, peer_seeds, asked):
         means = ", ".join(f"{each:.4g}" for each in np.mean(own["returns"], 0))
         print(f"Seed {seed}: episodes {means}; ", end="")
         print(f"the sources' own policies {source['value']:.4g}, in {cost['seconds']:.0f} s\n")
-    print("| method | episode 1 | episode 2 | episode 10 |\n|---|---|---|---|")
+    print("| method | episode 1 | episode 2 | episode 10 | terminated |\n|---|---|---|---|---|")
     for method, results in found.items():
         cells = [
             interval([{"scores": [own[n] for own in each["returns"]]} for each in results])
@@ -200,6 +234,7 @@ def report(name, seeds, peer_seeds, asked):
             else ""
             for n in (0, 1, 9)
         ]
+        cells.append(", ".join(str(each["ended"]) for each in results if "ended" in each))
         print(f"| {' | '.join([method, *cells])} |", flush=True)
     if "true_model" in found:
         own, best, chance = (

@@ -10,7 +10,7 @@ import mtrl
 from mtrl.core.batches import Transitions
 from mtrl.core.simulator import Spec
 from mtrl.models import NeuralModel, TabularModel
-from mtrl.models.neural.imitation import imitation_weights, worth_imitating
+from mtrl.models.neural.imitation import Imitated, worth_imitating
 from tests.fixtures.drifters import HORIZON, Corridor, Puck, Smooth, loss_of
 from tests.models.neural.test_actions import SMALL
 
@@ -146,8 +146,9 @@ def test_a_fair_demonstration_is_left_behind_once_the_policy_is_better_reliably(
 def test_each_task_is_imitated_equally_often_however_many_rows_it_has():
     rows = rows_of([(0, 1, OWN)] * 3 + [(1, 1, OWN)] * 2 + [(2, 1, OWN)])
     chosen = torch.tensor([1, 1, 1, 0, 1, 0]).bool().repeat_interleave(2)
-    weights = imitation_weights(rows, chosen, TWO_STEPS)
-    assert weights[::2].tolist() == pytest.approx([1 / 6, 1 / 6, 1 / 6, 0, 1 / 2, 0])
+    found = Imitated.of(rows, chosen, TWO_STEPS)
+    assert (found.firsts[2:5].tolist(), found.lasts[2:5].tolist()) == ([2, 2, 4], [3, 3, 5])
+    assert found.weights[::2].tolist() == pytest.approx([1 / 6, 1 / 6, 1 / 6, 0, 1 / 2, 0])
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ A few demonstrations show a few starts. The source's own best episodes show what
 others, and so hold a skill that the critics' errors would else undo (Oh et al., 2018).
 """
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
@@ -48,14 +50,33 @@ def worth_imitating(
     return chosen[episodes.of_rows]
 
 
-def imitation_weights(rows: Transitions, chosen: Tensor, spec: Spec) -> Tensor:
-    """`[M]`, which sum to 1 over each task's `chosen [M]` rows, and are 0 elsewhere.
+@dataclass(frozen=True, eq=False)
+class Imitated:
+    """How often each of M rows is to be imitated, which for most is never.
 
-    By their numbers alone, the tasks that are mastered would crowd out those that need the help.
+    Attributes:
+        weights: `[M]`, which sum to 1 over each task that has any. By their numbers alone, the
+            tasks that are mastered would crowd out those that need the help.
+        firsts: `[M]`, the first row of each row's episode. `lasts` likewise.
     """
-    busy = Episodes.of(rows[chosen], spec).useful_horizon()
-    weights = chosen * torch.where(rows.episodes(spec.horizon)[1] < busy, 1.0, _IDLE)
-    return (weights / rows.tasks.bincount(weights).float()[rows.tasks]).nan_to_num()
+
+    weights: Tensor
+    firsts: Tensor
+    lasts: Tensor
+
+    @classmethod
+    def of(cls, rows: Transitions, chosen: Tensor, spec: Spec) -> "Imitated":
+        """For the `chosen [M]` of the `rows`."""
+        episodes, times = rows.episodes(spec.horizon)
+        busy = Episodes.of(rows[chosen], spec).useful_horizon()
+        weights = chosen * torch.where(times < busy, 1.0, _IDLE)
+        weights = (weights / rows.tasks.bincount(weights).float()[rows.tasks]).nan_to_num()
+        firsts = torch.arange(len(rows), device=times.device) - times
+        return cls(weights, firsts, firsts + episodes.bincount()[episodes] - 1)
+
+    def draw(self, count: int) -> Tensor:
+        """So many rows, by their weights."""
+        return torch.multinomial(self.weights, max(count, 1), replacement=True)[:count]
 
 
 def _near_the_best(returns: Tensor, demonstrated: Tensor) -> Tensor:

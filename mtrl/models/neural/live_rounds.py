@@ -25,7 +25,7 @@ from mtrl.models.neural.collection import Collection, Quota
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.encoder import is_wide
-from mtrl.models.neural.imitation import imitation_weights, worth_imitating
+from mtrl.models.neural.imitation import Imitated, worth_imitating
 from mtrl.models.neural.modules import check_module
 from mtrl.models.neural.replay import Collected, rows_within_memory
 from mtrl.models.neural.rounds import (
@@ -163,7 +163,7 @@ class LiveRounds:
             )
 
     def _unrehearsed_depth(self, control: TrainedControl, steps: Collection) -> int:
-        if not control.predicts or self._cloned(control, steps) is not None:
+        if not control.predicts or self._imitated(control, steps):
             return 0
         rows, horizon = steps.encoded(control), self._spec.horizon
         return choose_depth(control.model, control.prior.vectors, rows, horizon, self._config)
@@ -282,14 +282,14 @@ class LiveRounds:
             earlier, self._spec, kept.rows, updates, self._config, kept.task_agnostic, self._loss
         )
 
-    def _cloned(self, control: TrainedControl, steps: Collection) -> Tensor | None:
-        """`[M]`: the weights of the rows to imitate, if any. No unrehearsed search then acts."""
+    def _imitated(self, control: TrainedControl, steps: Collection) -> Imitated | None:
+        """The rows to imitate, if any. No unrehearsed search then acts."""
         kept, latest = steps.kept, self._config.compared_episodes
         if not kept.shown.any():
             return None
         rows = steps.encoded(control)
         cloned = worth_imitating(rows, kept.shown, kept.on_policy, self._spec, latest)
-        return imitation_weights(rows, cloned, self._spec) if cloned.any() else None
+        return Imitated.of(rows, cloned, self._spec) if cloned.any() else None
 
     def _train(
         self,
@@ -308,7 +308,7 @@ class LiveRounds:
             anneal=anneal,
             live=True,
             on_policy=steps.kept.on_policy,
-            cloned=self._cloned(control, steps),
+            imitated=self._imitated(control, steps),
             explored_horizon=0 if anneal else self._spec.horizon,
         )
 

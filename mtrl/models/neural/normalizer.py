@@ -15,6 +15,9 @@ from mtrl.core.tails import compress, no_tails
 
 # A number that changes by the same amount in every step, as a clock does, varies only by rounding.
 _LEAST_CHANGE = 1e-4
+# No standardised number has a larger fourth moment. One that rarely leaves its rest, as the pose of
+# an object does, would else reach a hundred deviations there and drown all other inputs.
+_MOST_KURTOSIS = 40.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +107,8 @@ class Normalizer(nn.Module):
         self.tails.copy_(
             no_tails(self.observation_shape) if scaling.tails is None else scaling.tails
         )
+        excess = self.states(observations).square_().square_().mean(0) / _MOST_KURTOSIS
+        self.observation_std *= excess.clamp(min=1).pow(0.25).view(self.observation_shape)
         states = self.states(observations)
         before, after = states.chunk(2)
         _set_moments(self.delta_mean, self.delta_std, Scaling.plain(after - before))

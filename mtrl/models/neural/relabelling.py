@@ -15,10 +15,15 @@ from mtrl.core.actions import Discrete
 from mtrl.models.neural.aids import Aids
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.control import TrainedControl
+from mtrl.models.neural.imitation import Imitated
 from mtrl.models.neural.normalizer import NormalizedBatch
 from mtrl.models.neural.posterior import VectorPrior
 from mtrl.models.neural.temporal_difference import ReplayBatch
 from mtrl.models.neural.world_model import WorldModel, termination_probability
+
+# A step serves another task too if no standardised output differs by more than the first number,
+# and its episode's last reward differs by at most the second times the rise since its first.
+_ALIKE_STEP, _ALIKE_END = 0.3, 0.5
 
 
 @torch.no_grad()
@@ -30,24 +35,35 @@ def sample_replay(
     imagined_share: float = 0.0,
     follows: Tensor | None = None,
     aids: Aids | None = None,
-    cloned: Tensor | None = None,
+    imitated: Imitated | None = None,
 ) -> ReplayBatch:
     """`size` rows of `data`, whose tasks have these `vectors [T, K]`, partly relabelled.
 
     The `imagined_share` of the rows gets the actor's action, and the model's outcome of that. A
     row that is not relabelled goes on for up to `td_steps`, through those that `follows [M]` marks,
-    and gets the `aids` to exploration. A share is drawn by the weights that `cloned [M]` has.
+    and gets the `aids` to exploration. A share is drawn from the `imitated` rows. So are half of
+    the relabelled ones, which are imitated for their new task if they serve it alike.
     """
     model, prior, config = control.model, control.prior, control.config
     places = torch.randint(len(data), [size], device=vectors.device)
-    if cloned is not None and (count := int(config.demonstration_share * size)):
-        places[-count:] = torch.multinomial(cloned, count, replacement=True)
+    count = int(config.relabel_share * control.relabels * size) if len(vectors) > 1 else 0
+    if imitated:
+        shown = int(config.demonstration_share * size)
+        places[: count // 2] = imitated.draw(count // 2)
+        places[size - shown :] = imitated.draw(shown)
+    cloned = imitated.weights[places] > 0 if imitated else torch.zeros_like(places).bool()
     batch = data[places]
     row_vectors = vectors[batch.tasks]
-    count = int(config.relabel_share * control.relabels * size) if len(vectors) > 1 else 0
     if count:
         drawn = _draw_tasks(control, vectors, count)
         relabelled = relabel(model, prior, batch[:count], row_vectors[:count], drawn)
+        if imitated:
+            rows = cloned[:count].nonzero()[:, 0]
+            changes = (relabelled.outputs - batch[:count].outputs)[rows].abs().amax(1)
+            cloned[rows] = changes < _ALIKE_STEP
+            rows = rows[cloned[rows]]
+            ends = (data[each[places[rows]]] for each in (imitated.firsts, imitated.lasts))
+            cloned[rows] = _ends_alike(control, *ends, old=row_vectors[rows], new=drawn[rows])
         row_vectors[:count] = drawn
         batch.deltas[:count] = relabelled.deltas
         batch.outcomes[:count] = relabelled.outcomes
@@ -55,10 +71,10 @@ def sample_replay(
         row_vectors += _jitter(prior, size, config) * torch.rand_like(row_vectors[:, :1])
     order = torch.randperm(size, device=vectors.device)
     batch, row_vectors = batch[order], row_vectors[order]
-    places, real = places[order], order >= count
+    places, real, cloned = places[order], order >= count, cloned[order]
     if imagined_share:
         rows = torch.rand(size, device=vectors.device) < imagined_share
-        real &= ~rows
+        real, cloned = real & ~rows, cloned & ~rows
         rows = rows.nonzero()[:, 0]
         imagined = _imagine(control, batch[rows], row_vectors[rows])
         batch.actions[rows] = imagined.actions
@@ -70,11 +86,22 @@ def sample_replay(
         replay.rewards.add_(bonus[places] * real)
     if aids is not None:
         replay.returns.copy_(aids.returns[places].where(real, -torch.inf))
-    if cloned is not None:
-        replay.cloned.copy_((cloned[places] > 0) & real)
+    replay.cloned.copy_(cloned)
     if follows is not None:
         _prolong(control, replay, data, follows, bonus, places, real)
     return replay
+
+
+def _ends_alike(
+    control: TrainedControl, first: NormalizedBatch, last: NormalizedBatch, old: Tensor, new: Tensor
+) -> Tensor:
+    """`[B]`: whether episodes with these `first` and `last` steps do for the `new` vectors too.
+
+    With a sparse reward, a step on the way to one goal pays the same in all tasks.
+    """
+    relabelled = relabel(control.model, control.prior, last, old, new)
+    start, end, other = (rewards_and_ends(control, each)[0] for each in (first, last, relabelled))
+    return (other - end).abs() <= _ALIKE_END * (end - start).abs()
 
 
 def _prolong(

@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -23,6 +24,8 @@ from mtrl.models.neural.double_q import DoubleQ
 from mtrl.models.neural.encoder import fit_encoder, is_wide, latent_spec
 from mtrl.models.neural.fitting import build_world_model, fit_world_model
 from mtrl.models.neural.history import WithHistory, module_with_history, rows_with_history
+from mtrl.models.neural.identifiers import find_identifiers, tell_of_tasks
+from mtrl.models.neural.imitation import Imitated
 from mtrl.models.neural.learning import fit_prior
 from mtrl.models.neural.modules import default_module
 from mtrl.models.neural.networks import PolicyNetworks, training_discount
@@ -58,6 +61,26 @@ def fit_model_and_prior(
     `earlier` is what is known so far, of the first of these tasks, or else the untrained φ. It is
     left as it is. See `fit_prior` for `task_agnostic`. A user's `loss` trains their module.
     """
+    fit = partial(_fit_control, earlier, spec, rows, updates, config, task_agnostic, loss)
+    control, figures = fit(wary=True)
+    if (ignored := control.model.ignored).any():
+        sample = shards.pooled(control.encoded(rows))
+        if tell_of_tasks(ignored, sample, control.model.normalizer, control.prior):
+            return fit(wary=False)
+    return control, figures
+
+
+def _fit_control(
+    earlier: TrainedControl | nn.Module,
+    spec: Spec,
+    rows: Transitions,
+    updates: int,
+    config: NeuralConfig,
+    task_agnostic: Tensor | None,
+    loss: nn.Module | None,
+    wary: bool,
+) -> tuple[TrainedControl, dict[str, float]]:
+    """If `wary`, the model ignores the numbers that have been mere identifiers in every fit."""
     encoder, figures, scales = None, dict[str, float](), RewardScales.of(shards.pooled(rows))
     rows = scales.applied(rows) if scales else rows
     if is_wide(spec, config):
@@ -70,6 +93,7 @@ def fit_model_and_prior(
         rows = rows_with_history(rows) if earlier.history else rows
         model = copy.deepcopy(earlier.model)
         model.normalizer.fit(sample := shards.pooled(rows))
+        model.ignored &= find_identifiers(sample, model.normalizer) & wary
         data, batch_of = model.normalizer.batch(rows), model.normalizer.batch
         known = VectorPosterior(model, earlier.prior, config)
         joining = (
@@ -81,7 +105,7 @@ def fit_model_and_prior(
         networks.change_units(*model.normalizer.reward_units(earlier.model.normalizer))
         vectors, losses = fit_world_model(model, vectors, data, updates, config, loss)
     else:
-        first = _first_fit(earlier, spec, rows, updates, config, loss)
+        first = _first_fit(earlier, spec, rows, updates, config, loss, wary)
         model, vectors, data, losses = first.model, first.vectors, first.data, first.losses
         rows = rows_with_history(rows) if isinstance(model.representation, WithHistory) else rows
         if task_agnostic is not None:
@@ -121,15 +145,16 @@ def _first_fit(
     updates: int,
     config: NeuralConfig,
     loss: nn.Module | None,
+    wary: bool,
 ) -> _Fit:
     """A model around the untrained φ, with the previous observation if that is needed."""
 
     def fit(history: bool) -> _Fit:
         network = module_with_history(module, spec) if history else module
         seen = rows_with_history(rows) if history else rows
-        model, vectors = shards.leaders(
-            build_world_model(network, spec, shards.pooled(seen), config)
-        )
+        sample = shards.pooled(seen)
+        model, vectors = shards.leaders(build_world_model(network, spec, sample, config))
+        model.ignored = find_identifiers(sample, model.normalizer) & wary
         data = model.normalizer.batch(seen)
         vectors, losses = fit_world_model(model, vectors, data, updates, config, loss)
         return _Fit(model, vectors, data, losses)
@@ -176,7 +201,7 @@ def train_actor_critic(
     anneal: bool = False,
     live: bool = False,
     on_policy: Tensor | None = None,
-    cloned: Tensor | None = None,
+    imitated: Imitated | None = None,
     explored_horizon: int = 0,
 ) -> None:
     """Update `learner` on replay of encoded `rows`, by the model and the prior of `control`.
@@ -186,7 +211,6 @@ def train_actor_critic(
         anneal: Lower the learning rate linearly to 0.
         live: Whether more steps can correct what the model imagines.
         on_policy: `[M]`, Boolean: the rows that followed their own task's policy.
-        cloned: `[M]`: how often each row's action is to be imitated, which for most is never.
         explored_horizon: H, if the policy is to explore further, and so may earn a bonus. On `live`
             sources its updates are then optimistic too.
     """
@@ -194,17 +218,17 @@ def train_actor_critic(
     config, continuous = learner.config, isinstance(learner, SoftActorCritic)
     batch_size = shards.part(config.td_batch_size if continuous else config.q_batch_size)
     imagined = config.imagined_share if live and continuous and control.predicts else 0.0
-    if cloned is not None and on_policy is not None:
-        on_policy = on_policy | (cloned > 0)
+    if imitated and on_policy is not None:
+        on_policy = on_policy | (imitated.weights > 0)
     # Returns of several steps are biased by exploring. That pays where nothing is imagined, and
     # where they carry a demonstration's late reward back.
-    one_step = imagined and cloned is None
+    one_step = imagined and not imitated
     follows = None if on_policy is None or one_step else rows.continued & on_policy
     aids, optimistic = _aids(control, rows, data, explored_horizon), live and explored_horizon > 0
     for done in range(0, updates, _CHUNK):
         control = replace(control, actor_critic=learner.networks)
         size = batch_size * min(_CHUNK, updates - done)
-        replay = sample_replay(control, vectors, data, size, imagined, follows, aids, cloned)
+        replay = sample_replay(control, vectors, data, size, imagined, follows, aids, imitated)
         for batch in replay.split(batch_size):
             learner.update(batch, 1 - done / updates if anneal else 1.0, optimistic)
 

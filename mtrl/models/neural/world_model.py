@@ -38,7 +38,10 @@ class WorldModel(nn.Module):
         reward_encoder: ψ, to `[B, e]`.
         dynamics_heads: W, `[d + 1, 1 + k, n]`.
         reward_heads: V, `[d + 1 + e, 1 + K − k, 2]`.
+        ignored: `[n]`, Boolean: the numbers of x that φ and ψ get as 0. See `identifiers`.
     """
+
+    ignored: Tensor
 
     def __init__(
         self,
@@ -65,6 +68,7 @@ class WorldModel(nn.Module):
         self.reward_encoder = mlp(inputs, config.reward_width, config.reward_layers, extra)
         self.dynamics_heads = nn.Parameter(torch.zeros(feature_dim + 1, 1 + ranks[0], size))
         self.reward_heads = nn.Parameter(torch.zeros(feature_dim + 1 + extra, 1 + ranks[1], 2))
+        self.ignored = nn.Buffer(torch.zeros(size, dtype=torch.bool))
         self.eval()
 
     @property
@@ -79,9 +83,13 @@ class WorldModel(nn.Module):
         outcomes = self.outcomes(features, batch.states, batch.actions, batch.deltas, vectors)
         return torch.cat([self.deltas(features, vectors), outcomes], 1)
 
+    def observations(self, states: Tensor) -> Tensor:
+        """What the representation gets for `states [B, n]`, as `[B, ...]`."""
+        return states.masked_fill(self.ignored, 0.0).unflatten(1, self.normalizer.observation_shape)
+
     def encode(self, states: Tensor, actions: Tensor) -> Tensor:
         """φ(x, u) and a 1, `[B, d + 1]`."""
-        observations = states.unflatten(1, self.normalizer.observation_shape)
+        observations = self.observations(states)
         inputs = [observations] if self.encoded_dim else [observations, actions]
         return self._features(self.representation(*inputs), actions)
 
@@ -137,17 +145,12 @@ class WorldModel(nn.Module):
     def _reward_features(
         self, features: Tensor, states: Tensor, actions: Tensor, deltas: Tensor
     ) -> Tensor:
-        entered = self.normalizer.next_states(states, deltas)
-        inputs = (
-            [features, self._encoded(entered)] if self.encoded_dim else [entered, actions, deltas]
-        )
+        entered = self.observations(self.normalizer.next_states(states, deltas))
+        if self.encoded_dim:
+            inputs = [features, self.representation(entered).flatten(1)]
+        else:
+            inputs = [entered.flatten(1), actions, deltas]
         return torch.cat([features, self.reward_encoder(torch.cat(inputs, 1))], 1)
-
-    def _encoded(self, states: Tensor) -> Tensor:
-        encoded: Tensor = self.representation(
-            states.unflatten(1, self.normalizer.observation_shape)
-        )
-        return encoded.flatten(1)
 
 
 def termination_probability(predictions: Tensor, margin: float) -> Tensor:

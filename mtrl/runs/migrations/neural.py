@@ -41,6 +41,7 @@ def _world_model(old: dict[str, Any]) -> WorldModel:
     state = {
         "dynamics_heads": dynamics,
         "reward_heads": rewards,
+        "ignored": torch.zeros(dynamics.shape[2], dtype=torch.bool),
         "normalizer.observation_mean": units["observations"].mean,
         "normalizer.observation_std": units["observations"].deviation,
         "normalizer.tails": no_tails(units["observations"].mean.shape),

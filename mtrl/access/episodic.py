@@ -249,9 +249,10 @@ class LiveTasks(TaskSet):
         name = "/".join(map(str, (self.seed, self._purpose, self.indices[task], *play.key)))
         cut_off = []
         for attempt in itertools.count():
-            steps = recall_steps(self._journal, f"{self._section}{name}/{attempt}")
+            entry = f"{self._section}{name}/{attempt}"
+            steps = recall_steps(self._journal, entry)
             if not steps:
-                steps = yield from self._play(play, name, attempt)
+                steps = yield from self._play(play, name, entry)
                 break
             if steps[-1].last:
                 self._show(task, steps, actor)
@@ -267,11 +268,11 @@ class LiveTasks(TaskSet):
         for step in steps:
             actor.observe(step)
 
-    def _play(self, play: Play, name: str, attempt: int) -> Episode:
+    def _play(self, play: Play, name: str, entry: str) -> Episode:
         """A target's steps are charged and journalled one by one, and a source's by the episode."""
         task, actor, horizon = play.task, play.actor, self.spec.horizon
         index, most, rewards = self.indices[task], min(play.most or horizon, horizon), []
-        is_target, entry = index in self._meter.targets, f"{self._section}{name}/{attempt}"
+        is_target = index in self._meter.targets
         steps: list[Experience] = []
         kept = owed = 0
         player = actor

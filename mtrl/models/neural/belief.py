@@ -41,7 +41,7 @@ class NeuralBelief(ActingBelief):
 
     It infers the task's vector while the sources' model explains its transitions. Once that fails,
     or its episodes return no more than the worst source's, it is `fine_tuning`, and trains the
-    model and the actor-critic on them. Its plan stays that of the sources while that did better.
+    model and the actor-critic on them. Its plan stays the sources' until that has done as well.
 
     Args:
         distilled_at: Gives the states at which a plan's search is taught to its actor, if any.
@@ -157,7 +157,7 @@ class NeuralBelief(ActingBelief):
         """That of the likeliest task. With neither sources nor data, it is arbitrary."""
         belief = self._reviewed()
         control = belief._control
-        if self._sources and self._posterior and self._tuning_harms():
+        if self._sources and self._posterior and self._tuning_is_unproven():
             vector = self._posterior.likeliest()
             return Policy(self.spec, levels_of(self._sources, vector, self.spec.horizon))
         if control is None:
@@ -228,11 +228,16 @@ class NeuralBelief(ActingBelief):
         steps = self.steps[max(len(self.steps) - self.config.recall_steps, 0) :]
         return recalled_q_values(controller, steps, observation, self.spec.horizon)
 
-    def _tuning_harms(self) -> bool:
-        """Whether the latest fine-tuned episodes returned less than the latest ones before it."""
+    def _tuning_is_unproven(self) -> bool:
+        """Whether no fine-tuned episode has ended, or the latest returned less than those before.
+
+        One episode that strays into unknown states starts it, and its steps alone can ruin a skill.
+        """
         count, split = self.config.poor_episodes, self._untuned_episodes
         before, after = self._returns[:split][-count:], self._returns[split:][-count:]
-        return bool(self.fine_tuning and before and after) and fmean(after) < fmean(before)
+        if not (self.fine_tuning and before):
+            return False
+        return not after or fmean(after) < fmean(before)
 
     def _rescale(self, always: bool = False) -> bool:
         """Find the task's reward scale and its posterior anew, if the sources have several.

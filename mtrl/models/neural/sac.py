@@ -25,6 +25,9 @@ from mtrl.models.neural.temporal_difference import (
 )
 
 _NORMAL_ENTROPY = math.log(2 * math.pi * math.e) / 2
+# The factor on imitating the best episodes once exploring has ended. No further step can then
+# correct the critics' errors, which the actor would else follow.
+FINAL_IMITATION = 8.0
 
 
 class SoftActorCritic(TemporalDifference[ActorCritic]):
@@ -44,7 +47,8 @@ class SoftActorCritic(TemporalDifference[ActorCritic]):
         inputs = self._online.inputs(batch.states, batch.embeddings)
         self._update_critics(inputs, batch.actions, self._targets(batch, optimistic), lr)
         if self._updates % self.config.actor_delay == 0:
-            self._update_actor(inputs.detach(), batch, lr)
+            weight = self.config.demonstration_weight * (1 if optimistic else FINAL_IMITATION)
+            self._update_actor(inputs.detach(), batch, self._imitation + weight * batch.cloned, lr)
 
     @torch.no_grad()
     def _targets(self, batch: ReplayBatch, optimistic: bool) -> Tensor:
@@ -69,7 +73,8 @@ class SoftActorCritic(TemporalDifference[ActorCritic]):
         self._critic_descent.step(lr)
         self._report("loss/source/critic", errors.square().mean())
 
-    def _update_actor(self, inputs: Tensor, batch: ReplayBatch, lr: float) -> None:
+    def _update_actor(self, inputs: Tensor, batch: ReplayBatch, weights: Tensor, lr: float) -> None:
+        """`weights [B]` are each row's λ."""
         online, config, size = self._online, self.config, batch.actions.shape[1]
         means, log_stds = online.gaussian(self._actor(inputs))
         noise = log_stds.exp() * torch.randn_like(means)
@@ -77,7 +82,6 @@ class SoftActorCritic(TemporalDifference[ActorCritic]):
         slopes = 1 - actions.square()
         pairs, temperature = torch.cat([inputs, actions], 1), float(online.log_temperature.exp())
         # Each row's gradient by its action, then by the number whose tanh that is, then by log σ.
-        weights = self._imitation + config.demonstration_weight * batch.cloned
         by_action = (2 / size * weights)[:, None] * (actions - batch.actions)
         for critic in self._critics:
             q_values = critic(pairs)

@@ -45,6 +45,8 @@ _CHUNK = 32
 _ROLLOUTS = 1000
 # Two models are compared on at most so many rows. Fewer than the second could be learned by heart.
 _COMPARED, _FEWEST = 5000, 500
+# Tasks with less overlap have a scale of rewards each.
+_APART = 0.5
 
 
 def fit_model_and_prior(
@@ -81,7 +83,9 @@ def _fit_control(
     wary: bool,
 ) -> tuple[TrainedControl, dict[str, float]]:
     """If `wary`, the model ignores the numbers that have been mere identifiers in every fit."""
-    encoder, figures, scales = None, dict[str, float](), RewardScales.of(shards.pooled(rows))
+    apart = isinstance(earlier, TrainedControl) and earlier.overlap < _APART
+    scales = RewardScales.of(shards.pooled(rows), apart)
+    encoder, figures = None, dict[str, float]()
     rows = scales.applied(rows) if scales else rows
     if is_wide(spec, config):
         start = earlier.encoder if isinstance(earlier, TrainedControl) else earlier
@@ -108,8 +112,8 @@ def _fit_control(
         first = _first_fit(earlier, spec, rows, updates, config, loss, wary)
         model, vectors, data, losses = first.model, first.vectors, first.data, first.losses
         rows = rows_with_history(rows) if isinstance(model.representation, WithHistory) else rows
-        if task_agnostic is not None:
-            spec = replace(spec, horizon=Episodes.of(rows, spec).useful_horizon())
+        if task_agnostic is not None and not task_agnostic.all():
+            spec = replace(spec, horizon=Episodes.of(rows[~task_agnostic], spec).useful_horizon())
         networks = _untrained_networks(model, spec, config).to(vectors.device)
     if model.encoded_dim and networks.representation is None:
         networks.representation = copy.deepcopy(model.representation)

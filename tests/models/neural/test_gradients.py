@@ -14,6 +14,7 @@ from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.layers import mlp
 from mtrl.models.neural.perceptron import Perceptron
 from mtrl.models.neural.q_network import DuelingQ
+from mtrl.models.neural.sac import FINAL_IMITATION
 from mtrl.models.neural.temporal_difference import Descent, ReplayBatch
 from mtrl.models.neural.training import learner_of
 
@@ -96,7 +97,7 @@ def test_soft_actor_critic_descends_its_two_losses(gradients, encoded):
         gradients[0], loss, [*networks.critics.parameters(), *networks.encoder_parameters()]
     )
     actions, log_probs = policy(here, noises[1])
-    weights = IMITATION + CONFIG.demonstration_weight * batch.cloned
+    weights = IMITATION + FINAL_IMITATION * CONFIG.demonstration_weight * batch.cloned
     loss = CONFIG.initial_temperature * log_probs.mean() - q_values(here, actions).mean()
     loss = loss + (weights[:, None] * (actions - batch.actions).square()).mean()
     assert_same(gradients[1], loss, networks.actor.parameters())

@@ -188,6 +188,12 @@ def test_returns_below_the_worst_sources_start_fine_tuning_which_cannot_make_the
         flags[family] = [belief.fine_tuning for _ in target.returns(0, belief, 4)]
     assert flags == {Puck: [False] * 4, Far: [False, True, True, True]}
     assert loss_of(belief.plan().for_users_of(knowledge.layout), Puck(10)) < 1.5
+    # Nor is a policy handed on that has been tuned and never played.
+    belief = NeuralBelief(knowledge.spec, replace(control, poor_return=-6.0), config)
+    for _ in target.returns(0, belief, 2):
+        untried = belief.plan()
+    assert belief.fine_tuning
+    assert loss_of(untried.for_users_of(knowledge.layout), Puck(10)) < 1.5
 
 
 class Branch(Corridor):

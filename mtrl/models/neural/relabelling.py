@@ -62,8 +62,8 @@ def sample_replay(
             changes = (relabelled.outputs - batch[:count].outputs)[rows].abs().amax(1)
             cloned[rows] = changes < _ALIKE_STEP
             rows = rows[cloned[rows]]
-            ends = (data[each[places[rows]]] for each in (imitated.firsts, imitated.lasts))
-            cloned[rows] = _ends_alike(control, *ends, old=row_vectors[rows], new=drawn[rows])
+            first, last = (data[each[places[rows]]] for each in (imitated.firsts, imitated.lasts))
+            cloned[rows] = _ends_alike(control, first, last, row_vectors[rows], drawn[rows])
         row_vectors[:count] = drawn
         batch.deltas[:count] = relabelled.deltas
         batch.outcomes[:count] = relabelled.outcomes

@@ -85,7 +85,8 @@ class WorldModel(nn.Module):
 
     def observations(self, states: Tensor) -> Tensor:
         """What the representation gets for `states [B, n]`, as `[B, ...]`."""
-        return states.masked_fill(self.ignored, 0.0).unflatten(1, self.normalizer.observation_shape)
+        seen = states.masked_fill(self.ignored, 0.0)
+        return torch.unflatten(seen, 1, self.normalizer.observation_shape)
 
     def encode(self, states: Tensor, actions: Tensor) -> Tensor:
         """φ(x, u) and a 1, `[B, d + 1]`."""

@@ -116,6 +116,7 @@ def test_a_list_or_a_vector_of_envs_gives_what_their_function_gives(mode):
 def test_an_extension_pays_only_for_its_new_steps_and_solves_old_and_new_sources():
     rings = f"{RINGS} {QUICK} baselines=[] evaluation.source_tasks=0 evaluation.episodes=2"
     live.steps.clear()
+    live.faults.clear()
     train(f"{rings} source.samples=6 source.tasks=4", "first")
     before = {path: path.read_bytes() for path in Path("first").rglob("*") if path.is_file()}
 

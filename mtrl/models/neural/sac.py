@@ -27,7 +27,7 @@ from mtrl.models.neural.temporal_difference import (
 _NORMAL_ENTROPY = math.log(2 * math.pi * math.e) / 2
 # The factor on imitating the best episodes once exploring has ended. No further step can then
 # correct the critics' errors, which the actor would else follow.
-FINAL_IMITATION = 8.0
+FINAL_IMITATION = 4.0
 
 
 class SoftActorCritic(TemporalDifference[ActorCritic]):

@@ -61,7 +61,7 @@ def sample_replay(
             rows = cloned[:count].nonzero()[:, 0]
             changes = (relabelled.outputs - batch[:count].outputs)[rows].abs().amax(1)
             cloned[rows] = changes < _ALIKE_STEP
-            rows = rows[cloned[rows]]
+        if imitated and len(rows := cloned[:count].nonzero()[:, 0]):  # A user's φ may need a row.
             first, last = (data[each[places[rows]]] for each in (imitated.firsts, imitated.lasts))
             cloned[rows] = _ends_alike(control, first, last, row_vectors[rows], drawn[rows])
         row_vectors[:count] = drawn

@@ -10,15 +10,12 @@ from mtrl.core.batches import Transitions
 from mtrl.core.simulator import Spec
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.control import TrainedControl
+from mtrl.models.neural.depth import choose_depth
+from mtrl.models.neural.family import fit_model_and_prior
 from mtrl.models.neural.fitting import fit_world_model
 from mtrl.models.neural.posterior import VectorPosterior
 from mtrl.models.neural.reward_scales import RewardScales
-from mtrl.models.neural.training import (
-    choose_depth,
-    fit_model_and_prior,
-    learner_of,
-    train_actor_critic,
-)
+from mtrl.models.neural.training import learner_of, train_actor_critic
 
 
 @torch.no_grad()

@@ -27,13 +27,13 @@ from mtrl.models.neural.behaviour import batch_of, one_action
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.distillation import distilled
+from mtrl.models.neural.family import fit_model_and_prior
 from mtrl.models.neural.modules import default_module
 from mtrl.models.neural.normalizer import NormalizedBatch
 from mtrl.models.neural.planner import Controller, ControllerLevel, levels_of
 from mtrl.models.neural.q_network import greedy
 from mtrl.models.neural.recall import recalled_q_values
 from mtrl.models.neural.rounds import td_update_ratio
-from mtrl.models.neural.training import fit_model_and_prior
 
 
 class NeuralBelief(ActingBelief):

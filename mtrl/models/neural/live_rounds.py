@@ -24,7 +24,9 @@ from mtrl.models.neural import shards
 from mtrl.models.neural.collection import Collection, Quota
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.control import TrainedControl
+from mtrl.models.neural.depth import choose_depth, depth_to_try
 from mtrl.models.neural.encoder import is_wide
+from mtrl.models.neural.family import fit_model_and_prior
 from mtrl.models.neural.imitation import Imitated, worth_imitating
 from mtrl.models.neural.modules import check_module
 from mtrl.models.neural.replay import Collected, rows_within_memory
@@ -37,14 +39,7 @@ from mtrl.models.neural.rounds import (
     without_history,
 )
 from mtrl.models.neural.temporal_difference import TemporalDifference
-from mtrl.models.neural.training import (
-    choose_depth,
-    depth_to_try,
-    fit_model_and_prior,
-    learner_of,
-    mean_value,
-    train_actor_critic,
-)
+from mtrl.models.neural.training import learner_of, mean_value, train_actor_critic
 from mtrl.models.neural.trials import SearchTrials, held_out
 from mtrl.rehearsal.driver import rehearse
 from mtrl.rehearsal.record import Rehearsal

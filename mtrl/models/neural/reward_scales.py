@@ -5,8 +5,6 @@ tasks would take all of the model's and the critics' capacity, and the small one
 
 A task's size is the median and the largest of its rewards' absolute values, zeros aside. It is
 scaled only if both are far from the usual ones, so a prize that it has not found yet is no reason.
-Tasks that are far apart share no unit anyway, and go by the standard deviation of their rewards. So
-one that has found only the faint first slope of its reward is not drowned by those that are solved.
 """
 
 from collections.abc import Sequence
@@ -29,14 +27,11 @@ class RewardScales:
     usual: Tensor
 
     @classmethod
-    def of(cls, rows: Transitions, apart: bool = False) -> "RewardScales | None":
+    def of(cls, rows: Transitions) -> "RewardScales | None":
         """None if no task of the `rows` needs one."""
-        rewards = [rows.rewards[rows.tasks == task] for task in range(rows.num_tasks)]
-        sizes = torch.stack([*map(_size, rewards)])
+        sizes = torch.stack([_size(rows.rewards[rows.tasks == t]) for t in range(rows.num_tasks)])
         usual = sizes.nanmedian(0).values
-        if apart:
-            sizes = torch.stack([*map(_spread, rewards)])
-        scales = _scales(sizes - sizes.nanmedian(0).values)
+        scales = _scales(sizes - usual)
         return cls(scales, usual) if (scales != 1).any() else None
 
     def candidates(self) -> list["RewardScales"]:
@@ -60,14 +55,8 @@ def _size(rewards: Tensor) -> Tensor:
     return torch.stack([logs.median(), logs.max()]) if len(logs) else logs.new_full([2], torch.nan)
 
 
-def _spread(rewards: Tensor) -> Tensor:
-    """`[1]`: the log of their standard deviation, or NaN if they are all the same."""
-    deviation = (rewards - rewards.mean()).double().square().mean(0, keepdim=True).sqrt()
-    return deviation.log().where((rewards != rewards[:1]).any(), torch.nan)
-
-
 def _scales(excess: Tensor) -> Tensor:
-    """`[T]`, from the `excess [T, ·]` of each log size over the usual one."""
+    """`[T]`, from the `excess [T, 2]` of each log size over the usual one."""
     low, high = excess.nan_to_num().aminmax(dim=1)
     ratios = (low.clamp(min=0) + high.clamp(max=0)).exp()
     powers = _BASE ** (ratios.log() / ratios.new_tensor(_BASE).log()).round()

@@ -15,16 +15,13 @@ from mtrl.core.seeding import seeded_globally
 from mtrl.core.simulator import Spec
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.control import TrainedControl
+from mtrl.models.neural.depth import choose_depth
 from mtrl.models.neural.encoder import latent_spec
+from mtrl.models.neural.family import fit_model_and_prior
 from mtrl.models.neural.modules import check_module
 from mtrl.models.neural.replay import Collected
 from mtrl.models.neural.temporal_difference import TemporalDifference
-from mtrl.models.neural.training import (
-    choose_depth,
-    fit_model_and_prior,
-    learner_of,
-    train_actor_critic,
-)
+from mtrl.models.neural.training import learner_of, train_actor_critic
 from mtrl.rehearsal.record import Rehearsal
 
 

@@ -13,8 +13,8 @@ from mtrl.core.seeding import seeded_globally, stream
 from mtrl.core.simulator import Spec
 from mtrl.models.neural.adaptation import fine_tune
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.family import fit_model_and_prior
 from mtrl.models.neural.planner import Controller
-from mtrl.models.neural.training import fit_model_and_prior
 from mtrl.representations import ActionMLP
 from mtrl.runs import archive
 

@@ -17,7 +17,7 @@ from mtrl.models.neural.aids import novelty_bonus, returns_to_end
 from mtrl.models.neural.belief import NeuralBelief
 from mtrl.models.neural.collection import Quota
 from mtrl.models.neural.config import NeuralConfig
-from mtrl.models.neural.learning import _beyond_chance, _varying_outputs, varying_dynamics
+from mtrl.models.neural.prior_fitting import _beyond_chance, _varying_outputs, varying_dynamics
 from tests.fixtures.drifters import HORIZON, Corridor, Pictured, Puck, Smooth, loss_of
 from tests.models.neural.test_actions import SMALL, encoder_for, learn, learned, solve
 

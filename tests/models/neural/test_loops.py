@@ -8,8 +8,9 @@ from mtrl.core.batches import Transitions
 from mtrl.core.seeding import seeded_globally, stream
 from mtrl.core.simulator import Spec
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.depth import depth_to_try
+from mtrl.models.neural.family import fit_model_and_prior
 from mtrl.models.neural.relabelling import sample_replay
-from mtrl.models.neural.training import depth_to_try, fit_model_and_prior
 
 STEPS = 200
 PACING = torch.arange(STEPS + 1) % 2

@@ -10,11 +10,11 @@ from mtrl.core.box import Box
 from mtrl.core.seeding import seeded_globally, stream
 from mtrl.core.simulator import Spec
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.family import fit_model_and_prior
 from mtrl.models.neural.imitation import Imitated
 from mtrl.models.neural.modules import default_module
 from mtrl.models.neural.normalizer import Normalizer
 from mtrl.models.neural.relabelling import sample_replay
-from mtrl.models.neural.training import fit_model_and_prior
 
 STEPS = 20
 LINE = Box((-1.0,), (1.0,), (1,))
@@ -94,6 +94,17 @@ def test_a_number_that_rarely_leaves_its_rest_does_not_drown_the_others():
     states = normalizer.states(rows.observations)
     assert 5 < states[:, 0].max() < 15
     assert states[:, 1].std() == pytest.approx(1, rel=0.01)
+
+
+def test_a_users_module_gets_no_empty_batch_where_no_step_serves_another_task():
+    rows = wandering(torch.tensor([-5.0, 5.0]), torch.zeros(2))
+    control, sizes = fitted(rows), []
+    control.model.representation.register_forward_pre_hook(lambda _, x: sizes.append(len(x[0])))
+    data, imitated = control.model.normalizer.batch(rows), Imitated.of(rows, rows.tasks == 0, SPEC)
+    with seeded_globally(0):
+        for _ in range(20):
+            sample_replay(control, control.prior.vectors, data, 4, imitated=imitated)
+    assert min(sizes) > 0
 
 
 @pytest.mark.parametrize("sparse", [False, True], ids=["shared first half", "sparse"])

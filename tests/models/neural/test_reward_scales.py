@@ -43,11 +43,11 @@ def test_sources_and_targets_are_solved_whatever_their_units(kind):
         assert 300 < large / usual < 3000
 
 
-def scales_of(*rewards, apart=False):
+def scales_of(*rewards):
     paid = torch.tensor(rewards, dtype=torch.float64)
     tasks, zeros = torch.arange(len(paid)).repeat_interleave(3), torch.zeros(paid.numel(), 1)
     rows = Transitions(tasks, zeros, 0 * tasks, paid.flatten(), zeros, tasks < 0, len(paid))
-    found = RewardScales.of(rows, apart)
+    found = RewardScales.of(rows)
     return found and found.scales.tolist()
 
 
@@ -56,8 +56,3 @@ def test_only_a_task_whose_usual_and_largest_rewards_are_both_far_off_is_scaled(
     assert scales_of(usual, usual, [-0.1, -0.1, -0.1]) is None
     assert scales_of(usual, usual, [0, 0, 0], [-0.5, -0.5, 500]) is None
     assert scales_of(usual, usual, [-3, -3, 1e5]) == [1, 1, 32]
-
-
-def test_tasks_that_are_far_apart_are_scaled_by_how_much_their_rewards_vary():
-    solved, faint, unpaid = [0, 5, 10], [0.5, 0.6, 0.7], [0.1, 0.1, 0.1]
-    assert scales_of(solved, solved, solved, faint, unpaid, apart=True) == [1, 1, 1, 1 / 64, 1]

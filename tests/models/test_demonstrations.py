@@ -10,7 +10,9 @@ import mtrl
 from mtrl.core.batches import Transitions
 from mtrl.core.simulator import Spec
 from mtrl.models import NeuralModel, TabularModel
+from mtrl.models.neural import live_rounds
 from mtrl.models.neural.imitation import Imitated, worth_imitating
+from mtrl.models.neural.sac import SoftActorCritic
 from tests.fixtures.drifters import HORIZON, Corridor, Puck, Smooth, loss_of
 from tests.models.neural.test_actions import SMALL
 
@@ -82,6 +84,21 @@ def test_a_controller_that_does_harm_is_left_behind(make):
     assert max(loss_of(knowledge.source_policy(task), make(task)) for task in range(4)) < 2
 
 
+@pytest.mark.parametrize("taught", [True, False])
+@pytest.mark.slow
+def test_a_new_actor_learns_it_all_again_where_there_is_something_to_imitate(taught, monkeypatch):
+    def home(task):
+        return lambda seen: np.clip(-3 * seen * Puck(task).sign, -1, 1)
+
+    restarts, restart = [], SoftActorCritic.restart_actor
+    monkeypatch.setattr(live_rounds, "_RELEARNING", 200)
+    monkeypatch.setattr(SoftActorCritic, "restart_actor", lambda s: restarts.append(restart(s)))
+    sources = mtrl.LiveTasks(Smooth, range(4), HORIZON, controller=home if taught else None)
+    knowledge = mtrl.explore(sources, 240, model=NeuralModel(**SMALL, annealing_share=1.0))
+    assert len(restarts) == taught
+    assert max(loss_of(knowledge.source_policy(task), Smooth(task)) for task in range(4)) < 2
+
+
 @pytest.mark.slow
 def test_a_controller_takes_its_share_of_the_steps_and_no_more():
     steps = Counter()
@@ -126,12 +143,17 @@ def test_only_demonstrations_that_beat_their_own_tasks_latest_episodes_are_imita
 
 @pytest.mark.parametrize(
     ("shown", "expected"),
-    [(20, [0]), (100, [0]), (10, [0, 2, 4]), (6, [0, 2, 4]), (3, [])],
+    [(20, [0]), (100, [0]), (10, [0, 2, 4]), (6, [0, 2, 4]), (1, [])],
     ids=["better", "far better", "as good", "fair", "poor"],
 )
 def test_the_best_own_episodes_are_imitated_beside_fair_demonstrations(shown, expected):
     own = [(0, reward, OWN) for reward in (10, 4, 10)]
     assert imitated([(0, shown, SHOWN), (0, 0, AIMLESS), *own], latest=3) == expected
+
+
+def test_aimless_episodes_that_happen_to_succeed_make_no_demonstration_poor():
+    aimless = [(0, reward, AIMLESS) for reward in (0, 0, 10, 10, 10)]
+    assert imitated([(0, 6, SHOWN), (0, 10, OWN), *aimless], latest=1) == [1, 4, 5, 6]
 
 
 def test_a_fair_demonstration_is_left_behind_once_the_policy_is_better_reliably():

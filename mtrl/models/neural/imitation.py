@@ -15,6 +15,10 @@ from mtrl.core.simulator import Spec
 
 # The best return is this quantile. One that is near it falls short by this share of their range.
 _BEST, _NEAR = 0.9, 0.1
+# Aimless episodes return this quantile of theirs. Some follow a task vector that happens to serve.
+_AIMLESS = 0.25
+# Fair demonstrations get this share of the way from there to the policy's return.
+_FAIR = 0.25
 # The weight of a step that comes long after episodes have usually settled.
 _IDLE = 0.1
 
@@ -27,9 +31,9 @@ def worth_imitating(
     Those are its `latest` ones that were `on_policy [M]` or, before there are any, its others. A
     demonstration that was cut short is compared with as many of their first steps.
 
-    Demonstrations are fair if they are nearer to that bar than to the episodes that ignored the
-    task. The task's best own episodes are then added. The bar also falls by as much as its own
-    returns spread more than the demonstrated ones, so that a policy must be better reliably.
+    Demonstrations are fair if they are well above the episodes that ignored the task. The task's
+    best own episodes are then added. The bar also falls by as much as its own returns spread more
+    than the demonstrated ones, so that a policy must be better reliably.
     """
     episodes = Episodes.of(rows, spec)
     ends, totals = episodes.ends, episodes.totals
@@ -39,10 +43,10 @@ def worth_imitating(
         shown, own = of_task & demonstrated[ends], episodes.whole(of_task & ~demonstrated[ends])
         trying, aimless = own & on_policy[ends], own & ~on_policy[ends]
         bar = totals[trying if trying.any() else own][-latest:].mean(0).nan_to_num(-torch.inf)
-        floor = totals[aimless].mean(0) if aimless.any() else bar
+        floor = totals[aimless].quantile(_AIMLESS, 0) if aimless.any() else bar
         steps = episodes.known[shown] - 1
         returns = totals[shown].gather(1, steps[:, None])[:, 0]
-        if trying.any() and (returns - (floor + bar)[steps] / 2).mean() > 0:
+        if trying.any() and (returns - floor.lerp(bar, _FAIR)[steps]).mean() > 0:
             whole = totals[shown & (episodes.known >= episodes.known[own].min())]
             chosen[own] = _near_the_best(totals[own, -1], whole[:, -1])
             bar -= (_spread(totals[trying][-2 * latest :]) - _spread(whole)).clamp(min=0)

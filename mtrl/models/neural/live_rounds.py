@@ -44,6 +44,10 @@ from mtrl.models.neural.trials import SearchTrials, held_out
 from mtrl.rehearsal.driver import rehearse
 from mtrl.rehearsal.record import Rehearsal
 
+# An actor keeps habits from its first, few episodes (Nikishin et al., 2022). Where there are good
+# ones to imitate, a new actor makes the last updates, if those are enough to learn it all again.
+_RELEARNING = 10_000
+
 
 class LiveRounds:
     """Spends `samples` steps on each of the `sources`, the rehearsal's included.
@@ -158,7 +162,7 @@ class LiveRounds:
             )
 
     def _unrehearsed_depth(self, control: TrainedControl, steps: Collection) -> int:
-        if not control.predicts or self._imitated(control, steps):
+        if self._imitates(control, steps) or not control.predicts:
             return 0
         rows, horizon = steps.encoded(control), self._spec.horizon
         return choose_depth(control.model, control.prior.vectors, rows, horizon, self._config)
@@ -241,6 +245,8 @@ class LiveRounds:
         if last or control is None:
             rows = max(len(steps), min(ranks.count(len(steps.kept.rows)), config.offline_max_steps))
             updates = round(ratio * rows * (config.annealing_share if last else 1))
+            if last and updates >= _RELEARNING and self._imitates(trained, steps):
+                learner.restart_actor()
             self._train(learner, trained, steps, max(updates, config.min_updates), anneal=last)
         trained = replace(trained, actor_critic=learner.networks)
         figures = loss_figures(losses, learner) | _return_figures(steps.returns)
@@ -278,13 +284,17 @@ class LiveRounds:
         )
 
     def _imitated(self, control: TrainedControl, steps: Collection) -> Imitated | None:
-        """The rows to imitate, if any. No unrehearsed search then acts."""
+        """The rows to imitate, if any."""
         kept, latest = steps.kept, self._config.compared_episodes
         if not kept.shown.any():
             return None
         rows = steps.encoded(control)
         cloned = worth_imitating(rows, kept.shown, kept.on_policy, self._spec, latest)
         return Imitated.of(rows, cloned, self._spec) if cloned.any() else None
+
+    def _imitates(self, control: TrainedControl, steps: Collection) -> bool:
+        """Whether any rank has rows to imitate. No unrehearsed search then acts."""
+        return any(shards.each(self._imitated(control, steps) is not None))
 
     def _train(
         self,

@@ -14,8 +14,10 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import TanhTransform
 
+from mtrl.models.neural import shards
 from mtrl.models.neural.actor_critic import ActorCritic
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.layers import initialize
 from mtrl.models.neural.perceptron import Perceptron
 from mtrl.models.neural.temporal_difference import (
     Descent,
@@ -42,6 +44,11 @@ class SoftActorCritic(TemporalDifference[ActorCritic]):
         )
         self._critic_descent = Descent(self._critics, self._online.encoder_parameters())
         self._actor_descent = Descent([self._actor])
+
+    def restart_actor(self) -> None:
+        initialize(actor := self._online.actor)
+        actor.load_state_dict(shards.leaders(actor.state_dict()))
+        self._actor_descent, self._updates = Descent([self._actor]), 0
 
     def _step(self, batch: ReplayBatch, lr: float, optimistic: bool) -> None:
         inputs = self._online.inputs(batch.states, batch.embeddings)

@@ -98,6 +98,9 @@ class TemporalDifference(ABC, Generic[_Networks]):
         for networks in (self._online, self._target):
             networks.change_units(factor, offset)
 
+    def restart_actor(self) -> None:
+        """Have the actor, if there is one, forget all that it has learned."""
+
     @abstractmethod
     def _step(self, batch: ReplayBatch, lr: float, optimistic: bool) -> None: ...
 

@@ -103,6 +103,21 @@ def test_soft_actor_critic_descends_its_two_losses(gradients, encoded):
     assert_same(gradients[1], loss, networks.actor.parameters())
 
 
+def test_a_restarted_actor_keeps_nothing_of_the_old_one_and_learns_on_beside_the_same_critics():
+    networks, batch = setting(ActorCritic, encoded=False)
+    young, old = learner_of(networks, CONFIG), learner_of(networks, CONFIG)
+    old.update(batch)
+    critics = copy.deepcopy(old.networks.critics.state_dict())
+    for learner in (young, old):
+        with seeded_globally(1):
+            learner.restart_actor()
+    new = young.networks.actor
+    torch.testing.assert_close(old.networks.actor.state_dict(), new.state_dict())
+    torch.testing.assert_close(old.networks.critics.state_dict(), critics)
+    old.update(batch)
+    assert not torch.equal(old.networks.actor[0].weight, new[0].weight)
+
+
 @pytest.mark.parametrize("encoded", [False, True])
 def test_double_q_descends_its_loss(gradients, encoded):
     networks, batch = setting(DuelingQ, encoded)

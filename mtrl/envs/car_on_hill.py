@@ -26,7 +26,7 @@ _SUBSTEPS = 8
 
 
 class CarOnHill(PhysicsFamily):
-    """A car that must back up one slope to climb the other.
+    """A car that must back up one slope to climb the other, as in D'Eramo et al. (ICLR 2020).
 
     The state is (position, velocity), and actions 0 and 1 push with −F and +F for 0.1 s. The
     episode ends with −1 if the position is below −1 or the speed above 3, else with +1 if the
@@ -79,7 +79,12 @@ class CarOnHill(PhysicsFamily):
         return Reference(float(self._search(task, start).max()), "search")
 
     def optimal_q(self, task: int) -> tuple[Tensor, Tensor]:
-        """The observations `[100, 2]` of the published 10×10 grid, and Q* `[100, 2]` by search."""
+        """The observations `[100, 2]` of the published 10×10 grid, and Q* `[100, 2]` by search.
+
+        These are returns of real action sequences, which match all 1,600 published values to 10⁻⁵.
+        The exception is that those discount a delayed failure by one more step, which makes a mean
+        difference of 0.005.
+        """
         grid = grid_over(self.state_box, 10, self.device)
         return grid.float(), self._search(task, grid)
 

@@ -26,7 +26,8 @@ class CliffWalking(ToyText):
 
     A step pays −1. A fall pays −100 and leads back to the bottom left corner. Gymnasium's only
     setting is `is_slippery`, so a task changes the environment's cliff and rebuilds its `P` table,
-    which `step` reads. No pits and a success rate of 1 or ⅓ give Gymnasium's two versions.
+    which `step` reads. No pits and a success rate of 1 or ⅓ give Gymnasium's two versions. A random
+    policy falls often, so normalised gaps look small here. Read the plain gap too.
 
     Args:
         pits: How many cells above the bottom row are cliff too. A path to the goal always remains.

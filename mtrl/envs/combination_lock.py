@@ -24,6 +24,11 @@ class CombinationLock(FiniteSimulator):
     time. An observation is the one-hot state and the one-hot level, plus noise, padded with zeros
     to a power of two and multiplied by the unnormalised Hadamard matrix.
 
+    The lock is that of Zhang et al. (2022) and Agarwal et al. (2023). The sources share no levels,
+    so the forecast and the bound, which hold sources out, are far too high, and an optimal policy
+    can be called `poor`. Transfer needs a network with a bottleneck, which `representation=auto`
+    finds. `representation=mlp representation.dim=40 trainer.next_sweeps=1` skips that search.
+
     Args:
         horizon: H, at least 2.
         num_actions: A.

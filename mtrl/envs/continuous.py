@@ -22,7 +22,10 @@ def pendulum(task: int, seed: int = 0) -> "Pendulum":
 
 
 def cheetah_vel(task: int, seed: int = 0) -> "TargetSpeed":
-    """Cheetah-Vel (Finn et al., 2017): `HalfCheetah-v5` at a speed between 0 and 3."""
+    """Cheetah-Vel (Finn et al., 2017): `HalfCheetah-v5` at a speed between 0 and 3.
+
+    For that hidden speed v*, a step pays −|v − v*| − 0.05·‖a‖².
+    """
     try:
         import mujoco
     except ModuleNotFoundError:
@@ -40,7 +43,10 @@ def cheetah_vel(task: int, seed: int = 0) -> "TargetSpeed":
 
 
 def point_robot(task: int, seed: int = 0) -> "PointRobot":
-    """The sparse point robot (Zintgraf et al., 2020), with a goal on the upper unit half-circle."""
+    """The sparse point robot (Zintgraf et al., 2020), with a goal on the upper unit half-circle.
+
+    It moves by up to 0.1 in each coordinate. Within 0.2 of the goal it is paid 1 − distance.
+    """
     angle = task_rng(seed, task).uniform(0, np.pi)
     return PointRobot(np.array([np.cos(angle), np.sin(angle)]))
 

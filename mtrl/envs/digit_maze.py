@@ -31,7 +31,8 @@ class DigitMaze(MazeFamily):
     """Maze tasks observed as `[1, 8, 16]` pixels in [0, 1]: the row's digit beside the column's.
 
     Both images are drawn afresh for each observation. Every fourth image of each digit is kept
-    for the evaluation, and no query ever shows it.
+    for the evaluation, and no query ever shows it. No linear function of the pixels singles out a
+    cell, so this takes a network.
 
     Args:
         **tasks: `num_sources`, `num_targets`, `seed`, `device`, and the other keys of

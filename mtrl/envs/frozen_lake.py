@@ -23,7 +23,8 @@ class FrozenLake(ToyText):
     """Lakes that differ in their holes and in how slippery they are. Reaching the goal pays 1.
 
     Args:
-        size: The side of the square map. Every map has a path between its corners.
+        size: The side of the square map. Every map has a path between its corners. A larger one
+            needs a longer horizon.
         frozen: The chance that a cell is not a hole.
         success_rate: The range of each task's chance that a move does not slip sideways.
         start: "anywhere" for any frozen cell, or "gymnasium" for the top left corner.

@@ -13,6 +13,11 @@ from mtrl.envs.toy_text import ToyText
 class GymnasiumTables(ToyText):
     """Tasks made by `gymnasium.make(id, **kwargs, **task)`, for any id that has a `P` table.
 
+    All tasks need the same numbers of states and actions. The table must describe the whole task,
+    so FrozenLake's `map_name=None`, Taxi's `fickle_passenger` and `max_episode_steps` are refused.
+    A `RewardWrapper` is applied to the table, but other wrappers that change the task need
+    `Episodic`.
+
     Args:
         id: A registered Gymnasium id.
         horizon: H. It replaces the environment's own time limit.

@@ -23,6 +23,10 @@ class LinearMDP(FiniteSimulator):
     factor of its own. A task gives every factor a reward in [0, 1] and a few successor states
     that share a random home. So the action that pays most now may lead to poor states.
 
+    The tasks meet the paper's assumptions: κ is between d and 2d under uniform sampling, and the
+    heads are diverse. Diversity falls as H grows, since values share a growing part, and when d
+    exceeds the number of states. With d of 1 or 2, the myopic policy is nearly optimal.
+
     Args:
         seed: Decides the features and the tasks.
         input_dim: D, the number of state-action pairs. A multiple of `num_actions`.

@@ -20,24 +20,36 @@ _MOVES = np.array([(0, 1), (1, 0), (0, -1), (-1, 0), (0, 0)])
 
 
 def grid_navi(task: int, seed: int = 0) -> "GoalRoom":
-    """GridNavi (Zintgraf et al., 2020): a 5×5 room with a goal outside the corner of the start."""
+    """GridNavi (Zintgraf et al., 2020): a 5×5 room with a goal outside the corner of the start.
+
+    There are 21 such goals. A step that ends at the goal pays 1, and any other −0.1.
+    """
     goals = [(x, y) for x in range(5) for y in range(5) if max(x, y) > 1]
     return GoalRoom(5, goals[task_rng(seed, task).integers(len(goals))], elsewhere=-0.1)
 
 
 def dark_room(task: int, seed: int = 0) -> "GoalRoom":
-    """DarkRoom (Lee et al., 2023): a 10×10 room. Each of its 100 tasks has a goal of its own."""
+    """DarkRoom (Lee et al., 2023): a 10×10 room. Each of its 100 tasks has a goal of its own.
+
+    Only a step that ends there pays.
+    """
     cell = task_rng(seed, "goals").permutation(100)[check_int("A dark room's task", task, 0, 99)]
     return GoalRoom(10, divmod(int(cell), 10), elsewhere=0.0)
 
 
 def key_to_door(task: int, seed: int = 0) -> "KeyToDoor":
-    """Key-to-Door (Grigsby et al., 2024): an 8×8 room with a start, a key and a door."""
+    """Key-to-Door (Grigsby et al., 2024): an 8×8 room with a start, a key and a door.
+
+    The key pays 1. The door then pays 1, and ends the episode.
+    """
     return KeyToDoor(task_rng(seed, task).integers(8, size=(3, 2)))
 
 
 def random_mdp(task: int, seed: int = 0) -> "RandomMDP":
-    """A random MDP (Duan et al., 2016) with 10 states and 5 actions."""
+    """A random MDP (Duan et al., 2016) with 10 states and 5 actions.
+
+    Mean rewards are N(1, 1) under unit noise, and transitions are flat Dirichlet.
+    """
     rng = task_rng(seed, task)
     return RandomMDP(rng.dirichlet(np.ones(10), (10, 5)), rng.normal(1, 1, (10, 5)))
 

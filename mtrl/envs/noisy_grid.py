@@ -15,6 +15,10 @@ from mtrl.representations.linear import Linear
 class NoisyGrid(MazeFamily):
     """Maze tasks observed as a one-hot cell followed by Gaussian noise.
 
+    This is the maze of the paper's section 7.1, which gives neither the map nor the noise. Episodes
+    start on a random cell and end at the destination, and with probability p a move is a random
+    one. `cell_noise`, `unseen_destinations` and `permute_target` make transfer harder.
+
     Args:
         observation_dim: The size of an observation. The input ξ has four times as many numbers.
         noise: σ′, the standard deviation of the coordinates that carry no information.

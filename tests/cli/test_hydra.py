@@ -88,6 +88,7 @@ def test_a_typed_key_that_another_leaves_without_effect_is_refused(settings, key
 @pytest.mark.slow
 def test_the_fallback_switch_acts_where_the_dynamics_depend_on_the_level():
     lock = "env=combination_lock env.horizon=2 source.tasks=2 source.samples=100 target.tasks=1"
+    lock += " rehearsal.tasks=0"
     train(f"{lock} transfer.queries=20 baselines=[]", "on")
     train(f"{lock} transfer.queries=20 baselines=[] transfer.fallback=false", "off")
     on, off = (Path(each, "checkpoint/policies.safetensors").read_bytes() for each in ("on", "off"))
@@ -166,7 +167,9 @@ def test_optuna_goes_on_after_a_job_that_fails():
 @pytest.mark.slow
 def test_a_simulators_workers_start_inside_those_of_joblib(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    command = f"{metered.SETTINGS} {metered.SOURCES} +env.workers=2 target.tasks=0"
+    command = (
+        f"{metered.SETTINGS} {metered.SOURCES} rehearsal.tasks=0 +env.workers=2 target.tasks=0"
+    )
     launcher = "--multirun hydra/launcher=joblib hydra.launcher.n_jobs=2 hydra.sweep.dir=sweep"
     # Joblib would keep its workers, and their working directory, for later tests.
     assert "Launching" in in_new_process(f"{launcher} {command}").out

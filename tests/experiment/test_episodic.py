@@ -184,7 +184,7 @@ def test_a_registered_env_takes_each_tasks_keywords():
         (f"{ENV} transfer=bayes", "need transfer=online"),
         (f"{ENV} sampler=uniform", "sampler was set"),
         (f"{ENV} baselines=[oracle]", "does not go with"),
-        (f"{ENV} transfer.tolerance=0.1", "needs a bound"),
+        (f"{ENV} transfer.tolerance=0.1 rehearsal.tasks=0", "needs a bound"),
         ("baselines=[lsvi_ucb]", "needs transfer=online"),
     ],
 )

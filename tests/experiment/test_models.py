@@ -20,8 +20,6 @@ SLIDER = "env=episodic env.make=tests.fixtures.sliders.slider env.num_tasks=3 en
 SLIDERS = f"{SLIDER} source.samples=24 transfer.episodes=1 baselines=[] evaluation.episodes=0"
 SIMULATED_SLIDERS = "env=custom env._target_=tests.fixtures.sliders.Sliders env.horizon=12"
 MODULE = "representation=custom representation._target_=tests.fixtures.live_runs.Features"
-# A command that mentions the rehearsal is not given rehearsal.tasks=0, which this model refuses.
-TABULAR = "model=tabular label=no_rehearsal"
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +65,7 @@ def test_help_lists_the_models():
         (f"{SLIDERS} model=tabular", "model=tabular lists every action"),
         (f"{RINGS} model=tabular {MODULE}", "would mostly ignore your Features"),
         (f"{ROOMS} model=tabular rehearsal.tasks=2", "which is rehearsed in episodes"),
-        (f"{ROOMS} {TABULAR} transfer.caution=1", "no effect with model=tabular"),
+        (f"{ROOMS} model=tabular transfer.caution=1", "no effect with model=tabular"),
         (f"{ROOMS} model.feature_probes=3", "model.feature_probes needs model=linear"),
         (f"{ROOMS} +model.feature_probes=3", "Choose a model"),
         (f"{ROOMS} model=linear model.feature_probes=-1", "model.feature_probes is -1"),
@@ -80,7 +78,7 @@ def test_what_a_model_cannot_serve_is_refused_before_any_step(command, cause):
 
 
 def test_the_tabular_model_solves_a_target_by_queries():
-    screen = succeed(f"{ROOMS} {TABULAR} transfer.queries=300 hydra.run.dir=run")
+    screen = succeed(f"{ROOMS} model=tabular transfer.queries=300 hydra.run.dir=run")
     results = read("run/results.json")
     assert "The model is tabular." in screen
     assert results["source"]["model"]["reason"] is None

@@ -96,7 +96,7 @@ def test_a_dry_run_announces_the_papers_counts():
 )
 @pytest.mark.slow
 def test_the_simulator_answers_as_many_queries_as_announced_and_reported(method):
-    command = f"{metered.SETTINGS} {metered.SOURCES} {method}"
+    command = f"{metered.SETTINGS} {metered.SOURCES} rehearsal.tasks=0 {method}"
     counts = announced(command)
     Path("calls").unlink()
     results = train(command, "run")
@@ -153,6 +153,7 @@ def test_a_loaded_policy_takes_arrays_and_levels(grid):
 
 def test_a_policy_needs_its_level_where_the_dynamics_depend_on_it():
     lock = "env=combination_lock env.horizon=2 source.samples=100 target.tasks=1 trainer.sweeps=1"
+    lock += " rehearsal.tasks=0"
     train(f"{lock} transfer.queries=20 baselines=[]", "run")
     policy = mtrl.load("run").policy()
     observations = np.zeros((3, *policy.spec.observation_shape))
@@ -174,7 +175,10 @@ def test_pretrained_gives_the_same_rows_without_a_source_query(grid):
 
 
 def test_pretrained_asks_a_simulator_nothing_about_the_sources():
-    train(f"{metered.SETTINGS} {metered.SOURCES} transfer.queries=10 baselines=[]", "old")
+    train(
+        f"{metered.SETTINGS} {metered.SOURCES} rehearsal.tasks=0 transfer.queries=10 baselines=[]",
+        "old",
+    )
     Path("calls").unlink()
     results = train(f"{metered.SETTINGS} transfer.queries=10 baselines=[] pretrained=old", "new")
     asked = sum(size for _, size, _ in metered.calls())

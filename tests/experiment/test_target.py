@@ -14,7 +14,7 @@ from tests.fixtures.commands import MDP, MDP_ENV, MLP, refusal, succeed, train
 from tests.fixtures.events import scalars
 from tests.fixtures.own_methods import choosing
 
-RING = f"{metered.SETTINGS} {metered.SOURCES}"
+RING = f"{metered.SETTINGS} {metered.SOURCES} rehearsal.tasks=0"
 
 
 @pytest.mark.parametrize("command", [MDP, MLP], ids=["linear", "mlp"])

@@ -38,7 +38,7 @@ from tests.fixtures.commands import (
 )
 from tests.fixtures.events import scalars
 
-RING = f"{metered.SETTINGS} {metered.SOURCES} transfer.queries=80 baselines=[]"
+RING = f"{metered.SETTINGS} {metered.SOURCES} rehearsal.tasks=0 transfer.queries=80 baselines=[]"
 SIGNALS = {signal.SIGINT: 130, signal.SIGTERM: 143, signal.SIGKILL: -9}
 
 

@@ -98,6 +98,7 @@ def test_a_dry_run_counts_queries_and_stores_nothing():
     assert list(Path().rglob("results.json")) == []
 
 
+@pytest.mark.slow
 def test_gymnasiums_tables_make_a_family():
     run_command(COMMANDS["environments"][0], "source.samples=200 env.horizon=5 baselines=[]")
     (results,) = map(read, Path().rglob("results.json"))
@@ -122,6 +123,7 @@ def test_a_sweep_leads_to_a_report():
     assert len({row["group"] for row in read_rows("outputs/samplers/report/summary.csv")}) == 2
 
 
+@pytest.mark.slow
 def test_a_limit_caps_all_calls_to_a_target():
     Path("my_sim.py").write_text(read_blocks("simulators")[0])
     _, learn, solve = COMMANDS["budgets"]
@@ -143,6 +145,7 @@ def test_a_rehearsal_leads_to_a_forecast_and_then_to_bounds():
     assert [row["gap_bound"] > 0 for row in learned_rows("outputs/new")] == [True, True]
 
 
+@pytest.mark.slow
 def test_live_tasks_lead_to_an_agent():
     Path("my_envs.py").write_text(read_blocks("online")[0])
     smaller = "source.tasks=4 source.samples=60 target.tasks=1 evaluation.episodes=2"

@@ -14,7 +14,7 @@ import pytest
 from mtrl.cli.compose import compose
 from mtrl.experiment.config import check_job
 from mtrl.models.choice import MODELS
-from tests.fixtures.commands import GRID, ROOT, succeed, working_directory  # noqa: F401
+from tests.fixtures.commands import GRID, ROOT, read, succeed, working_directory  # noqa: F401
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A line that is a command, or a command in backticks. Subcommands have no = in their first word.
@@ -69,6 +69,33 @@ def test_the_newcomers_commands_lead_to_a_forecast_and_then_to_verdicts():
     small = "source.samples=300 rehearsal.episodes=16 evaluation.episodes=0"
     assert "forecast [90%]" in succeed(f"{learn} {small}")
     assert re.search(r"\d+ of 100 .* 2 good", succeed(solve))
+
+
+def learn_lakes(with_module):
+    """The results of the tutorial on one's own family."""
+    page = (ROOT / "docs/online.md").read_text().replace("\\\n", "")
+    Path("my_envs.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)[:2]))
+    command = re.search(r"^mtrl (.*)", page, re.M)[1]
+    module = re.search(r"Add `(representation=custom.*?)`", page)[1]
+    succeed(f"{command} {module} baselines=[]" if with_module else command)
+    return read("outputs/lakes/results.json")
+
+
+@pytest.mark.slow
+def test_ones_own_family_leads_to_goals_that_no_source_had():
+    results = learn_lakes(with_module=False)
+    values = {
+        method: np.mean([row["value"] for row in results["rows"] if row["method"] == method])
+        for method in ("learned", "scratch", "zero_shot")
+    }
+    assert values["learned"] > 0.8 > max(values["scratch"], values["zero_shot"])
+
+
+@pytest.mark.slow
+def test_ones_own_module_masters_that_familys_sources():
+    source = learn_lakes(with_module=True)["source"]
+    assert source["model"]["name"] == "neural"
+    assert np.mean([each["value"] for each in source["per_task"]]) > 0.8
 
 
 @pytest.mark.slow

@@ -194,7 +194,6 @@ def test_any_method_and_schedule_is_rehearsed_within_the_announced_calls(setting
 
 
 def test_a_single_source_is_not_rehearsed_and_the_run_says_so():
-    # The label keeps the rehearsal at its default.
     results = train(f"{TARGETS} source.tasks=1 source.samples=50", "run")
     assert results["forecast"] is results["rows"][0]["gap_bound"] is None
     assert any("no forecast or bound, and the features are linear" in x for x in results["notes"])

@@ -162,7 +162,7 @@ class LiveRounds:
             )
 
     def _unrehearsed_depth(self, control: TrainedControl, steps: Collection) -> int:
-        if self._imitates(control, steps) or not control.predicts:
+        if not control.predicts or self._imitates(control, steps):
             return 0
         rows, horizon = steps.encoded(control), self._spec.horizon
         return choose_depth(control.model, control.prior.vectors, rows, horizon, self._config)

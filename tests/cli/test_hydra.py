@@ -9,10 +9,10 @@ import pytest
 from omegaconf import OmegaConf
 
 from mtrl.cli.compose import CONFIG_FOLDER, compose
-from tests.fixtures import metered
 from tests.fixtures.commands import (
     MDP,
     MDP_ENV,
+    METERED,
     ROOT,
     call,
     in_new_process,
@@ -167,9 +167,7 @@ def test_optuna_goes_on_after_a_job_that_fails():
 @pytest.mark.slow
 def test_a_simulators_workers_start_inside_those_of_joblib(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    command = (
-        f"{metered.SETTINGS} {metered.SOURCES} rehearsal.tasks=0 +env.workers=2 target.tasks=0"
-    )
+    command = f"{METERED} +env.workers=2 target.tasks=0"
     launcher = "--multirun hydra/launcher=joblib hydra.launcher.n_jobs=2 hydra.sweep.dir=sweep"
     # Joblib would keep its workers, and their working directory, for later tests.
     assert "Launching" in in_new_process(f"{launcher} {command}").out

@@ -6,7 +6,7 @@ import submitit
 
 from mtrl.report import read_runs
 from tests.fixtures import metered
-from tests.fixtures.commands import MDP, ROOT, call, read, refusal, succeed, train
+from tests.fixtures.commands import MDP, METERED, ROOT, call, read, refusal, succeed, train
 
 
 @pytest.mark.slow
@@ -39,9 +39,7 @@ def test_one_failed_job_of_a_launcher_loses_no_other(launcher):
 @pytest.mark.slow
 def test_a_preempted_job_is_queued_again_and_resumes_in_its_folder(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    command = (
-        f"{metered.SETTINGS} {metered.SOURCES} rehearsal.tasks=0 transfer.queries=80 baselines=[]"
-    )
+    command = f"{METERED} transfer.queries=80 baselines=[]"
     expected, whole = train(command, "whole"), metered.calls()
     paid = [index for index, (task, size, _) in enumerate(whole) if (task, size) == (3, 5)]
     Path("calls").unlink()

@@ -16,6 +16,7 @@ from tests.fixtures.commands import (
     GRID,
     GRID_ENV,
     MDP,
+    METERED,
     MLP,
     PAPER,
     in_new_process,
@@ -96,7 +97,7 @@ def test_a_dry_run_announces_the_papers_counts():
 )
 @pytest.mark.slow
 def test_the_simulator_answers_as_many_queries_as_announced_and_reported(method):
-    command = f"{metered.SETTINGS} {metered.SOURCES} rehearsal.tasks=0 {method}"
+    command = f"{METERED} {method}"
     counts = announced(command)
     Path("calls").unlink()
     results = train(command, "run")
@@ -176,7 +177,7 @@ def test_pretrained_gives_the_same_rows_without_a_source_query(grid):
 
 def test_pretrained_asks_a_simulator_nothing_about_the_sources():
     train(
-        f"{metered.SETTINGS} {metered.SOURCES} rehearsal.tasks=0 transfer.queries=10 baselines=[]",
+        f"{METERED} transfer.queries=10 baselines=[]",
         "old",
     )
     Path("calls").unlink()

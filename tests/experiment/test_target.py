@@ -10,11 +10,9 @@ import mtrl
 from mtrl.cli.compose import compose
 from mtrl.experiment import setup
 from tests.fixtures import metered
-from tests.fixtures.commands import MDP, MDP_ENV, MLP, refusal, succeed, train
+from tests.fixtures.commands import MDP, MDP_ENV, METERED, MLP, refusal, succeed, train
 from tests.fixtures.events import scalars
 from tests.fixtures.own_methods import choosing
-
-RING = f"{metered.SETTINGS} {metered.SOURCES} rehearsal.tasks=0"
 
 
 @pytest.mark.parametrize("command", [MDP, MLP], ids=["linear", "mlp"])
@@ -68,7 +66,7 @@ def test_wrong_solutions_are_refused(name, message):
 
 
 def test_the_call_that_would_exceed_a_methods_cost_is_never_made():
-    message = refusal(f"{RING} {choosing('Greedy')} transfer.queries=10")
+    message = refusal(f"{METERED} {choosing('Greedy')} transfer.queries=10")
     assert "11 queries of a target, but its cost at this budget is 10" in message
     assert metered.calls()[-1][:2] == (3, 9)
 
@@ -77,7 +75,7 @@ def test_the_call_that_would_exceed_a_methods_cost_is_never_made():
 @pytest.mark.slow
 def test_nested_budgets_give_the_same_rows_for_the_price_of_the_largest(journal):
     def paid(name):
-        command = f"{RING} {choosing(name)} transfer.queries=[5,20,10] target.journal={journal}"
+        command = f"{METERED} {choosing(name)} transfer.queries=[5,20,10] target.journal={journal}"
         announced = succeed(f"{command} dry_run=true").splitlines()[1]
         Path("calls").unlink()
         results = train(command, name)
@@ -105,7 +103,7 @@ def test_nested_budgets_give_the_same_rows_for_the_price_of_the_largest(journal)
 )
 @pytest.mark.slow
 def test_the_belief_and_its_scratch_nest_budgets_in_adaptive_rounds_alone(settings, each):
-    command = f"{RING} transfer.queries=[7,23] {settings}"
+    command = f"{METERED} transfer.queries=[7,23] {settings}"
     announced = succeed(f"{command} dry_run=true").splitlines()[1]
     Path("calls").unlink()
     results = train(command, "run")

@@ -9,12 +9,11 @@ import torch
 
 import mtrl
 from tests.fixtures import metered
-from tests.fixtures.commands import MDP, MLP, PAPER, read, succeed, train
+from tests.fixtures.commands import MDP, METERED, MLP, PAPER, read, succeed, train
 from tests.fixtures.events import scalars
 from tests.fixtures.ranks import on_ranks
 
-RING = f"{metered.SETTINGS} {metered.SOURCES} rehearsal.tasks=0"
-RING += " target.tasks=2 transfer.queries=40 baselines=[]"
+RING = f"{METERED} target.tasks=2 transfer.queries=40 baselines=[]"
 DOOMED = """
 import os, signal
 from tests.fixtures.metered import Ring, calls

@@ -25,6 +25,7 @@ from tests.fixtures.commands import (
     GRID,
     MDP,
     MDP_ENV,
+    METERED,
     MLP,
     PAPER,
     call,
@@ -38,7 +39,7 @@ from tests.fixtures.commands import (
 )
 from tests.fixtures.events import scalars
 
-RING = f"{metered.SETTINGS} {metered.SOURCES} rehearsal.tasks=0 transfer.queries=80 baselines=[]"
+RING = f"{METERED} transfer.queries=80 baselines=[]"
 SIGNALS = {signal.SIGINT: 130, signal.SIGTERM: 143, signal.SIGKILL: -9}
 
 

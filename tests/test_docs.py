@@ -92,8 +92,10 @@ def test_ones_own_family_leads_to_goals_that_no_source_had():
 
 
 @pytest.mark.slow
-def test_ones_own_module_masters_that_familys_sources():
-    source = learn_lakes(with_module=True)["source"]
+def test_ones_own_module_masters_that_familys_sources_and_finds_those_goals():
+    results = learn_lakes(with_module=True)
+    source = results["source"]
+    assert np.mean([row["value"] for row in results["rows"]]) > 0.8
     assert source["model"]["name"] == "neural"
     assert np.mean([each["value"] for each in source["per_task"]]) > 0.8
 

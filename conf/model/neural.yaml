@@ -83,7 +83,7 @@ error_floor: 0.0001
 # The degrees of freedom of the dynamics' errors. Fewer discount outliers; 0 is Gaussian.
 student_degrees: 0.0
 
-# The same with discrete actions.
+# The same with discrete actions. Observations of whole numbers alone have Gaussian errors.
 q_student_degrees: 4.0
 
 # The share of transitions that is held out, to test whether the tasks' dynamics differ.
@@ -386,7 +386,7 @@ fine_tune_min_steps: 50
 # The fewest updates of a target that is fine-tuned, at each episode's end.
 min_fine_tune_updates: 100
 
-# Fine-tune after so many episodes in a row that return no more than the worst source's.
+# Fine-tune after so many poor episodes in a row, or a multiple where the sources have many.
 poor_episodes: 2
 
 # After such an episode, discrete actions are planned over so many of the latest steps.

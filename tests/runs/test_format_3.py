@@ -15,7 +15,7 @@ from tests.runs.test_migrations import stored_kinds
 
 STORED = ROOT / "tests/fixtures/format_3"
 EXPECTED = read(STORED / "expected.json")
-LIVE = ["table", "masks", "parts", "history", "images", "taught"]
+LIVE = ["table", "masks", "parts", "history", "images", "taught", "recalled"]
 QUERIED = ["linear", "radial", "inherited"]
 
 

@@ -30,9 +30,10 @@ from mtrl.models.neural.distillation import distilled
 from mtrl.models.neural.family import fit_model_and_prior
 from mtrl.models.neural.modules import default_module
 from mtrl.models.neural.normalizer import NormalizedBatch
-from mtrl.models.neural.planner import Controller, ControllerLevel, levels_of
+from mtrl.models.neural.planner import Controller, ControllerLevel, QTable, levels_of
+from mtrl.models.neural.poor_episodes import longest_streak
 from mtrl.models.neural.q_network import greedy
-from mtrl.models.neural.recall import recalled_q_values
+from mtrl.models.neural.recall import Recall, states_recur
 from mtrl.models.neural.rounds import td_update_ratio
 
 
@@ -123,10 +124,14 @@ class NeuralBelief(ActingBelief):
         if self.shown:
             return
         self._returns = (*self._returns, self.episode_returns[-1])
-        poor, count = self._sources and self._sources.poor_return, self.config.poor_episodes
-        if isinstance(poor, float) and not self.fine_tuning and len(self._returns) >= count:
-            self.fine_tuning = max(self._returns[-count:]) <= poor
-            self._untuned_episodes = len(self._returns)
+        if not self.fine_tuning and self._poor_streaks() >= self.config.poor_episodes:
+            self.fine_tuning, self._untuned_episodes = True, len(self._returns)
+
+    def _poor_streaks(self) -> int:
+        """Its longest run of poor episodes, in units of the shortest one that is more than luck."""
+        if not self._sources or self._sources.poor_return is None:
+            return 0
+        return longest_streak(self._returns, self._sources.poor_return) // self._sources.poor_streak
 
     def condition(self, data: DataSource) -> Self:
         rows = data.transitions(1)
@@ -156,18 +161,18 @@ class NeuralBelief(ActingBelief):
     def plan(self) -> Policy[ControllerLevel]:
         """That of the likeliest task. With neither sources nor data, it is arbitrary."""
         belief = self._reviewed()
-        control = belief._control
+        control, horizon = belief._control, self.spec.horizon
         if self._sources and self._posterior and self._tuning_is_unproven():
             vector = self._posterior.likeliest()
-            return Policy(self.spec, levels_of(self._sources, vector, self.spec.horizon))
+            return Policy(self.spec, levels_of(self._sources, vector, horizon, self._known_ways()))
         if control is None:
             with seeded_globally(self.seed, "untrained"):
                 module = default_module(self.spec, self.config, self.seed)
                 control, _ = fit_model_and_prior(module, self.spec, self._still(), 1, self.config)
-        vector, horizon = belief._likeliest(control), self.spec.horizon
+        vector = belief._likeliest(control)
         if states := self._distilled_at():
             control = distilled(control, vector, states[1], horizon)
-        return Policy(self.spec, levels_of(control, vector, horizon))
+        return Policy(self.spec, levels_of(control, vector, horizon, belief._known_ways()))
 
     def assess(self, policy: Policy[Any], draw: bool) -> Assessment:
         """Nothing bounds the gap to the best of a continuum of policies.
@@ -217,16 +222,37 @@ class NeuralBelief(ActingBelief):
         self._vector = state["vector"]
         self._reviewed_steps = state["reviewed_steps"]
 
-    def _recalled(self, observation: np.ndarray) -> Tensor | None:
-        """Q `[1, A]` by the task's own steps, if it has had a poor episode and has been here."""
+    def _recall(self) -> tuple[Controller, Sequence[Experience]] | None:
+        """The sources' policy and the task's latest steps, once it has had a poor streak."""
         sources, posterior = self._sources, self._posterior
-        if not (sources and posterior and self._returns) or self.spec.box or sources.history:
+        if not (sources and posterior and self._poor_streaks()) or self.spec.box or sources.history:
             return None
-        if sources.poor_return is None or min(self._returns) > sources.poor_return:
-            return None
-        controller = Controller(replace(sources, depth=0), posterior.likeliest())
         steps = self.steps[max(len(self.steps) - self.config.recall_steps, 0) :]
-        return recalled_q_values(controller, steps, observation, self.spec.horizon)
+        controller = Controller(replace(sources, depth=0), posterior.likeliest())
+        return (controller, steps) if steps else None
+
+    def _recalled(self, observation: np.ndarray) -> Tensor | None:
+        """Q `[1, A]` by those steps, if they have been here or most of their states recur."""
+        if not (recall := self._recall()):
+            return None
+        controller, steps = recall
+        if states_recur(steps) or any(np.array_equal(s.observation, observation) for s in steps):
+            return Recall(controller, steps, self.spec.horizon, observation).q_values()
+        return None
+
+    def _known_ways(self) -> QTable | None:
+        """How those steps lead back to any episode that did better than the worst.
+
+        A few episodes of fine-tuning do not teach that to a network.
+        """
+        if not ((recall := self._recall()) and states_recur(recall[1])):
+            return None
+        controller, steps = recall
+        better = [each > min(self.episode_returns) for each in self.episode_returns]
+        ends = torch.tensor([step.last for step in self.steps]).long()
+        # The last entry stands for an episode that has not ended.
+        paid = torch.tensor([*better, False])[ends.cumsum(0) - ends][-len(steps) :]
+        return Recall(controller, steps, self.spec.horizon).table(paid) if paid.any() else None
 
     def _tuning_is_unproven(self) -> bool:
         """Whether no fine-tuned episode has ended, or the latest returned less than those before.

@@ -10,7 +10,7 @@ from mtrl.models.neural.actor_critic import ActorCritic
 from mtrl.models.neural.control import TrainedControl
 from mtrl.models.neural.encoder import LatentEncoder
 from mtrl.models.neural.history import HistoryEncoder, HistoryFeatures
-from mtrl.models.neural.planner import Controller, ControllerLevel
+from mtrl.models.neural.planner import Controller, ControllerLevel, QTable
 from mtrl.models.neural.posterior import VectorPrior
 from mtrl.models.neural.q_network import DuelingQ
 from mtrl.models.neural.replay import Collected
@@ -45,13 +45,14 @@ CODECS: dict[str, Codec] = {
     "ActorCritic": _ModuleCodec(ActorCritic, _NETWORKS),
     "DuelingQ": _ModuleCodec(DuelingQ, _NETWORKS),
     "Collected": Codec(Collected, "rows blind:task_agnostic dropped demonstrated"),
-    "Controller": Codec(Controller, "control vector"),
+    "Controller": Codec(Controller, "control vector table"),
     "ControllerLevel": Codec(ControllerLevel, "controller steps_left"),
     "HistoryEncoder": Codec(HistoryEncoder, "module"),
     "HistoryFeatures": Codec(HistoryFeatures, "module whole"),
     "LatentEncoder": _ModuleCodec(
         LatentEncoder, "representation observation_shape encoded_dim space num_tasks config"
     ),
+    "QTable": Codec(QTable, "states q_values"),
     "RewardScales": Codec(RewardScales, "scales usual"),
     "Round": Codec(
         Round,
@@ -65,7 +66,7 @@ CODECS: dict[str, Codec] = {
     "TrainedControl": Codec(
         TrainedControl,
         "model prior actor_critic config depth held_out_misfit encoder poor_return "
-        "reward_scales overlap",
+        "poor_streak reward_scales overlap",
     ),
     "WorldModel": _ModuleCodec(
         WorldModel,

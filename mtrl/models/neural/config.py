@@ -85,7 +85,7 @@ class NeuralConfig(ModelConfig):
     student_degrees: float = Field(default=0.0, ge=0)
     """The degrees of freedom of the dynamics' errors. Fewer discount outliers; 0 is Gaussian."""
     q_student_degrees: float = Field(default=4.0, ge=0)
-    """The same with discrete actions."""
+    """The same with discrete actions. Observations of whole numbers alone have Gaussian errors."""
     validation_share: float = Field(default=0.05, gt=0, le=0.5)
     """The share of transitions that is held out, to test whether the tasks' dynamics differ."""
 
@@ -307,7 +307,7 @@ class NeuralConfig(ModelConfig):
     min_fine_tune_updates: int = Field(default=100, ge=1)
     """The fewest updates of a target that is fine-tuned, at each episode's end."""
     poor_episodes: int = Field(default=2, ge=1)
-    """Fine-tune after so many episodes in a row that return no more than the worst source's."""
+    """Fine-tune after so many poor episodes in a row, or a multiple where the sources have many."""
     recall_steps: int = Field(default=1000, ge=0)
     """After such an episode, discrete actions are planned over so many of the latest steps."""
     recall_weight: float = Field(default=0.05, gt=0)

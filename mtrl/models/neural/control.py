@@ -27,6 +27,7 @@ class TrainedControl:
         held_out_misfit: The largest misfit on sources that the model had not seen, or 0 if none.
         encoder: Gives the latent states that stand for wide observations in all other modules.
         poor_return: The mean return of the worst live source while it last explored, if known.
+        poor_streak: How many episodes in a row must return no more than that, to be more than luck.
         reward_scales: By which the tasks' rewards are divided, where some pay in other units.
         overlap: How far the tasks share their states, up to 1.
     """
@@ -39,6 +40,7 @@ class TrainedControl:
     held_out_misfit: float = 0.0
     encoder: LatentEncoder | None = None
     poor_return: float | None = None
+    poor_streak: int = 1
     reward_scales: RewardScales | None = None
     overlap: float = 1.0
 

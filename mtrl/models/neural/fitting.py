@@ -49,6 +49,9 @@ def build_world_model(
         feature_dim = config.reward_features + encoded_dim + space.size
     # T tasks span T − 1 dimensions, and as many tasks again may join later.
     ranks = [min(k, 2 * rows.num_tasks - 1) for k in (config.dynamics_rank, config.reward_rank)]
+    # Between whole numbers every move is a rare jump, and a robust fit would predict none.
+    if not rows.observations.frac().any():
+        config = config.with_values(student_degrees=0.0, q_student_degrees=0.0)
     model = WorldModel(module, space, shape, feature_dim, ranks, config, encoded_dim).to(device)
     model.normalizer.fit(rows)
     initialize(model.reward_encoder)

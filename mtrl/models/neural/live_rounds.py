@@ -29,6 +29,7 @@ from mtrl.models.neural.encoder import is_wide
 from mtrl.models.neural.family import fit_model_and_prior
 from mtrl.models.neural.imitation import Imitated, worth_imitating
 from mtrl.models.neural.modules import check_module
+from mtrl.models.neural.poor_episodes import poor_return_and_streak
 from mtrl.models.neural.replay import Collected, rows_within_memory
 from mtrl.models.neural.rounds import (
     Round,
@@ -145,9 +146,11 @@ class LiveRounds:
             if step == self._rounds:
                 trained, order = trained.in_order(np.argsort(order).tolist()), sorted(order)
             prior = replace(trained.prior, descriptors=self._descriptors(order))
-            earlier = control.poor_return if control else None
-            poor = min(map(fmean, steps.returns.values()), default=earlier)
-            control = shards.leaders(replace(trained, prior=prior, poor_return=poor))
+            poor, streak = (control.poor_return, control.poor_streak) if control else (None, 1)
+            if steps.returns:
+                poor, streak = poor_return_and_streak(steps.returns.values(), poor)
+            trained = replace(trained, prior=prior, poor_return=poor, poor_streak=streak)
+            control = shards.leaders(trained)
             yield Round(
                 step,
                 self._rounds,

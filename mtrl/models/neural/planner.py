@@ -31,12 +31,29 @@ from mtrl.models.neural.world_model import termination_probability
 _CHUNK = 64
 # An offset that makes an action the greedy one, whatever the Q-values.
 _CERTAIN = 1e30
+# An encoder rounds a state by less than this, whatever else is in its batch.
+_SAME_STATE = 1e-3
+
+
+class QTable(nn.Module):
+    """One task's `q_values [S, A]` at some `states [S, n]`, which overrule a network's there."""
+
+    def __init__(self, states: Tensor, q_values: Tensor) -> None:
+        super().__init__()
+        self.states = nn.Buffer(states)
+        self.q_values = nn.Buffer(q_values)
+
+    def forward(self, states: Tensor, q_values: Tensor) -> Tensor:
+        """The network's `q_values [B, A]` at these `states [B, n]`, or the table's own."""
+        nearest = (2 * states @ self.states.T - self.states.square().sum(1)).argmax(1)
+        same = (states - self.states[nearest]).abs().amax(1, keepdim=True) < _SAME_STATE
+        return self.q_values[nearest].where(same, q_values)
 
 
 class Controller(nn.Module):
     """The policy of the task with one `vector [1, K]`. It shares the modules of its `control`.
 
-    Any `reward_scales` of that are this task's alone.
+    Any `reward_scales` of that are this task's alone, and so is a `table`.
 
     `forward` draws nothing, treats each row apart and branches on no tensor, so `torch.export`
     traces it for any batch size.
@@ -46,10 +63,13 @@ class Controller(nn.Module):
     embedding: Tensor
     noise: Tensor
 
-    def __init__(self, control: TrainedControl, vector: Tensor) -> None:
+    def __init__(
+        self, control: TrainedControl, vector: Tensor, table: QTable | None = None
+    ) -> None:
         super().__init__()
         self.training = False
         self.control = control
+        self.table = table
         self.encoder = control.encoder
         self.model = control.model
         self.actor_critic = control.actor_critic
@@ -94,6 +114,8 @@ class Controller(nn.Module):
         q_values = normalizer.raw_values(q_values, networks.discount)
         if scales := self.control.reward_scales:
             q_values = q_values * scales.scales[0].to(q_values)
+        if self.table is not None:
+            q_values = self.table(states, q_values)
         legal = (self.encoder or normalizer).space.legal(observations)
         return q_values if legal is None else q_values.where(legal, -torch.inf)
 
@@ -242,9 +264,11 @@ class ControllerLevel:
         return StackedController(levels)
 
 
-def levels_of(control: TrainedControl, vector: Tensor, horizon: int) -> list[ControllerLevel]:
+def levels_of(
+    control: TrainedControl, vector: Tensor, horizon: int, table: QTable | None = None
+) -> list[ControllerLevel]:
     """The policy of the task with this `vector [1, K]`, at each level from 1 to H."""
-    controller = Controller(control, vector)
+    controller = Controller(control, vector, table)
     # Beyond D + 1, the number of steps that are left changes no action.
     distinct = [ControllerLevel(controller, left) for left in range(1, control.depth + 2)]
     return [distinct[min(left - 1, control.depth)] for left in range(horizon, 0, -1)]

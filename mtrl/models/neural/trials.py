@@ -105,7 +105,11 @@ class SearchTrials(Trials[np.ndarray]):
             returns=values,
             controller_returns=values.new_tensor(self._controller) if self._controller else None,
         )
-        return Findings(rehearsal, beats_chance(best, random, noise)[:, 0].tolist())
+        solved = beats_chance(best, random, noise)[:, 0].numpy()
+        # One lucky random episode can match the best return there is, but not make it a poor one.
+        if (poor := self._control.poor_return) is not None:
+            solved |= best[:, 0] > poor
+        return Findings(rehearsal, solved.tolist())
 
     def _trials(self, number: int, depth: int) -> Iterator[np.ndarray]:
         sources, control = self._sources, replace(self._control, depth=depth)

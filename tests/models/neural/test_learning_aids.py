@@ -178,18 +178,18 @@ class Far(Puck):
 
 def test_returns_below_the_worst_sources_start_fine_tuning_which_cannot_make_the_policy_worse():
     knowledge = learned(Puck)
-    control = knowledge.priors["neural"].control
+    control = replace(knowledge.priors["neural"].control, poor_return=-6.0, poor_streak=1)
     # The model's errors never start it here, and it learns nothing but noise.
     config = control.config.with_values(ood_ratio=1e9, exploration_rate=0.99, td_lr=1.0)
     flags = {}
     for family in (Puck, Far):
-        belief = NeuralBelief(knowledge.spec, replace(control, poor_return=-6.0), config)
+        belief = NeuralBelief(knowledge.spec, control, config)
         target = mtrl.LiveTasks(family, [10], HORIZON, purpose="target")
         flags[family] = [belief.fine_tuning for _ in target.returns(0, belief, 4)]
     assert flags == {Puck: [False] * 4, Far: [False, True, True, True]}
     assert loss_of(belief.plan().for_users_of(knowledge.layout), Puck(10)) < 1.5
     # Nor is a policy handed on that has been tuned and never played.
-    belief = NeuralBelief(knowledge.spec, replace(control, poor_return=-6.0), config)
+    belief = NeuralBelief(knowledge.spec, control, config)
     for _ in target.returns(0, belief, 2):
         untried = belief.plan()
     assert belief.fine_tuning
@@ -210,12 +210,35 @@ class Branch(Corridor):
 def test_a_way_that_a_targets_own_steps_have_shown_is_kept_after_it_has_paid():
     model = NeuralModel(**SMALL, history=False)
     knowledge = mtrl.explore(mtrl.LiveTasks(Branch, range(2), 20), 300, model=model)
-    control = replace(knowledge.priors["neural"].control, poor_return=0.5)
+    control = replace(knowledge.priors["neural"].control, poor_return=0.5, poor_streak=1)
     # Fine-tuning neither learns nor strays.
     config = control.config.with_values(td_lr=1e-9, exploration_rate=1e-6, min_fine_tune_updates=1)
     belief = NeuralBelief(knowledge.spec, control, config)
     returns = [*mtrl.LiveTasks(Branch, [9], 20, purpose="target").returns(0, belief, 10)]
     assert (returns[0], returns[-4:]) == (0, [1] * 4)
+    # Its policy keeps the way too, whether or not the tuning has proved itself.
+    for belief._untuned_episodes in (2, 10):
+        policy = belief.plan().for_users_of(knowledge.layout)
+        assert policy.act(np.eye(5)[:4], 1).tolist() == Branch(9).onward
+
+
+def test_a_streak_that_the_sources_have_too_starts_no_fine_tuning():
+    knowledge = learned(Puck)
+    control = replace(knowledge.priors["neural"].control, poor_return=-6.0, poor_streak=2)
+    belief = NeuralBelief(knowledge.spec, control, control.config.with_values(ood_ratio=1e9))
+    target = mtrl.LiveTasks(Far, [10], HORIZON, purpose="target")
+    assert [belief.fine_tuning for _ in target.returns(0, belief, 4)] == [False] * 3 + [True]
+
+
+@pytest.mark.slow
+def test_the_model_of_one_hot_cells_predicts_that_they_move():
+    model = NeuralModel(**SMALL, history=False)
+    knowledge = mtrl.explore(mtrl.LiveTasks(Branch, range(2), 20), 300, model=model)
+    control = knowledge.priors["neural"].control
+    cells, onward = torch.eye(5)[:3], torch.eye(2)[Branch(0).onward[:3]]
+    deltas = control.model.deltas(control.model.encode(cells, onward), control.prior.vectors[:1])
+    assert control.model.student_degrees == 0
+    assert control.model.normalizer.next_states(cells, deltas).argmax(1).tolist() == [1, 2, 3]
 
 
 def test_a_few_large_errors_make_no_output_vary_but_a_steady_difference_does():

@@ -30,10 +30,10 @@ from mtrl.models.neural.distillation import distilled
 from mtrl.models.neural.family import fit_model_and_prior
 from mtrl.models.neural.modules import default_module
 from mtrl.models.neural.normalizer import NormalizedBatch
-from mtrl.models.neural.planner import Controller, ControllerLevel, QTable, levels_of
+from mtrl.models.neural.planner import Controller, ControllerLevel, levels_of
 from mtrl.models.neural.poor_episodes import longest_streak
 from mtrl.models.neural.q_network import greedy
-from mtrl.models.neural.recall import Recall, states_recur
+from mtrl.models.neural.recall import known_ways, recalled_q_values
 from mtrl.models.neural.rounds import td_update_ratio
 
 
@@ -91,8 +91,10 @@ class NeuralBelief(ActingBelief):
         strays = self.fine_tuning and not box
         if control is None or (strays and _draw(generator) < self.config.exploration_rate):
             return np.asarray(random_action(self.spec, mask, generator))[()]
-        if (recalled := self._recalled(observation)) is not None:
-            return one_action(greedy(recalled, batch_of(mask, recalled)).argmax(1))
+        if sources := self._recalling():
+            recalled = recalled_q_values(sources, self.steps, self.spec.horizon, observation)
+            if recalled is not None:
+                return one_action(greedy(recalled, batch_of(mask, recalled)).argmax(1))
         if control.history:
             observation = np.concatenate([observation, self.previous(observation)])
         observations = torch.from_numpy(observation)[None].to(control.device)
@@ -162,9 +164,11 @@ class NeuralBelief(ActingBelief):
         """That of the likeliest task. With neither sources nor data, it is arbitrary."""
         belief = self._reviewed()
         control, horizon = belief._control, self.spec.horizon
+        sources = self._recalling()
+        ways = known_ways(sources, self.steps, self.episode_returns, horizon) if sources else None
         if self._sources and self._posterior and self._tuning_is_unproven():
             vector = self._posterior.likeliest()
-            return Policy(self.spec, levels_of(self._sources, vector, horizon, self._known_ways()))
+            return Policy(self.spec, levels_of(self._sources, vector, horizon, ways))
         if control is None:
             with seeded_globally(self.seed, "untrained"):
                 module = default_module(self.spec, self.config, self.seed)
@@ -172,7 +176,7 @@ class NeuralBelief(ActingBelief):
         vector = belief._likeliest(control)
         if states := self._distilled_at():
             control = distilled(control, vector, states[1], horizon)
-        return Policy(self.spec, levels_of(control, vector, horizon, belief._known_ways()))
+        return Policy(self.spec, levels_of(control, vector, horizon, ways))
 
     def assess(self, policy: Policy[Any], draw: bool) -> Assessment:
         """Nothing bounds the gap to the best of a continuum of policies.
@@ -222,37 +226,12 @@ class NeuralBelief(ActingBelief):
         self._vector = state["vector"]
         self._reviewed_steps = state["reviewed_steps"]
 
-    def _recall(self) -> tuple[Controller, Sequence[Experience]] | None:
-        """The sources' policy and the task's latest steps, once it has had a poor streak."""
+    def _recalling(self) -> Controller | None:
+        """The sources' policy, on which recall builds once the task has had a poor streak."""
         sources, posterior = self._sources, self._posterior
         if not (sources and posterior and self._poor_streaks()) or self.spec.box or sources.history:
             return None
-        steps = self.steps[max(len(self.steps) - self.config.recall_steps, 0) :]
-        controller = Controller(replace(sources, depth=0), posterior.likeliest())
-        return (controller, steps) if steps else None
-
-    def _recalled(self, observation: np.ndarray) -> Tensor | None:
-        """Q `[1, A]` by those steps, if they have been here or most of their states recur."""
-        if not (recall := self._recall()):
-            return None
-        controller, steps = recall
-        if states_recur(steps) or any(np.array_equal(s.observation, observation) for s in steps):
-            return Recall(controller, steps, self.spec.horizon, observation).q_values()
-        return None
-
-    def _known_ways(self) -> QTable | None:
-        """How those steps lead back to any episode that did better than the worst.
-
-        A few episodes of fine-tuning do not teach that to a network.
-        """
-        if not ((recall := self._recall()) and states_recur(recall[1])):
-            return None
-        controller, steps = recall
-        better = [each > min(self.episode_returns) for each in self.episode_returns]
-        ends = torch.tensor([step.last for step in self.steps]).long()
-        # The last entry stands for an episode that has not ended.
-        paid = torch.tensor([*better, False])[ends.cumsum(0) - ends][-len(steps) :]
-        return Recall(controller, steps, self.spec.horizon).table(paid) if paid.any() else None
+        return Controller(replace(sources, depth=0), posterior.likeliest())
 
     def _tuning_is_unproven(self) -> bool:
         """Whether no fine-tuned episode has ended, or the latest returned less than those before.

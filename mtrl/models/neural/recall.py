@@ -28,8 +28,40 @@ _DOUBT = 0.2
 
 
 def states_recur(steps: Sequence[Experience]) -> bool:
-    """Whether at least half of the `steps` began where another did."""
-    return 2 * len({step.observation.tobytes() for step in steps}) <= len(steps)
+    """Whether there are `steps`, and at least half of them began where another did."""
+    return 0 < 2 * len({step.observation.tobytes() for step in steps}) <= len(steps)
+
+
+def recalled_q_values(
+    controller: Controller, steps: Sequence[Experience], horizon: int, observation: np.ndarray
+) -> Tensor | None:
+    """Q `[1, A]` by a task's latest `steps`, if they have been here or their states recur."""
+    steps = _latest(steps, controller)
+    been_here = any(np.array_equal(step.observation, observation) for step in steps)
+    if been_here or states_recur(steps):
+        return Recall(controller, steps, horizon, observation).q_values()
+    return None
+
+
+def known_ways(
+    controller: Controller, steps: Sequence[Experience], returns: Sequence[float], horizon: int
+) -> QTable | None:
+    """How the latest `steps` lead back to any episode whose return was above the worst.
+
+    A few episodes of fine-tuning do not teach that to a network.
+    """
+    latest = _latest(steps, controller)
+    if not states_recur(latest):
+        return None
+    # The last entry stands for an episode that has not ended.
+    better = torch.tensor([*(np.array(returns) > min(returns)).tolist(), False])
+    ends = torch.tensor([step.last for step in steps]).long()
+    paid = better[ends.cumsum(0) - ends][-len(latest) :]
+    return Recall(controller, latest, horizon).table(paid) if paid.any() else None
+
+
+def _latest(steps: Sequence[Experience], controller: Controller) -> Sequence[Experience]:
+    return steps[max(len(steps) - controller.control.config.recall_steps, 0) :]
 
 
 class Recall:

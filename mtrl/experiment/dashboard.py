@@ -31,6 +31,7 @@ _BY_QUERIES = {
     "gap/bound_by_queries": "gap_bound",
     "gap/value_by_queries": "value",
     "gap/estimated_value_by_queries": "estimated_value",
+    "gap/improvement_by_queries": "improvement",
     "kappa/vector_by_queries": "vector_kappa",
     "loss/bellman_by_queries": "bellman_error",
 }

@@ -20,11 +20,17 @@ _LAYOUT: dict[str, dict[str, tuple[str, list[str]]]] = {
     "κ and value gaps": {
         "κ of the sampling distribution, by level": ("Multiline", ["kappa/distribution$"]),
         "κ of the drawn sample, by level": ("Multiline", ["kappa/sample$"]),
+        "Rank of Σ, by level (κ is infinite below d)": ("Multiline", ["kappa/rank$"]),
         "κ of the task vector, by steps": ("Multiline", ["kappa/vector_by_queries$"]),
         "Normalised gap, by queries": ("Multiline", ["gap/normalized_by_queries$"]),
         "Value gap, by level": ("Multiline", ["gap/by_level$"]),
     },
     "Learning while acting": {"Return, by episode": ("Multiline", ["return/by_episode$"])},
+    "Learning from a log, by its rows": {
+        "Estimated value": ("Multiline", ["gap/estimated_value_by_queries$"]),
+        "Improvement on the logged rule": ("Multiline", ["gap/improvement_by_queries$"]),
+        "Bellman error": ("Multiline", ["loss/bellman_by_queries$"]),
+    },
     "Learning the sources, by steps": {
         "Mean return": ("Multiline", ["return/source$"]),
         "Each source's return": ("Multiline", ["return_by_source/"]),
@@ -32,6 +38,10 @@ _LAYOUT: dict[str, dict[str, tuple[str, list[str]]]] = {
         "The actor's entropy": ("Multiline", ["policy/entropy$"]),
         "Losses of the world model": ("Multiline", ["loss/source/(moves|reward)$"]),
         "Loss of the critics": ("Multiline", ["loss/source/critic$"]),
+    },
+    "The sources' final policies, one point for each": {
+        "Return": ("Multiline", ["source_value/"]),
+        "Success": ("Multiline", ["source_success/"]),
     },
     "Forecast and verdicts": {
         "Forecast of the normalised gap, with its 90% interval": (

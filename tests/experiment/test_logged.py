@@ -14,7 +14,7 @@ import mtrl
 from mtrl.envs import NoisyGrid
 from mtrl.files import read_log
 from tests.fixtures.commands import ROOT, call, editing, read, refusal, succeed, train
-from tests.fixtures.events import scalars
+from tests.fixtures.events import charts, scalars
 
 
 def write_rows(path, rows):
@@ -263,6 +263,10 @@ def test_the_final_metrics_are_means_over_logs_of_any_size():
     ((_, final),) = scalars("run")["gap/final_estimated_value/learned"]
     assert final == pytest.approx(np.mean([row["estimated_value"] for row in rows]))
     assert final != pytest.approx(rows[-1]["estimated_value"])
+    shown = charts("run")
+    assert all(shown.values())
+    gains = sorted(row["improvement"] for row in rows)
+    assert sorted(shown["Improvement on the logged rule"]) == pytest.approx(gains)
 
 
 def test_a_large_table_loses_a_tie_and_a_resumed_run_does_not_choose_again(monkeypatch):

@@ -25,7 +25,7 @@ from tests.fixtures.commands import (
     succeed,
     train,
 )
-from tests.fixtures.events import events, scalars
+from tests.fixtures.events import charts, events, scalars
 
 ALL = "baselines=[scratch,oracle,zero_shot]"
 
@@ -214,6 +214,7 @@ def test_tensorboard_has_the_results_at_increasing_steps(grid):
         dict.fromkeys([1, 2, 3, 4], 100)
     )
     assert points["gap/final_normalized_gap/learned"] == [(0, pytest.approx(gaps[1]))]
+    assert all(charts(grid).values())
     assert events(grid)["representation/policy_on_the_maze"][0][1].image.width > 500
 
 

@@ -15,6 +15,7 @@ from mtrl.files.layout import Layout
 from mtrl.files.limits import MAX_COLUMNS, check_count
 from mtrl.files.names import column_key, listing, quoted, suggestion
 from mtrl.files.opening import open_table
+from mtrl.files.parts import Parts
 from mtrl.files.table import Table
 
 # The usual names of a column that holds whole observations.
@@ -241,24 +242,41 @@ class Schema:
         if whole and first.name in WHOLE_OBSERVATIONS and not self.table.find(first.name):
             return [replace(first, name=whole, next_name=None)]
         known = {column_key(field.name) for field in layout.fields}
+        parts = Parts(layout.fields)
+        if not (columns.obs or columns.next_obs) and (found := self._named_parts(layout, parts)):
+            columns = self.columns = replace(columns, obs=found)
+            self._names.update(found)
         if set(map(column_key, columns.obs)) <= known:
             following = dict(zip(map(column_key, columns.obs), columns.next_obs, strict=False))
             return [
                 replace(field, next_name=following.get(column_key(field.name), field.next_name))
                 for field in layout.fields
             ]
-        flags = [name for name in layout.legal if name and name not in columns.obs]
-        fields = [self._field(name, "obs") for name in (*columns.obs, *flags)]
+        fields = [self._field(name, "obs") for name in columns.obs]
+        if not parts.fill(fields):
+            flags = [name for name in layout.legal if name and name not in columns.obs]
+            fields += [self._field(name, "obs") for name in flags]
         vocabularies = [f.categories for f in layout.fields for _ in range(f.size)]
         if _num_columns(fields) != len(vocabularies):
             raise InputError(
                 f"env.columns.obs is {listing(columns.obs)}; the run's observations have "
                 f"{len(vocabularies)} columns: {listing(layout.columns)}."
             )
-        rest = iter(vocabularies)
-        return self._with_next_names(
-            [replace(f, categories=max(islice(rest, f.size), default=())) for f in fields]
-        )
+        fields, rest = parts.ordered(self._with_next_names(fields)), iter(vocabularies)
+        if others:
+            self.notes.append(
+                f"{self.table.path}: {listing([field.name for field in fields], most=50)} are read "
+                f"as {listing([field.name for field in layout.fields])}, in that order."
+            )
+        return [replace(f, categories=max(islice(rest, f.size), default=())) for f in fields]
+
+    def _named_parts(self, layout: Layout, parts: Parts) -> tuple[str, ...]:
+        """The columns that spell all `parts` in another way, if the table lacks the layout's."""
+        find = self.table.find
+        if all(find(field.name) or find(field.spelled(find)[0]) for field in layout.fields):
+            return ()
+        names = tuple(name for name in self.table.names if name in parts)
+        return names if parts.fill([self._field(name, "obs") for name in names]) else ()
 
     def _refuse_extra_observations(self, layout: Layout) -> None:
         if not all(map(is_default_column, chain(*self.sources))):

@@ -16,6 +16,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from mtrl.access.remote import RemoteEnv, VectorMember, WorkerEnvs
 from mtrl.core.bulk import LARGE
 from mtrl.core.errors import InputError, cause_of, check_int
+from mtrl.core.experience import FINAL_SUCCESS
 from mtrl.files.layout import Layout
 from mtrl.files.spaces import is_exact
 
@@ -155,7 +156,8 @@ class Envs:
 
     def _see(self, task: int, observation: Any, info: Any, acting: bool) -> Seen:
         given = info.get("action_mask") if isinstance(info, dict) else None
-        kept = ((key, info.get(key)) for key in self.scored if isinstance(info, dict))
+        keys = [*self.scored, FINAL_SUCCESS]
+        kept = ((key, info.get(key)) for key in keys if isinstance(info, dict))
         figures = {
             key: float(each) for key, each in kept if isinstance(each, numbers.Real | np.bool_)
         }

@@ -17,6 +17,8 @@ from mtrl.core.simulator import Spec
 _COLUMNS = ("observation", "action", "reward", "entered", "terminated", "last")
 _MASKS = ("mask", "next_mask")
 INFO = "info/"
+# Where `info` has no "success", this key says at an episode's last step whether it succeeded.
+FINAL_SUCCESS = "is_success"
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,5 +46,5 @@ class Handover:
         elif len(returns) < self.episodes:
             why = f"the rehearsal found the agent better only after {self.episodes} episodes"
         else:
-            why = f"the agent did worse here than it ever has, {_POOR} times in a row"
+            why = f"{_POOR} times in a row, the agent returned less than the controller ever did"
         return [f"Keep the controller: {why}."]

@@ -9,7 +9,7 @@ import numpy as np
 
 from mtrl.access.controller import Controller, ControllerActor
 from mtrl.access.episodic import LiveTasks
-from mtrl.core.experience import INFO, Actor, Experience, RandomActor, return_of
+from mtrl.core.experience import FINAL_SUCCESS, INFO, Actor, Experience, RandomActor, return_of
 from mtrl.core.policy import action_of
 from mtrl.core.seeding import derive_seed
 from mtrl.evaluation.score import Levels, Refit, Score, Scorer
@@ -61,18 +61,29 @@ class LiveEvaluator(Scorer):
         finally:
             self.queries += tasks.queries[place]
         returns = np.array([return_of(steps, tasks.spec.discount) for steps in played])
-        flags = [{step.success for step in steps} - {None} for steps in played]
         extras = {
             "steps": fmean(map(len, played)),
             "terminated": fmean(steps[-1].terminated for steps in played),
-            "success": fmean(map(any, flags)) if any(flags) else None,
+            "success": _success(played),
         }
         for key in (key for key in tasks.envs.scored if key != "success"):
-            shown = ([s.info[key] for s in steps if s.info and key in s.info] for steps in played)
+            shown = (_shown(steps, key) for steps in played)
             last = [values[-1] for values in shown if values and np.isfinite(values[-1])]
             extras[INFO + key] = fmean(last) if last else None
         error = float(returns.std(ddof=1) / len(returns) ** 0.5) if len(returns) > 1 else None
         return Score(float(returns.mean()), error, extras=extras, returns=returns.tolist())
+
+
+def _shown(steps: Sequence[Experience], key: str) -> list[float]:
+    return [step.info[key] for step in steps if step.info and key in step.info]
+
+
+def _success(played: Sequence[Sequence[Experience]]) -> float | None:
+    """The share of the episodes that succeeded, if the env tells."""
+    flags: list[Any] = [{step.success for step in steps} - {None} for steps in played]
+    if not any(flags):
+        flags = [_shown(steps, FINAL_SUCCESS)[-1:] for steps in played]
+    return fmean(map(any, flags)) if any(flags) else None
 
 
 class Greedy:

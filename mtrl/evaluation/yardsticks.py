@@ -53,6 +53,7 @@ def entry_of(name: str, score: Score) -> dict[str, Any]:
         "random_value": score.yardsticks.get("random", Score()).value,
         "controller_value": score.yardsticks.get("controller", Score()).value,
         "success": score.extras.get("success"),
+        "controller_success": score.yardsticks.get("controller", Score()).extras.get("success"),
         **{key: value for key, value in score.extras.items() if key.startswith(INFO)},
     }
 

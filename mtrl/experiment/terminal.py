@@ -1,7 +1,9 @@
 """What a run shows in the terminal."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
+from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -35,7 +37,6 @@ from mtrl.report.terminal import print_outlooks
 _LEARNING_KEYS = (
     *TRAINING_KEYS,
     "rehearsal",
-    "env.controller",
     "env.demonstrations",
     "evaluation.source_tasks",
     "evaluation.alone",
@@ -49,6 +50,7 @@ _SOURCE_COLUMNS = {
     "random_value": ("random", ".4g"),
     "controller_value": ("controller", ".4g"),
     "success": ("success", ".0%"),
+    "controller_success": ("controller's", ".0%"),
 }
 _SOURCE_LINES = 10
 _SECONDS_PER_LINE = 30
@@ -129,7 +131,11 @@ def show_results(
     if scored and job.config["pretrained"] is None:
         screen.print("The sources' own policies", style="italic")
         screen.print(_source_table(scored, named="task_names" in source), "")
-    for line in [*_reasons(results["rows"]), *_about_sources(source, setup)]:
+    for line in [
+        *_handovers(results["rows"]),
+        *_reasons(results["rows"]),
+        *_about_sources(source, setup),
+    ]:
         screen.print(line, soft_wrap=True)
     show_notes(screen, "Warning", results["warnings"])
     # A prior is meant to work far outside the paper's conditions.
@@ -139,6 +145,15 @@ def show_results(
         screen.print("\n".join(lines), style="dim", soft_wrap=True)
     for line in _next_steps(results, setup, folder, foreign):
         screen.print(line, soft_wrap=True)
+
+
+def _handovers(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """Who played the targets' episodes, at the largest budget."""
+    acting = {row["task"]: row["acting"][:-1] for row in rows if "acting" in row}
+    for players, count in Counter(map(tuple, acting.values())).items():
+        turns = [f"the {who} played {len([*turn])}" for who, turn in groupby(players)]
+        if turns:
+            yield f"Episodes on {count} of {len(acting)} targets: {', then '.join(turns)}."
 
 
 def _reasons(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
@@ -191,7 +206,9 @@ def _next_steps(
     if names := [*dict.fromkeys(row["task_name"] for row in results["rows"] if "task_name" in row)]:
         task = [f"--task={names[0]}"] if len(names) > 1 else []
         words = ["mtrl", "export", str(folder), *task, "--out", "policy.onnx", *trust]
-        yield f"Deploy:      {command_line(words)}"
+        # An export holds the agent's policy alone.
+        if not any(row["acting"][-1] == "controller" for row in results["rows"] if "acting" in row):
+            yield f"Deploy:      {command_line(words)}"
     elif job.untargeted_log and source["levels"]:
         options = " ".join(["--candidates FILE --count K --out FILE", *trust])
         yield f"Next trials: mtrl suggest {path} {options}"
@@ -274,6 +291,7 @@ def _cells(group: Group) -> dict[str, str | None]:
         "value": number("value"),
         "±": None if error is None else f"{float(f'{error:.2g}'):g}",
         "success": number("success", ".0%"),
+        **{key.removeprefix(INFO): number(key) for key in group.rows[0] if key.startswith(INFO)},
         "terminated": number("terminated", ".0%"),
         "gap": number("gap", ".3g"),
         "normalised gap": number("normalized_gap", ".3f"),

@@ -51,6 +51,26 @@ def test_each_source_is_scored_beside_random_actions_and_the_controller():
 
 
 @pytest.mark.slow
+def test_is_success_counts_at_the_last_step():
+    brief = f"env.make={HERE}.Arrived env.controller={HERE}.circling evaluation.episodes=2"
+    results = train(f"{COMMON} {brief} rehearsal.tasks=0", "run")
+    # The controller passes every goal, and its eight steps round six cells end on cell 2.
+    assert column(results, "controller_success") == [1 + task % 5 == 2 for task in range(10)]
+    assert column(results, "success") == [1] * 10
+
+
+@pytest.mark.slow
+def test_the_terminal_says_who_played_and_offers_no_export_while_the_controller_should():
+    named = "target.tasks=1 env.names=[a,b,c,d,e,f,g,h,i,j] transfer.episodes=3 baselines=[]"
+    command = f"{CONTROLLED} rehearsal.tasks=0".replace("target.tasks=0", named)
+    handed = succeed(f"{command} transfer.handover=1 hydra.run.dir=handed")
+    assert "1 of 1 targets: the controller played 1, then the agent played 2." in handed
+    kept = succeed(f"{command} hydra.run.dir=kept")
+    assert "1 of 1 targets: the controller played 3." in kept
+    assert ("Deploy:" in handed, "Deploy:" in kept) == (True, False)
+
+
+@pytest.mark.slow
 def test_scoring_can_be_limited_and_changes_nothing_that_is_learned():
     command = RINGS.replace("target.tasks=0", "target.tasks=2 baselines=[] evaluation.episodes=2")
     some = train(f"{command} evaluation.source_tasks=3", "some")

@@ -1,9 +1,10 @@
 """Measure mtrl against its peers and its targets: make bench ARGS="[PART ...] [OPTION ...]".
 
 The parts are budgets, peers, online, neural, logs, sepsis, fqi, training, scaling, ranks and speed,
-which all run by default; meta_world, which takes hours; calibration, which checks the forecast, the
-bound and the verdicts; assumptions, which checks the verdicts where their assumptions fail; pinned,
-which compares short runs with the last release's; and tuning, which finds the peers' settings.
+which all run by default; meta_world, which takes hours; race, which times the way to a good policy
+beside Stable-Baselines3; calibration, which checks the forecast, the bound and the verdicts;
+assumptions, which checks the verdicts where their assumptions fail; pinned, which compares short
+runs with the last release's; and tuning, which finds the peers' settings.
 `PART --help` lists a part's options.
 Results go to outputs/bench/.
 """
@@ -26,6 +27,7 @@ SINGLE_THREADED = [
     "logs",
     "online",
     "peers",
+    "race",
     "sepsis",
     "training",
     "tuning",
@@ -33,7 +35,7 @@ SINGLE_THREADED = [
 
 
 def main(arguments):
-    known = [*DEFAULT_PARTS, "assumptions", "calibration", "meta_world", "pinned", "tuning"]
+    known = {*DEFAULT_PARTS, *SINGLE_THREADED, "pinned"}
     parts = list(takewhile(known.__contains__, arguments))
     options = arguments[len(parts) :]
     if options and not parts:

@@ -43,17 +43,24 @@ BENCHMARKS = {
 
 
 class Batched:
-    """What `metaworld.evaluation` takes for an agent. `act` is told each row's class, from 0."""
+    """What `metaworld.evaluation` takes for an agent.
+
+    `act` is told each row's class, from 0, and its previous observation.
+    """
 
     def __init__(self, act, classes):
         self.act, self.classes = act, torch.tensor(classes)
+        self.previous = torch.zeros(())
 
     @torch.no_grad()
     def eval_action(self, observations):
-        return self.act(torch.from_numpy(observations).float(), self.classes).numpy()
+        seen = torch.from_numpy(observations).float()
+        previous, self.previous = seen.where(self.starting[:, None], self.previous), seen
+        return self.act(seen, self.classes, previous).numpy()
 
     def reset(self, env_mask):
-        pass
+        """It is called after every step, with the envs whose episodes have ended."""
+        self.starting = torch.from_numpy(env_mask)
 
 
 def cloned(run):
@@ -66,7 +73,7 @@ def cloned(run):
     layers = [each for pair in pairwise(sizes) for each in (nn.Linear(*pair), nn.ReLU())]
     network = nn.Sequential(*layers, nn.Linear(sizes[-1], 4), nn.Tanh())
 
-    def act(observations, classes):
+    def act(observations, classes, previous):
         one_hot = nn.functional.one_hot(classes, rows.num_tasks)
         return network(torch.cat([(observations - mean) / spread, one_hot], 1))
 
@@ -90,8 +97,11 @@ def official(folder, method):
     envs = gymnasium.make_vec(suite, vector_strategy="sync", seed=run.config["seed"])
     classes = [*map(run.task_names("source").index, _get_task_names(envs))]
     policy = run.multitask_policy()
-    act = cloned(run) if method == "cloning" else lambda seen, tasks: policy(seen, 1, tasks)
-    return evaluation(Batched(act, classes), envs)[2]
+
+    def act(seen, tasks, previous):
+        return policy(seen, 1, tasks, previous=previous)
+
+    return evaluation(Batched(cloned(run) if method == "cloning" else act, classes), envs)[2]
 
 
 def scores(name, seed):

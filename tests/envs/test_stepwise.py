@@ -132,10 +132,10 @@ def test_workers_change_no_answer_and_stop_when_closed(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     from my_stepwise_sim import Family
 
-    others = set(multiprocessing.active_children())
+    others = set(multiprocessing.active_children())  # Idle workers of other tests may end.
     _, alone = ask(Family(horizon=3), count=16)
     with Family(horizon=3, workers=2) as simulator:
-        assert set(multiprocessing.active_children()) == others
+        assert not set(multiprocessing.active_children()) - others
         handles, shared = ask(simulator, count=16)
         workers = {process.pid for process in set(multiprocessing.active_children()) - others}
         with pytest.raises(KeyError, match="mine"):
@@ -143,7 +143,7 @@ def test_workers_change_no_answer_and_stop_when_closed(tmp_path, monkeypatch):
     assert torch.equal(shared.rewards, alone.rewards)
     assert torch.equal(shared.next_states.handles[:, 0], alone.next_states.handles[:, 0])
     assert set(shared.next_states.handles[:, 1].tolist()) <= workers
-    assert set(multiprocessing.active_children()) == others
+    assert not set(multiprocessing.active_children()) - others
 
 
 def test_a_simulator_that_cannot_be_copied_is_refused_workers():

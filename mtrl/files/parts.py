@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate
 
 from mtrl.core.errors import InputError
@@ -16,12 +17,17 @@ class Parts:
     """
 
     def __init__(self, fields: Sequence[Field]) -> None:
-        self._columns = [name for field in fields for name in field.indexed]
-        self._places: dict[str, int] = {}
-        for field, start in zip(fields, _starts(fields), strict=True):
-            named = [(start, field.name), *enumerate(field.indexed, start)]
-            for place, name in named if field.name != OBS else ():
-                self._places |= {_key(name): place, _key(name.removeprefix(f"{OBS}.")): place}
+        self._fields = fields
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        """Most files need no search by name, and an image has very many."""
+        places: dict[str, int] = {}
+        for field, start in zip(self._fields, _starts(self._fields), strict=True):
+            if field.name != OBS:
+                for place, name in [(start, field.name), *enumerate(field.indexed, start)]:
+                    places |= {_key(name): place, _key(name.removeprefix(f"{OBS}.")): place}
+        return places
 
     def __contains__(self, name: str) -> bool:
         return _key(name) in self._places
@@ -32,7 +38,8 @@ class Parts:
             return False
         starts = (self._places[_key(field.name)] for field in fields)
         spans = (range(n, n + field.size) for n, field in zip(starts, fields, strict=True))
-        return sorted(place for span in spans for place in span) == [*range(len(self._columns))]
+        count = sum(field.size for field in self._fields)
+        return sorted(place for span in spans for place in span) == [*range(count)]
 
     def ordered(self, fields: Sequence[Field]) -> list[Field]:
         """The user's `fields` by their names, or else as they are if no name speaks against it."""
@@ -40,10 +47,11 @@ class Parts:
             return sorted(fields, key=lambda field: self._places[_key(field.name)])
         for field, start in zip(fields, _starts(fields), strict=True):
             if self._places.get(_key(field.name), start) != start:
+                columns = [name for each in self._fields for name in each.indexed]
                 raise InputError(
                     f"env.columns.obs has {quoted(field.name)} in the place of "
-                    f"{quoted(self._columns[start])}. List the columns in the run's order: "
-                    f"{listing(self._columns, most=50)}."
+                    f"{quoted(columns[start])}. List the columns in the run's order: "
+                    f"{listing(columns, most=50)}."
                 )
         return [*fields]
 

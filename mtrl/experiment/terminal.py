@@ -291,7 +291,7 @@ def _cells(group: Group) -> dict[str, str | None]:
         "value": number("value"),
         "±": None if error is None else f"{float(f'{error:.2g}'):g}",
         "success": number("success", ".0%"),
-        **{key.removeprefix(INFO): number(key) for key in group.rows[0] if key.startswith(INFO)},
+        **{key: number(key) for key in group.rows[0] if key.startswith(INFO)},
         "terminated": number("terminated", ".0%"),
         "gap": number("gap", ".3g"),
         "normalised gap": number("normalized_gap", ".3f"),

@@ -71,6 +71,14 @@ def test_the_terminal_says_who_played_and_offers_no_export_while_the_controller_
 
 
 @pytest.mark.slow
+def test_a_key_of_info_replaces_no_column_of_the_targets_table():
+    scored = "target.tasks=1 evaluation.info=[value] evaluation.episodes=2 rehearsal.tasks=0"
+    printed = succeed(f"{CONTROLLED.replace('target.tasks=0', scored)} hydra.run.dir=run")
+    assert re.search(r"^ *method .* value ", printed, re.M)
+    assert re.search(rf"^ *controller .* {best_return(9, 8):.4g} ", printed, re.M)
+
+
+@pytest.mark.slow
 def test_scoring_can_be_limited_and_changes_nothing_that_is_learned():
     command = RINGS.replace("target.tasks=0", "target.tasks=2 baselines=[] evaluation.episodes=2")
     some = train(f"{command} evaluation.source_tasks=3", "some")

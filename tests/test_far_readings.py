@@ -136,3 +136,19 @@ def test_the_neural_normaliser_keeps_ordinary_states_apart_and_rare_rewards_whol
     assert 4 < far < 7
     expected = (rewards - rewards.mean()) / rewards.std(correction=0)
     torch.testing.assert_close(normalizer.batch(rows).outcomes[:, 0], expected.float())
+
+
+def test_the_neural_normaliser_has_the_limits_of_all_rows_though_it_fits_on_some(monkeypatch):
+    monkeypatch.setattr("mtrl.models.neural.normalizer._SAMPLE", 1000)
+    seen = torch.randn(9001, 2, generator=torch.Generator().manual_seed(0))
+    seen[7, 0], seen[-1, 1] = FAR, -FAR
+    zeros = torch.zeros(9000)
+    rows = Transitions(
+        zeros.long(), seen[:-1], zeros[:, None], zeros.double(), seen[1:], zeros.bool(), 1
+    )
+    normalizer = Normalizer(mtrl.Box.between([0], [1]), (2,))
+    normalizer.fit(rows)
+    states, batch = normalizer.states(seen), normalizer.batch(rows)
+    torch.testing.assert_close(normalizer.limits, torch.stack(states.aminmax(dim=0)))
+    torch.testing.assert_close(batch.states, states[:-1])
+    torch.testing.assert_close(normalizer.next_states(batch.states, batch.deltas), states[1:])

@@ -12,12 +12,15 @@ from mtrl.core.batches import Transitions
 from mtrl.core.box import Box
 from mtrl.core.features import Scaling
 from mtrl.core.tails import compress, no_tails
+from mtrl.linalg.sizes import by_chunks
 
 # A number that changes by the same amount in every step, as a clock does, varies only by rounding.
 _LEAST_CHANGE = 1e-4
 # No standardised number has a larger fourth moment. One that rarely leaves its rest, as the pose of
 # an object does, would else reach a hundred deviations there and drown all other inputs.
 _MOST_KURTOSIS = 40.0
+# The moments of observations come from rows that hold at most so many numbers.
+_SAMPLE = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +104,8 @@ class Normalizer(nn.Module):
 
     def fit(self, rows: Transitions) -> None:
         """Take the means, the standard deviations and the limits from `rows`."""
-        observations = torch.cat([rows.observations, rows.next_observations])
+        sample = rows[:: -(-rows.observations.numel() // _SAMPLE)]
+        observations = torch.cat([sample.observations, sample.next_observations])
         scaling = Scaling.of(observations)
         _set_moments(self.observation_mean, self.observation_std, scaling)
         self.tails.copy_(
@@ -109,12 +113,12 @@ class Normalizer(nn.Module):
         )
         excess = self.states(observations).square_().square_().mean(0) / _MOST_KURTOSIS
         self.observation_std *= excess.clamp(min=1).pow(0.25).view(self.observation_shape)
-        states = self.states(observations)
-        before, after = states.chunk(2)
+        before, after = self.states(observations).chunk(2)
         _set_moments(self.delta_mean, self.delta_std, Scaling.plain(after - before))
         self.delta_std.clamp_(min=_LEAST_CHANGE)
         _set_moments(self.reward_mean, self.reward_std, Scaling.plain(rows.rewards[:, None]))
-        self.limits = torch.stack(states.aminmax(dim=0))
+        extremes = [*rows.observations.aminmax(dim=0), *rows.next_observations.aminmax(dim=0)]
+        self.limits = torch.stack(self.states(torch.stack(extremes)).aminmax(dim=0))
         excess = rows.rewards[rows.terminated].mean() - rows.rewards[~rows.terminated].mean()
         self.end_reward.copy_((excess / self.reward_std).nan_to_num())
 
@@ -137,15 +141,15 @@ class Normalizer(nn.Module):
         return states.clamp(self.limits[0], self.limits[1])
 
     def batch(self, rows: Transitions) -> NormalizedBatch:
-        states = self.states(rows.observations)
-        deltas = self.states(rows.next_observations) - states
+        states = by_chunks(self.states, rows.observations)
+        deltas = by_chunks(self.states, rows.next_observations).sub_(states)
         rewards = (rows.rewards - self.reward_mean) / self.reward_std
         rewards = rewards - rows.terminated * self.end_reward
         return NormalizedBatch(
             tasks=rows.tasks,
             states=states,
             actions=self.space.to_unit(rows.actions),
-            deltas=(deltas - self.delta_mean) / self.delta_std,
+            deltas=deltas.sub_(self.delta_mean).div_(self.delta_std),
             outcomes=torch.stack([rewards.float(), rows.terminated.float()], 1),
             legal=self.space.legal(rows.observations, rows.legal),
             next_legal=self.space.legal(rows.next_observations, rows.next_legal),

@@ -123,7 +123,7 @@ class NeuralConfig(ModelConfig):
     log_std_max: float = Field(default=1.0, le=5)
     """The greatest log standard deviation of the actor's Gaussian."""
     lookahead_share: float = Field(default=0.2, gt=0)
-    """The critic's effective horizon 1 / (1 − γ), as a share of an episode, until it settles."""
+    """The critic's effective horizon 1 / (1 − γ), as a share of a short or settled episode."""
     min_lookahead: float = Field(default=20.0, ge=1)
     """The shortest effective horizon, unless the task's own discount gives a shorter one."""
     max_lookahead: float = Field(default=200.0, ge=1, le=1e6)

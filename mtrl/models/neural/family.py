@@ -23,7 +23,7 @@ from mtrl.models.neural.identifiers import find_identifiers, tell_of_tasks
 from mtrl.models.neural.modules import default_module
 from mtrl.models.neural.networks import PolicyNetworks, training_discount
 from mtrl.models.neural.normalizer import NormalizedBatch
-from mtrl.models.neural.overlap import overlap_of
+from mtrl.models.neural.overlap import FAR_APART, overlap_of
 from mtrl.models.neural.posterior import VectorPosterior
 from mtrl.models.neural.prior_fitting import fit_prior
 from mtrl.models.neural.q_network import DuelingQ
@@ -120,8 +120,8 @@ class _Fitter:
         model = fit.model
         if model.encoded_dim and networks.representation is None:
             networks.representation = copy.deepcopy(model.representation)
-        prior = fit_prior(model, fit.vectors, fit.data, config, task_agnostic)
-        overlap = overlap_of(fit.rows, model.normalizer, config)
+        overlap = overlap_of(fit.rows, model.normalizer, math.prod(spec.observation_shape), config)
+        prior = fit_prior(model, fit.vectors, fit.data, config, task_agnostic, overlap == FAR_APART)
         control = TrainedControl(
             model, prior, networks, config, encoder=encoder, reward_scales=scales, overlap=overlap
         )

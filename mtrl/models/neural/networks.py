@@ -8,13 +8,22 @@ from torch import Tensor, nn
 from mtrl.core.simulator import Spec
 from mtrl.models.neural.config import NeuralConfig
 
+# Beyond so many steps of an episode, SAC's lookahead grows as their square root.
+_SHORT = 200
+
 
 def training_discount(spec: Spec, config: NeuralConfig) -> float:
-    """γ = 1 − 1 / lookahead, or the task's own discount if that is smaller."""
-    share, most = config.lookahead_share, config.max_lookahead
+    """γ = 1 − 1 / lookahead, or the task's own discount if that is smaller.
+
+    A critic's errors grow with its lookahead, and what one continuous action changes does not. So
+    the lookahead falls behind a long horizon.
+    """
     if spec.box is None:
-        share, most = config.q_lookahead_share, config.max_q_lookahead
-    lookahead = min(max(share * spec.horizon, config.min_lookahead), most)
+        lookahead, most = config.q_lookahead_share * spec.horizon, config.max_q_lookahead
+    else:
+        steps = min(spec.horizon, (spec.horizon * _SHORT) ** 0.5)
+        lookahead, most = config.lookahead_share * steps, config.max_lookahead
+    lookahead = min(max(lookahead, config.min_lookahead), most)
     return min(spec.discount, 1 - 1 / lookahead)
 
 

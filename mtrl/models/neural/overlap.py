@@ -12,22 +12,27 @@ from mtrl.models.neural import shards
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.normalizer import Normalizer
 
-# Tasks that are far apart still get this share of the relabelling.
-_LEAST = 0.1
+# The overlap of tasks that are far apart, which still get this share of the relabelling.
+FAR_APART = 0.1
 # Each rank gives at most so many starts.
 _STARTS = 5000
 
 
-def overlap_of(rows: Transitions, normalizer: Normalizer, config: NeuralConfig) -> float:
-    """From 1, where the tasks of `rows` start alike, to nearly 0."""
+def overlap_of(rows: Transitions, normalizer: Normalizer, size: int, config: NeuralConfig) -> float:
+    """From 1, where the tasks of `rows` start alike, to nearly 0.
+
+    Only the first `size` numbers of a state count. Any others are the observation's change, which
+    is 0 at every start.
+    """
     first = (~rows.continued.roll(1)).nonzero()[:, 0]
     first = first[:: -(-len(first) // _STARTS)]
     own = rows.tasks[first], normalizer.states(rows.observations[first])
     tasks, starts = map(torch.cat, zip(*shards.each(own), strict=True))
     moving = normalizer.limits[1] > normalizer.limits[0]
+    moving[size:] = False
     between = _variance_between(tasks, starts[:, moving]) if moving.any() else 0.0
     share = (config.far_variance - between) / (config.far_variance - config.near_variance)
-    return min(max(share, _LEAST), 1.0)
+    return min(max(share, FAR_APART), 1.0)
 
 
 def _variance_between(tasks: Tensor, starts: Tensor) -> float:

@@ -39,8 +39,8 @@ class VectorPrior:
         worst_errors: `[O]`, the largest mean squared error of any source.
         projection: `[K, K]`. Its product with z − z̄ measures tasks by how their outputs differ.
         descriptors: `[T, p]`, what the user knows about each source, if anything.
-        jump_error: The most by which the mean squared error of dynamics that vary exceeds that of
-            Gaussian noise with the same median.
+        jump_error: The most by which the mean squared error of dynamics that may vary exceeds that
+            of Gaussian noise with the same median.
     """
 
     vectors: Tensor

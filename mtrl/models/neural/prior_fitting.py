@@ -29,11 +29,13 @@ def fit_prior(
     data: NormalizedBatch,
     config: NeuralConfig,
     task_agnostic: Tensor | None = None,
+    far_apart: bool = False,
 ) -> VectorPrior:
     """The prior. In `model`, each output that does not vary gets one head for all tasks, in place.
 
     A task's own policy takes it to states of its own, where its head fits better although the
     dynamics are shared. So dynamics are compared on validation rows that are `task_agnostic [M]`.
+    Tasks that are `far_apart` have no states in common even then, so any dynamics may differ.
     """
     compared = validation_rows(len(data), vectors, config)
     if task_agnostic is not None:
@@ -53,7 +55,7 @@ def fit_prior(
     counts = data.tasks.bincount(minlength=len(vectors)).clamp(min=1)
     jumps = errors.square().mean(0) - errors.square().median(0).values / _GAUSSIAN_MEDIAN
     # Rare jumps are what keeps a difference from being proved, and they still spoil imagined steps.
-    jumps = jumps[:-2] * (may_vary | varies[:-2])
+    jumps = jumps[:-2] * (may_vary | varies[:-2] | far_apart)
     _share_heads(model, vectors.mean(0), ~varies)
     projection = _projection(
         model,

@@ -134,7 +134,7 @@ log_std_min: -5.0
 # The greatest log standard deviation of the actor's Gaussian.
 log_std_max: 1.0
 
-# The critic's effective horizon 1 / (1 − γ), as a share of an episode, until it settles.
+# The critic's effective horizon 1 / (1 − γ), as a share of a short or settled episode.
 lookahead_share: 0.2
 
 # The shortest effective horizon, unless the task's own discount gives a shorter one.

@@ -5,7 +5,10 @@ import re
 import pytest
 
 import mtrl
+from mtrl.core.box import Box
+from mtrl.core.simulator import Spec
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.networks import training_discount
 from tests.fixtures.commands import ROOT
 
 
@@ -26,3 +29,11 @@ def test_every_field_is_explained_and_read():
 def test_a_bad_value_is_refused_by_name(values, cause):
     with pytest.raises(mtrl.InputError, match=cause):
         NeuralConfig(**values)
+
+
+@pytest.mark.parametrize(
+    ("horizon", "lookahead"), [(10, 20), (200, 40), (800, 80), (5000, 200), (10**5, 200)]
+)
+def test_the_lookahead_of_continuous_actions_falls_behind_a_long_horizon(horizon, lookahead):
+    spec = Spec((1,), 1, horizon, box=Box.between([0], [1]))
+    assert training_discount(spec, NeuralConfig()) == pytest.approx(1 - 1 / lookahead)

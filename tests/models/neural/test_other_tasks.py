@@ -67,6 +67,20 @@ def test_a_number_that_only_names_the_source_does_not_change_a_new_tasks_vector(
 
 
 @pytest.mark.parametrize(
+    ("apart", "impacts", "predicts"), [(0, 5, True), (20, 0, True), (20, 5, False)]
+)
+def test_a_model_that_misses_impacts_imagines_nothing_for_tasks_far_apart(apart, impacts, predicts):
+    generator, tasks = stream("impacts"), torch.arange(3).repeat_interleave(40)
+    places = apart * tasks[:, None] + torch.rand(120, STEPS + 1, generator=generator)
+    knocks = impacts * (torch.rand(places.shape, generator=generator) < 0.02).cumsum(1)
+    rows = rows_of(places, 0.0 * tasks, -places.frac())
+    rows.observations[:, 1] = knocks[:, :-1].flatten()
+    rows.next_observations[:, 1] = knocks[:, 1:].flatten()
+    rows = replace(rows, tasks=tasks.repeat_interleave(STEPS), num_tasks=3)
+    assert fitted(rows).predicts == predicts
+
+
+@pytest.mark.parametrize(
     "props", [GOALS, (SERIALS > 0.5).float()], ids=["a visible goal", "a flag that many share"]
 )
 def test_the_model_sees_a_constant_that_is_no_mere_name(props):

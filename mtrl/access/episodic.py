@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from time import monotonic
 from typing import Any, Self
 
 import numpy as np
@@ -30,6 +31,10 @@ from mtrl.core.experience import (
 from mtrl.core.seeding import derive_seed
 from mtrl.core.simulator import Spec
 from mtrl.files import Layout
+
+# A source's steps are charged together, as a charge can cost more than a step. This many seconds of
+# them are the most that a kill leaves uncounted.
+_UNCHARGED = 0.1
 
 
 @dataclass(frozen=True)
@@ -269,12 +274,12 @@ class LiveTasks(TaskSet):
             actor.observe(step)
 
     def _play(self, play: Play, name: str, entry: str) -> Episode:
-        """A target's steps are charged and journalled one by one, and a source's by the episode."""
+        """A target's steps are journalled one by one, and a source's by the episode."""
         task, actor, horizon = play.task, play.actor, self.spec.horizon
         index, most, rewards = self.indices[task], min(play.most or horizon, horizon), []
         is_target = index in self._meter.targets
         steps: list[Experience] = []
-        kept = owed = 0
+        kept, owed, due = 0, 0, monotonic() + _UNCHARGED
         player = actor
         try:
             observation, mask = self.envs.reset(index, derive_seed(f"{name}/0") >> 32)
@@ -286,8 +291,9 @@ class LiveTasks(TaskSet):
                 else:
                     action = self.layout.env_action(player.act(observation, mask))
                 taken = self.layout.own_action(action)
-                if is_target:
-                    self._meter.charge({index: 1})
+                if is_target or monotonic() >= due:
+                    self._meter.charge({index: owed + 1})
+                    owed, due = 0, monotonic() + _UNCHARGED
                 else:
                     owed += 1
                 self._count(task, 1)

@@ -17,8 +17,8 @@ class LimitError(InputError):
 class Meter:
     """Counts each call before it is made, so one that fails or is cut off counts too.
 
-    An answer from a journal is no call. A live source's steps are counted as its episode ends or
-    fails, so those of one that is killed outright are not.
+    An answer from a journal is no call. A live source's quick steps are counted several at a time,
+    so a kill can leave the last few uncounted.
 
     Attributes:
         targets: The tasks to which `limit` applies, each on its own. All others are sources.

@@ -21,7 +21,7 @@ from mtrl.cli.main import prepare_process
 from mtrl.cli.objective import objective_of
 from mtrl.cli.origin import Origin
 from mtrl.cli.overrides import anchor_paths, spell_for_hydra
-from mtrl.core.errors import InputError, check_flag
+from mtrl.core.errors import InputError, RankStoppedError, check_flag
 from mtrl.core.recipes import flatten, foreign_code
 from mtrl.core.text import printable
 from mtrl.experiment.config import Job, check_files, check_job, resumable_keys
@@ -130,7 +130,7 @@ def _dispatch(job: Job, folder: Path, home: Path | None, trust: bool) -> None:
             from mtrl.cli.study import run_study
 
             run_study(job, folder, home, trust)
-    except (KeyboardInterrupt, SystemExit) as stop:
+    except (KeyboardInterrupt, SystemExit, RankStoppedError) as stop:
         with suppress(InputError):  # There is nothing to finish before the folder has a record.
             command = resume_command(folder, read_json(_record_file(folder)))
             print(f"Interrupted. To finish: {command}", file=sys.stderr)

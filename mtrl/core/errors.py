@@ -16,6 +16,10 @@ class DivergenceError(InputError):
     """Training or backward induction left the finite numbers."""
 
 
+class RankStoppedError(InputError):
+    """Another process of the same run has ended, so this one cannot go on."""
+
+
 def check_int(name: str, value: object, minimum: int = 1, maximum: int | None = None) -> int:
     """Return `value` if it is a whole number within the bounds."""
     if isinstance(value, Integral) and not isinstance(value, bool):

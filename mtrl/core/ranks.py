@@ -19,7 +19,7 @@ import cloudpickle
 import torch
 from torch import Tensor, distributed
 
-from mtrl.core.errors import InputError
+from mtrl.core.errors import InputError, RankStoppedError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -215,4 +215,4 @@ def _talking() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise InputError(f"Rank {rank()} stops, as another rank has stopped.") from error
+        raise RankStoppedError(f"Rank {rank()} stops, as another rank has stopped.") from error

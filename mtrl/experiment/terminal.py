@@ -157,15 +157,18 @@ def _handovers(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
 
 
 def _reasons(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    """For each verdict at the largest budget, the reason of the target with the worst bound."""
+    """For each verdict at the largest budget, the worst target's reason, and any lower bound."""
     judged = [row for row in rows if row["method"] == "learned" and "improvement" not in row]
     budget = max((row["budget"] for row in judged), default=0)
     for verdict in VERDICTS:
         if some := [row for row in judged if (row["budget"], row["verdict"]) == (budget, verdict)]:
-            others = f", like {len(some) - 1} more" if some[1:] else ""
+            others = f" (one of {len(some)})" if some[1:] else ""
             worst = max(some, key=lambda row: row["gap_bound"] or 0.0)
             name = quoted(worst["task_name"]) if "task_name" in worst else worst["task"]
             yield f"Target {name} is {verdict}{others}: {worst['reason']}"
+    lows = [row["value_low"] for row in judged if row["budget"] == budget]
+    if lows and None not in lows and all(row["gap_bound"] is None for row in judged):
+        yield f"Each target's episodes show a mean return of at least {min(lows):.4g}, at 90%."
 
 
 def _about_sources(source: Mapping[str, Any], setup: Setup) -> Iterator[str]:

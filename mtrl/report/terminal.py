@@ -78,6 +78,8 @@ def print_outlooks(console: Console, outlooks: Sequence[Outlook]) -> None:
         [headers[index] for index in shown],
         ([row[index] or "-" for index in shown] for row in rows),
     )
+    if not gaps and last.forecast_value and last.forecast_value.low is None:
+        print_line(console, "An interval takes two held-out sources, which rehearsal.tasks sets.")
     if gaps and last.forecast_value:
         value = _interval(last.forecast_value, "{:z.4g}".format)
         print_line(console, f"A new task should return {value} after {last.budget:,} {last.unit}.")

@@ -8,6 +8,7 @@ import pytest
 
 import mtrl
 from mtrl import InputError, LiveTasks
+from mtrl.access.meter import Meter
 from mtrl.core.experience import RandomActor
 from mtrl.envs import NoisyGrid
 from mtrl.methods.lsvi_ucb import LSVIUCB
@@ -135,3 +136,18 @@ def test_a_simulators_answers_are_not_asked_for_again():
     assert targets.queries == [asked[6], asked[7]] == [30, 30 + lost[0]]
     for first, second in zip(whole, again, strict=True):
         assert first.policy.q_values(np.eye(20), 1).equal(second.policy.q_values(np.eye(20), 1))
+
+
+def test_a_slow_source_is_charged_within_its_episode_so_a_kill_hides_no_step(monkeypatch):
+    meter, counted = Meter(), []
+    monkeypatch.setattr("mtrl.access.episodic.monotonic", lambda: 0.06 * len(counted))
+
+    class Slow(Ring):
+        def step(self, action):
+            counted.append(meter.calls.total())
+            return *super().step(action)[:2], False, False, {}
+
+    tasks = LiveTasks(Slow, [0], HORIZON, meter=meter)
+    tasks.episode(0, (0,), RandomActor(tasks.spec, 0))
+    assert counted == [0, 0, 3, 3, 5, 5, 7, 7]
+    assert meter.calls == {0: HORIZON}

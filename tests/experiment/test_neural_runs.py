@@ -48,8 +48,15 @@ def pictured(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pictured") / "run"
     family = f"{TASKS} env.make={HERE}.Pictured env.describe={HERE}.sign_of"
     rest = "source.samples=240 evaluation.episodes=3 baselines=[zero_shot,random]"
-    succeed(f"{family} {QUICK} {rest} hydra.run.dir={folder}")
-    return SimpleNamespace(folder=folder, family=family, results=read(folder / "results.json"))
+    printed = succeed(f"{family} {QUICK} {rest} hydra.run.dir={folder}")
+    results = read(folder / "results.json")
+    return SimpleNamespace(folder=folder, family=family, results=results, printed=printed)
+
+
+def test_the_terminal_gives_the_least_return_that_the_episodes_prove(pictured):
+    rows = [row for row in pictured.results["rows"] if row["method"] == "learned"]
+    shown = float(re.search(r"mean return of at least (\S+),", pictured.printed)[1])
+    assert shown == pytest.approx(min(row["value_low"] for row in rows), rel=1e-3)
 
 
 @pytest.mark.slow

@@ -118,6 +118,7 @@ def test_a_killed_rank_loses_no_paid_query_whatever_the_ranks_that_resume(before
     exits = on_ranks(before, f"{command} hydra.run.dir=cut")
     assert exits[-1].code == -signal.SIGKILL
     assert before == 1 or "another rank has stopped" in exits[0].err
+    assert before == 1 or "To finish: mtrl resume=cut trust=true" in exits[0].err
 
     assert [each.code for each in on_ranks(after, "resume=cut trust=true")] == [0] * after
     assert sorted(call for call in metered.calls() if call[0] >= 2) == sorted(paid)

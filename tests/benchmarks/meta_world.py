@@ -73,7 +73,7 @@ def cloned(run):
     layers = [each for pair in pairwise(sizes) for each in (nn.Linear(*pair), nn.ReLU())]
     network = nn.Sequential(*layers, nn.Linear(sizes[-1], 4), nn.Tanh())
 
-    def act(observations, classes, previous):
+    def act(observations, classes, previous=None):
         one_hot = nn.functional.one_hot(classes, rows.num_tasks)
         return network(torch.cat([(observations - mean) / spread, one_hot], 1))
 

@@ -166,7 +166,7 @@ def _reasons(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
             worst = max(some, key=lambda row: row["gap_bound"] or 0.0)
             name = quoted(worst["task_name"]) if "task_name" in worst else worst["task"]
             yield f"Target {name} is {verdict}{others}: {worst['reason']}"
-    lows = [row["value_low"] for row in judged if row["budget"] == budget]
+    lows: list[Any] = [row.get("value_low") for row in judged if row["budget"] == budget]
     if lows and None not in lows and all(row["gap_bound"] is None for row in judged):
         yield f"Each target's episodes show a mean return of at least {min(lows):.4g}, at 90%."
 

@@ -139,7 +139,7 @@ def test_the_neural_normaliser_keeps_ordinary_states_apart_and_rare_rewards_whol
 
 
 def test_the_neural_normaliser_has_the_limits_of_all_rows_though_it_fits_on_some(monkeypatch):
-    monkeypatch.setattr("mtrl.models.neural.normalizer._SAMPLE", 1000)
+    monkeypatch.setattr("mtrl.linalg.sizes._MAX_NUMBERS", 1000)
     seen = torch.randn(9001, 2, generator=torch.Generator().manual_seed(0))
     seen[7, 0], seen[-1, 1] = FAR, -FAR
     zeros = torch.zeros(9000)

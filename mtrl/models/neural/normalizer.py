@@ -12,15 +12,13 @@ from mtrl.core.batches import Transitions
 from mtrl.core.box import Box
 from mtrl.core.features import Scaling
 from mtrl.core.tails import compress, no_tails
-from mtrl.linalg.sizes import by_chunks
+from mtrl.linalg.sizes import by_chunks, spaced
 
 # A number that changes by the same amount in every step, as a clock does, varies only by rounding.
 _LEAST_CHANGE = 1e-4
 # No standardised number has a larger fourth moment. One that rarely leaves its rest, as the pose of
 # an object does, would else reach a hundred deviations there and drown all other inputs.
 _MOST_KURTOSIS = 40.0
-# The moments of observations come from rows that hold at most so many numbers.
-_SAMPLE = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,8 +102,8 @@ class Normalizer(nn.Module):
 
     def fit(self, rows: Transitions) -> None:
         """Take the means, the standard deviations and the limits from `rows`."""
-        sample = rows[:: -(-rows.observations.numel() // _SAMPLE)]
-        observations = torch.cat([sample.observations, sample.next_observations])
+        both = rows.observations, rows.next_observations
+        observations = torch.cat([spaced(each, len(rows)) for each in both])
         scaling = Scaling.of(observations)
         _set_moments(self.observation_mean, self.observation_std, scaling)
         self.tails.copy_(
@@ -117,7 +115,7 @@ class Normalizer(nn.Module):
         _set_moments(self.delta_mean, self.delta_std, Scaling.plain(after - before))
         self.delta_std.clamp_(min=_LEAST_CHANGE)
         _set_moments(self.reward_mean, self.reward_std, Scaling.plain(rows.rewards[:, None]))
-        extremes = [*rows.observations.aminmax(dim=0), *rows.next_observations.aminmax(dim=0)]
+        extremes = [end for each in both for end in each.aminmax(dim=0)]
         self.limits = torch.stack(self.states(torch.stack(extremes)).aminmax(dim=0))
         excess = rows.rewards[rows.terminated].mean() - rows.rewards[~rows.terminated].mean()
         self.end_reward.copy_((excess / self.reward_std).nan_to_num())

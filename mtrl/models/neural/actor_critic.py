@@ -1,4 +1,13 @@
-"""The policy and the Q-functions of continuous actions."""
+"""The policy and the Q-functions of continuous actions.
+
+A critic errs by about as much in every task, which hides all that an action changes in a task whose
+rewards are still faint. Critics may therefore give a root of Q (Pohlen et al., 2018):
+
+    h(Q) = sign(x)·(√(|x| + ε) − √ε) / √(1 − γ),  x = (1 − γ)·Q / σ
+
+Here Q is in the task's own rewards, whose spread was σ at the first fit. Unlike a scale for each
+task, this holds when a faint task finds its large rewards. It values a gamble below its mean.
+"""
 
 import math
 
@@ -9,9 +18,14 @@ from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.layers import initialize, mlp
 from mtrl.models.neural.networks import PolicyNetworks
 
+_EPSILON = 0.005
+
 
 class ActorCritic(PolicyNetworks):
     """A tanh-Gaussian actor, and critics that give Q·√(1 − γ), whose spread is about 1 for any γ.
+
+    Args:
+        root: If they give h(Q) instead, the reward 0 and σ, both standardised.
 
     Attributes:
         log_temperature: log α, the weight of the entropy in the actor's loss.
@@ -27,8 +41,10 @@ class ActorCritic(PolicyNetworks):
         config: NeuralConfig,
         representation: nn.Module | None = None,
         observation_shape: tuple[int, ...] = (),
+        root: tuple[float, float] | None = None,
     ) -> None:
         super().__init__(input_dim, action_dim, discount, config, representation, observation_shape)
+        self.root = root
         width, depth = config.actor_critic_width, config.actor_critic_layers
         self.actor = mlp(self.input_dim, width, depth, 2 * self.action_dim)
         self.critics = nn.ModuleList(
@@ -82,8 +98,28 @@ class ActorCritic(PolicyNetworks):
         """The critics' mean Q of the actor's action."""
         inputs = self.inputs(states, embeddings)
         pairs = torch.cat([inputs, self.mode(inputs)], 1)
-        scaled = torch.cat([critic(pairs) for critic in self.critics], 1)
-        return scaled.mean(1) / math.sqrt(1 - self.discount)
+        outputs = torch.cat([critic(pairs) for critic in self.critics], 1)
+        return self.expand(outputs.mean(1)) / math.sqrt(1 - self.discount)
+
+    def compress(self, values: Tensor) -> Tensor:
+        """What a critic is to give for these `values` of Q·√(1 − γ)."""
+        if self.root is None:
+            return values
+        (zero, spread), unit = self.root, math.sqrt(1 - self.discount)
+        x = (unit * values - zero) / spread
+        return x.sign() * ((x.abs() + _EPSILON).sqrt() - math.sqrt(_EPSILON)) / unit
+
+    def expand(self, outputs: Tensor) -> Tensor:
+        """The inverse of `compress`."""
+        if self.root is None:
+            return outputs
+        (zero, spread), unit = self.root, math.sqrt(1 - self.discount)
+        x = unit * outputs * (unit * outputs.abs() + 2 * math.sqrt(_EPSILON))
+        return (zero + spread * x) / unit
+
+    def change_units(self, factor: float, offset: float) -> None:
+        if self.root is not None:
+            self.root = (factor * self.root[0] + offset, factor * self.root[1])
 
     def mode(self, inputs: Tensor) -> Tensor:
         """tanh μ, from the networks' `inputs`."""

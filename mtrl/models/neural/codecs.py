@@ -42,7 +42,7 @@ class _ModuleCodec(Codec):
 
 
 CODECS: dict[str, Codec] = {
-    "ActorCritic": _ModuleCodec(ActorCritic, _NETWORKS),
+    "ActorCritic": _ModuleCodec(ActorCritic, f"{_NETWORKS} root"),
     "DuelingQ": _ModuleCodec(DuelingQ, _NETWORKS),
     "Collected": Codec(Collected, "rows blind:task_agnostic dropped demonstrated"),
     "Controller": Codec(Controller, "control vector table"),

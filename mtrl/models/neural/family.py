@@ -27,7 +27,7 @@ from mtrl.models.neural.overlap import FAR_APART, overlap_of
 from mtrl.models.neural.posterior import VectorPosterior
 from mtrl.models.neural.prior_fitting import fit_prior
 from mtrl.models.neural.q_network import DuelingQ
-from mtrl.models.neural.reward_scales import RewardScales
+from mtrl.models.neural.reward_scales import RewardScales, any_faint
 from mtrl.models.neural.world_model import WorldModel
 
 # Two models are compared on at most so many rows. Fewer than the second could be learned by heart.
@@ -95,7 +95,8 @@ class _Fitter:
     ) -> tuple[TrainedControl, dict[str, float]]:
         """See `fit_model_and_prior`."""
         config, fitter = self.config, self
-        scales = RewardScales.of(shards.pooled(rows))
+        unscaled = shards.pooled(rows)
+        scales = RewardScales.of(unscaled, _is_rooted(earlier))
         encoder, figures = None, dict[str, float]()
         rows = scales.applied(rows) if scales else rows
         if is_wide(spec, config):
@@ -121,7 +122,10 @@ class _Fitter:
         if model.encoded_dim and networks.representation is None:
             networks.representation = copy.deepcopy(model.representation)
         overlap = overlap_of(fit.rows, model.normalizer, math.prod(spec.observation_shape), config)
-        prior = fit_prior(model, fit.vectors, fit.data, config, task_agnostic, overlap == FAR_APART)
+        far_apart, first = overlap == FAR_APART, not isinstance(earlier, TrainedControl)
+        if first and far_apart and isinstance(networks, ActorCritic) and any_faint(unscaled):
+            networks.root = (float(model.normalizer.zero_reward), 1.0)
+        prior = fit_prior(model, fit.vectors, fit.data, config, task_agnostic, far_apart)
         control = TrainedControl(
             model, prior, networks, config, encoder=encoder, reward_scales=scales, overlap=overlap
         )
@@ -171,6 +175,11 @@ class _Fitter:
             model, vectors, data, self.updates, self.config, self.loss
         )
         return _Fit(model, vectors, rows, data, losses)
+
+
+def _is_rooted(known: TrainedControl | nn.Module) -> bool:
+    networks = known.actor_critic if isinstance(known, TrainedControl) else None
+    return isinstance(networks, ActorCritic) and networks.root is not None
 
 
 def _untrained_networks(model: WorldModel, spec: Spec, config: NeuralConfig) -> PolicyNetworks:

@@ -17,6 +17,8 @@ from mtrl.core.batches import Transitions
 
 # A scale is a power of the first number, and none is used for a size within the second factor.
 _BASE, _FAR = 2.0, 8.0
+# A task is faint if this share of its rewards lies far below as many of another's.
+_MOST = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +29,11 @@ class RewardScales:
     usual: Tensor
 
     @classmethod
-    def of(cls, rows: Transitions) -> "RewardScales | None":
-        """None if no task of the `rows` needs one."""
+    def of(cls, rows: Transitions, rooted: bool = False) -> "RewardScales | None":
+        """None if no task of the `rows` needs one. `rooted` critics see the root of a ratio."""
         sizes = torch.stack([_size(rows.rewards[rows.tasks == t]) for t in range(rows.num_tasks)])
         usual = sizes.nanmedian(0).values
-        scales = _scales(sizes - usual)
+        scales = _scales(sizes - usual, _FAR**2 if rooted else _FAR)
         return cls(scales, usual) if (scales != 1).any() else None
 
     def candidates(self) -> list["RewardScales"]:
@@ -49,16 +51,23 @@ class RewardScales:
         return replace(rows, rewards=rows.rewards / scales[rows.tasks])
 
 
+def any_faint(rows: Transitions) -> bool:
+    """Whether most rewards of some task, zeros aside, are far smaller than another task's."""
+    tasks, rewards = (each[rows.rewards != 0] for each in (rows.tasks, rows.rewards))
+    sizes = [rewards[tasks == task].abs().quantile(_MOST) for task in tasks.unique()]
+    return bool(sizes and max(sizes) > _FAR * min(sizes))
+
+
 def _size(rewards: Tensor) -> Tensor:
     """`[2]`, NaN if nothing was paid."""
     logs = rewards[rewards != 0].abs().double().log()
     return torch.stack([logs.median(), logs.max()]) if len(logs) else logs.new_full([2], torch.nan)
 
 
-def _scales(excess: Tensor) -> Tensor:
+def _scales(excess: Tensor, far: float = _FAR) -> Tensor:
     """`[T]`, from the `excess [T, 2]` of each log size over the usual one."""
     low, high = excess.nan_to_num().aminmax(dim=1)
     ratios = (low.clamp(min=0) + high.clamp(max=0)).exp()
     powers = _BASE ** (ratios.log() / ratios.new_tensor(_BASE).log()).round()
-    scales: Tensor = powers.where((ratios > _FAR) | (ratios < 1 / _FAR), 1.0)
+    scales: Tensor = powers.where((ratios > far) | (ratios < 1 / far), 1.0)
     return scales

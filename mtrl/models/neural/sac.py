@@ -66,8 +66,9 @@ class SoftActorCritic(TemporalDifference[ActorCritic]):
         pairs = torch.cat([self._target.inputs(batch.next_states, batch.embeddings), actions], 1)
         next_q = reduce(torch.minimum, (critic(pairs) for critic in self._target_critics))[:, 0]
         unit = math.sqrt(1 - discount)
-        targets = torch.addcmul(unit * batch.rewards, batch.continues, next_q, value=discount)
-        return targets.maximum(unit * batch.returns) if optimistic else targets
+        later = online.expand(next_q)
+        targets = torch.addcmul(unit * batch.rewards, batch.continues, later, value=discount)
+        return online.compress(targets.maximum(unit * batch.returns) if optimistic else targets)
 
     def _update_critics(self, inputs: Tensor, actions: Tensor, targets: Tensor, lr: float) -> None:
         pairs, columns = torch.cat([inputs.detach(), actions], 1), encoded_columns(inputs)

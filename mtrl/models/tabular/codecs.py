@@ -2,6 +2,7 @@
 
 from mtrl.core.codec import Codec
 from mtrl.models.tabular.cells import StateAggregation
+from mtrl.models.tabular.payout import Payout
 from mtrl.models.tabular.prior import MovePrior, RewardPrior, TablePrior
 from mtrl.models.tabular.visits import VisitCounts
 
@@ -12,7 +13,8 @@ CODECS: dict[str, Codec] = {
     "TableMoves": Codec(
         MovePrior, "pairs entered terminated base loadings concentration novelty noise"
     ),
-    "TablePrior": Codec(TablePrior, "config cells rewards moves masks"),
+    "TablePayout": Codec(Payout, "running least most"),
+    "TablePrior": Codec(TablePrior, "config cells rewards moves masks payout"),
     "TableRewards": Codec(
         RewardPrior, "mean entering loadings usual effects residual noise centre spread"
     ),

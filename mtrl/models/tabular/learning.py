@@ -10,6 +10,7 @@ from scipy.special import gammaln
 from mtrl.models.tabular.components import Array, HeldOut, variance_components
 from mtrl.models.tabular.config import TabularConfig
 from mtrl.models.tabular.factors import SourceTable, fit_factors, rescale_factors
+from mtrl.models.tabular.payout import Payout
 from mtrl.models.tabular.prior import (
     MovePrior,
     RewardPrior,
@@ -36,6 +37,7 @@ def learn_table_prior(visits: VisitCounts, config: TabularConfig) -> TablePrior:
         rewards=_fit_rewards(sources, config),
         moves=_fit_moves(sources, config),
         masks=visits.seen_masks(),
+        payout=Payout.of(visits),
     )
 
 

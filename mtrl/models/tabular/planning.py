@@ -184,5 +184,5 @@ def table_regret(
             unknown=zeros,
             rewards=rng.normal(model.rewards, np.sqrt(model.variances)),
         )
-        values.append(values_of(drawn, levels, starts, discount))
+        values.append(values_of(drawn.paying(model.payout), levels, starts, discount))
     return Regret(normalized_gap(*np.array(values).T))

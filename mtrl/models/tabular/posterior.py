@@ -6,66 +6,24 @@ evidence, and the share of exceptions is itself inferred. So one new wall is lea
 an unrelated task soon ignores the sources everywhere.
 """
 
-import math
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy.special import expit, gammaln
+from scipy.special import gammaln
 
 from mtrl.models.tabular.components import Array
 from mtrl.models.tabular.config import TabularConfig
 from mtrl.models.tabular.counts import Outcomes, for_pairs, grow
+from mtrl.models.tabular.exceptions import ExceptionPrior, Exceptions
 from mtrl.models.tabular.filters import MoveFilter, RewardFilter, log_student
 from mtrl.models.tabular.masks import MaskMemory
+from mtrl.models.tabular.payout import Payout
 from mtrl.models.tabular.prior import MovePrior, RewardPrior, TablePrior, beyond_rounding
 from mtrl.models.tabular.table import MeanTable
 from mtrl.models.tabular.visits import VisitCounts
-
-
-class _ExceptionPrior(NamedTuple):
-    """Mean rewards are N(centre, spread), seen with `noise`, and moves are Dirichlet."""
-
-    centre: float
-    spread: float
-    noise: float
-    concentration: float
-
-
-class _Exceptions:
-    """Which pairs depart from the prior. One that no source `tried [N]` always does."""
-
-    def __init__(self, tried: Array, config: TabularConfig) -> None:
-        self._shares = np.array(config.exception_shares)
-        self._log_odds = np.where(tried, 0.0, -np.inf)
-        self._evidence = np.log(config.exception_prior)
-
-    def weigh(self, pair: int, log_ratio: float, first: bool) -> None:
-        """Take the log likelihood ratio of the prior to the exception, for a pair's new data."""
-        self._log_odds[pair] += log_ratio
-        if first:  # Later data says more of a pair's noise than of whether the sources foretold it.
-            ratio = math.exp(min(max(log_ratio, -30), 30))
-            self._evidence += np.log((1 - self._shares) * ratio + self._shares)
-
-    @property
-    def share(self) -> float:
-        """The posterior mean of the share of exceptions."""
-        weights = np.exp(self._evidence - self._evidence.max())
-        return float(weights @ self._shares / weights.sum())
-
-    def trust(self, size: int) -> Array:
-        """The probability `[size]` that each pair follows the prior."""
-        share = self.share
-        trust: Array = expit(self._log_odds[:size] + math.log((1 - share) / share))
-        return trust
-
-    def state(self) -> list[Array]:
-        return [self._log_odds.copy(), self._evidence.copy()]
-
-    def restore(self, state: list[Array]) -> None:
-        self._log_odds, self._evidence = (each.copy() for each in state)
 
 
 class TablePosterior:
@@ -79,6 +37,7 @@ class TablePosterior:
         self.prior = prior
         self.config = config
         self.masks = MaskMemory()
+        self._payout = prior.payout if prior else Payout()
         self._actions = num_actions
         self._outcomes = Outcomes()
         # The count of each outcome, and each pair's count and mean reward.
@@ -91,8 +50,8 @@ class TablePosterior:
         # odds that an outcome would be new if α were 1.
         self._repeats = np.zeros(4)
         self._tried = for_pairs(num_actions, prior.moves.concentration if prior else None) > 0
-        self._reward_exceptions = _Exceptions(self._tried, config)
-        self._move_exceptions = _Exceptions(self._tried, config)
+        self._reward_exceptions = Exceptions(self._tried, config)
+        self._move_exceptions = Exceptions(self._tried, config)
         if prior is not None:
             moves = prior.moves
             self._outcomes = Outcomes(np.stack([moves.pairs, moves.entered, moves.terminated]))
@@ -138,6 +97,7 @@ class TablePosterior:
             square = (reward - mean) ** 2 * visits * count / (visits + count)
             repeated = self._shown[main] > 0
             self._repeats += (1, square, not repeated, repeated / visits)
+        self._payout = self._payout and self._payout.after(float(reward), terminated)
         self._shown[outcomes] += counts
         self._visits[pair] += count
         self._means[pair] = after = mean + (reward - mean) * count / (visits + count)
@@ -183,8 +143,9 @@ class TablePosterior:
             legal=self.legal(num_cells),
         )
         if self.prior is None:
-            return table
-        return self._mix_rewards(self._mix_moves(table, self.prior.moves), self.prior.rewards)
+            return table.paying(self._payout)
+        table = self._mix_rewards(self._mix_moves(table, self.prior.moves), self.prior.rewards)
+        return replace(table.paying(self._payout), payout=self._payout)
 
     def legal(self, num_cells: int) -> Array | None:
         """`[S, A]`: the task's own masks, and the sources' in the cells where it has shown none."""
@@ -195,6 +156,12 @@ class TablePosterior:
         untried: Array = self._visits[:size] == 0
         legal = self.legal(size // self._actions)
         return untried if legal is None else untried & legal.ravel()
+
+    def absent(self, tries: int) -> Array:
+        """Whether each outcome `[O]` has never shown, in at least so many `tries` of its pair."""
+        pairs = self._outcomes.table[0]
+        absent: Array = (self._shown[: len(pairs)] == 0) & (self._visits[pairs] >= tries)
+        return absent
 
     def outcome_rewards(self) -> Array:
         """Each outcome's mean reward `[O]` under the prior, less a constant for each pair."""
@@ -210,6 +177,7 @@ class TablePosterior:
             "means": self._means.copy(),
             "moments": self._moments.copy(),
             "repeats": self._repeats.copy(),
+            "payout": self._payout,
         }
         if self.prior is None:
             return state
@@ -229,6 +197,7 @@ class TablePosterior:
         self._means = state["means"].copy()
         self._moments = state["moments"].copy()
         self._repeats = state["repeats"].copy()
+        self._payout = state["payout"]
         if self.prior is not None:
             self._reward_exceptions.restore(state["reward_exceptions"])
             self._move_exceptions.restore(state["move_exceptions"])
@@ -275,7 +244,7 @@ class TablePosterior:
             variances=table.variances + trust * (variances - table.variances + disagreement),
         )
 
-    def _exception_prior(self) -> _ExceptionPrior:
+    def _exception_prior(self) -> ExceptionPrior:
         """Empirical Bayes on the task's own data.
 
         The spread is at least the sources' or, without them and without any variance, r̄². Otherwise
@@ -293,7 +262,7 @@ class TablePosterior:
             spread = max(spread, self.prior.rewards.spread)
         noise = (errors + config.initial_noise * spread) / (repeats + 1)
         alpha = (new + config.exception_concentration) / (odds + 1)
-        return _ExceptionPrior(
+        return ExceptionPrior(
             centre=centre,
             spread=spread,
             noise=max(noise, config.min_variance * spread),
@@ -301,7 +270,7 @@ class TablePosterior:
         )
 
     def _weigh_reward(
-        self, pair: int, outcome: int, reward: float, count: float, exception: _ExceptionPrior
+        self, pair: int, outcome: int, reward: float, count: float, exception: ExceptionPrior
     ) -> None:
         """Update the filter, and compare its prediction with that of the pair's own data."""
         visits = self._visits[pair]

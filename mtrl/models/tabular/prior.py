@@ -15,6 +15,7 @@ import numpy as np
 from mtrl.models.tabular.cells import StateAggregation
 from mtrl.models.tabular.components import Array
 from mtrl.models.tabular.config import TabularConfig
+from mtrl.models.tabular.payout import Payout
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +73,7 @@ class TablePrior:
     Attributes:
         config: That with which it was learned.
         masks: `[S, A]`, the actions that were ever legal in a source. See `MaskMemory.seen`.
+        payout: That of all sources, if they pay only at their end.
     """
 
     config: TabularConfig
@@ -79,6 +81,7 @@ class TablePrior:
     rewards: RewardPrior
     moves: MovePrior
     masks: Array | None
+    payout: Payout | None
 
     @property
     def num_cells(self) -> int:

@@ -1,10 +1,11 @@
 """The table that planning works on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mtrl.models.tabular.components import Array
+from mtrl.models.tabular.payout import Payout
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +19,7 @@ class MeanTable:
         epistemic: `[N]`, Var E[V(s′)] / Var V(s′), which is 1 / (α + 1) for a Dirichlet(α).
         rewards: `[N]`, and `variances [N]` of that mean.
         legal: `[S, A]`, with an action in every row. None if there are no masks.
+        payout: One that the sources vouch for, and which so holds in drawn tables too.
     """
 
     num_actions: int
@@ -28,6 +30,19 @@ class MeanTable:
     rewards: Array
     variances: Array
     legal: Array | None = None
+    payout: Payout | None = None
+
+    @property
+    def endings(self) -> Array:
+        """The probability `[N]` that a pair ends the episode."""
+        pairs, _, ends = self.outcomes
+        return np.bincount(pairs, self.probabilities * ends, len(self.rewards))
+
+    def paying(self, payout: Payout | None) -> "MeanTable":
+        """With the rewards that a `payout` allows."""
+        if not (payout and payout.known):
+            return self
+        return replace(self, rewards=payout.limit(self.rewards, self.endings))
 
     def by_action(self, values: Array) -> Array:
         """`values [N]` as `[A, S]`."""

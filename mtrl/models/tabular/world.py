@@ -13,10 +13,14 @@ from mtrl.models.tabular.planning import values_of
 from mtrl.models.tabular.player import Player
 from mtrl.models.tabular.posterior import TablePosterior
 from mtrl.models.tabular.prior import TablePrior
+from mtrl.models.tabular.table import MeanTable
 from mtrl.models.tabular.visits import VisitCounts
 
 # An estimated table cannot show a gain of less than this share of its value.
 _RESOLUTION = 1e-3
+# A pair that was tried so often keeps only the outcomes that it showed. The small chances that the
+# prior lends it add up over an episode, and would make a long, safe way look as bad as a risky one.
+_OFTEN = 10
 
 
 class World:
@@ -40,14 +44,13 @@ class World:
         loops = [stays, stays // spec.num_actions, np.zeros_like(stays)]
         outcomes = np.column_stack([model.outcomes, loops])
         pairs = outcomes[0]
-        masses = np.append(model.probabilities, np.ones(len(stays)))
+        masses = np.append(model.probabilities * ~posterior.absent(_OFTEN), np.ones(len(stays)))
         chances = masses / np.bincount(pairs, masses)[pairs]
-        self._model = replace(
+        self._model = model = replace(
             model, outcomes=outcomes, probabilities=chances, unknown=np.zeros_like(model.unknown)
-        )
-        paid = np.append(posterior.outcome_rewards(), np.zeros(len(stays)))
-        self._rewards = paid + (model.rewards - np.bincount(pairs, chances * paid))[pairs]
-        self._noise = np.sqrt(prior.rewards.noise)
+        ).paying(model.payout)
+        self._rewards, varies = _rewards_of(model, posterior)
+        self._noise = varies * np.sqrt(prior.rewards.noise)[pairs]
         self._of_pair = np.split(pairs.argsort(kind="stable"), np.bincount(pairs).cumsum()[:-1])
         starts = (visits.pairs // spec.num_actions).bincount(visits.starts, self.size).cpu().numpy()
         self.starts = starts / starts.sum()
@@ -86,7 +89,7 @@ class World:
                 pair=pair,
                 entered=entered[shown],
                 shares=chances[shown] / chances[shown].sum(),
-                reward=rewards[-1] + self._noise[pair] * noise,
+                reward=rewards[-1] + self._noise[outcome] * noise,
                 terminated=terminated,
                 last=terminated,
                 mask=self._mask(cell),
@@ -99,6 +102,18 @@ class World:
 
     def _mask(self, cell: int) -> Array | None:
         return None if self._model.legal is None else self._model.legal[cell]
+
+
+def _rewards_of(model: MeanTable, posterior: TablePosterior) -> tuple[Array, Array]:
+    """Each outcome's mean reward `[O]`, and whether it varies: under a payout, only endings do."""
+    (pairs, _, ends), chances = model.outcomes, model.probabilities
+    paid, varies = posterior.outcome_rewards(), np.ones_like(ends)
+    paid = np.pad(paid, (0, len(pairs) - len(paid)))
+    if model.payout and model.payout.running is not None and model.payout.known:
+        paid, varies = np.where(ends, paid, model.payout.running), ends
+    rest = model.rewards - np.bincount(pairs, chances * paid)
+    shares = np.bincount(pairs, chances * varies).clip(1e-300)
+    return paid + varies * (rest / shares)[pairs], varies
 
 
 def _draw(probabilities: Array, uniform: float) -> int:

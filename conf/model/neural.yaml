@@ -239,7 +239,7 @@ near_variance: 0.2
 # From this much on, few rows are relabelled, and most episodes follow their own task.
 far_variance: 0.45
 
-# No row is relabelled if dynamics that differ have more mean squared error beyond noise.
+# Dynamics that differ are not relabelled if they have more squared error beyond noise.
 max_jump_error: 0.2
 
 # The noise on a drawn task's z, as a multiple of the distance between neighbouring sources.

@@ -61,7 +61,7 @@ CODECS: dict[str, Codec] = {
     "TaskPrior": Codec(
         VectorPrior,
         "vectors nearby:local_covariance noise varies worst:worst_errors coding:projection "
-        "descriptors jump_error",
+        "descriptors jump_error goals_differ",
     ),
     "TrainedControl": Codec(
         TrainedControl,

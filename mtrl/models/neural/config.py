@@ -201,7 +201,7 @@ class NeuralConfig(ModelConfig):
     far_variance: float = Field(default=0.45, gt=0)
     """From this much on, few rows are relabelled, and most episodes follow their own task."""
     max_jump_error: float = Field(default=0.2, ge=0)
-    """No row is relabelled if dynamics that differ have more mean squared error beyond noise."""
+    """Dynamics that differ are not relabelled if they have more squared error beyond noise."""
     relabel_jitter: float = Field(default=0.5, ge=0)
     """The noise on a drawn task's z, as a multiple of the distance between neighbouring sources."""
     recombined_share: float = Field(default=0.75, ge=0, le=1)

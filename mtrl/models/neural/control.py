@@ -65,9 +65,10 @@ class TrainedControl:
         """How far, from 0 to 1, the model may turn one task's transitions into another's.
 
         A relabelled step keeps its noise. But a jump, such as an impact, would come at another time
-        under other dynamics.
+        under other dynamics. Where the model misses those, a step can only get another goal.
         """
-        return self.overlap if self.prior.varies.any() and self.predicts else 0.0
+        useful = self.prior.varies.any() if self.predicts else self.prior.goals_differ
+        return self.overlap if useful else 0.0
 
     @property
     def representation(self) -> nn.Module:

@@ -1,5 +1,8 @@
 """How far a search can look ahead, by how long the world model stays accurate."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 import torch
 from torch import Tensor
 
@@ -13,12 +16,25 @@ from mtrl.models.neural.world_model import WorldModel
 _ROLLOUTS = 1000
 
 
+@torch.no_grad()
 def choose_depth(
-    model: WorldModel, vectors: Tensor, rows: Transitions, horizon: int, config: NeuralConfig
+    model: WorldModel,
+    vectors: Tensor,
+    rows: Transitions,
+    horizon: int,
+    config: NeuralConfig,
+    imitates: bool = False,
 ) -> int:
-    """The depth of search where no rehearsal has tried it. That of discrete actions often harms."""
-    discrete = isinstance(model.normalizer.space, Discrete)
-    return 0 if discrete else depth_to_try(model, vectors, rows, horizon, config)
+    """The depth of search where no rehearsal has tried it. That of discrete actions often harms.
+
+    An actor that `imitates` may have a skill that the model lacks, such as a grasp. A search then
+    overrules it only if the model foresees the rewards of all its steps.
+    """
+    if isinstance(model.normalizer.space, Discrete):
+        return 0
+    depth = depth_to_try(model, vectors, rows, horizon, config)
+    errors = islice(_open_loop_errors(model, vectors, rows), depth if imitates else 0)
+    return depth if sum(reward for _, reward in errors) <= config.max_rollout_error else 0
 
 
 @torch.no_grad()
@@ -43,21 +59,32 @@ def depth_to_try(
 def _accurate_steps(
     model: WorldModel, vectors: Tensor, rows: Transitions, config: NeuralConfig
 ) -> int:
-    """For how many steps the model's open-loop error stays within `max_rollout_error`."""
+    """For how many steps the open-loop error of the states stays within `max_rollout_error`."""
+    steps, error, most = 0, 0.0, config.max_search_depth
+    for error, _ in islice(_open_loop_errors(model, vectors, rows), most):
+        if error > config.max_rollout_error:
+            return steps
+        steps += 1
+    # Beyond the longest run of the rows, the error is taken to grow as depth².
+    return min(int(steps * (config.max_rollout_error / max(error, 1e-9)) ** 0.5), most)
+
+
+def _open_loop_errors(
+    model: WorldModel, vectors: Tensor, rows: Transitions
+) -> Iterator[tuple[float, float]]:
+    """The mean squared errors of the state and the reward after each step of the runs in `rows`."""
     normalizer = model.normalizer
     data = normalizer.batch(rows)
     follows = rows.continued
     places = torch.randperm(len(data), generator=stream("depth"))[:_ROLLOUTS].to(vectors.device)
     states = data.states[places]
-    for depth in range(1, config.max_search_depth + 1):
+    while len(places):
         step = data[places]
-        deltas = model.deltas(model.encode(states, step.actions), vectors[step.tasks])
+        features, own = model.encode(states, step.actions), vectors[step.tasks]
+        deltas = model.deltas(features, own)
+        rewards = model.outcomes(features, states, step.actions, deltas, own)[:, 0]
         states = normalizer.clamp(normalizer.next_states(states, deltas))
-        error = float((states - normalizer.next_states(step.states, step.deltas)).square().mean())
-        if error > config.max_rollout_error:
-            return depth - 1
+        errors = states - normalizer.next_states(step.states, step.deltas)
+        yield float(errors.square().mean()), float((rewards - step.outcomes[:, 0]).square().mean())
         states = states[follows[places]]
         places = places[follows[places]] + 1
-        if not len(places):  # The rows show no longer run, so the error is taken to grow as depth².
-            return int(depth * (config.max_rollout_error / max(error, 1e-9)) ** 0.5)
-    return config.max_search_depth

@@ -165,10 +165,11 @@ class LiveRounds:
             )
 
     def _unrehearsed_depth(self, control: TrainedControl, steps: Collection) -> int:
-        if not control.predicts or self._imitates(control, steps):
+        if not control.predicts:
             return 0
-        rows, horizon = steps.encoded(control), self._spec.horizon
-        return choose_depth(control.model, control.prior.vectors, rows, horizon, self._config)
+        rows, vectors, horizon = steps.encoded(control), control.prior.vectors, self._spec.horizon
+        imitates = self._imitates(control, steps)
+        return choose_depth(control.model, vectors, rows, horizon, self._config, imitates)
 
     def _extended(self, last: Round) -> Round:
         """The start of further rounds, unless `last` has had all steps. No source is held out."""
@@ -296,7 +297,7 @@ class LiveRounds:
         return Imitated.of(rows, cloned, self._spec) if cloned.any() else None
 
     def _imitates(self, control: TrainedControl, steps: Collection) -> bool:
-        """Whether any rank has rows to imitate. No unrehearsed search then acts."""
+        """Whether any rank has rows to imitate."""
         return any(shards.each(self._imitated(control, steps) is not None))
 
     def _train(

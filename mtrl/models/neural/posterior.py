@@ -41,6 +41,7 @@ class VectorPrior:
         descriptors: `[T, p]`, what the user knows about each source, if anything.
         jump_error: The most by which the mean squared error of dynamics that may vary exceeds that
             of Gaussian noise with the same median.
+        goals_differ: Whether the tasks clearly pay differently for the same step.
     """
 
     vectors: Tensor
@@ -51,6 +52,7 @@ class VectorPrior:
     projection: Tensor
     descriptors: Tensor | None = None
     jump_error: float = 0.0
+    goals_differ: bool = False
 
     def embed(self, vectors: Tensor) -> Tensor:
         """The task embeddings `[B, K]` that the actor-critic gets for `vectors [B, K]`."""

@@ -42,12 +42,12 @@ def fit_prior(
         compared &= task_agnostic
     held_out = _subsample(data[compared])
     squares = _squared_errors(model, vectors, held_out)[..., :-2]
-    may_vary = _varying_outputs(squares, config)
+    may_vary = _error_ratios(squares, config) > config.variation_ratio
     dynamics_vary = varying_dynamics(squares, config, model.student_degrees)
     data = _subsample(data)
     # A rare reward may be in no validation row, and to take a shared one for varying costs little.
-    outcomes_vary = _varying_outputs(_squared_errors(model, vectors, data)[..., -2:], config)
-    varies = torch.cat([dynamics_vary, outcomes_vary])
+    ratios = _error_ratios(_squared_errors(model, vectors, data)[..., -2:], config)
+    varies = torch.cat([dynamics_vary, ratios > config.variation_ratio])
     # Heads can differ by chance on an output that never changes, such as an absent termination.
     varies &= data.outputs.amax(0) > data.outputs.amin(0)
     errors = model(data, vectors[data.tasks]) - data.outputs
@@ -73,6 +73,7 @@ def fit_prior(
         worst_errors=(totals / counts[:, None]).amax(0),
         projection=projection,
         jump_error=float(jumps.max()),
+        goals_differ=not far_apart and bool(ratios[0] > config.clear_variation_ratio),
     )
 
 
@@ -100,11 +101,6 @@ def varying_dynamics(squares: Tensor, config: NeuralConfig, degrees: float) -> T
     varies = ratios > config.variation_ratio
     clear = (ratios > config.clear_variation_ratio).any()
     return varies & (clear | (varies.float().mean() >= _BY_CHANCE))
-
-
-def _varying_outputs(squares: Tensor, config: NeuralConfig) -> Tensor:
-    """The outputs `[O]` that a row's own vector predicts better, by `squares [2, B, O]`."""
-    return _error_ratios(squares, config) > config.variation_ratio
 
 
 def _error_ratios(squares: Tensor, config: NeuralConfig, degrees: float = 0.0) -> Tensor:

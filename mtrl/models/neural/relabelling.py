@@ -1,7 +1,8 @@
 """Replay batches, in which the world model turns one task's transitions into another's.
 
 The next state moves by the difference between the two tasks' predictions, so it keeps the noise and
-the detail that the model lacks. What cannot differ between tasks stays as it was observed.
+the detail that the model lacks. What cannot differ between tasks stays as it was observed. Where
+the model misses jumps, a step keeps its own dynamics, and only its reward is another task's.
 
 The model also answers for actions that were not taken, which shows a critic how Q depends on them.
 """
@@ -54,8 +55,11 @@ def sample_replay(
     cloned = imitated.weights[places] > 0 if imitated else torch.zeros_like(places).bool()
     batch = data[places]
     row_vectors = vectors[batch.tasks]
+    # So many first numbers of z stay each row's own.
+    kept = model.ranks[0] * (not control.predicts) if count else vectors.shape[1]
     if count:
         drawn = _draw_tasks(control, vectors, count)
+        drawn[:, :kept] = row_vectors[:count, :kept]
         relabelled = relabel(model, prior, batch[:count], row_vectors[:count], drawn)
         if imitated:
             rows = cloned[:count].nonzero()[:, 0]
@@ -67,8 +71,9 @@ def sample_replay(
         row_vectors[:count] = drawn
         batch.deltas[:count] = relabelled.deltas
         batch.outcomes[:count] = relabelled.outcomes
-    elif len(vectors) > 1:  # A new task's z lies between the sources', where Q must be smooth.
-        row_vectors += _jitter(prior, size, config) * torch.rand_like(row_vectors[:, :1])
+    if kept and len(vectors) > 1:  # A new z lies between the sources', where Q must be smooth.
+        jitter = _jitter(prior, size, config) * torch.rand_like(row_vectors[:, :1])
+        row_vectors[:, :kept] += jitter[:, :kept]
     order = torch.randperm(size, device=vectors.device)
     batch, row_vectors = batch[order], row_vectors[order]
     places, real, cloned = places[order], order >= count, cloned[order]

@@ -34,7 +34,7 @@ ADDED: dict[str, Stored] = {
     "Scaling": {"tails": None},
     "Spec": {"box": None, "flags": []},
     "Tally": {"legal": None, "next_legal": None},
-    "TaskPrior": {"descriptors": None, "jump_error": 0.0},
+    "TaskPrior": {"descriptors": None, "jump_error": 0.0, "goals_differ": False},
     "Transitions": {"legal": None, "next_legal": None},
 }
 

@@ -17,7 +17,7 @@ from mtrl.models.neural.aids import novelty_bonus, returns_to_end
 from mtrl.models.neural.belief import NeuralBelief
 from mtrl.models.neural.collection import Quota
 from mtrl.models.neural.config import NeuralConfig
-from mtrl.models.neural.prior_fitting import _beyond_chance, _varying_outputs, varying_dynamics
+from mtrl.models.neural.prior_fitting import _beyond_chance, _error_ratios, varying_dynamics
 from tests.fixtures.drifters import HORIZON, Corridor, Pictured, Puck, Smooth, loss_of
 from tests.models.neural.test_actions import SMALL, encoder_for, learn, learned, solve
 
@@ -245,7 +245,7 @@ def test_a_few_large_errors_make_no_output_vary_but_a_steady_difference_does():
     config, errors = NeuralConfig(), torch.randn(2, 400, 200, generator=stream("errors"))
     squares = errors.square() * (1 + 100 * (torch.rand(2, 400, 200, generator=stream(0)) < 0.01))
     squares[1, :, 0] = squares[0, :, 0] + 1
-    by_ratio = _varying_outputs(squares, config)
+    by_ratio = _error_ratios(squares, config) > config.variation_ratio
     found = by_ratio & _beyond_chance(squares, config)
     assert by_ratio[1:].sum() > 40
     assert found[0]

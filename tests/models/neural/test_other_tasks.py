@@ -10,6 +10,7 @@ from mtrl.core.box import Box
 from mtrl.core.seeding import seeded_globally, stream
 from mtrl.core.simulator import Spec
 from mtrl.models.neural.config import NeuralConfig
+from mtrl.models.neural.depth import choose_depth
 from mtrl.models.neural.family import fit_model_and_prior
 from mtrl.models.neural.imitation import Imitated
 from mtrl.models.neural.modules import default_module
@@ -78,6 +79,55 @@ def test_a_model_that_misses_impacts_imagines_nothing_for_tasks_far_apart(apart,
     rows.next_observations[:, 1] = knocks[:, 1:].flatten()
     rows = replace(rows, tasks=tasks.repeat_interleave(STEPS), num_tasks=3)
     assert fitted(rows).predicts == predicts
+
+
+def knocked(goals):
+    """Each task's prop drifts at its own speed, and is now and then knocked far off."""
+    generator, tasks = stream("knocks"), torch.arange(len(goals)).repeat_interleave(40)
+    places = 2 * torch.rand(len(tasks), STEPS + 1, generator=generator) - 1
+    knocks = 5 * (torch.rand(places.shape, generator=generator) < 0.02)
+    props = (knocks + 2 * tasks[:, None] - 1).cumsum(1).float()
+    props -= props[:, :1].clone()
+    rows = rows_of(places, 0.0 * tasks, -(places - goals[tasks, None]).square())
+    rows.observations[:, 1] = props[:, :-1].flatten()
+    rows.next_observations[:, 1] = props[:, 1:].flatten()
+    return replace(rows, tasks=tasks.repeat_interleave(STEPS), num_tasks=len(goals))
+
+
+def test_a_step_with_impacts_gets_other_goals_and_keeps_its_dynamics():
+    rows = knocked(torch.tensor([-1.0, 1.0]))
+    control = fitted(rows)
+    assert control.prior.varies[1]
+    assert not control.predicts
+    config = CONFIG.with_values(relabel_share=1.0, relabel_jitter=0.0, blend_share=1e-9)
+    normalizer, vectors = control.model.normalizer, control.prior.vectors
+    data = normalizer.batch(rows[:1])
+    with seeded_globally(0):
+        replay = sample_replay(replace(control, config=config), vectors, data, 100)
+    entered = normalizer.states(rows[:1].next_observations)
+    torch.testing.assert_close(replay.next_states, entered.expand(100, -1))
+    rewards = replay.rewards * normalizer.reward_std + normalizer.reward_mean
+    place = float(rows.next_observations[0, 0])
+    expected = [-((place - goal) ** 2) for goal in (-1, 1)]
+    assert [*map(float, rewards.aminmax())] == pytest.approx(sorted(expected), abs=0.5)
+
+
+def test_steps_with_impacts_are_not_relabelled_if_the_tasks_share_their_goal():
+    control = fitted(knocked(torch.zeros(2)))
+    assert control.prior.varies[1]
+    assert not control.relabels
+
+
+@pytest.mark.parametrize(("noise", "searches"), [(0.0, True), (0.3, False)])
+def test_a_search_overrules_an_imitator_only_if_it_foresees_the_rewards(noise, searches):
+    rows = wandering(torch.zeros(40), torch.zeros(40))
+    rows = replace(rows, tasks=0 * rows.tasks, num_tasks=1)
+    unforeseen = noise * torch.randn(len(rows), generator=stream("unforeseen"))
+    rows = replace(rows, rewards=rows.rewards + unforeseen)
+    control = fitted(rows, updates=250)
+    given = control.model, control.prior.vectors, rows, STEPS, CONFIG
+    assert choose_depth(*given) > 0
+    assert (choose_depth(*given, imitates=True) > 0) == searches
 
 
 @pytest.mark.parametrize(

@@ -23,18 +23,20 @@ def choose_depth(
     rows: Transitions,
     horizon: int,
     config: NeuralConfig,
-    imitates: bool = False,
+    wary: bool = False,
 ) -> int:
     """The depth of search where no rehearsal has tried it. That of discrete actions often harms.
 
-    An actor that `imitates` may have a skill that the model lacks, such as a grasp. A search then
-    overrules it only if the model foresees the rewards of all its steps.
+    Be `wary` where the actor may know what the model does not, such as a grasp that it imitates.
+    The model must then foresee the next state, and the rewards of all the search's steps.
     """
     if isinstance(model.normalizer.space, Discrete):
         return 0
     depth = depth_to_try(model, vectors, rows, horizon, config)
-    errors = islice(_open_loop_errors(model, vectors, rows), depth if imitates else 0)
-    return depth if sum(reward for _, reward in errors) <= config.max_rollout_error else 0
+    if not (wary and depth):
+        return depth
+    states, rewards = zip(*islice(_open_loop_errors(model, vectors, rows), depth), strict=True)
+    return depth if max(states[0], sum(rewards)) <= config.max_rollout_error else 0
 
 
 @torch.no_grad()

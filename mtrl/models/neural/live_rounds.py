@@ -165,11 +165,11 @@ class LiveRounds:
             )
 
     def _unrehearsed_depth(self, control: TrainedControl, steps: Collection) -> int:
-        if not control.predicts:
+        if not (control.predicts or control.relabels):
             return 0
         rows, vectors, horizon = steps.encoded(control), control.prior.vectors, self._spec.horizon
-        imitates = self._imitates(control, steps)
-        return choose_depth(control.model, vectors, rows, horizon, self._config, imitates)
+        wary = self._imitates(control, steps) or not control.predicts
+        return choose_depth(control.model, vectors, rows, horizon, self._config, wary)
 
     def _extended(self, last: Round) -> Round:
         """The start of further rounds, unless `last` has had all steps. No source is held out."""

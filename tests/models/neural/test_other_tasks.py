@@ -127,7 +127,7 @@ def test_a_search_overrules_an_imitator_only_if_it_foresees_the_rewards(noise, s
     control = fitted(rows, updates=250)
     given = control.model, control.prior.vectors, rows, STEPS, CONFIG
     assert choose_depth(*given) > 0
-    assert (choose_depth(*given, imitates=True) > 0) == searches
+    assert (choose_depth(*given, wary=True) > 0) == searches
 
 
 @pytest.mark.parametrize(

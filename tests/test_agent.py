@@ -1,6 +1,9 @@
 """`mtrl.Agent` in a user's loop, on families whose best returns are known."""
 
+import subprocess
+import sys
 from functools import cache
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -229,6 +232,29 @@ def test_lsvi_ucb_with_a_large_bonus_ends_at_the_best_return():
     assert [each.returns[-1] for each in solutions] == [7, 6]
     # The goal is cell 2. This env's action 0 goes up, and −1 stays.
     assert solutions[0].policy.act([1, 2], level=3).tolist() == [0, -1]
+
+
+WIDE_FEATURES = """
+import torch, mtrl
+from mtrl.methods.lsvi_ucb import LSVIUCB
+from tests.fixtures.live import ring
+
+class Waves(torch.nn.Module):
+    def forward(self, x):
+        return (x @ torch.randn(x.shape[1], 160, generator=torch.Generator().manual_seed(0))).cos()
+
+torch.set_num_threads(2)
+trainer = mtrl.Trainer(Waves(), mtrl.fitters.Frozen())
+knowledge = mtrl.explore(mtrl.LiveTasks(ring, range(3), 8), 60, trainer=trainer)
+print(mtrl.transfer(knowledge, mtrl.LiveTasks(ring, [11], 8), 30, LSVIUCB(0.1))[0].returns[-1])
+"""
+
+
+@pytest.mark.slow
+def test_lsvi_ucb_takes_wide_features_after_the_threads_were_set():
+    """A resumed run sets them, and that cannot be undone within a process."""
+    command, root = [sys.executable, "-c", WIDE_FEATURES], Path(__file__).parents[1]
+    assert float(subprocess.check_output(command, cwd=root)) == best_return(11, HORIZON)
 
 
 def test_a_saved_agent_is_no_run_and_says_so():

@@ -22,7 +22,7 @@ def is_tracing() -> bool:
 
 def chunks(rows: Tensor, size: int) -> Sequence[Tensor]:
     """`rows [B, ...]` in parts of this `size`. A graph takes them whole."""
-    return [rows] if is_tracing() else rows.split(size)
+    return [rows] if is_tracing() or len(rows) <= size else rows.split(size)
 
 
 def by_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, most: int = 4096) -> Tensor:

@@ -8,7 +8,6 @@ hidden goal may be. A task's descriptor adds a component, which data can outweig
 """
 
 import copy
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -59,6 +58,41 @@ class VectorPrior:
         return (vectors - self.vectors.mean(0)) @ self.projection
 
 
+@dataclass(frozen=True, eq=False)
+class _Mixture:
+    """The prior's C Gaussians, in float64: the broad one, the sources', and any of a descriptor.
+
+    Attributes:
+        centres: `[C, K]`, and `log_weights [C]`.
+        covariances: `[G, K, K]`, one for each of those kinds.
+        kinds: `[C]`, the number of each Gaussian's covariance.
+    """
+
+    centres: Tensor
+    log_weights: Tensor
+    covariances: Tensor
+    kinds: Tensor
+
+    @classmethod
+    def of(cls, prior: VectorPrior, config: NeuralConfig, descriptor: Tensor | None) -> "_Mixture":
+        vectors, weight = prior.vectors.double(), config.broad_weight
+        mean = vectors.mean(0, keepdim=True)
+        broad = config.broad_inflation * (vectors - mean).T @ (vectors - mean) / len(vectors)
+        parts = [(mean, broad, weight)]
+        parts.append((vectors, prior.local_covariance.double(), (1 - weight) / len(vectors)))
+        guess = None
+        if descriptor is not None and prior.descriptors is not None:
+            guess = guess_vector(prior.descriptors, prior.vectors, prior.projection, descriptor)
+        if guess:
+            share = min(guess.explains, config.max_descriptor_weight)
+            covariance = config.broad_inflation * guess.covariance
+            parts.append((guess.mean, covariance, share / (1 - share)))
+        centres, covariances, weights = zip(*parts, strict=True)
+        kinds = torch.repeat_interleave(torch.tensor([*map(len, centres)])).to(vectors.device)
+        log_weights = vectors.new_tensor(weights).log()[kinds]
+        return cls(torch.cat(centres), log_weights, torch.stack(covariances), kinds)
+
+
 class VectorPosterior:
     """The posterior over one task's z.
 
@@ -73,21 +107,14 @@ class VectorPosterior:
         config: NeuralConfig,
         descriptor: Tensor | None = None,
     ) -> None:
-        self._guess = None
-        if descriptor is not None and prior.descriptors is not None:
-            self._guess = guess_vector(
-                prior.descriptors, prior.vectors, prior.projection, descriptor
-            )
         self._model = model
         self._prior = prior
         self._config = config
-        self._vectors = prior.vectors.double()
-        centred = self._vectors - self._vectors.mean(0)
-        self._broad_covariance = config.broad_inflation * centred.T @ centred / len(centred)
+        self._mixture = _Mixture.of(prior, config, descriptor)
         # A `[K, K]` and b `[K]`, which are all that it knows of the task.
         self.evidence: Sequence[Tensor] = (
-            torch.zeros_like(self._broad_covariance),
-            torch.zeros_like(self._vectors[0]),
+            torch.zeros_like(self._mixture.covariances[0]),
+            torch.zeros_like(self._mixture.centres[0]),
         )
 
     @torch.no_grad()
@@ -97,12 +124,10 @@ class VectorPosterior:
         for start in range(0, len(batch), _CHUNK):
             part = batch[start : start + _CHUNK]
             base, slopes = (each.double() for each in self._model.linearize(part))
-            noise = self._noise(slopes)
-            weights = self._prior.varies / noise
-            weights[:, :-2] *= self._plausibility(part.outputs - base, slopes, noise)[:, :-2]
-            weighted = slopes * weights[:, None]
-            information = information + torch.einsum("bko,blo->kl", weighted, slopes)
-            score = score + torch.einsum("bko,bo->k", slopes, weights * (part.outputs - base))
+            residuals, slopes = part.outputs - base, slopes.transpose(0, 1).flatten(1)
+            weighted = slopes * self._weights(residuals, slopes).flatten()
+            information = information.addmm(weighted, slopes.T)
+            score = score.addmv(weighted, residuals.flatten())
         posterior = copy.copy(self)
         posterior.evidence = (information, score)
         return posterior
@@ -114,17 +139,14 @@ class VectorPosterior:
 
     def components(self) -> tuple[Tensor, Tensor]:
         """Their means `[C, K]`, float32, and log probabilities. The first is the broad one."""
-        vectors, weight = self._vectors, self._config.broad_weight
-        local_covariance = self._prior.local_covariance.double()
-        broad = self._components(vectors.mean(0, keepdim=True), self._broad_covariance, weight)
-        narrow = self._components(vectors, local_covariance, (1 - weight) / len(vectors))
-        parts = [broad, narrow]
-        if guess := self._guess:
-            share = min(guess.explains, self._config.max_descriptor_weight)
-            covariance = self._config.broad_inflation * guess.covariance
-            parts.append(self._components(guess.mean, covariance, share / (1 - share)))
-        means, log_weights = map(torch.cat, zip(*parts, strict=True))
-        return means.float(), log_weights.log_softmax(0).float()
+        information, score = self.evidence
+        centres, kinds = self._mixture.centres, self._mixture.kinds
+        covariances, log_determinants = self._covariances()
+        gradients = score.addmm(centres, information, alpha=-1)
+        shifts = (gradients @ covariances).take_along_dim(kinds[None, :, None], 0)[0]
+        fits = (centres * (score + gradients)).addcmul(shifts, gradients).sum(1)
+        log_weights = self._mixture.log_weights.add(fits - log_determinants[kinds], alpha=0.5)
+        return (centres + shifts).float(), log_weights.log_softmax(0).float()
 
     def likeliest(self) -> Tensor:
         """The mean `[1, K]` of the most probable component."""
@@ -137,7 +159,7 @@ class VectorPosterior:
         It is the variance that the data alone leaves in their worst direction, as a share of the
         sources' own. Directions in which the sources hardly differ do not count. None is infinite.
         """
-        centred = self._vectors - self._vectors.mean(0)
+        centred = self._prior.vectors.double() - self._mixture.centres[0]
         scores, values, _ = torch.linalg.svd(centred @ self._prior.projection.double(), False)
         root = scores[:, values > _NEGLIGIBLE * values[0]].T @ centred / len(centred) ** 0.5
         if not len(root):
@@ -150,7 +172,7 @@ class VectorPosterior:
         """Σₒ log(1 + epistemic varianceₒ / noiseₒ) over each row's outputs o, `[B]`."""
         means, log_weights = self.components()
         centred = (means - log_weights.exp() @ means) * (log_weights / 2).exp()[:, None]
-        covariance = centred.T @ centred + self._covariance(self._broad_covariance)[0].float()
+        covariance = centred.T @ centred + self._covariances()[0][0].float()
         slopes = self._model.linearize(batch)[1]
         variances = torch.einsum("bko,kl,blo->bo", slopes, covariance, slopes)
         return (variances * self._prior.varies / self._prior.noise).log1p().sum(1)
@@ -162,37 +184,33 @@ class VectorPosterior:
         limits = self._config.ood_ratio * self._prior.worst_errors + self._config.ood_margin
         return (errors / limits).nan_to_num()
 
-    def _noise(self, slopes: Tensor) -> Tensor:
-        """R = σ² + min(local_noise·Jᵀ·local_covariance·J, max_local_noise·σ²), `[B, O]`.
+    def _weights(self, residuals: Tensor, slopes: Tensor) -> Tensor:
+        """R⁻¹ `[B, O]`, for the `residuals [B, O]` and their `slopes` J `[K, B·O]`.
 
-        The model errs most where similar tasks differ most, as at the edge of a goal. Without the
-        limit, an exact model of a few distant sources would learn slowly.
+        R = σ² + min(local_noise·Jᵀ·local_covariance·J, max_local_noise·σ²). The model errs most
+        where similar tasks differ most, as at the edge of a goal. Without the limit, an exact model
+        of a few distant sources would learn slowly.
+
+        Dynamics also get their Student-t weight under the broad component, up to 1. That is the
+        prior's, so a row's weight does not depend on the rows before it.
         """
-        prior, config = self._prior, self._config
-        local = config.local_noise * ((prior.local_covariance.double() @ slopes) * slopes).sum(1)
-        return prior.noise + local.minimum(config.max_local_noise * prior.noise)
+        prior, config, mixture = self._prior, self._config, self._mixture
+        broad, local = (mixture.covariances[:2] @ slopes * slopes).sum(1).view(2, *residuals.shape)
+        added = (config.local_noise * local).minimum(config.max_local_noise * prior.noise)
+        noise = prior.noise + added
+        weights: Tensor = prior.varies / noise
+        if degrees := self._model.student_degrees:
+            squares = (residuals - (mixture.centres[0] @ slopes).view_as(noise)).square()
+            plausible = outliers.weights(squares, noise + broad, degrees).clamp(max=1)
+            weights[:, :-2] *= plausible[:, :-2]
+        return weights
 
-    def _plausibility(self, residuals: Tensor, slopes: Tensor, noise: Tensor) -> Tensor:
-        """`[B, O]`, at most 1: the Student-t weight of each output under the broad component.
-
-        That is the prior's, so a row's weight does not depend on the rows before it.
-        """
-        errors = residuals - self._vectors.mean(0) @ slopes
-        variances = noise + ((self._broad_covariance @ slopes) * slopes).sum(1)
-        return outliers.weights(errors.square(), variances, self._model.student_degrees).clamp(
-            max=1
-        )
-
-    def _covariance(self, prior: Tensor) -> tuple[Tensor, Tensor]:
-        """(S⁻¹ + A)⁻¹ and log det(I + S·A), for a `prior` covariance S that may be singular."""
-        growth = torch.eye(len(prior)).to(prior) + prior @ self.evidence[0]
-        return torch.linalg.solve(growth, prior), torch.linalg.slogdet(growth)[1]
-
-    def _components(self, centres: Tensor, prior: Tensor, weight: float) -> tuple[Tensor, Tensor]:
-        """The posterior means and unnormalised log weights of Gaussians around `centres [C, K]`."""
-        information, score = self.evidence
-        covariance, log_determinant = self._covariance(prior)
-        gradients = score - centres @ information
-        shifts = gradients @ covariance
-        fit = (centres * (score + gradients) + shifts * gradients).sum(1)
-        return centres + shifts, math.log(weight) + (fit - log_determinant) / 2
+    def _covariances(self) -> tuple[Tensor, Tensor]:
+        """(S⁻¹ + A)⁻¹ and log det(I + S·A), for each of the prior's S, which may be singular."""
+        priors = self._mixture.covariances
+        growths = priors @ self.evidence[0]
+        growths.diagonal(0, 1, 2).add_(1)
+        # After `torch.set_num_threads`, MKL's LU of a batch of large matrices fails.
+        factors, pivots = map(torch.stack, zip(*map(torch.linalg.lu_factor, growths), strict=True))
+        log_determinants = factors.diagonal(0, 1, 2).abs().log().sum(1)
+        return torch.linalg.lu_solve(factors, pivots, priors), log_determinants

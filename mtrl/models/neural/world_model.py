@@ -112,9 +112,9 @@ class WorldModel(nn.Module):
     def linearize(self, batch: NormalizedBatch) -> tuple[Tensor, Tensor]:
         """The outputs at z = 0, `[B, n + 2]`, and their slopes in z, `[B, K, n + 2]`."""
         features = self.encode(batch.states, batch.actions)
-        deltas = torch.tensordot(features, self.dynamics_heads, 1)
+        deltas = _each_head(features, self.dynamics_heads)
         features = self._reward_features(features, batch.states, batch.actions, batch.deltas)
-        outcomes = torch.tensordot(features, self.reward_heads, 1)
+        outcomes = _each_head(features, self.reward_heads)
         slopes = (
             functional.pad(deltas[:, 1:], (0, 2)),
             functional.pad(outcomes[:, 1:], (deltas.shape[2], 0)),
@@ -166,4 +166,9 @@ def _apply_heads(features: Tensor, heads: Tensor, vectors: Tensor, shared: float
     weights = functional.pad(vectors, (1, 0), value=shared)
     if len(weights) == 1:
         return features @ (weights[0] @ heads)
-    return torch.sum(torch.tensordot(features, heads, 1) * weights[:, :, None], 1)
+    return torch.sum(_each_head(features, heads) * weights[:, :, None], 1)
+
+
+def _each_head(features: Tensor, heads: Tensor) -> Tensor:
+    """`[B, k, O]`, from `features [B, d]` and `heads [d, k, O]`."""
+    return torch.unflatten(features @ heads.flatten(1), 1, heads.shape[1:])

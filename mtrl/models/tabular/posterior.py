@@ -142,10 +142,11 @@ class TablePosterior:
             variances=shrinkage * spread,
             legal=self.legal(num_cells),
         )
+        payout = self._payout if self._payout and self._payout.known else None
         if self.prior is None:
-            return table.paying(self._payout)
+            return table.paying(payout)
         table = self._mix_rewards(self._mix_moves(table, self.prior.moves), self.prior.rewards)
-        return replace(table.paying(self._payout), payout=self._payout)
+        return replace(table.paying(payout), payout=payout)
 
     def legal(self, num_cells: int) -> Array | None:
         """`[S, A]`: the task's own masks, and the sources' in the cells where it has shown none."""

@@ -19,7 +19,7 @@ class MeanTable:
         epistemic: `[N]`, Var E[V(s′)] / Var V(s′), which is 1 / (α + 1) for a Dirichlet(α).
         rewards: `[N]`, and `variances [N]` of that mean.
         legal: `[S, A]`, with an action in every row. None if there are no masks.
-        payout: One that the sources vouch for, and which so holds in drawn tables too.
+        payout: A known one that the sources vouch for, and which so holds in drawn tables too.
     """
 
     num_actions: int
@@ -39,8 +39,8 @@ class MeanTable:
         return np.bincount(pairs, self.probabilities * ends, len(self.rewards))
 
     def paying(self, payout: Payout | None) -> "MeanTable":
-        """With the rewards that a `payout` allows."""
-        if not (payout and payout.known):
+        """With the rewards that a known `payout` allows."""
+        if payout is None:
             return self
         return replace(self, rewards=payout.limit(self.rewards, self.endings))
 

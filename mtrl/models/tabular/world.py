@@ -109,7 +109,7 @@ def _rewards_of(model: MeanTable, posterior: TablePosterior) -> tuple[Array, Arr
     (pairs, _, ends), chances = model.outcomes, model.probabilities
     paid, varies = posterior.outcome_rewards(), np.ones_like(ends)
     paid = np.pad(paid, (0, len(pairs) - len(paid)))
-    if model.payout and model.payout.running is not None and model.payout.known:
+    if model.payout and model.payout.running is not None:
         paid, varies = np.where(ends, paid, model.payout.running), ends
     rest = model.rewards - np.bincount(pairs, chances * paid)
     shares = np.bincount(pairs, chances * varies).clip(1e-300)

@@ -95,8 +95,8 @@ def check_sources(scores: Sequence[Score], curve: Sequence[np.ndarray] = ()) -> 
     elif _lead(values - random) < _LIKELY:
         yield (
             f"{POOR_SOURCES}: they return {values.mean():.4g}, which is not clearly above the "
-            f"{random.mean():.4g} of random actions. Raise source.samples, or check that "
-            "env.horizon lets an episode reach its reward."
+            f"{random.mean():.4g} of random actions. Unless those already solve the tasks, raise "
+            "source.samples, or check that env.horizon lets an episode reach its reward."
         )
     # Where every episode matches the best that was ever seen, it was the exploring that improved.
     if not curve or values.min() == values.max() == np.concatenate(curve).max(initial=-np.inf):

@@ -1,8 +1,5 @@
 """How far a search can look ahead, by how long the world model stays accurate."""
 
-from collections.abc import Iterator
-from itertools import islice
-
 import torch
 from torch import Tensor
 
@@ -16,27 +13,12 @@ from mtrl.models.neural.world_model import WorldModel
 _ROLLOUTS = 1000
 
 
-@torch.no_grad()
 def choose_depth(
-    model: WorldModel,
-    vectors: Tensor,
-    rows: Transitions,
-    horizon: int,
-    config: NeuralConfig,
-    wary: bool = False,
+    model: WorldModel, vectors: Tensor, rows: Transitions, horizon: int, config: NeuralConfig
 ) -> int:
-    """The depth of search where no rehearsal has tried it. That of discrete actions often harms.
-
-    Be `wary` where the actor may know what the model does not, such as a grasp that it imitates.
-    The model must then foresee the next state, and the rewards of all the search's steps.
-    """
-    if isinstance(model.normalizer.space, Discrete):
-        return 0
-    depth = depth_to_try(model, vectors, rows, horizon, config)
-    if not (wary and depth):
-        return depth
-    states, rewards = zip(*islice(_open_loop_errors(model, vectors, rows), depth), strict=True)
-    return depth if max(states[0], sum(rewards)) <= config.max_rollout_error else 0
+    """The depth of search where no rehearsal has tried it. That of discrete actions often harms."""
+    discrete = isinstance(model.normalizer.space, Discrete)
+    return 0 if discrete else depth_to_try(model, vectors, rows, horizon, config)
 
 
 @torch.no_grad()
@@ -61,32 +43,21 @@ def depth_to_try(
 def _accurate_steps(
     model: WorldModel, vectors: Tensor, rows: Transitions, config: NeuralConfig
 ) -> int:
-    """For how many steps the open-loop error of the states stays within `max_rollout_error`."""
-    steps, error, most = 0, 0.0, config.max_search_depth
-    for error, _ in islice(_open_loop_errors(model, vectors, rows), most):
-        if error > config.max_rollout_error:
-            return steps
-        steps += 1
-    # Beyond the longest run of the rows, the error is taken to grow as depth².
-    return min(int(steps * (config.max_rollout_error / max(error, 1e-9)) ** 0.5), most)
-
-
-def _open_loop_errors(
-    model: WorldModel, vectors: Tensor, rows: Transitions
-) -> Iterator[tuple[float, float]]:
-    """The mean squared errors of the state and the reward after each step of the runs in `rows`."""
+    """For how many steps the model's open-loop error stays within `max_rollout_error`."""
     normalizer = model.normalizer
     data = normalizer.batch(rows)
     follows = rows.continued
     places = torch.randperm(len(data), generator=stream("depth"))[:_ROLLOUTS].to(vectors.device)
     states = data.states[places]
-    while len(places):
+    for depth in range(1, config.max_search_depth + 1):
         step = data[places]
-        features, own = model.encode(states, step.actions), vectors[step.tasks]
-        deltas = model.deltas(features, own)
-        rewards = model.outcomes(features, states, step.actions, deltas, own)[:, 0]
+        deltas = model.deltas(model.encode(states, step.actions), vectors[step.tasks])
         states = normalizer.clamp(normalizer.next_states(states, deltas))
-        errors = states - normalizer.next_states(step.states, step.deltas)
-        yield float(errors.square().mean()), float((rewards - step.outcomes[:, 0]).square().mean())
+        error = float((states - normalizer.next_states(step.states, step.deltas)).square().mean())
+        if error > config.max_rollout_error:
+            return depth - 1
         states = states[follows[places]]
         places = places[follows[places]] + 1
+        if not len(places):  # The rows show no longer run, so the error is taken to grow as depth².
+            return int(depth * (config.max_rollout_error / max(error, 1e-9)) ** 0.5)
+    return config.max_search_depth

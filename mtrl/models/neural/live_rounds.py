@@ -165,11 +165,10 @@ class LiveRounds:
             )
 
     def _unrehearsed_depth(self, control: TrainedControl, steps: Collection) -> int:
-        if not (control.predicts or control.relabels):
+        if not control.predicts or self._imitates(control, steps):
             return 0
-        rows, vectors, horizon = steps.encoded(control), control.prior.vectors, self._spec.horizon
-        wary = self._imitates(control, steps) or not control.predicts
-        return choose_depth(control.model, vectors, rows, horizon, self._config, wary)
+        rows, horizon = steps.encoded(control), self._spec.horizon
+        return choose_depth(control.model, control.prior.vectors, rows, horizon, self._config)
 
     def _extended(self, last: Round) -> Round:
         """The start of further rounds, unless `last` has had all steps. No source is held out."""
@@ -297,7 +296,10 @@ class LiveRounds:
         return Imitated.of(rows, cloned, self._spec) if cloned.any() else None
 
     def _imitates(self, control: TrainedControl, steps: Collection) -> bool:
-        """Whether any rank has rows to imitate."""
+        """Whether any rank has rows to imitate. No unrehearsed search then acts.
+
+        A model may predict all its rows well, and still lead a search astray beyond them.
+        """
         return any(shards.each(self._imitated(control, steps) is not None))
 
     def _train(

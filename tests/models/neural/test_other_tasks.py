@@ -10,7 +10,6 @@ from mtrl.core.box import Box
 from mtrl.core.seeding import seeded_globally, stream
 from mtrl.core.simulator import Spec
 from mtrl.models.neural.config import NeuralConfig
-from mtrl.models.neural.depth import choose_depth
 from mtrl.models.neural.family import fit_model_and_prior
 from mtrl.models.neural.imitation import Imitated
 from mtrl.models.neural.modules import default_module
@@ -116,18 +115,6 @@ def test_steps_with_impacts_are_not_relabelled_if_the_tasks_share_their_goal():
     control = fitted(knocked(torch.zeros(2)))
     assert control.prior.varies[1]
     assert not control.relabels
-
-
-@pytest.mark.parametrize(("noise", "searches"), [(0.0, True), (0.3, False)])
-def test_a_search_overrules_an_imitator_only_if_it_foresees_the_rewards(noise, searches):
-    rows = wandering(torch.zeros(40), torch.zeros(40))
-    rows = replace(rows, tasks=0 * rows.tasks, num_tasks=1)
-    unforeseen = noise * torch.randn(len(rows), generator=stream("unforeseen"))
-    rows = replace(rows, rewards=rows.rewards + unforeseen)
-    control = fitted(rows, updates=250)
-    given = control.model, control.prior.vectors, rows, STEPS, CONFIG
-    assert choose_depth(*given) > 0
-    assert (choose_depth(*given, wary=True) > 0) == searches
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from mtrl.linalg import lu
 from mtrl.linalg.sizes import is_tracing
 
 # The larger this is, the nearer the weights are to those of a Delaunay triangulation.
@@ -50,8 +51,7 @@ def _solve(matrices: Tensor, columns: Tensor) -> Tensor:
     ONNX has no solver, so a graph spells out Gauss-Jordan elimination, which needs no pivots here.
     """
     if not is_tracing():
-        solution: Tensor = torch.linalg.solve(matrices, columns)
-        return solution
+        return lu.solve(matrices, columns)
     system = torch.cat([matrices, columns], 2)
     identity = torch.eye(matrices.shape[1]).to(matrices)
     for place in range(matrices.shape[1]):

@@ -107,7 +107,6 @@ class _Actor:
         inputs = inputs_of(here, rows.actions, here.of_states(), None)
         gram = inputs.moments(inputs.values)
         gram.diagonal(dim1=1, dim2=2).add_(self._ridge)
-        # After `torch.set_num_threads`, MKL's LU of a batch of large matrices fails.
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
         bonus = beta * _width(ahead, inverse)
         legal = ahead.legal if rows.next_legal is None else rows.next_legal

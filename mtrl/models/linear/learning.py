@@ -9,6 +9,7 @@ from torch import Tensor
 from mtrl.core.batches import Transitions
 from mtrl.core.features import FeatureMap
 from mtrl.core.protocols import DataSource
+from mtrl.linalg import lu
 from mtrl.models.linear.bases import with_skip
 from mtrl.models.linear.config import LinearConfig
 from mtrl.models.linear.factors import fit_mixings, principal_factors
@@ -166,5 +167,4 @@ def _project_slopes(sources: SourceRows, dynamics: GroupPrior, pool: TransitionP
     noise = dynamics.noise[inputs.blocks] * leverage * outputs * rank + 1e-12
     covariance = loadings.mT @ loadings
     damped = covariance + noise[:, None, None] * torch.eye(rank).to(loadings)
-    slopes: Tensor = torch.linalg.solve(damped, covariance @ pool.weight_slopes[:, :, None])
-    return slopes[:, :, 0].float()
+    return lu.solve(damped, covariance @ pool.weight_slopes[:, :, None])[:, :, 0].float()

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from mtrl.linalg import lu
 from mtrl.models.descriptors import guess_vector
 from mtrl.models.neural import outliers
 from mtrl.models.neural.config import NeuralConfig
@@ -210,7 +211,6 @@ class VectorPosterior:
         priors = self._mixture.covariances
         growths = priors @ self.evidence[0]
         growths.diagonal(0, 1, 2).add_(1)
-        # After `torch.set_num_threads`, MKL's LU of a batch of large matrices fails.
-        factors, pivots = map(torch.stack, zip(*map(torch.linalg.lu_factor, growths), strict=True))
+        factors, pivots = lu.lu_factor(growths)
         log_determinants = factors.diagonal(0, 1, 2).abs().log().sum(1)
         return torch.linalg.lu_solve(factors, pivots, priors), log_determinants

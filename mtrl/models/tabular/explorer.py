@@ -90,11 +90,13 @@ class Explorer:
             pseudocount = self._config.pooled_pseudocount
             chances = np.where(legal[pairs], shown + pseudocount * shown_by_all / pooled[pairs], 0)
             chances *= discount * (1 - ends) / (visits + pseudocount)[pairs]
+            firsts = np.arange(0, size, num_actions)
+            best = np.maximum.reduceat(values, firsts)
             for _ in range(min(self._steps_left - 1, self._config.novelty_depth)):
-                best = np.maximum.reduceat(values, np.arange(0, size, num_actions))
                 values = np.maximum(novelty, np.bincount(pairs, chances * best[entered], size))
+                best = np.maximum.reduceat(values, firsts)
                 limit *= discount
-                if values[here].max() >= limit:
+                if best[cell] >= limit:
                     break
         return best_of(values[here], self._rng, legal[here])
 

@@ -16,7 +16,7 @@ from mtrl.models.tabular.components import Array
 from mtrl.models.tabular.visits import VisitCounts
 
 # Rewards that differ by less than this share differ by rounding alone.
-_ROUNDING = 1e-6
+ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Payout:
     def of(cls, visits: VisitCounts) -> "Payout | None":
         """None if the steps that went on paid different rewards."""
         going, spreads = ~visits.terminated, (visits.squares / visits.counts).sqrt()
-        if (spreads > _ROUNDING * visits.rewards.abs())[going].any():
+        if (spreads > ROUNDING * visits.rewards.abs())[going].any():
             return None
         payout: Payout | None = cls()
         for terminated, rewards in ((False, visits.rewards[going]), (True, visits.rewards[~going])):
@@ -45,7 +45,7 @@ class Payout:
             return replace(self, least=min(self.least, reward), most=max(self.most, reward))
         if self.running is None:
             return replace(self, running=reward)
-        return self if math.isclose(reward, self.running, rel_tol=_ROUNDING) else None
+        return self if math.isclose(reward, self.running, rel_tol=ROUNDING) else None
 
     @property
     def known(self) -> bool:

@@ -1,6 +1,6 @@
 """Backward induction on a table, with optimism, and a policy's regret in drawn tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, islice
 from typing import Any
@@ -17,6 +17,8 @@ from mtrl.models.tabular.table import MeanTable
 
 # Up to so many entries, a dense kernel is the quicker one.
 _DENSE = 20_000
+# Drawn tables are evaluated in groups of about so many outcomes.
+_TOGETHER = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,18 +60,18 @@ def q_levels(
     q = immediate = rewards + np.sqrt(variances)
     values = np.zeros(q.shape[1])
     tolerance = config.planning_tolerance * np.ptp(model.of_legal(q.T.ravel()))
+    # In a small table each call of numpy costs more than its work, so this loop makes few.
     for level in count(1):
         yield q
         earlier = values
-        values = model.masked(q).max(0)
+        values = np.maximum.reduce(model.masked(q))
         if not level % 4 and _span(values - earlier, model) <= tolerance:
             return
-        low = float(values.min())
-        high = float(values.max())
-        ahead = (kernel @ values).reshape(q.shape)
+        low, high = values.item(values.argmin()), values.item(values.argmax())
+        ahead = kernel.dot(values).reshape(q.shape)
         q = rewards + discount * ahead + unknown * (discount * (low + unseen_value * (high - low)))
         if optimism:
-            spread = (kernel @ (values * values)).reshape(q.shape) - ahead * ahead * per_known
+            spread = kernel.dot(values * values).reshape(q.shape) - ahead * ahead * per_known
             q += np.sqrt(variances + epistemic * np.abs(spread))
             # No next state is better than the best.
             np.minimum(q, immediate + discount * max(high, 0.0), out=q)
@@ -94,8 +96,7 @@ def plan_ahead(
     for q in islice(q_levels(model, discount, config, optimism, unseen_value), steps):
         levels.append(q)
         if len(levels) > cycle and not len(levels) % cycle:
-            values = [model.masked(each).max(0) for each in levels[-cycle - 1 :]]
-            increments = np.diff(values, axis=0)
+            increments = np.diff(model.masked(np.array(levels[-cycle - 1 :])).max(1), axis=0)
             limit = config.cycle_tolerance * _span(increments[-1], model)
             if _span(weights @ increments, model) < limit:
                 return Plan(levels, cycle)
@@ -126,7 +127,8 @@ def _rank_illegal_last(q: Array, legal: Array | None) -> Array:
 
 def _span(change: Array, model: MeanTable) -> float:
     """How unevenly V changed. An episode that ends adds nothing, so there any change counts."""
-    return float(np.abs(change).max() if model.outcomes[2].any() else np.ptp(change))
+    low, high = change.item(change.argmin()), change.item(change.argmax())
+    return float(max(high, -low) if model.terminates else high - low)
 
 
 def _kernel(model: MeanTable) -> sparse.coo_array:
@@ -140,27 +142,27 @@ def _kernel(model: MeanTable) -> sparse.coo_array:
 
 
 def values_of(
-    model: MeanTable, levels: list[Array], starts: Array, discount: float
-) -> tuple[float, float, float]:
-    """The value of the best policy, of the greedy one of the `levels`' Q, and of a uniform one.
+    models: Sequence[MeanTable], levels: list[Array], starts: Array, discount: float
+) -> Array:
+    """`[D, 3]`: the values of the best policy, the greedy one of the `levels`, and a uniform one.
 
-    All three take legal actions only. An outcome that nobody has seen leads to any cell alike.
-    `starts [S]` is a distribution.
+    The D `models` have the same legal actions, and all three policies take only those. An outcome
+    that nobody has seen leads to any cell alike. `starts [S]` is a distribution.
     """
-    kernel = _kernel(model).tocsr()
-    rewards = model.by_action(model.rewards)[:, :, None]
-    unknown = model.by_action(model.unknown)[:, :, None]
-    legal = True if model.legal is None else model.legal.T
-    cells = np.arange(len(starts))
-    values = np.zeros((len(starts), 3))
+    first, cells = models[0], np.arange(len(starts))
+    kernel = sparse.block_diag([*map(_kernel, models)], format="csr")
+    rewards = np.stack([each.by_action(each.rewards) for each in models])[..., None]
+    unknown = np.stack([each.by_action(each.unknown) for each in models])[..., None]
+    legal = True if first.legal is None else first.legal.T
+    values = np.zeros((len(models), len(starts), 3))
     for level in reversed(levels):
-        ahead = (kernel @ values).reshape(model.num_actions, -1, 3) + unknown * values.mean(0)
-        q = rewards + discount * ahead
-        values[:, 0] = model.masked(q[:, :, 0]).max(0)
-        values[:, 1] = q[model.masked(level).argmax(0), cells, 1]
-        values[:, 2] = q[:, :, 2].mean(0, where=legal)
-    best, value, chance = starts @ values
-    return best, value, chance
+        ahead = (kernel @ values.reshape(-1, 3)).reshape(*rewards.shape[:3], 3)
+        q = rewards + discount * (ahead + unknown * values.mean(1)[:, None, None])
+        values[..., 0] = first.masked(q[..., 0]).max(1)
+        values[..., 1] = q[:, first.masked(level).argmax(0), cells, 1]
+        values[..., 2] = q[..., 2].mean(1, where=legal)
+    at_starts: Array = starts @ values
+    return at_starts
 
 
 def table_regret(
@@ -172,17 +174,20 @@ def table_regret(
     zeros = np.zeros(len(pairs))
     concentration = 1 / np.minimum(model.epistemic, config.max_epistemic_share) - 1
     mean = np.append(model.probabilities, model.unknown)
-    values = []
-    for _ in range(config.regret_draws):
+
+    def draw() -> MeanTable:
         unseen = [pairs, rng.integers(len(starts), size=len(pairs)), np.zeros_like(pairs)]
         outcomes = np.column_stack([model.outcomes, np.array(unseen)])
         masses = rng.gamma(mean * concentration[outcomes[0]]) + 1e-100 * mean
-        drawn = replace(
+        return replace(
             model,
             outcomes=outcomes,
             probabilities=masses / np.bincount(outcomes[0], masses)[outcomes[0]],
             unknown=zeros,
             rewards=rng.normal(model.rewards, np.sqrt(model.variances)),
-        )
-        values.append(values_of(drawn.paying(model.payout), levels, starts, discount))
-    return Regret(normalized_gap(*np.array(values).T))
+        ).paying(model.payout)
+
+    together, draws = max(_TOGETHER // len(mean), 1), range(config.regret_draws)
+    groups = ([draw() for _ in draws[first:][:together]] for first in draws[::together])
+    values = np.concatenate([values_of(group, levels, starts, discount) for group in groups])
+    return Regret(normalized_gap(*values.T))

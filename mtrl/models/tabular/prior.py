@@ -15,7 +15,7 @@ import numpy as np
 from mtrl.models.tabular.cells import StateAggregation
 from mtrl.models.tabular.components import Array
 from mtrl.models.tabular.config import TabularConfig
-from mtrl.models.tabular.payout import Payout
+from mtrl.models.tabular.payout import ROUNDING, Payout
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ class TablePrior:
 
 def beyond_rounding(variance: float, mean: float) -> float:
     """`variance`, or 0 if rounding errors around `mean` explain it."""
-    return variance if variance > 1e-12 * mean**2 else 0.0
+    return variance if variance > (ROUNDING * mean) ** 2 else 0.0
 
 
 def effect_keys(pairs: Array, entered: Array, usual: Array, num_actions: int) -> Array:

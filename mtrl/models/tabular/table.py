@@ -1,6 +1,7 @@
 """The table that planning works on."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -32,6 +33,11 @@ class MeanTable:
     legal: Array | None = None
     payout: Payout | None = None
 
+    @cached_property
+    def terminates(self) -> bool:
+        """Whether any outcome ends the episode."""
+        return bool(self.outcomes[2].any())
+
     @property
     def endings(self) -> Array:
         """The probability `[N]` that a pair ends the episode."""
@@ -53,5 +59,5 @@ class MeanTable:
         return values if self.legal is None else values[self.legal.ravel()]
 
     def masked(self, q: Array) -> Array:
-        """`q [A, S]`, with −∞ for each illegal action."""
+        """`q [..., A, S]`, with −∞ for each illegal action."""
         return q if self.legal is None else np.where(self.legal.T, q, -np.inf)

@@ -55,14 +55,14 @@ class World:
         starts = (visits.pairs // spec.num_actions).bincount(visits.starts, self.size).cpu().numpy()
         self.starts = starts / starts.sum()
         anything = [np.zeros((spec.num_actions, self.size))] * spec.horizon
-        self.best, _, self.chance = values_of(self._model, anything, self.starts, spec.discount)
+        self.best, _, self.chance = values_of([model], anything, self.starts, spec.discount)[0]
         self.room = self.best - self.chance
         self._error = _RESOLUTION * max(abs(self.best), abs(self.chance))
         self.solvable = bool(beats_chance(self.best, self.chance, self._error))
 
     def value(self, levels: list[Array]) -> float:
         """The expected return of the greedy policy of `levels`."""
-        return float(values_of(self._model, levels, self.starts, self.spec.discount)[1])
+        return float(values_of([self._model], levels, self.starts, self.spec.discount)[0, 1])
 
     def gap(self, value: float) -> float:
         """The normalised gap of a policy of that `value`."""

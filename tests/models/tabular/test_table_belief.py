@@ -1,5 +1,6 @@
 """The filters and the planner, against dense formulas and literal recursions."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -86,7 +87,7 @@ def test_induction_that_stops_early_agrees_with_the_whole_recursion(seed, ending
         values = expected[0].max(1)
     levels = greedy_levels(model, spec, CONFIG)
     assert np.array(levels).transpose(0, 2, 1) == pytest.approx(np.array(expected), abs=0.03)
-    best, value, uniform = values_of(model, levels, np.ones(4) / 4, discount)
+    best, value, uniform = values_of([model], levels, np.ones(4) / 4, discount)[0]
     assert (best - value) / (best - uniform) == pytest.approx(0, abs=1e-3)
     assert len(list(q_levels(model, discount, CONFIG))) < 60
 
@@ -133,11 +134,27 @@ def test_plans_grow_rare_as_the_counts_grow(monkeypatch):
 
 
 @given(SEEDS)
+def test_tables_that_are_evaluated_together_each_get_their_own_values(seed):
+    rng = np.random.default_rng(seed)
+    tables = [random_model(rng, ending) for ending in (False, True, False)]
+    levels, starts = list(rng.normal(size=(5, 2, 4))), rng.dirichlet(np.ones(4))
+    found = values_of([model for model, _ in tables], levels, starts, 0.9)
+    for (model, going), figures in zip(tables, found, strict=True):
+        best = greedy = uniform = np.zeros(4)
+        rewards = model.rewards.reshape(4, 2)
+        for level in reversed(levels):
+            best = (rewards + 0.9 * going @ best).max(1)
+            greedy = (rewards + 0.9 * going @ greedy)[range(4), level.argmax(0)]
+            uniform = (rewards + 0.9 * going @ uniform).mean(1)
+        assert figures == pytest.approx(np.array([best, greedy, uniform]) @ starts)
+
+
+@given(SEEDS)
 def test_regret_is_none_in_a_known_table_and_large_in_an_unknown_one(seed):
     model, _ = random_model(np.random.default_rng(seed), False)
     levels, starts = greedy_levels(model, Spec((1,), 2, 5), CONFIG), np.ones(4) / 4
-    sure = MeanTable(**vars(model) | {"epistemic": np.full(8, 1e-9)})
-    unsure = MeanTable(**vars(sure) | {"variances": np.full(8, 1e4)})
+    sure = replace(model, epistemic=np.full(8, 1e-9))
+    unsure = replace(sure, variances=np.full(8, 1e4))
     assert table_regret(sure, levels, starts, 1, CONFIG).high < 0.02
     assert table_regret(unsure, levels, starts, 1, CONFIG).high > 0.8
 

@@ -92,7 +92,7 @@ def test_values_are_those_of_the_legal_actions_alone():
     assert levels[0].max(0) == pytest.approx(best, abs=1e-3)
     assert all(q[0, 0] < q[1:, 0].min() and q[2, 4] < q[:2, 4].min() for q in levels)
     expected = (best.mean(), best.mean(), chance.mean())
-    assert values_of(model, levels, starts, 1.0) == pytest.approx(expected)
+    assert values_of([model], levels, starts, 1.0)[0] == pytest.approx(expected)
     assert table_regret(model, levels, starts, 1.0, CONFIG).high < 0.01
 
 

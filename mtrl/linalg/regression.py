@@ -93,8 +93,8 @@ class Inputs:
         for rows, values, block in zip(self.members, self.by_block, per_block, strict=True):
             if isinstance(rows, slice):
                 result[rows].addmm_(values, block)
-            else:
-                result.index_add_(0, rows, values @ block)
+            else:  # `index_add_` would sort the rows, in many small parallel steps.
+                result.index_copy_(0, rows, result.index_select(0, rows).add_(values @ block))
         return result.view(len(result), *weights.shape[1:])
 
     def moments(self, columns: Tensor, weights: Tensor | None = None) -> Tensor:

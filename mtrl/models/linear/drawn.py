@@ -134,7 +134,8 @@ class DrawnModels:
         # β / √R²: what the probes miss of V is taken to be as uncertain as what they explain.
         explained = (self._stage.probes @ slopes).square().sum(0)
         slopes *= ((flat - flat.mean(0)).square().sum(0) / explained.clamp(min=1e-30)).sqrt()
-        offsets = self._probe_offsets @ slopes.unflatten(1, values.shape[1:]).permute(2, 0, 1)
+        by_draw = slopes.unflatten(1, values.shape[1:]).permute(2, 0, 1).contiguous()
+        offsets = self._probe_offsets @ by_draw
         heads = self._kernel @ flat + offsets.permute(1, 2, 0).flatten(1)
         heads = heads.unflatten(0, (states.num_blocks, -1)).transpose(0, 1).flatten(1)
         expected: Tensor = (states.values @ heads).view(len(states.values), -1, *values.shape[1:])

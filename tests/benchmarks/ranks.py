@@ -1,16 +1,19 @@
 """One job on one thread, and on two ranks of one thread each, with the bytes that a step sends."""
 
 import argparse
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from pathlib import Path
+from statistics import fmean
 from unittest import mock
 
 import torch
-from measure import ROOT, Report, count, spread
+from measure import ROOT, Report, count
 
 from mtrl import Tasks, Trainer
 from mtrl.core import ranks
@@ -21,24 +24,38 @@ from mtrl.representations import MLP, Linear
 sys.path.append(str(ROOT))
 from tests.fixtures.loopback import environments
 
+STOCK = "env=episodic env.make=tests.benchmarks.stock."
+BRIEF = "target.tasks=20 transfer.episodes=1 baselines=[] evaluation.episodes=0"
 JOBS = {
     "targets": "target.tasks=60",
     "network": "env=digit_maze representation=mlp target.tasks=4",
-    "neural": "experiment=mt10 env.demonstrations=2 source.samples=3000 evaluation.episodes=2",
+    "mt10": "experiment=mt10",
+    "cheetah": f"env=cheetah_vel {BRIEF}",
+    "lander": f"{STOCK}lander env.horizon=400 source.tasks=20 source.samples=10000 {BRIEF}",
 }
 
 
 def wall(job, variables):
-    """The seconds until processes with these environment `variables` have all finished `job`."""
+    """The seconds until processes with these environment `variables` end `job`, and its score."""
     with tempfile.TemporaryDirectory() as folder:
-        command, start = [sys.executable, "-m", "mtrl", *job.split()], time.perf_counter()
+        command = [sys.executable, "-m", "mtrl", *job.split(), f"hydra.run.dir={folder}/run"]
+        start = time.perf_counter()
         processes = [
-            subprocess.Popen(command, cwd=folder, env=os.environ | own, stdout=subprocess.DEVNULL)
+            subprocess.Popen(command, cwd=ROOT, env=os.environ | own, stdout=subprocess.DEVNULL)
             for own in variables
         ]
         if any([each.wait() for each in processes]):  # noqa: C419
             raise SystemExit(f"mtrl {job} failed.")
-        return time.perf_counter() - start
+        return time.perf_counter() - start, score(Path(folder) / "run")
+
+
+def score(folder):
+    """The targets' mean return, in their first episodes if they are played, or else the success."""
+    results = json.loads((folder / "results.json").read_text())
+    rows = [row for row in results["rows"] if row["method"] == "learned"]
+    if not rows:
+        return results["source"]["success"]
+    return fmean((row.get("returns") or [row["value"]])[0] for row in rows)
 
 
 def sent(module, fitter, tasks):
@@ -70,19 +87,20 @@ def traffic():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", nargs="*", choices=JOBS, default=JOBS)
-    parser.add_argument("--repeats", type=count, default=3)
+    parser.add_argument("--jobs", nargs="*", choices=JOBS, default=["targets", "network"])
+    parser.add_argument("--seeds", type=count, default=3)
+    parser.add_argument("--first-seed", type=int, default=0)
     options, report, rows = parser.parse_args(), Report("ranks"), []
     torch.set_num_threads(1)
     report.table(["T", "d", "bytes of a turn of B", "bytes of a gradient step"], traffic())
     for name in options.jobs:
-        times = []
-        for _ in range(options.repeats):
+        for seed in range(options.first_seed, options.first_seed + options.seeds):
+            job = f"{JOBS[name]} seed={seed}"
             with environments(2) as pair:
-                times.append((wall(JOBS[name], [{"OMP_NUM_THREADS": "1"}]), wall(JOBS[name], pair)))
-        columns = (*zip(*times, strict=True), [one / two for one, two in times])
-        rows.append([f"`mtrl {JOBS[name]}`", *map(spread, columns)])
-    report.table(["job", "one rank, s", "two ranks, s", "speed-up (target: 1.7)"], rows)
+                (one, alone), (two, shared) = wall(job, [{"OMP_NUM_THREADS": "1"}]), wall(job, pair)
+            rows.append([name, seed, *(f"{x:.3g}" for x in (one, two, one / two, alone, shared))])
+    columns = ["one rank, s", "two ranks, s", "speed-up", "score on one", "on two"]
+    report.table(["job", "seed", *columns], rows)
 
 
 if __name__ == "__main__":

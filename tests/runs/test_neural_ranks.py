@@ -1,14 +1,20 @@
 """The neural model over several processes, each of which plays and keeps its own sources."""
 
+import json
+import os
 import signal
 from collections import Counter
 from pathlib import Path
 
 import pytest
+import torch
 
 import mtrl
-from tests.fixtures.commands import read
+from mtrl.core import ranks
+from mtrl.models.neural import shards
+from tests.fixtures.commands import read, start
 from tests.fixtures.drifters import Puck, Smooth, loss_of
+from tests.fixtures.loopback import environments
 from tests.fixtures.ranks import on_ranks
 from tests.models.neural.test_actions import SMALL
 from tests.runs.test_ranks import sharded
@@ -74,3 +80,28 @@ def test_a_killed_rank_loses_no_episode_whatever_the_ranks_that_resume(before, a
     assert Counter(task for task, _ in steps().elements()) == dict.fromkeys(range(6), 240)
     assert read("cut/results.json")["source"]["control"]["tried"]
     assert worst_loss("cut", Puck) < 1.5
+
+
+def _drift_apart(variables, file):
+    """Each of 35 updates adds the rank's number, and 1, to all that it has."""
+    os.environ.update(variables)
+    shared, by_task, seen = torch.zeros(2), torch.zeros(4, 1), []
+    with ranks.joined(), ranks.sharded(4):
+        for _ in shards.local_updates(35, [shared, by_task], by_task):
+            seen.append(shared[0].item())
+            shared += ranks.rank() + 1
+            by_task += ranks.rank() + 1
+    file.write_text(json.dumps([seen, shared.tolist(), by_task[:, 0].tolist()]))
+
+
+@pytest.mark.slow
+def test_copies_are_averaged_as_they_train_and_a_tasks_row_is_its_owners():
+    files = [Path(f"{rank}.json").resolve() for rank in range(2)]
+    with environments(2) as variables:
+        processes = [start(_drift_apart, *each) for each in zip(variables, files, strict=True)]
+        for process in processes:
+            process.join(100)
+            process.kill()
+    (first, *left), (second, *right) = map(read, files)
+    assert left == right == [[52.5, 52.5], [35, 70, 35, 70]]
+    assert [update for update in range(35) if first[update] == second[update]] == [0, 16, 32]

@@ -106,8 +106,9 @@ class Collection:
         interval = max(config.train_interval, int(config.train_interval_share * len(self)))
         horizon = self._sources.spec.horizon
         width = max(interval // horizon, config.min_parallel_episodes)
+        width = max(-(-width // shards.count()), min(width, 2))
         while due := quota.due(counts, horizon):
-            own = [*filter(shards.owns, due)][: shards.part(width)]
+            own = [*filter(shards.owns, due)][:width]
             wave = {task: counts[task] for task in own}
             played = shards.on_each(partial(self._play, control, wave, quota, chunk))
             for task, (length, value) in sorted(ChainMap(*played).items()):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from mtrl.core.batches import Transitions
 from mtrl.core.reprs import brief
+from mtrl.models.neural.actor_critic import ActorCritic
 from mtrl.models.neural.config import NeuralConfig
 from mtrl.models.neural.encoder import LatentEncoder
 from mtrl.models.neural.history import WithHistory, rows_with_history, with_change
@@ -56,6 +57,11 @@ class TrainedControl:
         return isinstance(self.model.representation, WithHistory)
 
     @property
+    def rooted(self) -> bool:
+        """Whether the critics learn the root of a value."""
+        return isinstance(self.actor_critic, ActorCritic) and self.actor_critic.root is not None
+
+    @property
     def predicts(self) -> bool:
         """Whether the dynamics that differ are free of jumps that the model misses."""
         return self.prior.jump_error <= self.config.max_jump_error
@@ -89,7 +95,7 @@ class TrainedControl:
 
     def scaled(self, rows: Transitions) -> Transitions:
         """The `rows` with the rewards that the world model takes."""
-        return self.reward_scales.applied(rows) if self.reward_scales else rows
+        return self.reward_scales.applied(rows, self.rooted) if self.reward_scales else rows
 
     def in_order(self, tasks: Sequence[int]) -> "TrainedControl":
         """The same with its sources numbered anew: the first is now the first of `tasks`."""

@@ -167,16 +167,14 @@ def fit_encoder(
     outcomes = torch.cat([standard.float(), rows.terminated[:, None].float()], 1)
     trained = nn.ModuleList([encoder] if loss is None else [encoder, loss])
     parameters = [each for each in trained.parameters() if each.requires_grad]
-    optimizer = torch.optim.Adam(parameters, config.encoder_lr, fused=True)
+    optimizer = torch.optim.Adam(parameters, config.encoder_lr * shards.lr_scale(), fused=True)
     schedule = one_cycle(optimizer, updates, config.model_warmup)
-    batch_size = shards.part(config.encoder_batch_size)
     set_training(trained)
-    for _ in range(updates):
-        picks = torch.randint(len(rows), [batch_size], device=outcomes.device)
+    for _ in shards.local_updates(updates, parameters, encoder.embeddings):
+        picks = torch.randint(len(rows), [config.encoder_batch_size], device=outcomes.device)
         batch = rows[picks]
         losses = encoder.losses(batch, spec.space.to_unit(batch.actions), outcomes[picks], loss)
         torch.stack([*losses.values()]).sum().backward()
-        shards.average_gradients(parameters)
         nn.utils.clip_grad_norm_(parameters, config.model_grad_clip, foreach=True)
         optimizer.step()
         optimizer.zero_grad()

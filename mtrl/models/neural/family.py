@@ -71,9 +71,9 @@ class _Fit:
 
         A mean would count rare events, which a brief fit may miss whatever it is shown.
         """
-        some = self.data[:: -(-len(self.data) // _COMPARED)]
+        some = self.data[:: -(-len(self.data) * shards.count() // _COMPARED)]
         errors = (self.model(some, self.vectors[some.tasks]) - some.outputs).square()
-        errors = shards.mean(errors.median(0).values)
+        errors = torch.cat(shards.each(errors)).median(0).values
         return torch.cat([errors[:size], errors[-2:]])
 
 
@@ -96,7 +96,7 @@ class _Fitter:
         """See `fit_model_and_prior`."""
         config, fitter = self.config, self
         unscaled = shards.pooled(rows)
-        scales = RewardScales.of(unscaled, _is_rooted(earlier))
+        scales = RewardScales.of(unscaled, isinstance(earlier, TrainedControl) and earlier.rooted)
         encoder, figures = None, dict[str, float]()
         rows = scales.applied(rows) if scales else rows
         if is_wide(spec, config):
@@ -175,11 +175,6 @@ class _Fitter:
             model, vectors, data, self.updates, self.config, self.loss
         )
         return _Fit(model, vectors, rows, data, losses)
-
-
-def _is_rooted(known: TrainedControl | nn.Module) -> bool:
-    networks = known.actor_critic if isinstance(known, TrainedControl) else None
-    return isinstance(networks, ActorCritic) and networks.root is not None
 
 
 def _untrained_networks(model: WorldModel, spec: Spec, config: NeuralConfig) -> PolicyNetworks:

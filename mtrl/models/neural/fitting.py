@@ -89,10 +89,9 @@ def fit_world_model(
     training_rows = (~validation_rows(len(data), vectors, config)).nonzero()[:, 0]
     errors = torch.zeros_like(weights)
     terms: dict[str, Tensor] = {}
-    batch_size = shards.part(config.model_batch_size)
     set_training(trained)
-    for update in range(updates):
-        picks = torch.randint(len(training_rows), [batch_size], device=vectors.device)
+    for update in shards.local_updates(updates, parameters, vectors):
+        picks = torch.randint(len(training_rows), [config.model_batch_size], device=vectors.device)
         batch = data[training_rows[picks]]
         row_vectors = vectors.index_select(0, batch.tasks)
         with torch.set_grad_enabled(loss is None):
@@ -109,7 +108,6 @@ def fit_world_model(
         else:
             terms = _user_terms(loss, model, batch, row_vectors, errors + config.error_floor)
             torch.stack([*terms.values()]).sum().backward()
-        shards.average_gradients([*parameters, vectors])
         nn.utils.clip_grad_norm_(parameters, config.model_grad_clip, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
@@ -147,8 +145,8 @@ def _build_optimizer(
 ) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler]:
     """AdamW, with `one_cycle` over so many `updates`."""
     groups: list[dict[str, Any]] = [
-        {"params": parameters, "lr": config.model_lr},
-        {"params": [vectors], "lr": config.vector_lr},
+        {"params": parameters, "lr": config.model_lr * shards.lr_scale()},
+        {"params": [vectors], "lr": config.vector_lr * shards.lr_scale()},
     ]
     betas = (config.model_beta1, config.model_beta2)
     optimizer = torch.optim.AdamW(

@@ -235,9 +235,9 @@ class LiveRounds:
         tasks = len(self._order) if last else len(self._order) - len(self._held)
         for count in steps.collect(guide, tasks, self._quota(step)):
             if control and learner:
-                self._train(learner, control, steps, round(ratio * count))
+                self._train(learner, control, steps, round(ratio * count / shards.pace()))
             self._advance("Learning to act", len(steps), self._samples * len(self._order))
-        updates = round(thrift * config.model_update_ratio * (len(steps) - before))
+        updates = round(thrift * config.model_update_ratio * (len(steps) - before) / shards.pace())
         updates = max(updates, config.min_updates)
         updates *= config.final_model_factor if last else 1
         trained, losses = self._fit_model(control, steps.kept, updates)
@@ -250,7 +250,8 @@ class LiveRounds:
             updates = round(ratio * rows * (config.annealing_share if last else 1))
             if last and updates >= _RELEARNING and self._imitates(trained, steps):
                 learner.restart_actor()
-            self._train(learner, trained, steps, max(updates, config.min_updates), anneal=last)
+            updates = max(updates // shards.pace(), config.min_updates)
+            self._train(learner, trained, steps, updates, anneal=last)
         trained = replace(trained, actor_critic=learner.networks)
         figures = loss_figures(losses, learner) | _return_figures(steps.returns)
         return trained, figures | {"policy/value": mean_value(trained, steps.encoded(trained))}

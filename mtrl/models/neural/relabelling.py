@@ -55,8 +55,7 @@ def sample_replay(
     cloned = imitated.weights[places] > 0 if imitated else torch.zeros_like(places).bool()
     batch = data[places]
     row_vectors = vectors[batch.tasks]
-    # So many first numbers of z stay each row's own.
-    kept = model.ranks[0] * (not control.predicts) if count else vectors.shape[1]
+    kept = _own_numbers(control, relabelling=count > 0)
     if count:
         drawn = _draw_tasks(control, vectors, count)
         drawn[:, :kept] = row_vectors[:count, :kept]
@@ -95,6 +94,13 @@ def sample_replay(
     if follows is not None:
         _prolong(control, replay, data, follows, bonus, places, real)
     return replay
+
+
+def _own_numbers(control: TrainedControl, relabelling: bool) -> int:
+    """How many first numbers of z stay each row's own: all, those of the dynamics, or none."""
+    if not relabelling:
+        return sum(control.model.ranks)
+    return 0 if control.predicts else control.model.ranks[0]
 
 
 def _ends_alike(

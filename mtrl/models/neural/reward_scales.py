@@ -33,7 +33,7 @@ class RewardScales:
         """None if no task of the `rows` needs one. `rooted` critics see the root of a ratio."""
         sizes = torch.stack([_size(rows.rewards[rows.tasks == t]) for t in range(rows.num_tasks)])
         usual = sizes.nanmedian(0).values
-        scales = _scales(sizes - usual, _FAR**2 if rooted else _FAR)
+        scales = _scales(sizes - usual, rooted)
         return cls(scales, usual) if (scales != 1).any() else None
 
     def candidates(self) -> list["RewardScales"]:
@@ -43,11 +43,11 @@ class RewardScales:
     def of_tasks(self, tasks: Sequence[int]) -> "RewardScales":
         return replace(self, scales=self.scales[[*tasks]])
 
-    def applied(self, rows: Transitions) -> Transitions:
+    def applied(self, rows: Transitions, rooted: bool = False) -> Transitions:
         """The `rows` with their rewards divided. Tasks that have no scale yet get their own."""
         joined = range(len(self.scales), rows.num_tasks)
         sizes = (_size(rows.rewards[rows.tasks == task])[None] for task in joined)
-        scales = torch.cat([self.scales, *(_scales(size - self.usual) for size in sizes)])
+        scales = torch.cat([self.scales, *(_scales(size - self.usual, rooted) for size in sizes)])
         return replace(rows, rewards=rows.rewards / scales[rows.tasks])
 
 
@@ -64,8 +64,9 @@ def _size(rewards: Tensor) -> Tensor:
     return torch.stack([logs.median(), logs.max()]) if len(logs) else logs.new_full([2], torch.nan)
 
 
-def _scales(excess: Tensor, far: float = _FAR) -> Tensor:
+def _scales(excess: Tensor, rooted: bool) -> Tensor:
     """`[T]`, from the `excess [T, 2]` of each log size over the usual one."""
+    far = _FAR**2 if rooted else _FAR
     low, high = excess.nan_to_num().aminmax(dim=1)
     ratios = (low.clamp(min=0) + high.clamp(max=0)).exp()
     powers = _BASE ** (ratios.log() / ratios.new_tensor(_BASE).log()).round()

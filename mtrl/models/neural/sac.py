@@ -45,6 +45,10 @@ class SoftActorCritic(TemporalDifference[ActorCritic]):
         self._critic_descent = Descent(self._critics, self._online.encoder_parameters())
         self._actor_descent = Descent([self._actor])
 
+    @property
+    def trained(self) -> list[Tensor]:
+        return [*super().trained, self._online.log_temperature]
+
     def restart_actor(self) -> None:
         initialize(actor := self._online.actor)
         actor.load_state_dict(shards.leaders(actor.state_dict()))
@@ -104,5 +108,5 @@ class SoftActorCritic(TemporalDifference[ActorCritic]):
         self._report("loss/source/actor", -temperature * size * entropy - q_values.mean())
         self._report("policy/entropy", size * entropy)
         shortfall = config.target_entropy - entropy.item()
-        online.log_temperature.add_(config.temperature_lr * math.tanh(shortfall))
+        online.log_temperature.add_(config.temperature_lr * shards.pace() * math.tanh(shortfall))
         online.log_temperature.clamp_(min=config.min_log_temperature)

@@ -1,10 +1,13 @@
 """The neural model over several ranks, each of which has the steps of its own sources.
 
-Every update takes a part of its batch from each rank, and averages their gradients. Statistics come
-from a sample of all ranks' rows. In one process, nothing here does anything.
+The ranks train by local SGD (Stich, 2019): each updates its own copy on its own rows, and the
+copies are averaged now and then. At these sizes a reduction takes as long as an update, so one for
+every gradient would cost more than a second rank gives. Statistics come from a sample of all ranks'
+rows. In one process, nothing here does anything.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
@@ -17,6 +20,10 @@ Value = TypeVar("Value")
 
 # The ranks' sample has at most about so many rows and bytes, in runs of consecutive rows.
 _ROWS, _BYTES, _RUN = 30_000, 2**27, 20
+# The copies are averaged after so many updates.
+_LOCAL_UPDATES = 16
+# A larger batch stands in for further updates only up to a point.
+_MAX_PACE = 4
 
 
 def count() -> int:
@@ -34,9 +41,14 @@ def key() -> list[int]:
     return [ranks.rank()] if count() > 1 else []
 
 
-def part(batch_size: int) -> int:
-    """This rank's rows of a batch."""
-    return max(-(-batch_size // count()), min(batch_size, 2))
+def pace() -> int:
+    """How many updates of a lone process are made up for by one update on every rank."""
+    return min(count(), _MAX_PACE)
+
+
+def lr_scale() -> float:
+    """Adam's rule for a batch that is `pace` times as large (Malladi et al., 2022)."""
+    return math.sqrt(pace())
 
 
 def on_each(work: Callable[[], Value]) -> list[Value]:
@@ -62,9 +74,21 @@ def mean(values: Tensor) -> Tensor:
     return ranks.total(values) / count() if count() > 1 else values
 
 
-def average_gradients(parameters: Sequence[Tensor]) -> None:
-    if count() > 1:
-        ranks.reduce([one.grad for one in parameters if one.grad is not None], 1 / count())
+def local_updates(
+    updates: int, shared: Sequence[Tensor], by_task: Tensor | None = None
+) -> Iterator[int]:
+    """Count off the `updates`, and leave the trained tensors the same on all ranks.
+
+    The `shared` ones are averaged. Each row of `by_task [T, ·]` comes from the rank with that task.
+    """
+    for update in range(updates):
+        yield update
+        if count() > 1 and ((update + 1) % _LOCAL_UPDATES == 0 or update + 1 == updates):
+            tensors = [each.detach() for each in shared if each is not by_task]
+            if by_task is not None:
+                own = by_task.new_tensor([owns(task) for task in range(len(by_task))])
+                tensors.append(by_task.detach().mul_(count() * own[:, None]))
+            ranks.reduce(tensors, 1 / count())
 
 
 def pooled(rows: Transitions) -> Transitions:

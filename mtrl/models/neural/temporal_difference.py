@@ -83,15 +83,20 @@ class TemporalDifference(ABC, Generic[_Networks]):
             raise DivergenceError("The policy's training diverged.")
         return self._online
 
+    @property
+    def trained(self) -> list[Tensor]:
+        """The tensors that an update changes, other than the targets'."""
+        return [each for each in self._online.parameters() if each.requires_grad]
+
     def update(self, batch: ReplayBatch, lr_scale: float = 1.0, optimistic: bool = False) -> None:
         """If `optimistic`, no TD target is below the return that its episode showed."""
         self._updates += 1
         # Adam's first steps are large whatever the gradient, and would upset a trained network.
         warmup = min(self._updates / self.config.td_warmup, 1)
-        self._step(batch, self.config.td_lr * lr_scale * warmup, optimistic)
+        self._step(batch, self.config.td_lr * lr_scale * warmup * shards.lr_scale(), optimistic)
         if self._updates % self.config.actor_delay == 0:
             for target, online in self._polyak_pairs:
-                target.lerp_(online, self.config.polyak_tau)
+                target.lerp_(online, min(self.config.polyak_tau * shards.pace(), 1))
 
     def change_units(self, factor: float, offset: float) -> None:
         """See `PolicyNetworks.change_units`."""
@@ -121,7 +126,6 @@ class Descent:
 
     def step(self, lr: float) -> None:
         self._optimizer.param_groups[0]["lr"] = lr
-        shards.average_gradients(self.parameters)
         self._optimizer.step()
         for each in self._encoder:
             each.grad = None

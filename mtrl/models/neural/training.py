@@ -61,7 +61,7 @@ def train_actor_critic(
     """
     data = control.model.normalizer.batch(rows)
     config, continuous = learner.config, isinstance(learner, SoftActorCritic)
-    batch_size = shards.part(config.td_batch_size if continuous else config.q_batch_size)
+    batch_size = config.td_batch_size if continuous else config.q_batch_size
     imagined = config.imagined_share if live and continuous and control.predicts else 0.0
     if imitated and on_policy is not None:
         on_policy = on_policy | (imitated.weights > 0)
@@ -70,12 +70,13 @@ def train_actor_critic(
     one_step = imagined and not imitated
     follows = None if on_policy is None or one_step else rows.continued & on_policy
     aids, optimistic = _aids(control, rows, data, explored_horizon), live and explored_horizon > 0
-    for done in range(0, updates, _CHUNK):
-        control = replace(control, actor_critic=learner.networks)
-        size = batch_size * min(_CHUNK, updates - done)
-        replay = sample_replay(control, vectors, data, size, imagined, follows, aids, imitated)
-        for batch in replay.split(batch_size):
-            learner.update(batch, 1 - done / updates if anneal else 1.0, optimistic)
+    for done in shards.local_updates(updates, learner.trained):
+        if done % _CHUNK == 0:
+            control = replace(control, actor_critic=learner.networks)
+            size = batch_size * min(_CHUNK, updates - done)
+            replay = sample_replay(control, vectors, data, size, imagined, follows, aids, imitated)
+            batches, lr_scale = replay.split(batch_size), 1 - done / updates if anneal else 1.0
+        learner.update(batches[done % _CHUNK], lr_scale, optimistic)
 
 
 def _aids(control: TrainedControl, rows: Transitions, data: NormalizedBatch, horizon: int) -> Aids:

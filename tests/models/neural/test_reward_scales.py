@@ -43,11 +43,14 @@ def test_sources_and_targets_are_solved_whatever_their_units(kind):
         assert 300 < large / usual < 3000
 
 
-def scales_of(*rewards):
+def rows_of(*rewards):
     paid = torch.tensor(rewards, dtype=torch.float64)
     tasks, zeros = torch.arange(len(paid)).repeat_interleave(3), torch.zeros(paid.numel(), 1)
-    rows = Transitions(tasks, zeros, 0 * tasks, paid.flatten(), zeros, tasks < 0, len(paid))
-    found = RewardScales.of(rows)
+    return Transitions(tasks, zeros, 0 * tasks, paid.flatten(), zeros, tasks < 0, len(paid))
+
+
+def scales_of(*rewards):
+    found = RewardScales.of(rows_of(*rewards))
     return found and found.scales.tolist()
 
 
@@ -56,3 +59,11 @@ def test_only_a_task_whose_usual_and_largest_rewards_are_both_far_off_is_scaled(
     assert scales_of(usual, usual, [-0.1, -0.1, -0.1]) is None
     assert scales_of(usual, usual, [0, 0, 0], [-0.5, -0.5, 500]) is None
     assert scales_of(usual, usual, [-3, -3, 1e5]) == [1, 1, 32]
+
+
+@pytest.mark.parametrize(("rooted", "expected"), [(False, 1), (True, 16)])
+def test_a_task_that_joins_is_scaled_as_a_source_like_it_was(rooted, expected):
+    sources = [[1] * 3, [1] * 3, [1] * 3, [1024] * 3, [16] * 3]
+    scales = RewardScales.of(rows_of(*sources), rooted)
+    rewards = scales.applied(rows_of(*sources, [16] * 3), rooted).rewards
+    assert rewards[-6:].tolist() == [expected] * 6

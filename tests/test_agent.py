@@ -252,7 +252,7 @@ print(mtrl.transfer(knowledge, mtrl.LiveTasks(ring, [11], 8), 30, LSVIUCB(0.1))[
 
 @pytest.mark.slow
 def test_lsvi_ucb_takes_wide_features_after_the_threads_were_set():
-    """A resumed run sets them, and that cannot be undone within a process."""
+    """That cannot be undone within a process."""
     command, root = [sys.executable, "-c", WIDE_FEATURES], Path(__file__).parents[1]
     assert float(subprocess.check_output(command, cwd=root)) == best_return(11, HORIZON)
 

@@ -12,6 +12,7 @@ import torch
 from mtrl.core import ranks
 from mtrl.core.errors import InputError
 from mtrl.core.recipes import code_digests, file_digest, flatten, foreign_code
+from mtrl.core.threads import use_threads
 from mtrl.experiment.allowance import itemized
 from mtrl.experiment.config import Job, resumable_keys
 from mtrl.experiment.setup import Setup
@@ -96,7 +97,7 @@ def take_over(setup: Setup, folder: Path) -> tuple[dict[str, Any], Books]:
         record = _continued(record, earlier, folder)
     if earlier and record["ranks"] == 1:
         # Sums depend on how they are split over threads.
-        torch.set_num_threads(record["threads"])
+        use_threads(record["threads"])
     books = Books(setup.env.meter, folder, earlier["ranks"] if earlier else 0)
     _check_room(setup, books, resume_command(folder, record))
     return record, books

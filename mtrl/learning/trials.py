@@ -18,6 +18,7 @@ from mtrl.learning.checks import Walk, WalkRecorder
 from mtrl.learning.episodes import returns_of
 from mtrl.learning.script import Script
 from mtrl.methods.bayes import Bayes
+from mtrl.methods.method import threads_for
 from mtrl.rehearsal.bound import Calibration
 from mtrl.rehearsal.record import Rehearsal
 
@@ -61,6 +62,11 @@ def play_trials(
 ) -> Iterator[Trial]:
     """The trial of each source that `script` holds out. `knowledge` is what `data` taught."""
     pending = Rehearsal.pending({"directed": directed}, Calibration(first_states(sources)))
+
+    def following(trials: Iterator[Trial]) -> Trial:
+        with threads_for(knowledge, sources, max(script.budgets)):
+            return next(trials)
+
     for number, fold in enumerate(script.folds):
         held = sources.some(fold, f"rehearsal {number}")
         prior = knowledge.prior_for(sources.unit).without(fold)
@@ -69,7 +75,7 @@ def play_trials(
         # Each rank meets its own sources in turn, and makes no call before it needs the answer.
         places = range(len(fold))[ranks.rank() :: ranks.size()]
         trials = _of_fold(knowledge, others, held, fold, places, data, script)
-        yield from ranks.spread(next, [trials] * len(fold))
+        yield from ranks.spread(following, [trials] * len(fold))
 
 
 def _of_fold(

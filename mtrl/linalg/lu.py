@@ -1,7 +1,7 @@
 """LU factors of a batch of matrices, whatever their size.
 
-After `torch.set_num_threads`, which a resumed run calls, MKL's batched LU fails on matrices of more
-than about 150 rows. Large ones are therefore factored one at a time.
+After a call of `torch.set_num_threads`, MKL's batched LU fails on matrices of more than about 150
+rows. Large ones are therefore factored one at a time.
 """
 
 import torch

@@ -1,7 +1,9 @@
 """What a transfer method or a baseline does, and what it returns for each target."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -15,10 +17,14 @@ from mtrl.core.policy import Policy
 from mtrl.core.protocols import DataSource, Plan, Sampler
 from mtrl.core.reprs import brief
 from mtrl.core.simulator import Spec
+from mtrl.core.threads import one_thread
 from mtrl.data.reused import Reused
 from mtrl.knowledge import Knowledge
 from mtrl.models.base import FeatureModel, Model
 from mtrl.rehearsal.verdict import Verdict
+
+# Up to these sizes, a target is solved on one thread.
+_FEW_QUERIES, _FEW_FEATURES, _FEW_WEIGHTS = 2000, 1024, 2**17
 
 
 @dataclass(frozen=True)
@@ -131,6 +137,24 @@ def check_method(method: object) -> Method:
     return method
 
 
+def threads_for(
+    knowledge: Knowledge, targets: AnyTasks, budget: int | None
+) -> AbstractContextManager[None]:
+    """Keeps to one thread where few queries and few features make the work many small operations.
+
+    Those gain nothing from threads, and on a busy machine each of them waits for a free core. Only
+    sizes decide, as the number of threads changes how sums are rounded.
+    """
+    spec = targets.spec
+    if unit_of(targets) != "queries" or not knowledge.features or (budget or 0) > _FEW_QUERIES:
+        return nullcontext()
+    width = max(
+        [math.prod(spec.observation_shape) * spec.num_actions, *(q.dim for q in knowledge.sources)]
+    )
+    weights = sum(each.numel() for each in knowledge.features[0].module.parameters())
+    return one_thread() if width <= _FEW_FEATURES and weights <= _FEW_WEIGHTS else nullcontext()
+
+
 def solve_checked(
     method: Method, knowledge: Knowledge, targets: AnyTasks, budget: int | None, sampler: Sampler
 ) -> list[Solution]:
@@ -144,7 +168,8 @@ def solve_checked(
             f"{type(method).__name__} chooses its states, which a live task cannot offer."
         )
     targets = limited(targets, lambda: method.cost(spec, budget or 0))
-    solutions = method.solve(knowledge, cast(Tasks, targets), budget, sampler)
+    with threads_for(knowledge, targets, budget):
+        solutions = method.solve(knowledge, cast(Tasks, targets), budget, sampler)
     name = f"{type(method).__name__}.solve"
     if not isinstance(solutions, list | tuple) or len(solutions) != count:
         what = (

@@ -9,7 +9,7 @@ from mtrl.core.threads import use_threads
 from mtrl.envs import NoisyGrid
 from mtrl.knowledge import Knowledge
 from mtrl.methods import Bayes
-from mtrl.representations import Linear
+from mtrl.representations import MLP
 
 
 class StopError(Exception):
@@ -30,12 +30,12 @@ def two_threads():
 
 @pytest.mark.usefixtures("two_threads")
 @pytest.mark.parametrize(
-    ("numbers", "dim", "budget", "threads"),
-    [(100, 8, 20, 1), (100, 8, 10_000, 2), (1000, 8, 20, 2), (200, 400, 20, 2)],
+    ("numbers", "width", "budget", "threads"),
+    [(100, 8, 20, 1), (100, 8, 10_000, 2), (1000, 8, 20, 2), (100, 2000, 20, 2)],
 )
-def test_only_a_small_target_gets_one_thread(numbers, dim, budget, threads):
+def test_only_a_small_target_gets_one_thread(numbers, width, budget, threads):
     env = NoisyGrid(num_sources=1, num_targets=1, observation_dim=numbers)
-    features = FeatureMap(Linear((numbers,), 4, dim), env.spec.actions)
+    features = FeatureMap(MLP((numbers,), 4, 8, [width]), env.spec.actions)
     knowledge, target = (
         Knowledge.fixed(env.spec, features),
         mtrl.Tasks(env, [1], purpose="target"),

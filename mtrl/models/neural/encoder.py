@@ -170,7 +170,8 @@ def fit_encoder(
     optimizer = torch.optim.Adam(parameters, config.encoder_lr * shards.lr_scale(), fused=True)
     schedule = one_cycle(optimizer, updates, config.model_warmup)
     set_training(trained)
-    for _ in shards.local_updates(updates, parameters, encoder.embeddings):
+    shared = [*parameters, *encoder.representation.buffers()]
+    for _ in shards.local_updates(updates, shared, encoder.embeddings):
         picks = torch.randint(len(rows), [config.encoder_batch_size], device=outcomes.device)
         batch = rows[picks]
         losses = encoder.losses(batch, spec.space.to_unit(batch.actions), outcomes[picks], loss)

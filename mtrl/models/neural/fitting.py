@@ -90,7 +90,8 @@ def fit_world_model(
     errors = torch.zeros_like(weights)
     terms: dict[str, Tensor] = {}
     set_training(trained)
-    for update in shards.local_updates(updates, parameters, vectors):
+    shared = [*parameters, *model.representation.buffers()]
+    for update in shards.local_updates(updates, shared, vectors):
         picks = torch.randint(len(training_rows), [config.model_batch_size], device=vectors.device)
         batch = data[training_rows[picks]]
         row_vectors = vectors.index_select(0, batch.tasks)

@@ -22,8 +22,8 @@ Value = TypeVar("Value")
 _ROWS, _BYTES, _RUN = 30_000, 2**27, 20
 # The copies are averaged after so many updates.
 _LOCAL_UPDATES = 16
-# A larger batch stands in for further updates only up to a point.
-_MAX_PACE = 4
+# A larger batch stands in for further updates only up to a point. At 4, policies were worse.
+_MAX_PACE = 2
 
 
 def count() -> int:
@@ -79,12 +79,13 @@ def local_updates(
 ) -> Iterator[int]:
     """Count off the `updates`, and leave the trained tensors the same on all ranks.
 
-    The `shared` ones are averaged. Each row of `by_task [T, ·]` comes from the rank with that task.
+    The `shared` ones are averaged, other than counters. Each row of `by_task [T, ·]` comes from the
+    rank with that task.
     """
     for update in range(updates):
         yield update
         if count() > 1 and ((update + 1) % _LOCAL_UPDATES == 0 or update + 1 == updates):
-            tensors = [each.detach() for each in shared if each is not by_task]
+            tensors = [x.detach() for x in shared if x.is_floating_point() and x is not by_task]
             if by_task is not None:
                 own = by_task.new_tensor([owns(task) for task in range(len(by_task))])
                 tensors.append(by_task.detach().mul_(count() * own[:, None]))

@@ -22,7 +22,7 @@ Value = TypeVar("Value")
 _ROWS, _BYTES, _RUN = 30_000, 2**27, 20
 # The copies are averaged after so many updates.
 _LOCAL_UPDATES = 16
-# A larger batch stands in for further updates only up to a point. At 4, policies were worse.
+# A larger batch stands in for further updates only up to a point. At 4, returns fell.
 _MAX_PACE = 2
 
 
